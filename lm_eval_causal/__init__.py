@@ -1,0 +1,1 @@
+"""Reference-free causal metrics for language models."""

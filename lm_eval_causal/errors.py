@@ -1,0 +1,17 @@
+"""The errors that a user can mend, and the limits on input. Each message names the cause and the remedy."""
+
+MAX_FIELD_CHARS = 1_000_000
+MAX_POOL_SIZE = 1024
+MAX_JSON_DEPTH = 64
+
+
+class CausalError(Exception):
+    """Base of the errors that our command prints as one message, without a traceback."""
+
+
+class InputError(CausalError, ValueError):
+    """A file, a row or an option is wrong."""
+
+
+class ModelError(CausalError, RuntimeError):
+    """A model cannot be loaded, is not supported, or gave a value that is not finite."""

@@ -1,0 +1,17 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """The folder of real data sets, which the project may not ship."""
+    folder = os.environ.get("LM_EVAL_CAUSAL_DATA")
+    if not folder:
+        pytest.skip("LM_EVAL_CAUSAL_DATA is not set")
+    return Path(folder).resolve()
