@@ -1,0 +1,1 @@
+"""The conventional metrics that the causal ones are compared with: overlap with references, and coherence."""

@@ -1,0 +1,1 @@
+"""Intervals, correlations and paired tests. None and NaN are missing values, dropped row by row."""

@@ -1,0 +1,59 @@
+"""Means and corpus scores, with 95% intervals that allow for clusters."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lm_eval_causal.stats.columns import Column, Labels, complete_rows, count_clusters
+from lm_eval_causal.stats.student import jackknife_stderr, t_interval
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its standard error and 95% t interval, from n items. Those need two items or clusters."""
+
+    value: float | None
+    stderr: float | None
+    lo: float | None
+    hi: float | None
+    n: int
+
+
+def mean(values: Column, clusters: Labels | None = None) -> Estimate:
+    """The mean over items, with a cluster-robust standard error."""
+    (kept,), cluster = complete_rows([values], clusters)
+    return clustered_mean(kept, cluster)
+
+
+def clustered_mean(values: np.ndarray, cluster: np.ndarray) -> Estimate:
+    """`mean` of values that have been through `complete_rows`."""
+    n, count = len(values), count_clusters(cluster)
+    if n == 0:
+        return Estimate(None, None, None, None, 0)
+    value = math.fsum(values) / n
+    if count < 2:
+        return Estimate(value, None, None, None, n)
+    residuals = np.bincount(cluster, weights=values - value)
+    stderr = math.sqrt(count / (count - 1) * (residuals @ residuals)) / n
+    return Estimate(value, stderr, *t_interval(value, stderr, count - 1), n)
+
+
+def corpus(
+    statistics: Sequence[Sequence[float] | None], score: Callable[[np.ndarray], float], clusters: Labels | None = None
+) -> Estimate:
+    """The score of the items' summed statistics, with a jackknife standard error."""
+    width = next((len(row) for row in statistics if row is not None), 1)
+    rows = [[math.nan] * width if row is None else row for row in statistics]
+    table, cluster = complete_rows(list(zip(*rows, strict=True)) or [[]], clusters)
+    n, count = len(cluster), count_clusters(cluster)
+    if n == 0:
+        return Estimate(None, None, None, None, 0)
+    sums = np.stack([np.bincount(cluster, weights=column) for column in table], axis=1)  # (clusters, statistics)
+    total = sums.sum(axis=0)
+    value = float(score(total))
+    if count < 2:
+        return Estimate(value, None, None, None, n)
+    stderr = jackknife_stderr(np.array([score(rest) for rest in total - sums]))
+    return Estimate(value, stderr, *t_interval(value, stderr, count - 1), n)
