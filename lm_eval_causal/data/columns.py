@@ -1,0 +1,214 @@
+"""Which column of a user's file is what, and its cells as questions, answers, references and ratings."""
+
+from __future__ import annotations
+
+import logging
+import math
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lm_eval_causal.data.tables import Table, read_table
+from lm_eval_causal.data.tables.table import check_text, fold, listed
+from lm_eval_causal.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+USUAL_NAMES = {
+    "question": ("question", "prompt", "source", "article"),
+    "answer": ("answer", "response", "summary", "output"),
+    "id": ("id",),
+    "context": ("context", "passage"),
+    "reference": ("reference", "references", "highlights", "target"),
+    "system": ("system",),
+}
+_NO_RATING = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "none", "null"})
+_DECIMAL = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?")
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+
+@dataclass(frozen=True)
+class Row:
+    """`answer` is None when the file has no answer column, and "" when its cell is empty."""
+
+    id: str
+    question: str
+    context: str | None
+    answer: str | None
+    references: tuple[str, ...]
+    system: str | None
+    ratings: dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The names given by the --*-column flags. A role without one is looked for under its usual names."""
+
+    question: str | None = None
+    answer: str | None = None
+    id: str | None = None
+    context: str | None = None
+    references: tuple[str, ...] = ()
+    system: str | None = None
+    ratings: tuple[str, ...] = ()
+
+    def by_role(self) -> dict[str, Sequence[str]]:
+        single = {role: getattr(self, role) for role in ("question", "answer", "id", "context", "system")}
+        named = {role: () if name is None else (name,) for role, name in single.items()}
+        return {**named, "reference": self.references, "rating": self.ratings}
+
+
+def read_rows(path: str | Path, columns: Columns = Columns(), *, encoding: str | None = None) -> list[Row]:  # noqa: B008
+    """Read a file to score. Ratings are keyed by the names in `columns.ratings`, as given."""
+    named = columns.by_role()
+    expected = [name for names in (*named.values(), *USUAL_NAMES.values()) for name in names]
+    table = read_table(path, encoding=encoding, expected=expected)
+    roles = _assign(table, named)
+    _announce(table, roles)
+    ratings = {name: _ratings(table, column) for name, column in zip(columns.ratings, roles["rating"], strict=True)}
+    rows = [
+        _row(table, index, roles, {name: values[index] for name, values in ratings.items()})
+        for index in range(len(table.rows))
+    ]
+    _check_ids(table, rows)
+    return rows
+
+
+def text(value: Any, where: str) -> str:
+    """A cell as text: numbers as they were typed, "" for an empty cell, and `\\n` for every line break."""
+    if isinstance(value, list) and len(value) <= 1:
+        return text(value[0] if value else None, where)
+    if isinstance(value, (list, tuple, dict)):
+        kind = "an object" if isinstance(value, dict) else "a list"
+        raise InputError(f"{where}: expected text but found {kind}. Put one text there, or use another column.")
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    try:
+        result = value.decode() if isinstance(value, bytes) else str(value)
+    except UnicodeDecodeError:
+        raise InputError(f"{where}: expected text but found bytes that are not UTF-8. Store it as text.") from None
+    check_text(result, where)
+    return result.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def texts(value: Any, where: str) -> tuple[str, ...]:
+    """A cell as references: one text, a list of them, or SQuAD's `{"text": [...]}`. Blank ones are left out."""
+    if isinstance(value, dict) and "text" in value:
+        return texts(value["text"], where)
+    if isinstance(value, (list, tuple)):
+        return tuple(one for item in value for one in texts(item, where))
+    one = text(value, where)
+    return (one,) if one.strip() else ()
+
+
+def matching(columns: Sequence[str], names: Collection[str]) -> list[str]:
+    """Those of `columns` that are among `names`, in any letter case."""
+    folded = set(map(fold, names))
+    return [column for column in columns if fold(column) in folded]
+
+
+def _assign(table: Table, named: dict[str, Sequence[str]]) -> dict[str, list[str]]:
+    """Flags come first, and what they name is not looked at again: `--reference-column summary` is then no answer."""
+    roles = {role: [_named_column(table, name, role) for name in names] for role, names in named.items()}
+    free = [column for column in table.columns if not any(column in taken for taken in roles.values())]
+    for role, usual in USUAL_NAMES.items():
+        roles[role] = roles[role] or matching(free, usual)
+        if len(roles[role]) > 1 and role != "reference":
+            raise InputError(
+                f"{table.path.name}: {listed(roles[role])} could each be the {role}. Choose with --{role}-column."
+            )
+    if not roles["question"]:
+        raise InputError(
+            f"{table.path.name} has no question column ({', '.join(USUAL_NAMES['question'])}), only "
+            f"{listed(table.columns)}. Name one with --question-column, or add a header if the file has none."
+        )
+    return roles
+
+
+def _named_column(table: Table, name: str, role: str) -> str:
+    found = [name] if name in table.columns else matching(table.columns, [name])
+    if len(found) != 1:
+        raise InputError(
+            f"--{role}-column: {table.path.name} has no column {name!r}. Choose from {listed(found or table.columns)}."
+        )
+    return found[0]
+
+
+def _announce(table: Table, roles: dict[str, list[str]]) -> None:
+    used = "; ".join(f"{role} from {listed(columns)}" for role, columns in roles.items() if columns)
+    logger.info("%s: %d rows; %s.", table.path.name, len(table.rows), used)
+    if not roles["answer"]:
+        unused = [column for column in table.columns if not any(column in taken for taken in roles.values())]
+        hint = f" Unused columns: {listed(unused)}. If one holds answers, name it with --answer-column."
+        logger.warning("%s has no answer column, so answers are generated.%s", table.path.name, hint if unused else "")
+
+
+def _row(table: Table, index: int, roles: dict[str, list[str]], ratings: dict[str, float | None]) -> Row:
+    def where(column: str) -> str:
+        return f"{table.where(index)}, column {column!r}"
+
+    cells = table.rows[index]
+    found = {
+        role: text(cells[column], where(column))
+        for role in ("question", "answer", "id", "context", "system")
+        for column in roles[role]
+    }
+    for role in ("question", "id", "system"):
+        if role in found and not found[role].strip():
+            raise InputError(f"{where(roles[role][0])}: the {role} is empty. Fill it in, or remove the row.")
+    answer = found.get("answer")
+    return Row(
+        id=found.get("id", str(index + 1)).strip(),
+        question=found["question"],
+        context=found["context"] if found.get("context", "").strip() else None,
+        answer="" if answer is not None and not answer.strip() else answer,
+        references=tuple(one for column in roles["reference"] for one in texts(cells[column], where(column))),
+        system=found["system"].strip() if "system" in found else None,
+        ratings=ratings,
+    )
+
+
+def _check_ids(table: Table, rows: list[Row]) -> None:
+    seen: dict[tuple[str, str | None], int] = {}
+    for index, row in enumerate(rows):
+        if (first := seen.setdefault((row.id, row.system), index)) != index:
+            raise InputError(
+                f"{table.where(index)}: the id {listed([row.id])} is also at {table.where(first)}. An id may repeat "
+                "only across systems: name their column with --system-column, or unique ids with --id-column."
+            )
+
+
+def _ratings(table: Table, column: str) -> list[float | None]:
+    """The whole column decides what a comma means: `1,250` is a decimal only beside the likes of `3,5`."""
+    cells = [row[column] for row in table.rows]
+    spelled = [cell.strip().lower().replace("\u2212", "-") if isinstance(cell, str) else "" for cell in cells]
+    decimal_commas = any("," in one and not _MAYBE_THOUSANDS.fullmatch(one) for one in spelled)
+    decimal_points = any("." in one for one in spelled)
+    values: list[float | None] = []
+    for index, (cell, spelling) in enumerate(zip(cells, spelled, strict=True)):
+        where = f"{table.where(index)}, column {column!r}"
+        if not isinstance(cell, (str, int, float)):
+            cell = spelling = text(cell, where)
+        if not isinstance(cell, str):
+            value = float(cell)
+        elif spelling in _NO_RATING:
+            value = math.nan
+        elif spelling in ("true", "false"):
+            value = float(spelling == "true")
+        elif not _DECIMAL.fullmatch(spelling):
+            raise InputError(f"{where}: {listed([cell])} is not a number. Write one such as 3.5, or leave it empty.")
+        elif "," in spelling and (decimal_points or not decimal_commas):
+            raise InputError(
+                f"{where}: the comma in {listed([cell])} is ambiguous in this column. "
+                "Write all its numbers with a decimal point and no thousands separator."
+            )
+        else:
+            value = float(spelling.replace(",", "."))
+        if math.isinf(value):
+            raise InputError(f"{where}: a rating must be finite. Correct it, or leave it empty.")
+        values.append(None if math.isnan(value) else value)
+    return values
