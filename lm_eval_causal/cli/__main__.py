@@ -1,0 +1,3 @@
+from lm_eval_causal.cli.main import main
+
+main()

@@ -1,0 +1,33 @@
+"""The entry point: gathers the commands, and turns a user's mistake into one message."""
+
+from __future__ import annotations
+
+import logging
+import sys
+
+import typer
+
+from lm_eval_causal.errors import CausalError
+
+app = typer.Typer(
+    help="How much of an answer is driven by its question (QACI), and how much by its own earlier words (CCI).",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def _show_notices() -> None:
+    logger = logging.getLogger("lm_eval_causal")
+    logger.setLevel(logging.INFO)
+    logger.handlers = [logging.StreamHandler()]
+
+
+def main() -> None:
+    try:
+        app(prog_name="lm-eval-causal")
+    except CausalError as error:
+        # The message may quote a user's file, whose control characters must not reach the terminal.
+        message = "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in str(error))
+        sys.exit(f"Error: {message}")

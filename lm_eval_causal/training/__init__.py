@@ -1,0 +1,1 @@
+"""The metrics through training: a Trainer callback, and sweeps over checkpoints."""
