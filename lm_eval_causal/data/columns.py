@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,7 @@ USUAL_NAMES = {
 }
 _NO_RATING = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "none", "null"})
 _DECIMAL = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?")
+_PRINTED_LIST = re.compile(r"""\[['"]|\{['"](text|answer_start)['"]:""")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
@@ -60,13 +62,15 @@ class Columns:
         return {**named, "reference": self.references, "rating": self.ratings}
 
 
-def read_rows(path: str | Path, columns: Columns = Columns(), *, encoding: str | None = None) -> list[Row]:  # noqa: B008
+def read_rows(path: str | Path, columns: Columns = Columns(), *, encoding: str | None = None) -> list[Row]:
     """Read a file to score. Ratings are keyed by the names in `columns.ratings`, as given."""
     named = columns.by_role()
     expected = [name for names in (*named.values(), *USUAL_NAMES.values()) for name in names]
     table = read_table(path, encoding=encoding, expected=expected)
     roles = _assign(table, named)
     _announce(table, roles)
+    for column in roles["reference"]:
+        warn_of_printed_lists(table, column)
     ratings = {name: _ratings(table, column) for name, column in zip(columns.ratings, roles["rating"], strict=True)}
     rows = [
         _row(table, index, roles, {name: values[index] for name, values in ratings.items()})
@@ -109,6 +113,18 @@ def matching(columns: Sequence[str], names: Collection[str]) -> list[str]:
     """Those of `columns` that are among `names`, in any letter case."""
     folded = set(map(fold, names))
     return [column for column in columns if fold(column) in folded]
+
+
+def warn_of_printed_lists(table: Table, column: str) -> None:
+    """Exporting to CSV prints a list of references as one text. It may also be a true text, so it is left alone."""
+    for index, row in enumerate(table.rows):
+        if isinstance(row[column], str) and _PRINTED_LIST.match(row[column]):
+            logger.warning(
+                "%s, column %r: this looks like a list, but is read as one reference. Lists need JSON or Parquet.",
+                table.where(index),
+                column,
+            )
+            return
 
 
 def _assign(table: Table, named: dict[str, Sequence[str]]) -> dict[str, list[str]]:
@@ -182,10 +198,16 @@ def _check_ids(table: Table, rows: list[Row]) -> None:
             )
 
 
+def _plain(cell: str) -> str:
+    """Without the full-width digits and the true minus sign that keyboards and word processors put in."""
+    wide = (unicodedata.normalize("NFKC", char) if "\uff01" <= char <= "\uff5e" else char for char in cell)
+    return "".join(wide).replace("\u2212", "-").strip().lower()
+
+
 def _ratings(table: Table, column: str) -> list[float | None]:
     """The whole column decides what a comma means: `1,250` is a decimal only beside the likes of `3,5`."""
     cells = [row[column] for row in table.rows]
-    spelled = [cell.strip().lower().replace("\u2212", "-") if isinstance(cell, str) else "" for cell in cells]
+    spelled = [_plain(cell) if isinstance(cell, str) else "" for cell in cells]
     decimal_commas = any("," in one and not _MAYBE_THOUSANDS.fullmatch(one) for one in spelled)
     decimal_points = any("." in one for one in spelled)
     values: list[float | None] = []

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from lm_eval_causal.data import remote
-from lm_eval_causal.data.columns import USUAL_NAMES, matching, text, texts
+from lm_eval_causal.data.columns import USUAL_NAMES, matching, text, texts, warn_of_printed_lists
 from lm_eval_causal.data.tables import Table, read_table
 from lm_eval_causal.data.tables.table import listed
 from lm_eval_causal.errors import InputError
@@ -211,6 +211,8 @@ def _levels(dataset: Dataset, folder: Path) -> Table:
 
 def _rows(dataset: Dataset, table: Table) -> list[dict[str, Any]]:
     columns = {own: _column(dataset, table, own) for own in dataset.columns + dataset.optional}
+    if references := columns.get("answers") or columns.get("highlights"):
+        warn_of_printed_lists(table, references)
     rows = []
     for index, cells in enumerate(table.rows):
         row = {}

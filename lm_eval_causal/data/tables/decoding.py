@@ -54,7 +54,7 @@ def choose_encoding(path: Path, named: str | None) -> str:
 
 
 def read_text(path: Path, encoding: str, inspect: Callable[[str], None]) -> str:
-    """The file with `\\n` for every line break. `inspect` sees each chunk, and can refuse a file before it is in memory."""
+    """The file with `\\n` for every line break. `inspect` sees each chunk, and can refuse the file early."""
     chunks = []
     try:
         for chunk in _chunks(path, encoding):
@@ -65,8 +65,19 @@ def read_text(path: Path, encoding: str, inspect: Callable[[str], None]) -> str:
     text = "".join(chunks).lstrip("\ufeff").rstrip("\x00\x1a")  # padding, and DOS's end-of-file mark
     if (at := text.find("\x00")) >= 0:
         line = text.count("\n", 0, at) + 1
-        raise InputError(f"{path.name}, line {line}: a NUL character, so this is not plain {encoding} text. {_REMEDY}")
-    return text.replace("\n\ufeff", "\n")  # marks left inside by joining files
+        raise InputError(
+            f"{path.name}, line {line}: a NUL character. Remove it, or name the encoding with --encoding if the "
+            f"file is not {encoding}."
+        )
+    return _unfenced(text.replace("\n\ufeff", "\n"))  # joining files leaves their marks inside
+
+
+def _unfenced(text: str) -> str:
+    """Without the Markdown fence that comes along with data copied from a chat. Lines keep their numbers."""
+    opening = re.match(r"\s*```\w*(?=\n)", text)
+    if opening and text.count("\n```", opening.end()) == 1 and text.rstrip().endswith("\n```"):
+        return "\n" * opening[0].count("\n") + text[opening.end() :].rstrip().removesuffix("```")
+    return text
 
 
 def _chunks(path: Path, encoding: str, errors: str = "strict") -> Iterator[str]:
@@ -150,7 +161,7 @@ def _looks_western(sample: bytes) -> bool:
 
 
 def _looks_chinese(sample: bytes) -> bool:
-    """Most bytes decode as GB18030, but only Chinese lands mostly on its punctuation and its 3,755 common characters."""
+    """Most bytes decode as GB18030, but only Chinese lands mostly on its punctuation and common characters."""
     try:
         wide = re.findall("[^\x00-\x7f]", sample.decode("gb18030"))[:2000]
     except UnicodeDecodeError:

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 _DELIMITERS = ",\t;|"
 _NO_DELIMITER = "\x1f"
 _MAX_LINE_CHARS = 32 * MAX_FIELD_CHARS
-_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)  # Excel's way to declare the delimiter
+_SEP_LINE = re.compile(r'"?sep=([^"\n])"?[,;\t]*\n', re.IGNORECASE)  # Excel's way to declare the delimiter
 _QUOTING = 'Put such a cell in double quotes, and write a quote inside it twice ("").'
 
 
@@ -76,7 +76,8 @@ def read_delimited(path: Path, text: str, expected: frozenset[str]) -> Table:
         if names[0] not in lines[start].cells or any(len(line.cells) != len(names) for line in lines[start:]):
             raise
         logger.warning("%s does not follow CSV's rules for quotes, so its quotes were kept as text.", path.name)
-    _check_widths(path, lines[find_header(lines, expected).position :], delimiter)
+    if lines:
+        _check_widths(path, lines[find_header(lines, expected).position :], delimiter)
     return to_table(path, lines, expected)
 
 
@@ -90,9 +91,10 @@ def _parse(
     if padded:  # csv allows spaces before an opening quote, but not after a closing one
         cell = rf'(?<![^{re.escape(delimiter)}\n]) *("[^"]*(?:""[^"]*)*") *(?![^{re.escape(delimiter)}\n])'
         text = re.sub(cell, r"\1", text)
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     lines = (match[0] for match in re.finditer(r"[^\n]*\n|[^\n]+", text))
-    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=strict)
+    reader = csv.reader(
+        lines, delimiter=delimiter, quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE, strict=strict
+    )
     while True:
         first = reader.line_num + 1
         limit = csv.field_size_limit(MAX_FIELD_CHARS)  # a global of the csv module, so it is put back

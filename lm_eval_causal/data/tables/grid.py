@@ -22,7 +22,7 @@ class Line(NamedTuple):
 
 
 class Header(NamedTuple):
-    """A candidate for the header. The greater is the likelier."""
+    """A candidate for the header."""
 
     known_names: int
     width: int
@@ -34,16 +34,13 @@ def blank(cell: Any) -> bool:
 
 
 def find_header(lines: Sequence[Line], expected: frozenset[str]) -> Header:
-    """The line with the most expected names; without any, the first that is as wide as the table."""
+    """The line with the most expected names. Among equals the first, but not a lone cell above a wider table."""
     filled = [[fold(str(cell)) for cell in line.cells if not blank(cell)] for line in lines[:HEAD_ROWS]]
     candidates = [Header(len(expected.intersection(cells)), len(cells), at) for at, cells in enumerate(filled)]
     if not candidates:
         return Header(0, 0, 0)
-    best = max(candidates, key=lambda header: (header.known_names, header.width, -header.position))
-    if best.known_names:
-        return best
     usual = Counter(header.width for header in reversed(candidates)).most_common(1)[0][0]
-    return next(header for header in candidates if header.width >= min(usual, 2))
+    return max(candidates, key=lambda header: (header.known_names, header.width >= min(usual, 2), -header.position))
 
 
 def to_table(path: Path, lines: Sequence[Line], expected: frozenset[str]) -> Table:

@@ -12,7 +12,7 @@ from lm_eval_causal.data.tables.json_rows import JsonGuard, read_json
 from lm_eval_causal.data.tables.parquet import read_parquet
 from lm_eval_causal.data.tables.table import Table, check_text, fold
 from lm_eval_causal.data.tables.workbook import read_workbook
-from lm_eval_causal.errors import InputError
+from lm_eval_causal.errors import MAX_FIELD_CHARS, InputError
 
 _FORMATS = "JSON Lines, JSON, CSV, TSV, xlsx, Parquet or plain text"
 _JSON_START = re.compile(r'[\ufeff\s]*(\{\s*"[^\n]*"\s*:|\[\s*(\{\s*"|"))')
@@ -42,7 +42,9 @@ def read_table(path: str | Path, *, encoding: str | None = None, expected: Colle
             f"Cannot read {path}: {error.strerror or error}. Check the path and its permissions."
         ) from None
     except MemoryError:
-        raise InputError(f"{path.name} does not fit in memory. Split it into smaller files.") from None
+        raise InputError(
+            f"{path.name} does not fit in memory. Split it, and keep each field within {MAX_FIELD_CHARS:,} characters."
+        ) from None
     if not table.rows:
         held = "only one line, which was read as the header" if table.columns else "no rows"
         raise InputError(f"{path.name} has {held}. Give a file with at least one row of data.")
