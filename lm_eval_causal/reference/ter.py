@@ -72,7 +72,10 @@ def _moves(table: BeamTable) -> Iterator[Move]:
     answer, reference = table.answer, table.reference
     position, answer_wrong, reference_wrong = table.align()
     for start, word in enumerate(answer[: len(reference) + MAX_REACH]):
-        found = reference.find(word, max(0, start - MAX_REACH), start + MAX_REACH + 1)
+        near, far = max(0, start - MAX_REACH), start + MAX_REACH + 1
+        if 1 not in answer_wrong[start : start + MAX_PHRASE] or 1 not in reference_wrong[near : far + MAX_PHRASE]:
+            continue  # nothing to mend here; in a loop of one word, every pair of places would be tried
+        found = reference.find(word, near, far)
         while found >= 0:
             wrong_here = wrong_there = 0
             targets = [position[found - 1] + 1 if found else 0]
@@ -86,7 +89,7 @@ def _moves(table: BeamTable) -> Iterator[Move]:
                 if wrong_here and wrong_there:
                     for target in targets:
                         yield start, more + 1, target
-            found = reference.find(word, found + 1, start + MAX_REACH + 1)
+            found = reference.find(word, found + 1, far)
 
 
 def _change(answer: str, start: int, length: int, target: int) -> tuple[int, str]:
