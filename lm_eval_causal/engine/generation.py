@@ -1,0 +1,77 @@
+"""Generation through transformers' `generate`: for sampling, beams and penalties, and for models without a fast loop."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import GenerationConfig, StoppingCriteria, StoppingCriteriaList
+
+from lm_eval_causal.engine.borrow import swapped
+from lm_eval_causal.engine.ending import Ending
+from lm_eval_causal.errors import InputError
+from lm_eval_causal.options import Decoding, nearest
+
+_OURS = {  # settings that the engine makes itself
+    "max_length": "max_gen_toks",
+    "stop_strings": "until",
+    "num_return_sequences": "the task's repeats",
+}
+
+
+def check_settings(decoding: Decoding) -> None:
+    known = [name for name in vars(GenerationConfig()) if not name.startswith("_")]
+    for name in decoding.settings:
+        if name in _OURS:
+            raise InputError(f"The generation setting {name} is not supported. Use {_OURS[name]} instead.")
+        if name not in known:
+            hint = nearest(name, [*known, "max_gen_toks", "until"])
+            remedy = f"Did you mean {hint}?" if hint else "Use those of transformers' GenerationConfig."
+            raise InputError(f"Unknown generation setting {name!r}. {remedy}")
+    if decoding.samples and decoding.settings.get("temperature", 1) <= 0:
+        raise InputError("Sampling needs a temperature above 0. Set one, or leave do_sample out.")
+
+
+def padded(rows: Sequence[Sequence[int]], device: torch.device, left: bool = False) -> tuple[Tensor, Tensor]:
+    """Rows of ids as one tensor, and the mask of their real tokens."""
+    width = max(map(len, rows))
+    ids = [[0] * (width - len(row)) + list(row) if left else list(row) + [0] * (width - len(row)) for row in rows]
+    real = torch.arange(width) < torch.tensor([len(row) for row in rows])[:, None]
+    return torch.tensor(ids, device=device), (real.flip(1) if left else real).to(device)
+
+
+class _AtEnding(StoppingCriteria):
+    def __init__(self, ending: Ending, skip: int) -> None:
+        self.ending, self.skip = ending, skip
+
+    def __call__(self, input_ids: Tensor, scores: Any, **kwargs: Any) -> Tensor:
+        done = [self.ending.reached(row) for row in input_ids[:, self.skip :].tolist()]
+        return torch.tensor(done, device=input_ids.device)
+
+
+def generate(model: Any, inputs: dict[str, Any], decoding: Decoding, ending: Ending, seed: int) -> list[list[int]]:
+    """The new tokens of each row. The model's own generation defaults are set aside, so that models are comparable."""
+    given = inputs.get("decoder_input_ids", inputs.get("input_ids"))
+    eos_ids = sorted(ending.eos_ids)
+    settings = {
+        "max_new_tokens": decoding.max_new_tokens,
+        "eos_token_id": eos_ids or None,
+        "pad_token_id": eos_ids[0] if eos_ids else 0,  # finished rows are cut at their first EOS
+        "decoder_start_token_id": int(given[0, 0]) if model.config.is_encoder_decoder else None,
+    }
+    device = model.device
+    with ExitStack() as stack:
+        for module in model.modules():
+            if "generation_config" in vars(module):
+                stack.enter_context(swapped(module, "generation_config", GenerationConfig()))
+        stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
+        (torch.cuda.default_generators[device.index] if device.type == "cuda" else torch).manual_seed(seed)
+        output = model.generate(
+            **inputs,
+            generation_config=GenerationConfig(**settings | dict(decoding.settings)),
+            stopping_criteria=StoppingCriteriaList([_AtEnding(ending, given.shape[1])]),
+        )
+    return output[:, given.shape[1] :].tolist()

@@ -1,0 +1,117 @@
+"""Token ids in; answers and log-probabilities out, by the fastest path that is exact."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from lm_eval_causal.engine.borrow import evaluating
+from lm_eval_causal.engine.decoder import DecoderPath
+from lm_eval_causal.engine.ending import Ending
+from lm_eval_causal.engine.head import Head, NotFinite
+from lm_eval_causal.engine.matmul import fast_linears
+from lm_eval_causal.engine.plain import Ids, PlainPath
+from lm_eval_causal.engine.planning import generation_batches, scoring_batches
+from lm_eval_causal.engine.selection import Verdict, examine, fast_path, is_recurrent
+from lm_eval_causal.engine.seq2seq import Seq2SeqPath
+from lm_eval_causal.metrics import Floats
+from lm_eval_causal.options import Decoding
+
+log = logging.getLogger(__name__)
+
+TOKEN_BUDGET = 12_288  # ten prompts of 1,024 tokens with their answers fit in one batch
+_CPU_PASS_TOKENS = 1_280  # larger passes fall out of the processor's cache
+
+
+class Engine:
+    """Lives as long as its scorer, and remembers only which path suits the model."""
+
+    def __init__(self, model: Any, token_budget: int) -> None:
+        self.model, self.token_budget = model, token_budget
+        self.verdict: Verdict | None = None
+        self.noticed = False
+
+    @contextmanager
+    def running(self) -> Iterator[Runner]:
+        """Borrow the model. Packed weights last for this block only, so a model may train between two."""
+        head = Head(self.model)
+        with evaluating(self.model), fast_linears(self.model):
+            plain = PlainPath(self.model, head)
+            self.verdict = self.verdict or examine(plain)
+            yield Runner(self, plain, self.verdict)
+
+
+class Runner:
+    def __init__(self, engine: Engine, plain: PlainPath, verdict: Verdict) -> None:
+        self._engine, self._plain, self._verdict = engine, plain, verdict
+        self._fast = fast_path(plain) if verdict.reach else None
+
+    def logprobs(self, prompts: Sequence[Sequence[int]], answers: Sequence[Sequence[int]]) -> list[Floats]:
+        """For each answer, its tokens' natural-log probabilities under each prompt. Equal inputs are computed once."""
+        distinct = list(dict.fromkeys(tuple(answer) for answer in answers if len(answer)))
+        budget = self._engine.token_budget
+        if self._plain.model.device.type == "cpu":
+            budget = min(budget, _CPU_PASS_TOKENS)
+        batches = [[distinct[index] for index in batch] for batch in scoring_batches(list(map(len, distinct)), budget)]
+        rows = {prompt: self._under(prompt, batches) for prompt in dict.fromkeys(map(tuple, prompts)) if batches}
+        results = []
+        for index, answer in enumerate(map(tuple, answers)):
+            matrix = np.array([rows[tuple(prompt)][answer] for prompt in prompts if answer], dtype=np.float64)
+            if not np.isfinite(matrix).all():
+                raise NotFinite(index, f"answer {index}")
+            results.append(matrix.reshape(len(prompts), len(answer)))
+        return results
+
+    def generate(
+        self, prompts: Sequence[Sequence[int]], seeds: Sequence[int], decoding: Decoding, ending: Ending
+    ) -> list[list[int]]:
+        """The tokens that follow each prompt, up to where `ending` is reached."""
+        requests = [
+            (tuple(prompt), seed if decoding.samples else 0) for prompt, seed in zip(prompts, seeds, strict=True)
+        ]
+        distinct = list(dict.fromkeys(requests))
+        # Padding would count in a penalty, share a random stream, or leak into a recurrent state.
+        alone = bool(decoding.settings) or is_recurrent(self._plain.model)
+        budget = 1 if alone else self._engine.token_budget
+        answers = {}
+        for indices in generation_batches([len(prompt) for prompt, _ in distinct], decoding.max_new_tokens, budget):
+            batch = [distinct[index] for index in indices]
+            longest, seed = batch[0]
+            fast = not decoding.settings or self._plain.start is not None
+            path = self._path(len(longest) + decoding.max_new_tokens) if fast else self._plain
+            try:
+                with self._plain.head.generating(len(batch)):
+                    generated = path.generate([prompt for prompt, _ in batch], decoding, ending, seed)
+            except NotFinite as error:
+                raise NotFinite(requests.index(batch[error.index])) from None
+            answers.update(zip(batch, generated, strict=True))
+        return [answers[request] for request in requests]
+
+    def _under(self, prompt: Ids, batches: list[list[Ids]]) -> dict[Ids, Floats]:
+        path = self._path(len(prompt) + len(batches[0][0]))
+        rows = {}
+        for answers, states in zip(batches, path.states(prompt, batches), strict=True):
+            targets = torch.tensor([token for answer in answers for token in answer])
+            values = self._plain.head.logprobs(states, targets).numpy()
+            rows.update(
+                zip(answers, np.split(values, np.cumsum([len(answer) for answer in answers])[:-1]), strict=True)
+            )
+        return rows
+
+    def _path(self, tokens: int) -> PlainPath | DecoderPath | Seq2SeqPath:
+        if self._fast and tokens <= self._verdict.reach:
+            return self._fast
+        if not self._engine.noticed:
+            self._engine.noticed = True
+            name = self._plain.model.config.model_type
+            log.warning(
+                "Using the plain path for this %s model, because %s. It is exact, but slower.",
+                name,
+                self._verdict.reason,
+            )
+        return self._plain
