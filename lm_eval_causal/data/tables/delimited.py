@@ -110,13 +110,14 @@ def _parse(
             csv.field_size_limit(limit)
         if cells is None:
             return
-        if not all(map(blank, cells)):
+        if "".join(cells).strip():
             yield Line(f"line {first}", [cell.strip(" ") for cell in cells] if padded else cells)
 
 
 def _head(path: Path, text: str, delimiter: str) -> list[Line]:
     """The first lines, read leniently: faults are reported once the delimiter is settled."""
     lines: list[Line] = []
+    text = text[: len(text.rstrip(_DELIMITERS + " \n")) + 4096]  # spreadsheets can end in a million empty rows
     with suppress(InputError):
         lines.extend(islice(_parse(path, text, delimiter, strict=False), HEAD_ROWS))
     return lines
@@ -143,7 +144,7 @@ def _check_widths(path: Path, lines: list[Line], delimiter: str) -> None:
     for line, following in zip(body, [*body[1:], None], strict=False):
         count = len(line.cells)
         fault = f"{path.name}, {line.place}: {count} cell{'s' * (count > 1)}, but the header has {named}."
-        if not all(map(blank, line.cells[width:])):
+        if "".join(line.cells[width:]).strip():
             raise InputError(f"{fault} Does a cell hold {delimiter!r}? {_QUOTING}")
         if count < named:
             if count == 1 or (following and count + len(following.cells) - 1 == width):

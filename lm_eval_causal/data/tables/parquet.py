@@ -36,8 +36,12 @@ def read_parquet(path: Path) -> Table:
 
 
 def _refuse_by_size(path: Path, metadata: Any) -> None:
-    """The footer gives the unpacked size of each column, which shows a huge field without unpacking it."""
+    """The footer gives the unpacked size of each group of rows, which shows a huge field without unpacking it.
+
+    It has each column's size too, but asking for that makes pyarrow abort the process on some damaged files.
+    """
+    first = 1
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        for column in map(group.column, range(group.num_columns)):
-            if column.total_uncompressed_size > max(1, column.num_values) * _MAX_FIELD_BYTES:
-                raise too_long(f"{path.name}, column {column.path_in_schema!r}")
+        if group.total_byte_size > max(1, group.num_rows) * group.num_columns * _MAX_FIELD_BYTES:
+            raise too_long(f"{path.name}, from row {first}")
+        first += group.num_rows

@@ -118,7 +118,7 @@ def test_parquet_keeps_lists_and_nulls(tmp_path):
     assert (table.rows, table.where(1)) == (rows, "a.parquet, row 2")
 
 
-@pytest.mark.parametrize(("times", "where"), [(1, "row 1"), (9, "column 'question'")])
+@pytest.mark.parametrize(("times", "where"), [(1, ", row 1"), (9, "from row 1")])
 def test_a_huge_parquet_field_is_refused(tmp_path, times, where):
     table = pyarrow.table({"question": ["x" * (times * MAX_FIELD_CHARS + 1)]})
     pyarrow.parquet.write_table(table, tmp_path / "a.parquet")
