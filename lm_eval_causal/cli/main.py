@@ -7,6 +7,8 @@ import sys
 
 import typer
 
+from lm_eval_causal.cli.leaderboard import leaderboard
+from lm_eval_causal.cli.report import report
 from lm_eval_causal.errors import CausalError
 
 app = typer.Typer(
@@ -15,6 +17,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(leaderboard)
+app.command()(report)
 
 
 @app.callback()

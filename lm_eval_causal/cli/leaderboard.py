@@ -1,0 +1,102 @@
+"""`lm-eval-causal leaderboard`: rank stored runs."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lm_eval_causal.errors import InputError
+
+Runs = Annotated[
+    list[Path],
+    typer.Argument(metavar="RUNS...", help="Folders that lm_eval or lm-eval-causal wrote, searched to any depth."),
+]
+Sort = Annotated[str, typer.Option(metavar="METRIC", help="The metric to rank by and to test, such as qaci or rougeL.")]
+
+
+class Format(str, Enum):
+    table = "table"
+    csv = "csv"
+    markdown = "markdown"
+    json = "json"
+    latex = "latex"
+
+
+_BY_SUFFIX = {".csv": Format.csv, ".md": Format.markdown, ".json": Format.json, ".tex": Format.latex}
+_FILE_WIDTH = 120
+
+
+def require_output_file(output: Path) -> None:
+    from lm_eval_causal.data.runs import RECORDS_FILE, SUMMARY_FILE
+
+    if output.is_dir():
+        raise InputError(f"--output {output} is a folder. Name a file.")
+    if output.name in (SUMMARY_FILE, RECORDS_FILE):
+        raise InputError(f"--output {output} has the name of a run's own file. Choose another name.")
+
+
+def leaderboard(
+    runs: Runs,
+    sort: Sort = "qaci_share",
+    form: Annotated[
+        Format | None, typer.Option("--format", help="By default what --output's suffix says, or else table.")
+    ] = None,
+    kind: Annotated[
+        str | None,
+        typer.Option(
+            "--table",
+            metavar="KIND",
+            help="Only these tables: ranking, seeds, pairs, correlations, ratings or models. "
+            "CSV holds one kind, by default the ranking.",
+        ),
+    ] = None,
+    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here instead of printing.")] = None,
+) -> None:
+    """Rank models, systems or checkpoints, with intervals and paired tests."""
+    import io
+
+    from rich.console import Console
+
+    from lm_eval_causal.data.store import write_atomically
+    from lm_eval_causal.report.export import EXPORTS
+    from lm_eval_causal.report.leaderboard import leaderboard as tables_of
+    from lm_eval_causal.report.terminal import print_tables
+    from lm_eval_causal.report.text import printable
+
+    logger = logging.getLogger(__name__)
+    if output:
+        require_output_file(output)
+    form = form or _BY_SUFFIX.get(output.suffix.lower() if output else "", Format.table)
+
+    everything = tables_of(runs, sort)
+    kinds = list(dict.fromkeys(table.kind for table in everything))
+    kind = kind or (kinds[0] if form is Format.csv else None)
+    tables = [table for table in everything if kind in (None, table.kind)]
+    if not tables:
+        raise InputError(f"These runs have no table {kind!r}. Give --table one of: {', '.join(kinds)}.")
+    if not any(table.rows for table in tables):
+        raise InputError(f"The table {kind!r} is empty. {' '.join(tables[0].notes)}")
+    for table in everything:
+        # Warnings that the output has no place for still have to be seen.
+        if form is Format.csv or kind not in (None, table.kind):
+            for warning in table.warnings:
+                logger.warning("Warning (%s): %s", printable(table.about.get("task", table.title)), printable(warning))
+
+    if form is not Format.table:
+        text = EXPORTS[form.value](tables)
+    elif output:
+        print_tables(tables, Console(file=(file := io.StringIO()), width=_FILE_WIDTH, color_system=None))
+        text = file.getvalue()
+    else:
+        print_tables(tables, Console())
+        return
+    if output:
+        write_atomically(output, [text])
+        logger.info("Wrote %s", printable(str(output)))
+    else:
+        sys.stdout.buffer.write(text.encode())  # UTF-8, as in a file, whatever the locale

@@ -1,0 +1,39 @@
+"""`lm-eval-causal report`: one HTML page about stored runs."""
+
+from __future__ import annotations
+
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lm_eval_causal.cli.leaderboard import Runs, Sort, require_output_file
+from lm_eval_causal.errors import InputError
+
+
+class FigureFormat(str, Enum):
+    svg = "svg"
+    pdf = "pdf"
+
+
+def report(
+    runs: Runs,
+    output: Annotated[Path, typer.Option(metavar="FILE", help="The page to write.")] = Path("report.html"),
+    figures: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write each figure here.")] = None,
+    figure_format: Annotated[FigureFormat | None, typer.Option(help="Of those files; svg by default.")] = None,
+    sort: Sort = "qaci_share",
+) -> None:
+    """Write one HTML page that works offline: the leaderboard, figures, and answers coloured token by token."""
+    require_output_file(output)
+    if figure_format and not figures:
+        raise InputError("--figure-format applies to the files that --figures writes. Add --figures DIR.")
+    if figures and figures.exists() and not figures.is_dir():
+        raise InputError(f"--figures {figures} is a file. Name a folder.")
+
+    from lm_eval_causal.report.page import report_sections, write_report
+    from lm_eval_causal.report.text import count, printable
+
+    files = write_report(report_sections(runs, sort), output, figures, (figure_format or FigureFormat.svg).value)
+    also = f", and {count(len(files), 'figure')} in {figures}" if figures else ""
+    typer.echo(printable(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB){also}"))

@@ -1,0 +1,69 @@
+"""The report: a list of sections, written as one HTML file that needs nothing else."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import re
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+
+from markupsafe import Markup
+
+from lm_eval_causal.data.runs import load_runs
+from lm_eval_causal.data.store import write_atomically
+from lm_eval_causal.errors import InputError
+from lm_eval_causal.report import canvas
+from lm_eval_causal.report.blocks import Plot, Section
+from lm_eval_causal.report.boards import DEFAULT_SORT, boards_of
+from lm_eval_causal.report.leaderboard import nothing_found
+from lm_eval_causal.report.sections.contents import board_sections
+from lm_eval_causal.report.sections.overview import LEADERBOARD
+from lm_eval_causal.report.templating import TEMPLATES, render_template
+
+
+def report_sections(paths: Sequence[str | Path], sort: str = DEFAULT_SORT) -> list[Section]:
+    sections = [section for board in boards_of(load_runs(paths), sort) for section in board_sections(board)]
+    if not sections:
+        raise nothing_found(paths)
+    return sections
+
+
+def write_report(
+    sections: Sequence[Section], output: Path, figures: Path | None = None, figure_format: str = "svg"
+) -> list[Path]:
+    """Write the page, and its figures into the folder `figures`. Returns the figures' files."""
+    files: dict[str, bytes] = {}
+
+    def image(plot: Plot, part: str) -> str:
+        drawn = canvas.render(plot, list({"svg", figure_format if figures else "svg"}))
+        if figures:
+            stem = "-".join(re.sub(r"\W+", "-", text.lower()).strip("-")[:60] for text in (part, plot.name) if text)
+            names = (f"{stem}{f'-{n}' if n > 1 else ''}.{figure_format}" for n in range(1, len(files) + 2))
+            files[next(name for name in names if name not in files)] = drawn[figure_format]
+        # As an image, a figure can run no script and shares no ids or styles with the page.
+        return f"data:image/svg+xml;base64,{base64.b64encode(drawn['svg']).decode()}"
+
+    script = (TEMPLATES / "page.js").read_text(encoding="utf-8")
+    page = render_template(
+        "page.html",
+        parts=[(part, list(members)) for part, members in groupby(sections, lambda section: section.part)],
+        glossary=any(section.title == LEADERBOARD for section in sections),
+        image=image,
+        figure_width=canvas.WIDTH,
+        style=Markup((TEMPLATES / "page.css").read_text(encoding="utf-8")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    write_atomically(output, [page])
+    return [_write_figure(figures / name, content) for name, content in files.items()] if figures else []
+
+
+def _write_figure(path: Path, content: bytes) -> Path:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Give --figures another folder.") from error
+    return path

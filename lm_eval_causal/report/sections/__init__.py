@@ -1,0 +1,1 @@
+"""The sections of the report. Each module turns a board into what is shown about it."""

@@ -1,0 +1,128 @@
+"""The causal metrics against reference metrics (the paper's Table 1) and against the user's ratings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from lm_eval_causal.report import canvas
+from lm_eval_causal.report.blocks import Block, Folded, Gallery, Missing, Plot, Section
+from lm_eval_causal.report.boards import Board
+from lm_eval_causal.report.correlations import across_documents, across_models, with_ratings
+from lm_eval_causal.report.grouping import grouped
+from lm_eval_causal.report.sections.common import labels_of, styles_of, unlogged
+from lm_eval_causal.report.tables import Interval, Table
+from lm_eval_causal.report.text import axis_title, name_of
+from lm_eval_causal.summary import COHERENCE_KEYS
+
+_MOST_VECTOR_DOTS = 600  # more are drawn as pixels, which keeps the files small and quick to open
+_PLAIN, _FIXED, _WITHIN = canvas.GREY, canvas.BLUE, canvas.ORANGE
+
+
+def agreement(board: Board) -> Section:
+    blocks: list[Block] = []
+    for table in with_ratings(board):
+        blocks += [*_ratings(table), Folded(table)]
+    if pairs := board.pairs():
+        families = [(same[0][0], [y for _, y in same]) for same in grouped(pairs, lambda pair: pair[0])]
+        if board.logged:
+            table = across_documents(board, pairs)
+            blocks.append(Gallery([(name_of(x), _scatter(board, x, ys)) for x, ys in families]))
+            if any(entry["r"].value is not None for entry in table.rows):
+                blocks.append(Gallery([(name_of(x), _forest(board, table, x, ys)) for x, ys in families]))
+            blocks.append(Folded(table))
+        if models := across_models(board):
+            blocks.append(Folded(models) if models.rows else Missing(f"{models.title}: {models.notes[0].lower()}"))
+        blocks += unlogged(board, "correlations across documents")
+    if not any(key not in COHERENCE_KEYS for key in board.scores):
+        remedy = "Use a task that has references, or give the file a column of them."
+        blocks.append(Missing(f"These runs have no references, so no ROUGE-L, chrF or TER to compare with. {remedy}"))
+    return Section("Against ratings and references" if board.ratings else "Against reference metrics", blocks)
+
+
+def _scatter(board: Board, x: str, ys: Sequence[str]) -> Plot:
+    rows = board.logged
+    styles = [{"color": style["color"]} for style in styles_of(board, rows)]
+    dots = sum(len(row.points) for row in rows)
+
+    def draw(figure: Figure) -> None:
+        for axes, y in zip(canvas.panels(figure, len(ys), sharey=True), ys, strict=True):
+            for row, style in zip(rows, styles, strict=True):
+                points = np.array([[point.values.get(key) for key in (y, x)] for point in row.points], dtype=float)
+                many = dots > _MOST_VECTOR_DOTS
+                axes.scatter(*points.T, s=5 if many else 13, alpha=0.4, linewidths=0, rasterized=many, **style)
+                centre = np.array([row.value(y), row.value(x)], dtype=float)
+                axes.scatter(*centre, s=48, marker="D", edgecolors="white", zorder=3, **style)
+            axes.set_xlabel(canvas.label(axis_title(y)))
+            if axes.get_subplotspec().is_first_col():  # type: ignore[union-attr]
+                axes.set_ylabel(axis_title(x))
+        canvas.legend(figure, labels_of(rows), [style | {"marker": "o", "linestyle": ""} for style in styles])
+
+    downhill = "".join(f" (downhill for {name_of(y)}, where lower is better)" for y in ys if y in ("ter", "topic_js"))
+    caption = (
+        f"Each small dot is a document and each diamond a {board.noun}'s overall score. Where {name_of(x)} follows a "
+        f"metric, the dots of one colour lie along a slope{downhill}."
+    )
+    height = 2.9 * -(-len(ys) // 3) + canvas.legend_height(labels_of(rows))
+    return Plot(f"{name_of(x)} against other metrics", caption, draw, height)
+
+
+def _forest_plot(
+    name: str, caption: str, names: Sequence[str], panels: dict[str, dict[str, list[Interval]]], across: int
+) -> Plot:
+    """`panels` maps a title to the series in it, each with a correlation for every name."""
+    series = [
+        key for key in next(iter(panels.values())) if any(i.value is not None for p in panels.values() for i in p[key])
+    ]
+    colours = dict(zip(next(iter(panels.values())), (_PLAIN, _FIXED, _WITHIN), strict=False))
+
+    def draw(figure: Figure) -> None:
+        for axes, (title, found) in zip(
+            canvas.panels(figure, len(panels), across, sharey=True), panels.items(), strict=True
+        ):
+            axes.axvline(0, color=canvas.INK, linewidth=0.7)
+            for index, key in enumerate(series):
+                places = np.arange(len(names)) + 0.24 * (index - (len(series) - 1) / 2)
+                canvas.dots(axes, places.tolist(), found[key], [colours[key]] * len(names))
+            canvas.name_rows(axes, names)
+            axes.set(xlim=(-1.05, 1.05), xticks=(-1, -0.5, 0, 0.5, 1), title=canvas.label(title))
+            axes.set_xticklabels(["−1", "", "0", "", "1"])
+        canvas.legend(figure, series, [{"color": colours[key], "marker": "o"} for key in series])
+
+    return Plot(
+        name, caption, draw, 0.35 + -(-len(panels) // across) * (0.6 + (0.14 + 0.11 * len(series)) * len(names))
+    )
+
+
+def _forest(board: Board, table: Table, x: str, ys: Sequence[str]) -> Plot:
+    def column(y: str, key: str) -> list[Interval]:
+        return [e[key] for e in table.rows if (e["x"], e["y"], e["method"]) == (x, y, "Spearman")]
+
+    panels = {
+        f"{name_of(x)} with {name_of(y)}": {"Plain": column(y, "r"), "Length fixed": column(y, "partial_r")} for y in ys
+    }
+    caption = (
+        "Spearman's correlation over documents, with its 95% interval. A bar that crosses zero shows no clear link; "
+        "where the blue dot lies nearer zero than the grey one, the answer's length explains part of the link."
+    )
+    return _forest_plot(f"{name_of(x)} correlations", caption, labels_of(board.logged), panels, across=3)
+
+
+def _ratings(table: Table) -> list[Plot]:
+    entries = [entry for entry in table.rows if entry["method"] == "Spearman"]
+    if all(entry["r"].value is None for entry in entries):
+        return []
+    by_rating = grouped(entries, lambda entry: entry["rating"])
+    series = {"All answers": "r", "Length fixed": "partial_r", "Within a question": "within_r"}
+    panels = {
+        same[0]["rating"]: {name: [entry.get(key, Interval(None)) for entry in same] for name, key in series.items()}
+        for same in by_rating
+    }
+    caption = (
+        f"Spearman's correlation of each metric, scored by {entries[0]['model']}, with your ratings, and its 95% "
+        "interval. The further right a dot, the better the metric puts answers in the order of the rating."
+    )
+    names = [entry["metric"] for entry in by_rating[0]]
+    return [_forest_plot(f"Ratings {entries[0]['model']}", caption, names, panels, across=4)]

@@ -1,0 +1,29 @@
+"""What several sections share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from lm_eval_causal.report.blocks import Block, Missing
+from lm_eval_causal.report.boards import Board
+from lm_eval_causal.report.canvas import line_style
+from lm_eval_causal.report.rows import Row
+from lm_eval_causal.report.text import listed
+
+
+def styles_of(board: Board, rows: Sequence[Row]) -> list[dict[str, Any]]:
+    """A row has the same colour in every figure of its board."""
+    return [line_style(board.rows.index(row)) for row in rows]
+
+
+def labels_of(rows: Sequence[Row]) -> list[str]:
+    return [row.label for row in rows]
+
+
+def unlogged(board: Board, what: str) -> list[Block]:
+    """A line on the rows whose samples `what` lacks, if there are any."""
+    rows = [row.label for row in board.rows if not all(run.records for run in row.runs)]
+    if not rows:
+        return []
+    return [Missing(f"For {what}, run lm_eval again with --log_samples. Samples are missing for {listed(rows)}.")]

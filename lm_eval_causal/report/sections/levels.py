@@ -1,0 +1,75 @@
+"""Questions graded by difficulty or length (the paper's Figs. 7 and 8)."""
+
+from __future__ import annotations
+
+import re
+
+from matplotlib.figure import Figure
+
+from lm_eval_causal.report import canvas
+from lm_eval_causal.report.blocks import Block, Folded, Gallery, Plot, Section
+from lm_eval_causal.report.boards import Board
+from lm_eval_causal.report.correlations import across_documents
+from lm_eval_causal.report.rows import Row, mean_interval
+from lm_eval_causal.report.sections.common import labels_of, styles_of, unlogged
+from lm_eval_causal.report.sections.positions import relative_plot
+from lm_eval_causal.report.tables import Interval
+from lm_eval_causal.report.text import axis_title
+from lm_eval_causal.stats.student import t_interval
+
+_KEYS = ("cci", "qaci", "qaci_share", "answer_tokens")
+
+
+def levels(board: Board) -> Section | None:
+    found = {document.level for row in board.rows for document in row.documents if document.level is not None}
+    stored = [re.fullmatch(r"qaci_level(\d+)", key) for row in board.rows for key in row.run.metrics]
+    grades = sorted(found | {int(match[1]) for match in stored if match})
+    if not grades:
+        return None
+    blocks: list[Block] = [_means(board, grades)]
+    if rows := [row for row in board.logged if any(document.level is not None for document in row.documents)]:
+        blocks.append(Gallery([(row.label, _trajectories(row, grades)) for row in rows]))
+        blocks.append(Folded(across_documents(board, [(key, "level") for key in _KEYS], ["spearman"])))
+    return Section("By level", [*blocks, *unlogged(board, "curves and correlations by level")])
+
+
+def level_mean(row: Row, key: str, level: int) -> Interval:
+    if row.documents:
+        documents = [document for document in row.documents if document.level == level]
+        return mean_interval([d.values[key] for d in documents], [d.cluster for d in documents])
+    value, stderr = row.value(f"{key}_level{level}"), row.value(f"{key}_level{level}_stderr")
+    if value is None or stderr is None:
+        return Interval(value)
+    # How many documents each level had is not stored; the bundled sets have equally many.
+    stored = sum(bool(re.fullmatch(rf"{key}_level\d+", name)) for name in row.run.metrics)
+    return Interval(value, *t_interval(value, stderr, max(row.size // stored - 1, 1)))
+
+
+def _means(board: Board, grades: list[int]) -> Plot:
+    styles = [style | {"marker": "o"} for style in styles_of(board, board.rows)]
+
+    def draw(figure: Figure) -> None:
+        for axes, key in zip(canvas.panels(figure, len(_KEYS), across=4), _KEYS, strict=True):
+            for row, style in zip(board.rows, styles, strict=True):
+                canvas.band(axes, grades, [level_mean(row, key, level) for level in grades], **style)
+            axes.set(title=axis_title(key), xlabel="Level", xticks=grades[:: -(-len(grades) // 8)])
+        canvas.legend(figure, labels_of(board.rows), styles)
+
+    caption = (
+        "Means at each level of question, with 95% bands. If the length on the right climbs as CCI or QACI does, "
+        "longer answers may be the whole reason."
+    )
+    return Plot("Means by level", caption, draw, 2.7 + canvas.legend_height(labels_of(board.rows)))
+
+
+def _trajectories(row: Row, grades: list[int]) -> Plot:
+    groups, styles = {}, []
+    for level, style in zip(grades, canvas.ordered_styles(len(grades)), strict=True):
+        if documents := [document for document in row.documents if document.level == level]:
+            groups[f"Level {level}"] = documents
+            styles.append(style)
+    caption = (
+        "Mean CCI along the answer at each level, darker for higher, with 95% bands. "
+        "Levels whose bands overlap are not told apart."
+    )
+    return relative_plot(f"CCI by level {row.label}", caption, groups, styles)

@@ -1,0 +1,45 @@
+"""The leaderboard, and what to keep in mind when reading it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from matplotlib.figure import Figure
+
+from lm_eval_causal.report import canvas
+from lm_eval_causal.report.blocks import Block, Folded, Plot, Section, Warnings
+from lm_eval_causal.report.boards import Board
+from lm_eval_causal.report.leaderboard import ranking_tables
+from lm_eval_causal.report.sections.common import labels_of, styles_of
+from lm_eval_causal.report.text import axis_title
+
+LEADERBOARD = "Leaderboard"
+
+
+def overview(board: Board) -> Section:
+    ranking, *others, models = ranking_tables(board)
+    others.append(replace(models, notes=[*models.notes, f"Signature: {board.signature}"]))
+    blocks: list[Block] = [replace(ranking, title=ranking.title.removeprefix(f"{board.title}: "), warnings=())]
+    if len(board.rows) > 1:
+        blocks.append(_means(board))
+    if ranking.warnings:
+        blocks.append(Warnings(ranking.warnings))
+    return Section(LEADERBOARD, [*blocks, *(Folded(table) for table in others)])
+
+
+def _means(board: Board) -> Plot:
+    keys = [*list(dict.fromkeys([board.sort, "qaci_share", "qaci"]))[:2], "cci", "answer_tokens"]
+    keys = list(dict.fromkeys(keys))
+
+    def draw(figure: Figure) -> None:
+        colours = [style["color"] for style in styles_of(board, board.rows)]
+        for axes, key in zip(canvas.panels(figure, len(keys), across=4, sharey=True), keys, strict=True):
+            canvas.dots(axes, range(len(board.rows)), [row.estimate(key) for row in board.rows], colours)
+            canvas.name_rows(axes, labels_of(board.rows))
+            axes.set_title(axis_title(key))
+
+    caption = (
+        f"Each dot is a {board.noun}'s mean and its bar the 95% interval. QACI adds up over tokens, so read it beside "
+        f"the length; CCI describes a {board.noun}, and higher is not better."
+    )
+    return Plot("Means", caption, draw, height=0.75 + 0.29 * len(board.rows))

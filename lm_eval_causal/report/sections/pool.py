@@ -1,0 +1,58 @@
+"""How CCI depends on the size of the pool (the paper's Table 3), from parts of the stored pools."""
+
+from __future__ import annotations
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from lm_eval_causal.report import canvas, curves
+from lm_eval_causal.report.blocks import Block, Folded, Missing, Plot, Section
+from lm_eval_causal.report.boards import Board
+from lm_eval_causal.report.sections.common import labels_of, styles_of, unlogged
+from lm_eval_causal.report.tables import Column, Table
+
+_TITLE = "Pool size"
+
+
+def pool(board: Board) -> Section | None:
+    sizes = curves.pool_sizes(int(board.signature.pool_size))
+    if len(sizes) == 1:
+        return Section(_TITLE, [Missing("With pools of one, CCI equals PMI. Raise pool_size to see what it changes.")])
+    rows = [row for row in board.logged if row.value("cci") is not None]
+    missing = unlogged(board, "CCI under smaller pools")
+    if not rows:
+        return Section(_TITLE, missing) if missing else None
+    tables = [curves.by_pool_size(row.documents, sizes) for row in rows]
+    styles = [style | {"marker": "o"} for style in styles_of(board, rows)]
+
+    def draw(figure: Figure) -> None:
+        level, change = canvas.panels(figure, 2)
+        for row, table, style in zip(rows, tables, styles, strict=True):
+            canvas.band(level, sizes, curves.mean_intervals(row.documents, table), **style)
+            canvas.band(change, sizes, curves.mean_intervals(row.documents, table - table[:, :1]), **style)
+        for axes, title in ((level, "CCI (bits)"), (change, "Change from a pool of one, which gives PMI (bits)")):
+            axes.set(xscale="log", xlabel="Questions in the pool", title=title)
+            axes.set_xticks(sizes, list(map(str, sizes)))
+            axes.minorticks_off()
+        canvas.legend(figure, labels_of(rows), styles)
+
+    caption = (
+        "The same answers, scored again with only part of each stored pool, with 95% bands. As long as a line on the "
+        "right has not levelled off, CCI depends on the pool's size, and only runs of one size can be compared."
+    )
+    entries = []
+    for row, table in zip(rows, tables, strict=True):
+        means = dict(zip(map(str, sizes), curves.mean_intervals(row.documents, table), strict=True))
+        full = table[~np.isnan(table[:, -1]), -1]
+        entries.append({"label": row.label, **means, "sd": float(full.std(ddof=1)) if len(full) > 1 else None})
+    columns = [
+        Column("label", board.noun.title()),
+        *(Column(str(size), f"Pool of {size}", "mean", 2) for size in sizes),
+    ]
+    columns.append(Column("sd", "Standard deviation", "number", 2))
+    note = "In bits, with 95% intervals. The standard deviation is between documents, with the whole pool."
+    blocks: list[Block] = [
+        Plot("CCI by pool size", caption, draw, 2.9 + canvas.legend_height(labels_of(rows))),
+        Folded(Table("pool", "Mean CCI at each pool size", columns, entries, notes=[note])),
+    ]
+    return Section(_TITLE, blocks + missing)

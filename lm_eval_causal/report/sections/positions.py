@@ -1,0 +1,106 @@
+"""CCI along the answer: beside PMI (the paper's Figs. 2 and 3), and by relative position (Fig. 6, Table 2)."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from lm_eval_causal.metrics import BANDS, Floats, rises
+from lm_eval_causal.records import Record
+from lm_eval_causal.report import canvas, curves
+from lm_eval_causal.report.blocks import Block, Folded, Gallery, Missing, Plot, Section
+from lm_eval_causal.report.boards import Board
+from lm_eval_causal.report.rows import Document, Row
+from lm_eval_causal.report.sections.common import styles_of, unlogged
+from lm_eval_causal.report.tables import Column, Table
+from lm_eval_causal.summary import average
+
+_STYLES: list[dict[str, Any]] = [{"color": canvas.BLUE}, {"color": canvas.ORANGE, "linestyle": (0, (3, 2))}]
+
+
+def positions(board: Board) -> Section:
+    rows = [row for row in board.logged if row.value("cci") is not None]
+    blocks: list[Block] = []
+    if rows:
+        blocks.append(Gallery([(row.label, _beside_pmi(row)) for row in rows]))
+        if board.noun != "checkpoint":  # the section on training has this figure
+            caption = (
+                "Mean CCI from the start of an answer to its end, with a 95% band. CCI gathers the surprise of all "
+                "earlier tokens, so it rises by construction: compare the heights, and remember the lengths."
+            )
+            groups = {row.label: row.documents for row in rows}
+            blocks.append(relative_plot("CCI by relative position", caption, groups, styles_of(board, rows)))
+        blocks.append(Folded(_bands(board, rows)))
+    elif board.logged:
+        blocks.append(Missing("CCI needs answers of at least two tokens, and these runs have none."))
+    return Section("Along the answer", [*blocks, *unlogged(board, "curves by position")])
+
+
+def _cci(record: Record) -> Floats:
+    return np.asarray(record.cci_trace)
+
+
+def _pmi(record: Record) -> Floats:
+    return np.asarray(record.pmi_trace)
+
+
+def _beside_pmi(row: Row) -> Plot:
+    def draw(figure: Figure) -> None:
+        tokens = range(1, curves.last_position(row.documents) + 1)
+        level, gap, speed, acceleration = canvas.panels(figure, 4, across=2, sharex=True)
+        titles = "CCI and PMI (bits)", "Speed (bits per token)", "Acceleration (bits per token²)"
+        for order, (axes, title) in enumerate(zip((level, speed, acceleration), titles, strict=True)):
+            for trace, style in zip((_cci, _pmi), _STYLES, strict=True):
+                points = curves.by_position(row.documents, trace, order)
+                canvas.band(axes, tokens, points, linewidth=1.1 if order else 1.6, **style)
+            axes.set_title(title)
+        difference = curves.by_position(row.documents, lambda record: _cci(record) - _pmi(record))
+        canvas.band(gap, tokens, difference, color=canvas.INK, linewidth=1.1)
+        gap.set_title("CCI minus PMI (bits)")
+        for axes in (speed, acceleration):
+            axes.set_xlabel("Token position")
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        canvas.legend(figure, ["CCI", "PMI"], _STYLES)
+
+    caption = (
+        "Means, with 95% bands, over the answers that reach each position, until fewer than a tenth do. The gap "
+        "between CCI and PMI is what adjusting for the question changes; speed is the step from one token to the next, "
+        "and acceleration the change in that step."
+    )
+    return Plot(f"CCI and PMI by position {row.label}", caption, draw, height=4.9)
+
+
+def relative_plot(
+    name: str, caption: str, groups: Mapping[str, Sequence[Document]], styles: Sequence[dict[str, Any]]
+) -> Plot:
+    """CCI by relative position, with a line for each group of documents."""
+
+    def draw(figure: Figure) -> None:
+        axes: Axes = figure.subplots()
+        bands = min(curves.bands_for(documents) for documents in groups.values())
+        for documents, style in zip(groups.values(), styles, strict=True):
+            canvas.band(axes, curves.band_centres(bands), curves.by_relative_position(documents, bands), **style)
+        axes.set(xlim=(0, 100), xlabel="Position in the answer", ylabel="CCI (bits)")
+        axes.xaxis.set_major_formatter(PercentFormatter())
+        canvas.legend(figure, list(groups), styles)
+
+    return Plot(name, caption, draw, 3.0 + canvas.legend_height(list(groups)))
+
+
+def _bands(board: Board, rows: Sequence[Row]) -> Table:
+    spans = [(100 * band // BANDS, 100 * (band + 1) // BANDS) for band in range(BANDS)]
+    bands = [Column(f"cci_band_{lo}_{hi}", f"{lo}–{hi}%", "mean") for lo, hi in spans]
+    entries = []
+    for row in rows:
+        means = curves.by_relative_position(row.documents, BANDS)
+        rising = average(average(rises(_cci(record)) for record in document.records) for document in row.documents)
+        cells = {column.key: mean for column, mean in zip(bands, means, strict=True)}
+        entries.append({"label": row.label, "rising": None if rising is None else 100 * rising, **cells})
+    columns = [Column("label", board.noun.title()), *bands, Column("rising", "Rising (%)", "number", 0)]
+    note = "In bits, with 95% intervals. Rising is the share of answers whose CCI has a positive slope."
+    return Table("bands", "Mean CCI in each fifth of the answer", columns, entries, notes=[note])

@@ -1,0 +1,80 @@
+"""How metrics, numbers and users' text are written."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable
+
+NAMES = {
+    "qaci": "QACI",
+    "qaci_share": "QACI share",
+    "qaci_per_token": "QACI/token",
+    "cci": "CCI",
+    "pmi": "PMI",
+    "cci_minus_pmi": "CCI-PMI",
+    "logp_with_question_bits": "log P with question",
+    "logp_without_question_bits": "log P without",
+    "answer_tokens": "Tokens",
+    "rougeL": "ROUGE-L",
+    "chrf": "chrF",
+    "ter": "TER",
+    "em": "EM",
+    "f1": "F1",
+    "cosine": "Cosine",
+    "jaccard": "Jaccard",
+    "topic_js": "Topic-JS",
+    "level": "Level",
+}
+RATING = "rating_"  # before the name of a user's column, which may be any word, even one of ours
+
+_IN_BITS = ("qaci", "qaci_per_token", "cci", "pmi", "cci_minus_pmi")
+# Control characters, line separators, bidirectional overrides and lone surrogates.
+UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def name_of(key: str) -> str:
+    return f"{key.removeprefix(RATING)} (rated)" if key.startswith(RATING) else NAMES.get(key, key)
+
+
+def axis_title(key: str) -> str:
+    if key == "answer_tokens":
+        return "Answer length (tokens)"
+    return f"{name_of(key)} (bits)" if key in _IN_BITS else name_of(key)
+
+
+def printable(text: str) -> str:
+    """One line in which nothing can steer a terminal or break a file: such characters are spelled out."""
+    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def decimals_for(values: Iterable[float | None]) -> int:
+    """Enough decimals to give the largest of a column's values three digits."""
+    largest = max((abs(value) for value in values if value is not None), default=0)
+    return min(max(2 - math.floor(math.log10(largest)), 0), 6) if largest else 1
+
+
+def fixed(value: float, decimals: int) -> str:
+    return f"{round(value, decimals) + 0.0:.{decimals}f}"  # adding 0.0 turns -0.0 into 0.0
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(items: Iterable[str], most: int = 6) -> str:
+    items = list(items)
+    if len(items) > most:
+        items = [*items[: most - 1], f"{len(items) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def spans(numbers: Iterable[int]) -> str:
+    """2, 3, 4, 7 as "2–4, 7"."""
+    runs: list[list[int]] = []
+    for number in sorted(numbers):
+        if runs and runs[-1][-1] == number - 1:
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    return ", ".join(f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

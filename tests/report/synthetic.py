@@ -1,0 +1,93 @@
+"""Stored runs with invented log-probabilities, which go through the real metrics, summary and store."""
+
+import itertools
+
+import numpy as np
+
+from lm_eval_causal import metrics
+from lm_eval_causal.data.runs import HARNESS_KEY, save_run
+from lm_eval_causal.data.store import write_json, write_jsonl
+from lm_eval_causal.options import Decoding, Options, Signature
+from lm_eval_causal.records import FORMAT_VERSION, Record
+from lm_eval_causal.reference.overlap import overlap
+from lm_eval_causal.summary import Layout, summarize
+
+_clock = itertools.count(1)
+_LETTERS = np.array(list("etaoinshrdlucmfwypvbg"))
+_rng = np.random.default_rng(0)
+WORDS = [" " + "".join(_rng.choice(_LETTERS, _rng.integers(2, 9))) for _ in range(5000)]
+
+
+def record(number, *, seed=0, lift=2.0, length=None, pool=5, texts=None, baseline=None, references=False, **fields):
+    """Document `number`. `lift` is about the bits a token that its question adds."""
+    rng = np.random.default_rng([seed, number])
+    length = len(texts) if texts is not None else int(rng.integers(8, 30)) if length is None else length
+    own, own_index = -rng.exponential(1.0, length), number % pool
+    matrix = np.minimum(own - rng.normal(lift / 2, 1.0, (pool, length)), -0.001)
+    matrix[own_index] = own
+    without = np.minimum(own - rng.normal(lift, 2.0, length), -0.001) if baseline is None else np.full(length, baseline)
+    ids = rng.integers(0, len(WORDS), length).tolist()
+    texts = [WORDS[index] for index in ids] if texts is None else texts
+    values = {
+        "id": str(number),
+        "question": f"What about item {number}?",
+        "answer": "".join(texts),
+        **metrics.scalars(matrix, own_index, without),
+        **{key: trace.tolist() for key, trace in metrics.traces(matrix, own_index, without).items()},
+        "answer_ids": ids,
+        "token_texts": texts,
+        "pool_ids": [f"q{index}" for index in range(pool)],
+        "own_index": own_index,
+        "pool_logprobs_bits": matrix,
+        "baseline_logprobs_bits": without,
+    }
+    if references:
+        reference = "".join(text if rng.random() < 0.5 else " other" for text in texts[:12]) or "nothing"
+        found = overlap(values["answer"], [reference])
+        values["references"] = [reference]
+        values["scores"] = {"rougeL": found.rougeL, "chrf": found.chrf, "ter": found.ter}
+        values |= {"chrf_stats": list(found.chrf_stats), "ter_stats": list(found.ter_stats)}
+    return Record(**values | fields)
+
+
+def records(count=12, **options):
+    return [record(number, **options) for number in range(count)]
+
+
+def about(name, rows, *, task="news", model=None, training=None, given=False, **options):
+    signature = Signature.of("d1", "p1", len(rows[0].pool_ids), Options(**options), None if given else Decoding())
+    described = {"name": name, "revision": "abc123", "dtype": "float32", "kind": "decoder-only", "tokenizer": "t"}
+    described |= {"vocab_size": 50_000, "context_length": 2048, "prompt_variant": "plain", "chat_template": None}
+    return {
+        "task": task,
+        "signature": str(signature),
+        "model": described | (model or {}),
+        "data": {"source": "news.jsonl", "rows": 1000, "whole": True, "num_docs": 500, "limit": None},
+        "date": next(_clock),
+        "training": training,
+    }
+
+
+def store(folder, name, rows, *, reported=None, **options):
+    """As `score` writes a run. `reported` overrides keys of its table."""
+    names = dict.fromkeys(row.system for row in rows if row.system)
+    systems = {system: summarize([row for row in rows if row.system == system], Layout()) for system in names}
+    table = summarize(rows, Layout()) | (reported or {})
+    save_run(folder, about(name, rows, **options) | {"metrics": table, "systems": systems}, rows)
+    return folder
+
+
+def store_as_harness(folder, name, rows, *, samples=True, layout=None, **options):
+    described = about(name, rows, **options) | {"format_version": FORMAT_VERSION, "filter": "none"}
+    task, time = described["task"], "2026-01-01T00-00-00.000000"
+    table = summarize(rows, layout or Layout())
+    results = {
+        "configs": {task: {"metadata": {HARNESS_KEY: described}}},
+        "n-samples": {task: {"effective": table.pop("documents")}},
+        "results": {task: {f"{key},none": value for key, value in table.items()}},
+    }
+    write_json(folder / f"results_{time}.json", results)
+    if samples:
+        lines = [{"doc_id": index, "filter": "none", **row.to_dict()} for index, row in enumerate(rows)]
+        write_jsonl(folder / f"samples_{task}_{time}.jsonl", lines)
+    return folder
