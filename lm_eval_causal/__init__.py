@@ -1,1 +1,37 @@
-"""Reference-free causal metrics for language models."""
+"""Reference-free causal metrics for language models. The names in `__all__` are public; all else is private.
+
+The start-up hook imports this package in every Python process, so each name is loaded only when it is used.
+"""
+
+TYPE_CHECKING = False  # importing `typing` for this would cost more than the whole hook
+if TYPE_CHECKING:
+    from lm_eval_causal.errors import CausalError
+    from lm_eval_causal.evaluate_module import EVALUATE_MODULE
+    from lm_eval_causal.harness.task import CausalTask
+    from lm_eval_causal.records import Record
+    from lm_eval_causal.scorer import Scorer
+    from lm_eval_causal.training.callback import CausalCallback
+
+__version__ = "0.1.0"
+__all__ = ["EVALUATE_MODULE", "CausalCallback", "CausalError", "CausalTask", "Record", "Scorer", "__version__"]
+
+_HOMES = {
+    "EVALUATE_MODULE": "evaluate_module",
+    "CausalCallback": "training.callback",
+    "CausalError": "errors",
+    "CausalTask": "harness.task",
+    "Record": "records",
+    "Scorer": "scorer",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

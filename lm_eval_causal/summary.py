@@ -15,13 +15,14 @@ import numpy as np
 
 from lm_eval_causal.metrics import BANDS, SCALAR_KEYS, position_bands, rises
 from lm_eval_causal.records import Record
-from lm_eval_causal.reference.overlap import corpus_chrf, corpus_ter
+from lm_eval_causal.reference.overlap import corpus_chrf, corpus_ter, overlap
 from lm_eval_causal.stats import aggregators
 from lm_eval_causal.stats.aggregators import CORRELATIONS
 
 Aggregator = Callable[[list[Any]], Any]
 Cells = dict[str, tuple[Aggregator, Any]]  # key -> (its aggregator, this document's part)
 
+OVERLAP_KEYS = ("rougeL", "chrf", "ter")
 COHERENCE_KEYS = ("cosine", "jaccard", "topic_js")
 _LEVEL_KEYS = ("cci", "qaci", "qaci_per_token", "qaci_share", "answer_tokens")
 _CORPUS_SCORES = {"chrf": corpus_chrf, "ter": corpus_ter}
@@ -34,6 +35,16 @@ class Layout:
     correlate: tuple[tuple[str, str], ...] = ()
     levels: tuple[int, ...] = ()
     bands: bool = False
+
+
+def add_overlap(record: Record, text: str, references: Sequence[str], chinese: bool | None = None) -> None:
+    """Give a record the scores and statistics of `text` against its references; None where it has none."""
+    record.references = list(references)
+    record.scores.update(dict.fromkeys(OVERLAP_KEYS))
+    if references:
+        found = overlap(text, references, chinese=chinese)
+        record.scores.update({key: getattr(found, key) for key in OVERLAP_KEYS})
+        record.chrf_stats, record.ter_stats = list(found.chrf_stats), list(found.ter_stats)
 
 
 def average(values: Iterable[float | None]) -> float | None:

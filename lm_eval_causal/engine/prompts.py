@@ -8,9 +8,7 @@ from typing import Any
 
 from lm_eval_causal.engine.codec import Codec
 from lm_eval_causal.errors import InputError
-
-Fields = Mapping[str, Any]  # all that a document puts into the prompt, body first
-Render = Callable[[Fields], str]
+from lm_eval_causal.plan import Fields
 
 
 @dataclass(frozen=True)
@@ -24,10 +22,10 @@ def blank(value: Any) -> Any:
     """The same shape, with no content."""
     if isinstance(value, Mapping):
         return {key: blank(item) for key, item in value.items()}
-    return [blank(item) for item in value] if isinstance(value, list) else "" if isinstance(value, str) else value
+    return [blank(item) for item in value] if isinstance(value, list) else ""
 
 
-def fit(codec: Codec, render: Render, fields: Fields, limit: int | None, where: str) -> Prompt:
+def fit(codec: Codec, render: Callable[[Fields], str], fields: Fields, limit: int | None, where: str) -> Prompt:
     """The prompt for `fields`, in at most `limit` tokens."""
     fields, truncated = codec.protect(dict(fields)), False
     name = next(iter(fields))

@@ -5,22 +5,25 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
 from lm_eval_causal.engine.borrow import evaluating
+from lm_eval_causal.engine.codec import Codec
 from lm_eval_causal.engine.decoder import DecoderPath
 from lm_eval_causal.engine.ending import Ending
 from lm_eval_causal.engine.head import Head, NotFinite
 from lm_eval_causal.engine.matmul import fast_linears
 from lm_eval_causal.engine.plain import Ids, PlainPath
 from lm_eval_causal.engine.planning import generation_batches, scoring_batches
+from lm_eval_causal.engine.prompts import context_length
 from lm_eval_causal.engine.selection import Verdict, examine, fast_path, is_recurrent
 from lm_eval_causal.engine.seq2seq import Seq2SeqPath
 from lm_eval_causal.metrics import Floats
-from lm_eval_causal.options import Decoding
+from lm_eval_causal.options import Decoding, require_count
 
 log = logging.getLogger(__name__)
 
@@ -29,12 +32,20 @@ _CPU_PASS_TOKENS = 1_280  # larger passes fall out of the processor's cache
 
 
 class Engine:
-    """Lives as long as its scorer, and remembers only which path suits the model."""
+    """A model and its tokenizer. Between runs it remembers only which path suits them."""
 
-    def __init__(self, model: Any, token_budget: int) -> None:
-        self.model, self.token_budget = model, token_budget
+    def __init__(
+        self, model: Any, tokenizer: Any, token_budget: int = TOKEN_BUDGET, max_length: int | None = None
+    ) -> None:
+        require_count("token_budget", token_budget)
+        self.model, self.tokenizer, self.token_budget = model, tokenizer, token_budget
+        self.context_length = max_length or context_length(model, tokenizer)
         self.verdict: Verdict | None = None
         self.noticed = False
+
+    @cached_property
+    def codec(self) -> Codec:
+        return Codec(self.tokenizer, self.model)
 
     @contextmanager
     def running(self) -> Iterator[Runner]:

@@ -1,0 +1,101 @@
+"""The public way in from Python: questions in, records out."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from lm_eval_causal.data.lists import rows_from_lists
+from lm_eval_causal.engine.loading import load
+from lm_eval_causal.engine.runner import TOKEN_BUDGET, Engine
+from lm_eval_causal.errors import CausalError, InputError
+from lm_eval_causal.job import Job
+from lm_eval_causal.metrics import Floats
+from lm_eval_causal.options import Decoding, Options
+from lm_eval_causal.records import Record
+
+
+class Scorer:
+    """CCI and QACI under one decoder-only or encoder-decoder model, which every call leaves as it found it.
+
+    `token_budget` is the most tokens in one batch. Lower it to save memory.
+    """
+
+    def __init__(self, model: Any, tokenizer: Any, *, token_budget: int = TOKEN_BUDGET) -> None:
+        self.model, self.tokenizer = model, tokenizer
+        self._engine = Engine(model, tokenizer, token_budget)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        name: str | Path,
+        *,
+        revision: str | None = None,
+        dtype: Any = None,
+        device: str | None = None,
+        trust_remote_code: bool = False,
+        token_budget: int = TOKEN_BUDGET,
+    ) -> Scorer:
+        """Load from the hub or a folder: on a GPU where there is one, and in float32 on a CPU."""
+        loaded = load(name, revision=revision, dtype=dtype, device=device, trust_remote_code=trust_remote_code)
+        return cls(*loaded, token_budget=token_budget)
+
+    def score(
+        self,
+        questions: Iterable[str],
+        answers: Iterable[str] | None = None,
+        *,
+        contexts: Iterable[str] | None = None,
+        references: Iterable[str | Iterable[str] | None] | None = None,
+        ids: Iterable[Any] | None = None,
+        pool_size: int = 10,
+        pool_seed: int = 0,
+        baseline: str = "none",
+        template: str | None = None,
+        chat: bool = False,
+        max_prompt_tokens: int | None = None,
+        max_new_tokens: int = 128,
+        stop: str | Iterable[str] = (),
+        gen_kwargs: Mapping[str, Any] | None = None,
+        seed: int = 0,
+        progress: bool = True,
+    ) -> list[Record]:
+        """One record for each question, in order. Without `answers`, the model generates them.
+
+        A prompt is the question itself, unless `template` sets `{question}` (and `{context}`) in other text; `chat`
+        then makes it a user's turn. Decoding is greedy, unless `gen_kwargs` holds settings of transformers' `generate`.
+        """
+        rows = rows_from_lists(questions, answers, contexts, references, ids)
+        options = Options(pool_size, pool_seed, baseline, max_prompt_tokens)
+        stops = (stop,) if isinstance(stop, str) else tuple(stop)
+        decoding = Decoding(max_new_tokens, stops, dict(gen_kwargs or {}), seed)
+        return Job(rows, options, decoding, template, chat).run(self._engine, progress=progress) if rows else []
+
+    def token_logprobs(self, prompt_ids: Sequence[Sequence[int]], answer_ids: Sequence[Sequence[int]]) -> list[Floats]:
+        """For each answer, an array (len(prompt_ids), len(answer)) of natural-log probabilities."""
+        prompts, answers = self._checked("prompt_ids", prompt_ids), self._checked("answer_ids", answer_ids)
+        if not all(prompts):
+            raise InputError(f"prompt_ids[{prompts.index([])}] is empty. For no prompt, give the BOS token's id.")
+        lengths = [max(map(len, rows), default=0) for rows in (prompts, answers)]
+        longest = max(lengths) if self.model.config.is_encoder_decoder else sum(lengths) - 1
+        try:
+            with self._engine.running() as runner:
+                return runner.logprobs(prompts, answers)
+        except (IndexError, RuntimeError) as error:  # only some models cannot go past their length
+            limit = self._engine.context_length
+            if isinstance(error, CausalError) or not limit or longest <= limit:
+                raise
+            raise InputError(f"An input of {longest:,} tokens is past the model's {limit:,}. Shorten it.") from error
+
+    def _checked(self, name: str, rows: Sequence[Sequence[int]]) -> list[list[int]]:
+        try:
+            ids = [[operator.index(token) for token in row] for row in rows]
+        except TypeError as error:
+            raise InputError(f"{name} must be a list of lists of token ids, such as [[1, 2], [3]].") from error
+        size = self.model.get_input_embeddings().num_embeddings
+        for index, row in enumerate(ids):
+            if row and not 0 <= min(row) <= max(row) < size:
+                raise InputError(f"{name}[{index}] has an id outside 0 to {size - 1}. Use this model's tokenizer.")
+        return ids

@@ -1,0 +1,16 @@
+class: !function lm_eval_causal.CausalTask
+output_type: generate_until
+doc_to_text: "Question: {{question}}\nAnswer:"
+generation_kwargs:
+  until: ["\n\n", "\nQuestion:"]
+  max_gen_toks: 128
+  do_sample: false
+causal:
+  level: level
+  cluster: topic
+  variants:
+    chat: {doc_to_text: "{{question}}", until: []}
+    seq2seq: {doc_to_text: "Answer the question: {{question}}", until: []}
+metadata:
+  version: 1
+  max_prompt_tokens: 1024

@@ -1,0 +1,3 @@
+include: _openended.yml
+task: openended_difficulty
+causal_data: openended_difficulty
