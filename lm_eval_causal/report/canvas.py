@@ -43,6 +43,8 @@ _STYLE = {
     "axes.titlesize": 9.5,
     "axes.titlelocation": "left",
     "axes.formatter.useoffset": False,
+    "figure.constrained_layout.wspace": 0.05,
+    "figure.constrained_layout.hspace": 0.06,
     "grid.color": FAINT,
     "grid.linewidth": 0.6,
     "xtick.color": GREY,
@@ -140,7 +142,9 @@ def band(axes: Axes, x: Sequence[float], points: Sequence[Interval], **style: An
     kept = ~np.isnan(value)
     places = np.asarray(x)[kept]
     axes.fill_between(places, lo[kept], hi[kept], color=style["color"], alpha=0.14, linewidth=0)
-    axes.plot(places, value[kept], **({"marker": "o"} if kept.sum() == 1 else {}) | style)
+    if kept.sum() == 1:
+        style["marker"] = "o"
+    axes.plot(places, value[kept], **style)
 
 
 def dots(axes: Axes, y: Sequence[float], points: Sequence[Interval], colours: Sequence[Any], **style: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from lm_eval_causal.metrics import SCALAR_KEYS
@@ -49,7 +50,7 @@ def _entry(points: Points, x: str, y: str, method: str, clusters: Labels | None 
 
 def _reasons(entries: Sequence[Mapping[str, Any]]) -> list[str]:
     plain = {entry["reason"] for entry in entries} - {None}
-    partial = {entry.get("partial_reason") for entry in entries if not entry["reason"]} - {None}
+    partial = {entry.get("partial_reason", "") for entry in entries if not entry["reason"]} - {None, ""}
     return [
         f"{what}: {'; '.join(sorted(reasons))}."
         for what, reasons in (("Missing values", plain), ("Missing with length fixed", partial))
@@ -73,6 +74,9 @@ def across_models(board: Board) -> Table | None:
     notes = [f"Each point is one {board.noun}'s mean, so n counts {board.noun}s, not documents. {_HOW}"]
     if sum(bool(row.run.training) for row in rows) > 1:
         notes.append("Checkpoints of one training run are not independent, so these intervals are too narrow.")
+    if len(sizes := {entry["n"] for entry in entries}) == 1:
+        title += f" (n = {sizes.pop()})"
+        columns = [replace(column, title=None) if column.key == "n" else column for column in columns]
     return Table("correlations", title, columns, entries, 2, [*notes, *_reasons(entries)], about=board.about)
 
 
@@ -123,14 +127,13 @@ def _ratings(board: Board, rows: Sequence[Row], scorer: str) -> Table:
     if len(set(questions)) == len(questions):
         within = "Each question has one answer, so there is no correlation within a question."
     notes = [f"Over {count(len(points), 'answer')} to {count(len(set(questions)), 'question')}. {_HOW} {within}"]
-    brief = [{**entry, "n": None, "p": None} for entry in entries if entry["method"] == "Spearman"]
-    return Table(
-        "ratings",
-        f"Correlations with your ratings, scored by {scorer}",
-        columns,
-        entries,
-        keys=3,
-        notes=[*notes, *_reasons(entries)],
-        about=board.about,
-        brief=(brief, "The other formats add Pearson's r, n and p."),
+    title = f"Correlations with your ratings, scored by {scorer}"
+    table = Table("ratings", title, columns, entries, 3, [*notes, *_reasons(entries)], about=board.about)
+    brief = replace(
+        table,
+        columns=[column for column in columns if column.key not in ("method", "n", "p")],
+        rows=[entry for entry in entries if entry["method"] == "Spearman"],
+        keys=2,
+        notes=[*table.notes, "These are Spearman's; the other formats add Pearson's, n and p."],
     )
+    return replace(table, brief=brief)

@@ -37,7 +37,7 @@ def comparisons(board: Board) -> list[Comparison]:
     pairs = list(combinations(values, 2))
     differences = [_difference(values[first], values[second]) for first, second in pairs]
     corrected = holm([difference.p for difference in differences])
-    return [Comparison(*pair, *test) for pair, *test in zip(pairs, differences, corrected, strict=True)]
+    return [Comparison(*pair, found, p) for pair, found, p in zip(pairs, differences, corrected, strict=True)]
 
 
 def _values(row: Row, key: str) -> tuple[Values, Values]:

@@ -79,7 +79,7 @@ def short_name(name: object) -> str:
 def moment(run: Run) -> str:
     """Where in training a checkpoint stands."""
     epoch = _training(run, "epoch")
-    return f"step {_training(run, 'step')}" if epoch is None else f"epoch {round(epoch, 2):g}"
+    return f"step {_training(run, 'step')}" if epoch is None else f"epoch {epoch:.3g}"
 
 
 def model_label(run: Run) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from lm_eval_causal.report.boards import DEFAULT_SORT, Board, boards_of
 from lm_eval_causal.report.cautions import cautions
 from lm_eval_causal.report.correlations import across_models, with_ratings
 from lm_eval_causal.report.differences import ALPHA, Comparison, comparisons
+from lm_eval_causal.report.grouping import grouped
 from lm_eval_causal.report.rows import Row
 from lm_eval_causal.report.tables import Column, Interval, Table
 from lm_eval_causal.report.text import count, listed, name_of, spans
@@ -168,12 +170,12 @@ def _pairs(board: Board, tests: Sequence[Comparison]) -> Table | None:
         notes.append("The tests use sentence scores, and the ranking corpus scores.")
     if unlogged := [row.label for row in board.rows if not all(run.records for run in row.runs)]:
         notes.append(f"Paired tests need each document's scores. Run with --log_samples: {listed(unlogged)}.")
-    brief = None
-    if len(tests) > _MOST_PAIRS_IN_TERMINAL:
-        neighbours = {test.first: row for test, row in reversed(list(zip(tests, rows, strict=True)))}
-        brief = list(neighbours.values())[::-1], "Only neighbours are shown; the other formats hold every pair."
-    title = f"Differences in {name_of(board.sort)}"
-    return Table("pairs", title, columns, rows, 2, notes, about=board.about, brief=brief)
+    table = Table("pairs", f"Differences in {name_of(board.sort)}", columns, rows, 2, notes, about=board.about)
+    if len(tests) <= _MOST_PAIRS_IN_TERMINAL:
+        return table
+    neighbours = [same[0] for same in grouped(rows, lambda row: row["first"])]
+    note = "Only neighbours are shown; the other formats hold every pair."
+    return replace(table, brief=replace(table, rows=neighbours, notes=[*notes, note]))
 
 
 def _models(board: Board) -> Table:

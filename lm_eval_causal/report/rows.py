@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import statistics
 from collections import defaultdict
@@ -124,7 +125,7 @@ class Row:
             values = [average(d.values.get(key) for d in self.documents if d.seed == seed) for seed in seeds]
         else:
             values = [run.metrics.get(key) for run in self.runs]
-        return [value for value in values if value is not None]
+        return [value for value in values if value is not None and math.isfinite(value)]
 
     def value(self, key: str) -> float | None:
         return average(self.by_seed(key))

@@ -42,7 +42,7 @@ class Table:
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
     about: Mapping[str, str] = field(default_factory=dict)  # the task and the signature
-    brief: tuple[Sequence[Mapping[str, Any]], str] | None = None  # fewer rows for the terminal, and a line on which
+    brief: Table | None = None  # a shorter form, for the terminal
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,8 @@ def shown_columns(table: Table) -> list[Shown]:
         numeric = column.style != "text"
         decimals = column.decimals
         if decimals is None:
-            decimals = decimals_for(values) if numeric else 0
+            ends = [cell.hi for cell in cells if isinstance(cell, Interval)]
+            decimals = decimals_for([*values, *ends]) if numeric else 0
         texts = [_cell(cell, column.style, decimals) for cell in cells]
         shown.append(Shown(column.key, printable(column.title), numeric, texts))
     return shown

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table as Grid
 from rich.text import Text
 
@@ -17,15 +16,14 @@ from lm_eval_causal.report.text import printable
 def print_tables(tables: Sequence[Table], console: Console) -> None:
     about = None
     for table in tables:
-        if table.brief:
-            table = replace(table, rows=table.brief[0], notes=[*table.notes, table.brief[1]])
+        table = table.brief or table
         console.print(Text(printable(table.title), style="bold"))
         if table.about != about and "signature" in table.about:
             # Left to the terminal to wrap, so that it can be copied as one line.
             console.print(Text(printable(table.about["signature"]), style="dim"), soft_wrap=True)
         about = table.about
         if table.rows:
-            for piece in pieces(shown_columns(table), table.keys, console.width, gap=3):
+            for piece in pieces(shown_columns(table), table.keys, console.width):
                 console.print()
                 console.print(_grid(piece))
             console.print()
@@ -38,10 +36,10 @@ def print_tables(tables: Sequence[Table], console: Console) -> None:
 
 
 def _grid(columns: Sequence[Shown]) -> Grid:
-    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for column in columns:
-        justify = "right" if column.numeric else "left"
-        grid.add_column(Text(column.title), justify=justify, no_wrap=column.numeric, overflow="fold")  # type: ignore[arg-type]
+        justify: JustifyMethod = "right" if column.numeric else "left"
+        grid.add_column(Text(column.title), justify=justify, no_wrap=column.numeric, overflow="fold")
     for cells in zip(*map(_cells, columns), strict=True):
         grid.add_row(*cells)
     return grid

@@ -41,12 +41,14 @@ def record(number, *, seed=0, lift=2.0, length=None, pool=5, texts=None, baselin
         "pool_logprobs_bits": matrix,
         "baseline_logprobs_bits": without,
     }
-    if references:
+    if references is True:
         reference = "".join(text if rng.random() < 0.5 else " other" for text in texts[:12]) or "nothing"
         found = overlap(values["answer"], [reference])
         values["references"] = [reference]
         values["scores"] = {"rougeL": found.rougeL, "chrf": found.chrf, "ter": found.ter}
         values |= {"chrf_stats": list(found.chrf_stats), "ter_stats": list(found.ter_stats)}
+    elif references:
+        values["references"] = references
     return Record(**values | fields)
 
 

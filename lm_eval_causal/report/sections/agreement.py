@@ -50,11 +50,11 @@ def _scatter(board: Board, x: str, ys: Sequence[str]) -> Plot:
     def draw(figure: Figure) -> None:
         for axes, y in zip(canvas.panels(figure, len(ys), sharey=True), ys, strict=True):
             for row, style in zip(rows, styles, strict=True):
-                points = np.array([[point.values.get(key) for key in (y, x)] for point in row.points], dtype=float)
+                across, up = np.array([[p.values.get(key) for p in row.points] for key in (y, x)], dtype=float)
                 many = dots > _MOST_VECTOR_DOTS
-                axes.scatter(*points.T, s=5 if many else 13, alpha=0.4, linewidths=0, rasterized=many, **style)
-                centre = np.array([row.value(y), row.value(x)], dtype=float)
-                axes.scatter(*centre, s=48, marker="D", edgecolors="white", zorder=3, **style)
+                axes.scatter(across, up, s=5 if many else 13, alpha=0.4, linewidths=0, rasterized=many, **style)
+                across, up = np.array([row.value(y), row.value(x)], dtype=float)
+                axes.scatter(across, up, s=48, marker="D", edgecolors="white", zorder=3, **style)
             axes.set_xlabel(canvas.label(axis_title(y)))
             if axes.get_subplotspec().is_first_col():  # type: ignore[union-attr]
                 axes.set_ylabel(axis_title(x))
@@ -122,7 +122,7 @@ def _ratings(table: Table) -> list[Plot]:
     }
     caption = (
         f"Spearman's correlation of each metric, scored by {entries[0]['model']}, with your ratings, and its 95% "
-        "interval. The further right a dot, the better the metric puts answers in the order of the rating."
+        "interval. The further a dot lies from zero, the more closely the metric follows the rating."
     )
     names = [entry["metric"] for entry in by_rating[0]]
     return [_forest_plot(f"Ratings {entries[0]['model']}", caption, names, panels, across=4)]

@@ -70,6 +70,6 @@ def _trajectories(row: Row, grades: list[int]) -> Plot:
             styles.append(style)
     caption = (
         "Mean CCI along the answer at each level, darker for higher, with 95% bands. "
-        "Levels whose bands overlap are not told apart."
+        "Where the bands stand apart, the levels differ, if only in the length of their answers."
     )
     return relative_plot(f"CCI by level {row.label}", caption, groups, styles)

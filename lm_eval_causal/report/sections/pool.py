@@ -37,7 +37,7 @@ def pool(board: Board) -> Section | None:
         canvas.legend(figure, labels_of(rows), styles)
 
     caption = (
-        "The same answers, scored again with only part of each stored pool, with 95% bands. As long as a line on the "
+        "The same answers, with only part of each stored pool, with 95% bands. As long as a line on the "
         "right has not levelled off, CCI depends on the pool's size, and only runs of one size can be compared."
     )
     entries = []

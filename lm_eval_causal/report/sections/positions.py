@@ -31,7 +31,7 @@ def positions(board: Board) -> Section:
         if board.noun != "checkpoint":  # the section on training has this figure
             caption = (
                 "Mean CCI from the start of an answer to its end, with a 95% band. CCI gathers the surprise of all "
-                "earlier tokens, so it rises by construction: compare the heights, and remember the lengths."
+                "earlier tokens, so a rise is to be expected, and longer answers end higher."
             )
             groups = {row.label: row.documents for row in rows}
             blocks.append(relative_plot("CCI by relative position", caption, groups, styles_of(board, rows)))

@@ -109,7 +109,7 @@ def _distributions(name: str, rows: Sequence[Row], unit: str) -> Plot:
                 flierprops={"marker": ".", "markersize": 3, "markeredgewidth": 0, "markerfacecolor": canvas.GREY},
             )
             axes.plot(places, np.array([row.value(key) for row in rows], dtype=float), "o-", color=canvas.ORANGE)
-            ticks = [f"{round(_at(row).get(unit) or 0, 2):g}" for row in rows]
+            ticks = [format(_at(row).get(unit) or 0, ".3g" if unit == "epoch" else "") for row in rows]
             every = -(-len(rows) * max(3, *map(len, ticks)) // (3 * _MOST_TICKS))
             axes.set_xticks(places[::every], ticks[::every])
             axes.set(title=axis_title(key), xlabel=unit.title())
@@ -117,7 +117,7 @@ def _distributions(name: str, rows: Sequence[Row], unit: str) -> Plot:
 
     caption = (
         "Each box holds the middle half of a checkpoint's answers, with a line at the median; the orange line joins "
-        "the means. A box that shrinks means that the answers become more alike."
+        "the means. The shorter a box, the less the metric varies between answers."
     )
     return Plot(f"Training distributions {name}", caption, draw)
 
@@ -125,9 +125,11 @@ def _distributions(name: str, rows: Sequence[Row], unit: str) -> Plot:
 def _along(name: str, rows: Sequence[Row]) -> Plot:
     shown = [rows[index] for index in np.unique(np.linspace(0, len(rows) - 1, _MOST_CURVES).round().astype(int))]
     groups = {moment(row.run): row.documents for row in shown}
+    if len(groups) < len(shown):  # epochs that round alike
+        groups = {f"step {_at(row).get('step')}": row.documents for row in shown}
     caption = (
         f"Mean CCI from the start of an answer to its end, with 95% bands, for up to {_MOST_CURVES} evenly spaced "
-        "checkpoints; darker is later. CCI rises along any answer by construction, so compare the heights."
+        "checkpoints; darker is later. CCI builds up along any answer, so compare the heights."
     )
     return relative_plot(
         f"Training CCI by relative position {name}", caption, groups, canvas.ordered_styles(len(groups))

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from report.synthetic import record, records
+from scipy.special import logsumexp
+
+from lm_eval_causal.report import curves
+from lm_eval_causal.report.rows import Document
+from lm_eval_causal.report.sections.answers import whole_characters
+
+
+def documents(scored):
+    return [Document("0", [row], row.values()) for row in scored]
+
+
+def cci(row):
+    return np.asarray(row.cci_trace)
+
+
+def test_an_answer_that_ends_puts_no_step_into_the_speed():
+    slopes = [
+        record(n, length=length, cci_trace=[start + 2.0 * t for t in range(length)])
+        for n, (start, length) in enumerate([(100, 3), (0, 5), (0, 5), (0, 0)])
+    ]
+    level, speed, acceleration = ([p.value for p in curves.by_position(documents(slopes), cci, k)] for k in range(3))
+    assert level == pytest.approx([100 / 3, 106 / 3, 112 / 3, 6, 8])
+    assert speed == [None, 2, 2, 2, 2]
+    assert acceleration == [None, None, 0, 0, 0]
+
+
+def test_curves_stop_where_few_answers_are_left():
+    assert curves.last_position(documents([*records(30, length=9), record(30, length=100)])) == 9
+
+
+def test_relative_positions_average_answers_not_tokens():
+    short, long = record(0, length=11, cci_trace=[1.0] * 11), record(1, length=101, cci_trace=[3.0] * 101)
+    assert [point.value for point in curves.by_relative_position(documents([short, long]), 5)] == [2] * 5
+
+
+@pytest.mark.parametrize("number", range(5))
+def test_sub_pools_hold_the_own_question_and_end_at_the_stored_value(number):
+    row = record(number)
+    assert curves.sub_pool_cci(row, 1) == pytest.approx(row.pmi)
+    assert curves.sub_pool_cci(row, 5) == pytest.approx(row.cci)
+    nats = row.pool_logprobs_bits[[number, (number + 1) % 5]] * np.log(2)
+    expected = (logsumexp(nats, axis=0) - logsumexp(nats.cumsum(axis=1), axis=0))[1:].mean() / np.log(2)
+    assert curves.sub_pool_cci(row, 2) == pytest.approx(expected)
+
+
+def test_byte_tokens_become_whole_characters_with_their_scores_added():
+    row = record(0, texts=["a", "", "", "龘", ""], qaci_trace=[1, 2, 3, 4, 5], cci_trace=[0, 1, 1, 1, 7])
+    assert whole_characters(row) == (["a", "龘", "\ufffd"], [1, 9, 5], [0, 3, 7])
