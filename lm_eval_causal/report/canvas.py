@@ -43,7 +43,7 @@ _STYLE = {
     "axes.titlesize": 9.5,
     "axes.titlelocation": "left",
     "axes.formatter.useoffset": False,
-    "figure.constrained_layout.wspace": 0.05,
+    "figure.constrained_layout.wspace": 0.09,
     "figure.constrained_layout.hspace": 0.06,
     "grid.color": FAINT,
     "grid.linewidth": 0.6,
@@ -141,7 +141,9 @@ def band(axes: Axes, x: Sequence[float], points: Sequence[Interval], **style: An
     value, lo, hi = _arrays(points)
     kept = ~np.isnan(value)
     places = np.asarray(x)[kept]
-    axes.fill_between(places, lo[kept], hi[kept], color=style["color"], alpha=0.14, linewidth=0)
+    axes.fill_between(places, lo[kept], hi[kept], color=style["color"], linewidth=0)
+    for shade in axes.collections:  # paler where many lie over each other
+        shade.set_alpha(min(0.14, 0.45 / len(axes.collections)))
     if kept.sum() == 1:
         style["marker"] = "o"
     axes.plot(places, value[kept], **style)
@@ -161,3 +163,4 @@ def name_rows(axes: Axes, names: Sequence[str]) -> None:
     axes.spines["left"].set_visible(False)
     axes.grid(axis="y", visible=False)
     axes.locator_params(axis="x", nbins=4)
+    axes.margins(x=0.1)

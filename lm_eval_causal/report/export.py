@@ -10,7 +10,7 @@ from typing import Any
 
 from lm_eval_causal.data.store import dumps
 from lm_eval_causal.records import FORMAT_VERSION
-from lm_eval_causal.report.tables import Table, flat_rows, pieces, shown_columns
+from lm_eval_causal.report.tables import Shown, Table, flat_rows, pieces, shown_columns
 from lm_eval_causal.report.text import UNPRINTABLE, printable
 
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
@@ -21,7 +21,7 @@ _LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "–": "--"}
 )
-_LATEX_WIDTH = 90  # characters of \footnotesize that fit an article's line
+_LATEX_WIDTH = 78  # characters of \footnotesize that fit an article's line
 
 
 def as_csv(tables: Sequence[Table]) -> str:
@@ -56,8 +56,10 @@ def as_markdown(tables: Sequence[Table]) -> str:
     def escaped(text: str) -> str:
         return _MARKDOWN.sub(r"\\\g<0>", printable(text))
 
-    def line(cells: Sequence[str]) -> str:
-        return f"| {' | '.join(map(escaped, cells))} |"
+    def cells(column: Shown) -> list[str]:
+        if column.numeric:
+            return [escaped(column.title), "---:", *column.texts]
+        return [escaped(column.title), "---", *map(escaped, column.texts)]
 
     blocks, about = [], None
     for table in tables:
@@ -66,9 +68,9 @@ def as_markdown(tables: Sequence[Table]) -> str:
             blocks.append(f"Signature: {escaped(table.about['signature'])}")
         about = table.about
         if table.rows:
-            columns = shown_columns(table)
-            head = [[column.title for column in columns], ["---:" if column.numeric else "---" for column in columns]]
-            blocks.append("\n".join(map(line, [*head, *zip(*(column.texts for column in columns), strict=True)])))
+            blocks.append(
+                "\n".join(f"| {' | '.join(line)} |" for line in zip(*map(cells, shown_columns(table)), strict=True))
+            )
         blocks += map(escaped, table.notes)
         blocks += (f"> **Warning:** {escaped(warning)}" for warning in table.warnings)
     return "\n\n".join(blocks) + "\n"

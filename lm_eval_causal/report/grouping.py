@@ -39,7 +39,7 @@ def _facets(run: Run) -> list[str]:
         f"template {model.get('chat_template')}",
         f"context {model.get('context_length')}",
         f"tokenizer {model.get('tokenizer')}",
-        f"think end {model.get('think_end')}",
+        f"think end {model.get('think_end_token')}",
     ]
 
 

@@ -80,11 +80,17 @@ def shown_columns(table: Table) -> list[Shown]:
         numeric = column.style != "text"
         decimals = column.decimals
         if decimals is None:
-            ends = [cell.hi for cell in cells if isinstance(cell, Interval)]
-            decimals = decimals_for([*values, *ends]) if numeric else 0
+            decimals = decimals_for(map(_reach, cells)) if numeric else 0
         texts = [_cell(cell, column.style, decimals) for cell in cells]
         shown.append(Shown(column.key, printable(column.title), numeric, texts))
     return shown
+
+
+def _reach(cell: Any) -> float | None:
+    """How large a cell's numbers get: a value near zero with a wide interval needs no more decimals for that."""
+    if not isinstance(cell, Interval):
+        return cell
+    return max((abs(end) for end in (cell.value, cell.lo, cell.hi) if end is not None), default=None)
 
 
 def _cell(cell: Any, style: str, decimals: int) -> tuple[str, str]:

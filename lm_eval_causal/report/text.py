@@ -49,9 +49,9 @@ def printable(text: str) -> str:
 
 
 def decimals_for(values: Iterable[float | None]) -> int:
-    """Enough decimals to give the largest of a column's values three digits."""
-    largest = max((abs(value) for value in values if value is not None), default=0)
-    return min(max(2 - math.floor(math.log10(largest)), 0), 6) if largest else 1
+    """Enough decimals to give the largest of a column's values three digits; one more if another would get one."""
+    sizes = [math.floor(math.log10(abs(value))) for value in values if value]
+    return min(max(2 - max(sizes) + (max(sizes) - min(sizes) > 1), 0), 6) if sizes else 1
 
 
 def fixed(value: float, decimals: int) -> str:

@@ -18,6 +18,7 @@ from lm_eval_causal.report.text import axis_title, name_of
 from lm_eval_causal.summary import COHERENCE_KEYS
 
 _MOST_VECTOR_DOTS = 600  # more are drawn as pixels, which keeps the files small and quick to open
+_MARKERS = dict(zip(canvas.DASHES, "os^D", strict=True))  # for rows that share a colour
 _PLAIN, _FIXED, _WITHIN = canvas.GREY, canvas.BLUE, canvas.ORANGE
 
 
@@ -44,7 +45,7 @@ def agreement(board: Board) -> Section:
 
 def _scatter(board: Board, x: str, ys: Sequence[str]) -> Plot:
     rows = board.logged
-    styles = [{"color": style["color"]} for style in styles_of(board, rows)]
+    styles = [{"color": s["color"], "marker": _MARKERS[s.get("linestyle", "-")]} for s in styles_of(board, rows)]
     dots = sum(len(row.points) for row in rows)
 
     def draw(figure: Figure) -> None:
@@ -54,15 +55,15 @@ def _scatter(board: Board, x: str, ys: Sequence[str]) -> Plot:
                 many = dots > _MOST_VECTOR_DOTS
                 axes.scatter(across, up, s=5 if many else 13, alpha=0.4, linewidths=0, rasterized=many, **style)
                 across, up = np.array([row.value(y), row.value(x)], dtype=float)
-                axes.scatter(across, up, s=48, marker="D", edgecolors="white", zorder=3, **style)
+                axes.scatter(across, up, s=70, edgecolors=canvas.INK, linewidths=0.7, zorder=3, **style)
             axes.set_xlabel(canvas.label(axis_title(y)))
             if axes.get_subplotspec().is_first_col():  # type: ignore[union-attr]
                 axes.set_ylabel(axis_title(x))
-        canvas.legend(figure, labels_of(rows), [style | {"marker": "o", "linestyle": ""} for style in styles])
+        canvas.legend(figure, labels_of(rows), [style | {"linestyle": ""} for style in styles])
 
     downhill = "".join(f" (downhill for {name_of(y)}, where lower is better)" for y in ys if y in ("ter", "topic_js"))
     caption = (
-        f"Each small dot is a document and each diamond a {board.noun}'s overall score. Where {name_of(x)} follows a "
+        f"Each small dot is a document and each large one a {board.noun}'s overall score. Where {name_of(x)} follows a "
         f"metric, the dots of one colour lie along a slope{downhill}."
     )
     height = 2.9 * -(-len(ys) // 3) + canvas.legend_height(labels_of(rows))

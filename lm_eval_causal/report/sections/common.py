@@ -7,13 +7,17 @@ from typing import Any
 
 from lm_eval_causal.report.blocks import Block, Missing
 from lm_eval_causal.report.boards import Board
-from lm_eval_causal.report.canvas import line_style
+from lm_eval_causal.report.canvas import line_style, ordered_styles
 from lm_eval_causal.report.rows import Row
 from lm_eval_causal.report.text import listed
 
 
 def styles_of(board: Board, rows: Sequence[Row]) -> list[dict[str, Any]]:
-    """A row has the same colour in every figure of its board."""
+    """A row has the same colour in every figure of its board. The checkpoints of one training run darken in order."""
+    if len({(row.run.training or {}).get("run") for row in board.rows}) == 1 and board.noun == "checkpoint":
+        in_order = sorted(board.rows, key=lambda row: (row.run.training or {}).get("step") or 0)
+        styles = dict(zip(in_order, ordered_styles(len(in_order)), strict=True))
+        return [styles[row] for row in rows]
     return [line_style(board.rows.index(row)) for row in rows]
 
 
