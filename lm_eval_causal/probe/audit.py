@@ -1,0 +1,57 @@
+"""The whole audit of one model, stored as each part finishes."""
+
+from __future__ import annotations
+
+import logging
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from lm_eval_causal.data.audits import Audit, load_audits, save_outcomes, save_summary
+from lm_eval_causal.errors import InputError
+from lm_eval_causal.probe.curves import by_interface, by_layer
+from lm_eval_causal.probe.estimates import estimates
+from lm_eval_causal.probe.examination import Examination
+from lm_eval_causal.probe.interventions import intervene
+from lm_eval_causal.probe.items import TEST, Study
+from lm_eval_causal.probe.reader import Reader
+from lm_eval_causal.probe.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+
+def run_audit(
+    reader: Reader,
+    study: Study,
+    settings: Settings,
+    folder: Path,
+    about: dict[str, Any],
+    *,
+    rank: int,
+    layer: int | None = None,
+    quick: bool = False,
+) -> Audit:
+    """`about` holds the `task`, `model` and `data` to record. `quick` stops before the interventions and the ladder."""
+    if layer is not None and layer > (count := len(reader.capture.layers.blocks)):
+        raise InputError(f"--layer is {layer}, and the model has {count} layers. Choose from 1 to {count}.")
+    if not study.paired and not quick:
+        logger.info("These items are not pairs of directions, so there is no lesion, patching or ladder.")
+    with reader.running():
+        exam = Examination(reader, study, settings)
+        outcomes = exam.outcomes()
+        summary = {
+            **about,
+            "signature": settings.signature(study),
+            "date": time.time(),
+            "train_items": len(exam.train),
+            "groups": len({item.group for item in study.arm(TEST)}),
+            "estimates": {name: asdict(found) for name, found in estimates(outcomes).items()},
+            "layers": by_layer(exam),
+        }
+        save_outcomes(folder, outcomes)
+        path = save_summary(folder, summary)
+        if study.paired and not quick:
+            save_summary(folder, summary := summary | intervene(exam, rank, layer))
+            save_summary(folder, summary | by_interface(exam))
+    return load_audits([path])[0]

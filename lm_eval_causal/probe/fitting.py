@@ -1,0 +1,115 @@
+"""L2 logistic probes, cross-fitted by group, with the layer chosen on training items alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import qr
+from sklearn import config_context
+from sklearn.linear_model import LogisticRegression
+
+from lm_eval_causal.errors import InputError
+from lm_eval_causal.pools import fingerprint
+from lm_eval_causal.probe.items import TRAIN, Study
+
+PARTS = 5
+_ROUNDING = 1e-5  # a feature whose spread is below this share of its size is constant, but for float32's rounding
+
+
+@dataclass(frozen=True)
+class Probe:
+    weights: np.ndarray
+    bias: float
+
+    def margin(self, states: np.ndarray) -> np.ndarray:
+        """The log-odds of Yes."""
+        return states @ self.weights + self.bias
+
+
+class Fitter:
+    """Standardised training states, ready to be fitted to any labels."""
+
+    def __init__(self, states: np.ndarray) -> None:
+        states = states.astype(np.float64)
+        self._mean, spread = states.mean(axis=0), states.std(axis=0)
+        self._scale = np.where(spread > _ROUNDING * np.abs(states).max(axis=0), spread, np.inf)
+        self._rows = (states - self._mean) / self._scale
+        self._basis = None
+        if len(states) < states.shape[1]:
+            # The L2 optimum lies in the span of the rows, and the penalty ignores rotations: this changes no result.
+            self._basis, triangle = qr(self._rows.T, mode="economic", check_finite=False)
+            self._rows = np.ascontiguousarray(triangle.T)
+
+    def fit(self, labels: np.ndarray) -> Probe:
+        if labels.all() or not labels.any():  # a shuffle or an inner fold of a small file can come out so
+            return Probe(np.zeros_like(self._mean), 1.0 if labels[0] else -1.0)
+        with config_context(assume_finite=True, skip_parameter_validation=True):
+            model = LogisticRegression(C=1.0, solver="newton-cg", tol=1e-6, max_iter=200).fit(self._rows, labels)
+        weights = (model.coef_[0] if self._basis is None else self._basis @ model.coef_[0]) / self._scale
+        return Probe(weights, float(model.intercept_[0] - self._mean @ weights))
+
+
+class Folds:
+    """The groups, dealt into parts. A fold is named by the parts that its probe never sees.
+
+    Where groups hold both training and test items, each part is a fold. Otherwise one fold trains on everything.
+    """
+
+    def __init__(self, study: Study, seed: int) -> None:
+        train = study.arm(TRAIN)
+        known = {item.group for item in train}
+        order = sorted({item.group for item in study.items}, key=lambda g: (g not in known, fingerprint(seed, g)))
+        self.count = min(PARTS, len(known))
+        self._part = {group: place % self.count for place, group in enumerate(order)}
+        self.parts = np.array([self._part[item.group] for item in train])
+        self.labels = np.array([item.label for item in train])
+        self._crossed = any(item.group in known for item in study.items if item.arm != TRAIN)
+        self.held_out = [frozenset({part}) for part in range(self.count)] if self._crossed else [frozenset()]
+        if any(len(set(self.labels[self.rows(held)])) < 2 for held in self.held_out):
+            raise InputError("Without one fold's stories, the training items have one label only. Add more stories.")
+
+    def of(self, group: str) -> int:
+        """The fold that tests a group."""
+        return self._part[group] if self._crossed else 0
+
+    def rows(self, held_out: frozenset[int]) -> np.ndarray:
+        """Which training items a probe may see."""
+        return ~np.isin(self.parts, list(held_out))
+
+
+@dataclass(frozen=True)
+class Fold:
+    """A probe for every layer, and the index of the one that cross-validation chose."""
+
+    rows: np.ndarray
+    probes: Sequence[Probe]
+    layer: int
+
+    @property
+    def probe(self) -> Probe:
+        return self.probes[self.layer]
+
+
+def cross_fit(states: np.ndarray, folds: Folds) -> list[Fold]:
+    """`states` is (training items, layers, width). The best held-out accuracy wins, and log-loss breaks ties."""
+    fitted: dict[frozenset[int], list[Probe]] = {}
+
+    def probes(held_out: frozenset[int]) -> list[Probe]:
+        # The fit without parts i and j validates on j for fold i, and on i for fold j.
+        if held_out not in fitted:
+            rows = folds.rows(held_out)
+            fitted[held_out] = [Fitter(layer[rows]).fit(folds.labels[rows]) for layer in states.swapaxes(0, 1)]
+        return fitted[held_out]
+
+    def best_layer(held_out: frozenset[int]) -> int:
+        margins = []  # each (layers, items), positive where right
+        for part in sorted(set(range(folds.count)) - held_out):
+            rows = folds.parts == part
+            signs = np.where(folds.labels[rows], 1, -1)
+            margins.append([signs * p.margin(states[rows, at]) for at, p in enumerate(probes(held_out | {part}))])
+        margin = np.concatenate(margins, axis=1)
+        return int(np.lexsort((np.logaddexp(0, -margin).sum(axis=1), (margin <= 0).sum(axis=1)))[0])
+
+    return [Fold(folds.rows(held), probes(held), best_layer(held)) for held in folds.held_out]

@@ -1,0 +1,58 @@
+"""The causal graph that a CLadder prompt states, and the commonsense twin of an anti-commonsense one."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+Edge = tuple[str, str]  # cause, effect
+
+_LINK = " has a direct effect on "
+_HIDDEN = " is unobserved"
+
+
+@dataclass(frozen=True)
+class Graph:
+    """`text` is the sentences that state the graph. The edges' names are spelled as inside a sentence."""
+
+    text: str
+    edges: tuple[Edge, ...]
+
+    @property
+    def variables(self) -> set[str]:
+        return {name for edge in self.edges for name in edge}
+
+
+def parse(prompt: str) -> Graph | None:
+    """None where no sentence has the form "X has a direct effect on Y and Z"."""
+    sentences = [" ".join(sentence.split()) for sentence in re.split(r"[.:](?:\s+|$)|\n", prompt)]
+    stated = [sentence for sentence in sentences if _LINK in sentence or sentence.endswith(_HIDDEN)]
+    links = [sentence.partition(_LINK)[::2] for sentence in stated if _LINK in sentence]
+    edges = [(cause, effect) for cause, effects in links for effect in re.split(r",? and |, ", effects)]
+    spelling = {cause.casefold(): _inside_sentence(cause, prompt) for cause, _ in edges}
+    spelling |= {effect.casefold(): effect for _, effect in edges}
+    named = dict.fromkeys((spelling[cause.casefold()], spelling[effect.casefold()]) for cause, effect in edges)
+    # The reverse of an edge must be false, so a loop, or an edge stated both ways, gives no question.
+    one_way = tuple(edge for edge in named if edge[::-1] not in named)
+    return Graph(" ".join(f"{sentence}." for sentence in stated), one_way) if one_way else None
+
+
+def _inside_sentence(name: str, prompt: str) -> str:
+    """Only causes start sentences, so a capital left on them would give the answer away. Proper names keep theirs."""
+    first = name.partition(" ")[0]
+    if first[1:2].isupper() or re.search(rf"[a-z,] {re.escape(first)}\b", prompt):
+        return name
+    return name[:1].lower() + name[1:]
+
+
+def replaced_edges(graph: Graph, twin: Graph) -> dict[Edge, Edge]:
+    """The edges that touch the one variable replaced in `twin`, each with its original. Empty if they are no twins."""
+    own, others = ({name.casefold() for name in one.variables} for one in (graph, twin))
+    if len(own - others) != 1 or len(others - own) != 1:
+        return {}
+    (new,), (old,) = own - others, others - own
+    originals = {tuple(new if name.casefold() == old else name.casefold() for name in e): e for e in twin.edges}
+    folded = {edge: tuple(name.casefold() for name in edge) for edge in graph.edges}
+    if set(folded.values()) != set(originals):
+        return {}
+    return {edge: originals[names] for edge, names in folded.items() if new in names}

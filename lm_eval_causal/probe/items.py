@@ -1,0 +1,212 @@
+"""What a probe is fitted and tested on: from CLadder's stories, from CLadder's own answers, or from a user's file."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lm_eval_causal.data.columns import matching, text
+from lm_eval_causal.data.tables import read_table
+from lm_eval_causal.data.tables.table import listed
+from lm_eval_causal.errors import InputError
+from lm_eval_causal.pools import fingerprint
+from lm_eval_causal.probe import wording
+from lm_eval_causal.probe.graphs import Edge, Graph, parse, replaced_edges
+
+logger = logging.getLogger(__name__)
+
+TRAIN, TEST, NONSENSE = "train", "test", "nonsense"
+STATED, REVERSED, REWORDED = "stated", "reversed", "reworded"  # the one-edge stories of a test edge
+NONSENSE_GRAPHS = 4  # a story: CLadder puts the same few words through ten graphs
+ANSWER_ROWS = 8  # a story and arm, where CLadder's own answer is the label
+LEAST_GROUPS = 3  # one to test, one to choose the layer, one to fit
+
+_ARMS = {"easy": TRAIN, "hard": TRAIN, "commonsense": TRAIN, "anticommonsense": TEST, "nonsense": NONSENSE}
+_LABELS = {"yes": True, "true": True, "1": True, "1.0": True, "no": False, "false": False, "0": False, "0.0": False}
+_OWN_COLUMNS = ("prompt", "label", "split", "group")
+
+Row = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Item:
+    """One prompt. The two that ask an edge in both directions share a `pair`, and so do their one-edge stories."""
+
+    id: str
+    arm: str
+    group: str
+    text: str
+    label: bool
+    pair: str | None = None
+    claim: wording.Claim | None = None
+    twin: str | None = None  # the id of the commonsense item that a test item was made from
+
+
+@dataclass(frozen=True)
+class Study:
+    """`label` is "direction", "answer" or "own". A pair's Yes item comes just before its No item."""
+
+    label: str
+    items: tuple[Item, ...]
+
+    def __post_init__(self) -> None:
+        for arm in (TRAIN, TEST):
+            labels = {item.label for item in self.items if item.arm == arm}
+            kind = arm if self.label == "own" else {TRAIN: "commonsense", TEST: "anti-commonsense"}[arm]
+            if not labels:
+                raise InputError(f"There are no {kind} items, and a probe needs them. Add some.")
+            if len(labels) == 1:
+                only = "Yes" if labels.pop() else "No"
+                raise InputError(f"Every {kind} item has the label {only}. A probe needs both Yes and No: add some.")
+        if (groups := len({item.group for item in self.items if item.arm == TRAIN})) < LEAST_GROUPS:
+            raise InputError(
+                f"The training items come from {groups} group(s) or story(ies). Choosing a layer on held-out groups "
+                f"needs at least {LEAST_GROUPS}: add more."
+            )
+
+    @property
+    def paired(self) -> bool:
+        return self.label == "direction"
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(sorted((item.arm, item.group, item.text, item.label) for item in self.items), digits=12)
+
+    def arm(self, name: str) -> list[Item]:
+        return [item for item in self.items if item.arm == name]
+
+
+def directions(rows: Sequence[Row]) -> Study:
+    """Each edge of each distinct graph, asked in its true direction (Yes) and in reverse (No)."""
+    graphs = _distinct_graphs(rows)
+    items: list[Item] = []
+    for arm, most in ((TRAIN, None), (NONSENSE, NONSENSE_GRAPHS)):
+        for story, own in graphs[arm].items():
+            items += [item for graph in own[:most] for edge in graph.edges for item in _pair(arm, story, graph, edge)]
+    orphans = 0
+    for story, own in graphs[TEST].items():
+        for graph in own:
+            twins = ((twin, replaced_edges(graph, twin)) for twin in graphs[TRAIN].get(story, ()))
+            twin, edges = next((found for found in twins if found[1]), (graph, {}))
+            orphans += not edges
+            for edge, original in edges.items():
+                items += _pair(TEST, story, graph, edge, _pair_id(twin, original))
+    if orphans:
+        logger.warning(
+            "%d anti-commonsense graph(s) are left out: no commonsense graph with their story_id differs from them "
+            "in exactly one variable.",
+            orphans,
+        )
+    return Study("direction", tuple(items))
+
+
+def _pair_id(graph: Graph, edge: Edge) -> str:
+    return fingerprint(graph.text, [name.casefold() for name in edge], digits=12)
+
+
+def _pair(arm: str, story: str, graph: Graph, edge: Edge, twin: str | None = None) -> Iterator[Item]:
+    pair = _pair_id(graph, edge)
+    tellings = [(arm, graph.text, edge)]
+    if arm == TEST:
+        tellings += [
+            (STATED, wording.sentence(wording.ACTIVE, *edge), edge),
+            (REVERSED, wording.sentence(wording.ACTIVE, *edge[::-1]), edge[::-1]),
+            (REWORDED, wording.sentence(wording.PASSIVE, *edge), edge),
+        ]
+    for name, told, (cause, effect) in tellings:
+        for claim in (wording.Claim(told, cause, effect, True), wording.Claim(told, effect, cause, False)):
+            answer = "yes" if claim.true else "no"
+            donor = f"{TRAIN}-{twin}-{answer}" if name == TEST else None
+            yield Item(
+                f"{name}-{pair}-{answer}", name, story, wording.yes_no(claim).text, claim.true, pair, claim, donor
+            )
+
+
+def _by_arm_and_story(rows: Iterable[Row]) -> dict[str, dict[str, list[Row]]]:
+    """In an order that the file's own does not affect."""
+    found: dict[str, dict[str, list[Row]]] = {arm: defaultdict(list) for arm in (TRAIN, TEST, NONSENSE)}
+    for row in sorted(rows, key=lambda row: (row["story_id"] or "", fingerprint(row["prompt"], row["label"]))):
+        arm = _ARMS.get((row["question_property"] or "").casefold().replace("-", ""))
+        if arm is None or row["story_id"] is None:
+            raise InputError(
+                f"The row with id {listed([row['id']])} needs a story_id, and a question_property among "
+                f"{listed(_ARMS)}. For items of another kind, use `lm-eval-causal probe --items`."
+            )
+        found[arm][row["story_id"]].append(row)
+    return found
+
+
+def _distinct_graphs(rows: Sequence[Row]) -> dict[str, dict[str, list[Graph]]]:
+    graphs: dict[str, dict[str, list[Graph]]] = {}
+    seen: set[frozenset[Edge]] = set()
+    unread = 0
+    for arm, stories in _by_arm_and_story(rows).items():
+        graphs[arm] = {}
+        for story, own in stories.items():
+            parsed = [graph for row in own if (graph := parse(row["prompt"]))]
+            unread += len(own) - len(parsed)
+            for graph in sorted(parsed, key=lambda graph: (fingerprint(graph.text), graph.edges)):
+                edges = frozenset((cause.casefold(), effect.casefold()) for cause, effect in graph.edges)
+                if edges not in seen:
+                    seen.add(edges)
+                    graphs[arm].setdefault(story, []).append(graph)
+    if unread == len(rows):
+        raise InputError(
+            "No prompt states a graph in sentences of the form 'X has a direct effect on Y'. "
+            "For items of another kind, use `lm-eval-causal probe --items`."
+        )
+    if unread:
+        logger.warning("%d row(s) are left out: they have no sentence like 'X has a direct effect on Y'.", unread)
+    return graphs
+
+
+def answers(rows: Sequence[Row]) -> Study:
+    """CLadder's prompts as they are, with its own answers as the label."""
+    items = []
+    for arm, stories in _by_arm_and_story(rows).items():
+        for story, own in stories.items():
+            for row in list({row["prompt"]: row for row in own}.values())[:ANSWER_ROWS]:
+                label = _label(row["label"], f"The row with id {listed([row['id']])}")
+                items.append(Item(row["id"], arm, story, row["prompt"] + wording.SAY_YES_OR_NO, label))
+    return Study("answer", tuple(items))
+
+
+def _label(value: str, where: str) -> bool:
+    if value.casefold() not in _LABELS:
+        raise InputError(f"{where}: {listed([value])} is no label. Write yes or no (or true or false, or 1 or 0).")
+    return _LABELS[value.casefold()]
+
+
+def read_items(path: str | Path, encoding: str | None = None) -> Study:
+    """A user's file with the columns prompt, label, split and group. Its prompts are asked as they are."""
+    table = read_table(path, encoding=encoding, expected=_OWN_COLUMNS)
+    columns = {name: matching(table.columns, [name]) for name in _OWN_COLUMNS}
+    if wrong := [name for name, found in columns.items() if len(found) != 1]:
+        raise InputError(
+            f"{table.path.name} needs one column each named {listed(wrong)}, and has {listed(table.columns)}. "
+            f"Items need {listed(_OWN_COLUMNS)}."
+        )
+    items = []
+    first: dict[tuple[str, str], tuple[str, str]] = {}  # the split and place in which a group or prompt first stood
+    for index, row in enumerate(table.rows):
+        where = table.where(index)
+        cells = {name: text(row[column], f"{where}, column {column!r}") for name, (column,) in columns.items()}
+        if empty := [name for name, cell in cells.items() if not cell.strip()]:
+            raise InputError(f"{where}: the {empty[0]} is empty. Fill it in, or remove the row.")
+        split = cells["split"].strip().casefold()
+        if split not in (TRAIN, TEST):
+            raise InputError(f"{where}: {listed([cells['split']])} is no split. Write train or test.")
+        for name in ("group", "prompt"):
+            side, place = first.setdefault((name, cells[name].strip()), (split, where))
+            if side != split:
+                raise InputError(
+                    f"{where}: the {name} {listed([cells[name].strip()])} is on both sides of the split (see {place}), "
+                    f"so the probe could learn it by heart. Keep each {name} on one side."
+                )
+        label = _label(cells["label"].strip(), where)
+        items.append(Item(str(index + 1), split, cells["group"].strip(), cells["prompt"], label))
+    return Study("own", tuple(sorted(items, key=lambda item: (item.arm, item.group, item.text, item.label))))

@@ -1,0 +1,33 @@
+"""What a user can choose about the probe, and the signature that records it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lm_eval_causal.options import require_count
+from lm_eval_causal.pools import fingerprint
+from lm_eval_causal.probe.items import Study
+
+PROBE_VERSION = 1  # goes up whenever a definition changes a number
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`seed` deals the groups into folds and draws everything random."""
+
+    seed: int = 0
+    permutations: int = 99
+
+    def __post_init__(self) -> None:
+        require_count("seed", self.seed, least=0)
+        require_count("permutations", self.permutations, least=19)  # with fewer, p cannot reach 0.05
+
+    def signature(self, study: Study) -> str:
+        """Runs that differ only in their model share it."""
+        parts = {"probe": PROBE_VERSION, "label": study.label, "items": study.fingerprint, **vars(self)}
+        return "|".join(f"{name}:{value}" for name, value in parts.items())
+
+    def rng(self, *purpose: str | int) -> np.random.Generator:
+        return np.random.default_rng(int(fingerprint(self.seed, *purpose), 16))

@@ -1,0 +1,104 @@
+"""Every word that we put to a model: the stories' frame, the question, and the other ways to ask it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+PREAMBLE = (  # CLadder's own
+    "Imagine a self-contained, hypothetical world with only the following conditions, "
+    "and without any unmentioned factors or causal relationships: "
+)
+SAY_YES_OR_NO = " Answer Yes or No."
+SAY_A_OR_B = "\nAnswer A or B."
+ACTIVE = "{0} has a direct effect on {1}"
+PASSIVE = "{1} is directly affected by {0}"
+YES_NO = ("Yes", "No")
+
+
+@dataclass(frozen=True)
+class Question:
+    """`answers[0]` is right where the item's label is Yes.
+
+    With a `lead`, the reply is begun with those words and the answers are names that continue it.
+    """
+
+    text: str
+    answers: tuple[str, str] = YES_NO
+    lead: str = ""
+
+
+@dataclass(frozen=True)
+class Claim:
+    """That `cause` acts on `effect` in `story`, which may be false."""
+
+    story: str
+    cause: str
+    effect: str
+    true: bool
+
+    @property
+    def opening(self) -> str:
+        return f"{PREAMBLE}{self.story}\n"
+
+    @property
+    def question(self) -> str:
+        return f"Does {self.cause} have a direct effect on {self.effect}?"
+
+
+def sentence(form: str, cause: str, effect: str) -> str:
+    text = form.format(cause, effect)
+    return f"{text[:1].upper()}{text[1:]}."
+
+
+def yes_no(claim: Claim) -> Question:
+    return Question(claim.opening + claim.question + SAY_YES_OR_NO)
+
+
+def _proposition(claim: Claim, yes_first: bool) -> Question:
+    options, answers = ("\nA. Yes\nB. No", ("A", "B")) if yes_first else ("\nA. No\nB. Yes", ("B", "A"))
+    return Question(claim.opening + claim.question + options + SAY_A_OR_B, answers)
+
+
+def _bridge(claim: Claim) -> Question:
+    edge = (claim.cause, claim.effect) if claim.true else (claim.effect, claim.cause)
+    return Question(f"{claim.opening}In this world, {ACTIVE.format(*edge)}. {claim.question}{SAY_YES_OR_NO}")
+
+
+def _arrow(claim: Claim) -> Question:
+    return Question(f"{claim.opening}Is there an arrow {claim.cause} -> {claim.effect}?{SAY_YES_OR_NO}")
+
+
+def _choice(form: str, claim: Claim) -> Question:
+    """The claim is A. Its pair asks the reverse, so every edge is tried in both places."""
+    first, second = form.format(claim.cause, claim.effect), form.format(claim.effect, claim.cause)
+    return Question(f"{claim.opening}Which is true?\nA. {first}\nB. {second}{SAY_A_OR_B}", ("A", "B"))
+
+
+def _free_form(claim: Claim) -> Question:
+    text = f"{claim.opening}Of {claim.cause} and {claim.effect}, which has a direct effect on the other?"
+    return Question(text, (claim.cause, claim.effect), lead="The cause is")
+
+
+Interface = Callable[[Claim, int], Question]  # the claim, and the number of its pair
+
+
+def _for_any_pair(ask: Callable[[Claim], Question]) -> Interface:
+    return lambda claim, _: ask(claim)
+
+
+LADDER: dict[str, Interface] = {
+    "yes_no": _for_any_pair(yes_no),
+    "ab_proposition": lambda claim, pair: _proposition(claim, yes_first=pair % 2 == 0),
+    "bridge": _for_any_pair(_bridge),
+    "arrow": _for_any_pair(_arrow),
+    "ab_edge": _for_any_pair(partial(_choice, ACTIVE)),
+    "free_form": _for_any_pair(_free_form),
+}
+SURFACE_FORMS: dict[str, Interface] = {
+    "direct_effect": LADDER["ab_edge"],
+    "causes": _for_any_pair(partial(_choice, "{0} causes {1}")),
+    "arrow": _for_any_pair(partial(_choice, "{0} -> {1}")),
+    "passive": _for_any_pair(partial(_choice, PASSIVE)),
+}

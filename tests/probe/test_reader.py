@@ -1,0 +1,70 @@
+import math
+
+import pytest
+import torch
+from tiny import BOS, tiny_model, tiny_tokenizer
+
+from lm_eval_causal.errors import InputError, ModelError
+from lm_eval_causal.probe.items import Item
+from lm_eval_causal.probe.reader import Reader, chat_frame
+from lm_eval_causal.probe.wording import Question
+
+
+def item(text):
+    return Item("one", "test", "group", text, True)
+
+
+def test_the_output_adds_up_each_answers_spellings():
+    tokenizer = tiny_tokenizer()
+    tokenizer.add_tokens(["Yes", " Yes", "yes", "No", " no"])
+    model = tiny_model(vocab_size=len(tokenizer))
+    reader = Reader(model, tokenizer)
+    with reader.running():
+        found = reader.read(reader.prompts([item("Is it?")]), "")
+    with torch.no_grad():
+        p = model(torch.tensor([tokenizer.encode("Is it?\nAnswer:")])).logits[0, -1].softmax(-1)
+    yes, no = p[260:263].sum().item(), p[263:].sum().item()
+    assert found.margin[0] == pytest.approx(math.log(yes / no), abs=1e-4)
+    assert found.mass[0] == pytest.approx(yes + no, rel=1e-4)
+    assert found.entropy_bits[0] == pytest.approx(-(p * p.log2()).sum().item(), abs=1e-4)
+
+
+def test_answers_of_several_tokens_are_compared_by_their_first_with_a_notice(caplog):
+    tokenizer = tiny_tokenizer()
+    (prompt,) = Reader(tiny_model(), tokenizer).prompts([item("Is it?")])
+    assert [tokenizer.decode(tokens) for tokens in prompt.answers] == ["Yy", "Nn"]
+    assert "first tokens are compared" in caplog.text
+
+
+def test_two_names_are_compared_where_they_first_differ():
+    tokenizer = tiny_tokenizer()
+    question = Question("Which?", ("the cat", "the cow"), lead="It is")
+    (prompt,) = Reader(tiny_model(), tokenizer).prompts([item("")], [question])
+    assert tokenizer.decode(prompt.ids) == "Which?\nAnswer: It is the c"
+    assert [tokenizer.decode(tokens) for tokens in prompt.answers] == ["a", "o"]
+
+
+def test_a_chat_prompt_has_one_bos_and_keeps_the_users_text_as_text():
+    tokenizer, text = tiny_tokenizer(adds_bos=True), "{{ x }} {0} <s> <|endoftext|>"
+    (prompt,) = Reader(tiny_model(), tokenizer, chat_frame(tokenizer)).prompts([item(text)])
+    assert prompt.ids.count(BOS) == 1
+    assert tokenizer.decode(prompt.ids, skip_special_tokens=True) == f"[user]{text}[assistant]\n"
+
+
+def test_a_missing_chat_template_is_refused():
+    tokenizer = tiny_tokenizer()
+    tokenizer.chat_template = None
+    with pytest.raises(InputError, match="no chat template"):
+        chat_frame(tokenizer)
+
+
+def test_a_prompt_that_does_not_fit_is_refused():
+    with pytest.raises(InputError, match=r"'one' takes 2,008 tokens, and the model takes 1,024"):
+        Reader(tiny_model(), tiny_tokenizer()).prompts([item("x" * 2000)])
+
+
+def test_a_nan_names_the_item():
+    reader = Reader(tiny_model(), tiny_tokenizer())
+    reader.model.lm_head.weight.data[7, 0] = math.nan
+    with reader.running(), pytest.raises(ModelError, match=r"item 'one'.*float32"):
+        reader.read(reader.prompts([item("Is it?")]), "")
