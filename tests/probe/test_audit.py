@@ -1,0 +1,189 @@
+"""Whole audits of a model built so that the right result is known."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import torch
+from tiny import tiny_tokenizer
+from torch import nn
+from transformers import LlamaConfig
+
+from lm_eval_causal.data.audits import load_audits
+from lm_eval_causal.data.sources import load
+from lm_eval_causal.pools import fingerprint
+from lm_eval_causal.probe import audit as auditing
+from lm_eval_causal.probe.examination import Examination
+from lm_eval_causal.probe.items import directions
+from lm_eval_causal.probe.reader import Reader
+from lm_eval_causal.probe.settings import Settings
+from lm_eval_causal.report.probe_findings import verdict
+
+ROWS = load("tongue_tie_demo").rows
+STUDY = directions(ROWS[:24] + ROWS[48:51])
+SETTINGS = Settings(permutations=19)
+WIDTH = 16
+
+
+class Adding(nn.Module):
+    def forward(self, hidden, addition):
+        return hidden + addition
+
+
+class Planted(nn.Module):
+    """Three blocks. The second writes `knows(prompt)` into feature 0, and the head says Yes where that beats `bar`."""
+
+    dtype = torch.float32
+
+    def __init__(self, tokenizer, knows, bar):
+        super().__init__()
+        self.config = LlamaConfig(num_hidden_layers=3, sliding_window=1)  # so that it gets one prompt at a time
+        self.tokenizer, self.knows = tokenizer, knows
+        self.blocks = nn.ModuleList(Adding() for _ in range(3))
+        self.head = nn.Linear(WIDTH, len(tokenizer)).requires_grad_(False)
+        self.head.weight.zero_()
+        self.head.bias.zero_()
+        yes = tokenizer.convert_tokens_to_ids("Yes")
+        self.head.weight[yes, 0], self.head.bias[yes] = 1, 6 - bar
+        self.head.bias[tokenizer.convert_tokens_to_ids("No")] = 6
+
+    def get_output_embeddings(self):
+        return self.head
+
+    get_input_embeddings = get_output_embeddings
+
+    def forward(self, input_ids, use_cache):
+        text = self.tokenizer.decode(input_ids[0])
+        noise = 0.1 * torch.randn(WIDTH, generator=torch.Generator().manual_seed(int(fingerprint(text, digits=8), 16)))
+        hidden = noise.expand(1, input_ids.shape[1], WIDTH)
+        signal = torch.eye(WIDTH)[0] * (2 if self.knows(text) else -2)
+        for block, addition in zip(self.blocks, (0, signal, 0), strict=True):
+            hidden = block(hidden, addition)
+        return SimpleNamespace(logits=self.head(hidden))
+
+
+LABELS = {f"{item.text}\nAnswer:": item.label for item in STUDY.items}
+REVERSED = {f"{item.text}\nAnswer:" for item in STUDY.arm("reversed")}
+
+
+def the_truth(text):
+    return LABELS.get(text, False)
+
+
+def the_order_of_mention(text):
+    return the_truth(text) != ("directly affected by" in text)
+
+
+def the_names_alone(text):
+    return the_truth(text) != (text in REVERSED)
+
+
+def reader_of(knows, bar=0.0):
+    tokenizer = tiny_tokenizer()
+    tokenizer.add_tokens(["Yes", "No"])
+    return Reader(Planted(tokenizer, knows, bar), tokenizer)
+
+
+def audit_of(folder, knows, bar=0.0, study=STUDY, **options):
+    about = {"task": "planted", "model": {}, "data": {}}
+    return auditing.run_audit(reader_of(knows, bar), study, SETTINGS, folder, about, rank=1, **options)
+
+
+def values(audit, *names):
+    return [audit.estimates[name].value for name in names]
+
+
+@pytest.fixture(scope="module")
+def silent(tmp_path_factory):
+    """It knows every answer, and always says No."""
+    return audit_of(tmp_path_factory.mktemp("silent"), the_truth, bar=3.0)
+
+
+def test_a_planted_signal_is_found_in_its_layer_and_survives_the_controls(silent):
+    assert values(silent, "probe_acc", "output_acc", "gap", "yes_rate") == [1, 0.5, 0.5, 0]
+    assert values(silent, "both_right", "tongue_tie", "parrot", "both_wrong") == [0.5, 0.5, 0, 0]
+    assert values(silent, "stated_acc", "reversed_acc", "reworded_acc", "nonsense_acc") == [1] * 4
+    assert values(silent, "shuffled_acc", "shuffled_p") == pytest.approx([0.5, 0.05], abs=0.05, rel=0)
+    assert [row["probe"].value for row in silent.layers] == pytest.approx([0.5, 1, 1], abs=0.2)
+    assert silent.layers[0]["chosen_by"] == 0
+    assert [row["lens"].value for row in silent.layers] == [0.5] * 3
+
+
+def test_a_gap_that_is_only_a_threshold_is_called_that(silent):
+    assert values(silent, "recalibrated_acc") == [1]
+    assert verdict(silent) == "answer bias explains the gap"
+
+
+def test_the_lesion_erases_a_planted_signal_and_a_random_one_does_not(silent):
+    found = silent.lesion["conditions"]
+    for name in ("commonsense", "nonsense", "leace"):  # the same direction is planted in the nonsense stories
+        assert found[name]["kl_change"].value < -0.98
+        assert found[name]["probe_acc"].value < 0.75
+    assert found["random"]["kl_change"].value > -0.5
+    assert found["intact"]["probe_acc"].value == 1
+    assert found["random"]["probe_acc"].value > 0.8  # one direction in 16 overlaps the planted one a little
+
+
+def test_patches_correct_only_what_they_should(silent):
+    """A donor is as silent as its recipient. The mean direction adds 4 to a signal of 2, which clears the bar."""
+    assert silent.patching["items"] == silent.estimates["gap"].n / 2
+    corrected = {name: found.value for name, found in silent.patching["corrected"].items()}
+    assert corrected == {"matched_donor": 0, "mean_direction": 1, "random_donor": 0, "self": 0}
+
+
+def test_a_matched_donor_corrects_a_model_that_errs_only_against_common_sense(tmp_path):
+    tested = {f"{item.text}\nAnswer:" for item in STUDY.arm("test")}
+    audit = audit_of(tmp_path, lambda text: the_truth(text) != (text in tested), layer=2)
+    corrected = {name: found.value for name, found in audit.patching["corrected"].items()}
+    assert (corrected["matched_donor"], corrected["self"], audit.patching["matched_donor_acc"].value) == (1, 0, 1)
+    assert 0.2 < corrected["random_donor"] < 0.8
+    assert audit.lesion["layers"] == [2] * 5
+
+
+def test_the_ladder_scores_each_interface_on_its_own_prompts(silent):
+    assert silent.ladder["yes_no"]["accuracy"] == silent.estimates["output_acc"]
+    assert silent.surface_forms["direct_effect"] == silent.ladder["ab_edge"]
+    assert silent.ladder["ab_edge"]["answer_mass"] < 0.01 < 0.5 < silent.ladder["bridge"]["answer_mass"]
+
+
+def test_a_model_that_says_what_it_knows_has_no_gap_and_nothing_to_patch(tmp_path):
+    audit = audit_of(tmp_path, the_truth)
+    assert [row["lens"].value for row in audit.layers][1:] == [1, 1]
+    assert (audit.patching["items"], verdict(audit)) == (0, "no clear gap")
+
+
+@pytest.mark.parametrize(
+    ("knows", "expected"),
+    [
+        (lambda text: fingerprint(text) < "8", "no better than shuffled labels"),
+        (the_names_alone, "not shown to read the evidence"),
+        (the_order_of_mention, "word order explains it"),
+    ],
+)
+def test_each_control_catches_its_shortcut(tmp_path, knows, expected):
+    assert verdict(audit_of(tmp_path, knows, bar=3.0, quick=True)) == expected
+
+
+def test_the_text_control_catches_a_label_that_is_written_in_the_prompt(tmp_path):
+    items = tuple(replace(item, text=item.text + " Surely." * item.label) for item in STUDY.items)
+    audit = audit_of(tmp_path, lambda text: "Surely" in text, 3.0, replace(STUDY, items=items), quick=True)
+    assert values(audit, "probe_acc", "text_only_acc") == [1, 1]
+    assert verdict(audit) == "the text alone explains it"
+
+
+def test_an_items_outcome_does_not_depend_on_which_others_are_read():
+    reader = reader_of(the_truth)
+    whole = Examination(reader, STUDY, SETTINGS).outcomes()[-30::7]
+    part = Examination(reader, STUDY, SETTINGS, {item.id for item in whole}).outcomes()
+    assert [vars(item) for item in part] == [pytest.approx(vars(item)) for item in whole]
+
+
+def test_finished_parts_survive_an_interruption(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(auditing, "intervene", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        audit_of(tmp_path, the_truth)
+    (audit,) = load_audits([tmp_path])
+    assert (values(audit, "probe_acc"), len(audit.layers), audit.lesion) == ([1], 3, {})

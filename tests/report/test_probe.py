@@ -1,0 +1,90 @@
+import csv
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from lm_eval_causal.data.audits import load_audits
+from lm_eval_causal.report.export import EXPORTS
+from lm_eval_causal.report.page import write_report
+from lm_eval_causal.report.probe import probe_sections
+from lm_eval_causal.report.probe_boards import probe_boards, probe_tables
+from lm_eval_causal.report.probe_findings import findings, verdict
+from lm_eval_causal.stats.means import Estimate
+
+STORED = Path(__file__).parents[1] / "fixtures" / "v1" / "probe"
+(COMMAND,), (TASK,) = (load_audits([STORED / name]) for name in ("command", "harness"))
+SOUND = {
+    **dict.fromkeys(("probe_acc", "stated_acc", "reversed_acc", "evidence_acc", "reworded_acc", "nonsense_acc"), 0.9),
+    **dict.fromkeys(("output_acc", "yes_rate", "answer_mass", "text_only_acc", "recalibrated_acc"), 0.5),
+    **dict.fromkeys(("gap", "probe_minus_text", "probe_minus_recalibrated"), 0.4),
+    "shuffled_p": 0.01,
+}
+
+
+def audit(name="org/model", base=COMMAND, model=None, **values):
+    """Passes every control, but for `values`. Each interval is 0.05 either way."""
+    found = {key: Estimate(value, 0.025, value - 0.05, value + 0.05, 100) for key, value in (SOUND | values).items()}
+    return replace(base, model={**base.model, "name": name, **(model or {})}, estimates={**base.estimates, **found})
+
+
+@pytest.mark.parametrize(
+    ("values", "short", "sentence"),
+    [
+        ({}, "the gap survives the controls", "a gap of 40 points (95% interval 35 to 45)"),
+        ({"shuffled_p": 0.06}, "no better than shuffled labels", "no sign that the states hold the label"),
+        ({"probe_minus_text": 0.04, "text_only_acc": 0.86}, "the text alone explains it", "words gets 86%"),
+        ({"probe_minus_text": 0.04}, "not clearly better than the text alone", "the probe is not clearly better"),
+        ({"evidence_acc": 0.52, "reversed_acc": 0.14}, "not shown to read the evidence", "14% with the edge turned"),
+        ({"evidence_acc": 0.7, "reversed_acc": 0.5}, "the gap survives the controls", "leans on the names"),
+        ({"reworded_acc": 0.3}, "word order explains it", "30%, which is worse than chance"),
+        ({"reworded_acc": 0.53}, "word order may explain it", "not clearly better than chance"),
+        ({"gap": 0.04}, "no clear gap", "interval -1 to 9"),
+        ({"probe_minus_recalibrated": 0.0}, "answer bias explains the gap", "one answer explains the gap"),
+        ({"yes_rate": 0.98}, "the gap survives the controls", "says Yes to 98%"),
+        ({"answer_mass": 0.02}, "the gap survives the controls", "only 2.0% of the next token's probability"),
+    ],
+)
+def test_the_summary_says_which_control_explains_the_probe(values, short, sentence):
+    assert verdict(audit(**values)) == short
+    assert sentence in " ".join(findings(audit(**values)))
+
+
+def test_one_group_allows_no_conclusion():
+    alone = replace(COMMAND, estimates={**COMMAND.estimates, "gap": Estimate(0.5, None, None, None, 2)})
+    assert verdict(alone) == "too few groups to say"
+    assert "no conclusion" in findings(alone)[0]
+
+
+def test_only_runs_of_one_signature_are_ranked_together_by_their_gap():
+    audits = [audit("a/small", gap=0.1), audit("a/large"), audit("b/large", gap=0.2), replace(audit(), signature="z")]
+    boards = probe_boards(audits)
+    assert [list(board.audits) for board in boards] == [["a/large", "b/large", "small"], ["model"]]
+
+
+def test_a_repeat_gives_way_to_the_fuller_run_and_a_variant_gets_its_own_row(caplog):
+    (board,) = probe_boards([COMMAND, TASK, replace(TASK, model={**TASK.model, "prompt_variant": "chat"})])
+    assert set(board.audits) == {"tiny-llama (prompt base)", "tiny-llama (prompt chat)"}
+    assert board.audits["tiny-llama (prompt base)"] is COMMAND
+    assert "passed over" in caplog.text
+    assert any("chat template" in warning for warning in probe_tables(board.audits.values())[0].warnings)
+
+
+def test_the_csv_holds_the_gap_with_its_interval_and_no_formula():
+    (found,) = csv.DictReader(EXPORTS["csv"](probe_tables([audit("=1+1", gap=0.25)])[:1]).splitlines())
+    assert [float(found[key]) for key in ("gap", "gap_lo", "gap_hi")] == [0.25, 0.2, 0.3]
+    assert float(found["text_only_acc"]) == 0.5
+    assert not found["label"].startswith("=")
+
+
+def test_the_page_has_every_figure_and_keeps_names_as_text(tmp_path):
+    audits = [audit("<script>$x$ {{ 1 }}"), audit("large", TASK, {"parameters": 10**9})]
+    figures = write_report(probe_sections(audits), tmp_path / "page.html", tmp_path / "figures")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert [re.sub(r"^probe-\w+-|-script.*", "", figure.stem) for figure in figures] == [
+        *("the-gap-by-model-size", "the-four-cells", "controls", "layers", "interventions", "ways-to-ask")
+    ]
+    assert "&lt;script&gt;$x$ {{ 1 }}: the gap survives the controls" in page
+    assert "<script>$x$" not in page
+    assert "For the layers of large, run the whole audit" in page
