@@ -1,0 +1,104 @@
+"""`lm-eval-causal probe`: does the model know more than it says?"""
+
+from __future__ import annotations
+
+from enum import Enum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from lm_eval_causal.cli import shared
+from lm_eval_causal.errors import InputError
+
+
+class Label(str, Enum):
+    direction = "direction"
+    answer = "answer"
+
+
+def _items(text: str, *names: str) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel="Items (by default, CLadder's stories)")
+
+
+def _audit(text: str, *names: str) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel="Audit")
+
+
+def probe(
+    model: shared.Model,
+    output: Annotated[Path, typer.Option(help="The folder for items.jsonl and summary.json.")],
+    chat: Annotated[bool, typer.Option("--chat", help="Put each question into the model's chat template.")] = False,
+    overwrite: shared.Overwrite = False,
+    demo: Annotated[bool, _items("The bundled stories, which need no download.", "--demo")] = False,
+    data_file: Annotated[Path | None, _items("Stories in a file with CLadder's columns.")] = None,
+    items: Annotated[Path | None, _items("Your own items: prompt, label, split and group.")] = None,
+    label: Annotated[Label, _items("An edge's direction, or the data set's own answer.")] = Label.direction,
+    encoding: shared.Encoding = None,
+    quick: Annotated[bool, _audit("Stop after the probe, its controls and the layers.", "--quick")] = False,
+    layer: Annotated[int | None, _audit("Where to lesion and patch, from 1. By default, the probe's layer.")] = None,
+    rank: Annotated[int | None, _audit("Directions that a lesion removes. By default 8.")] = None,
+    permutations: Annotated[int, _audit("Shuffles of the labels.")] = 99,
+    seed: Annotated[int, _audit("For the folds, the shuffles and the random controls.")] = 0,
+    revision: shared.Revision = None,
+    dtype: shared.Dtype = None,
+    device: shared.Device = None,
+    trust_remote_code: shared.TrustRemoteCode = False,
+) -> None:
+    """Set a probe of the hidden states beside the spoken answer, with controls and interventions."""
+    import logging
+
+    from lm_eval_causal.data.audits import DEFAULT_RANK, require_free
+    from lm_eval_causal.options import require_count
+    from lm_eval_causal.probe.settings import Settings
+
+    settings = Settings(seed, permutations)
+    given = {flag: value for flag, value in (("--layer", layer), ("--rank", rank)) if value is not None}
+    for flag, value in given.items():
+        require_count(flag, value)
+    study, about = _study(demo, data_file, items, label, encoding)
+    if given and (quick or not study.paired):
+        raise InputError(f"This run has no lesion or patching to apply {' and '.join(given)} to. Leave that out.")
+    require_free(output, overwrite)
+
+    from rich.console import Console
+
+    from lm_eval_causal.engine.loading import describe, load
+    from lm_eval_causal.probe.audit import run_audit
+    from lm_eval_causal.probe.reader import Reader, chat_frame, plain_frame
+    from lm_eval_causal.report.probe_tables import print_audit
+    from lm_eval_causal.report.text import printable
+
+    network, tokenizer = load(model, revision=revision, dtype=dtype, device=device, trust_remote_code=trust_remote_code)
+    reader = Reader(network, tokenizer, chat_frame(tokenizer) if chat else plain_frame)
+    if tokenizer.chat_template and not chat:
+        logging.getLogger(__name__).warning("This model has a chat template, which is not used. Add --chat to use it.")
+    about["model"] = describe(network, tokenizer) | {
+        "prompt_variant": "chat" if chat else "base",
+        "chat_template": reader.frame_fingerprint,
+    }
+    audit = run_audit(reader, study, settings, output, about, rank=rank or DEFAULT_RANK, layer=layer, quick=quick)
+    print_audit(audit, Console())
+    typer.echo(printable(f"Stored in {output}. Next: lm-eval-causal report {output}"))
+
+
+def _study(
+    demo: bool, data_file: Path | None, own: Path | None, label: Label, encoding: str | None
+) -> tuple[Any, dict[str, Any]]:
+    """The items, and the task's name and data to record."""
+    from lm_eval_causal.data import sources
+    from lm_eval_causal.probe import items
+
+    if demo + (data_file is not None) + (own is not None) > 1:
+        raise InputError("--demo, --data-file and --items each name the items. Give one of them.")
+    if own is not None:
+        if label is Label.answer:
+            raise InputError("--items takes its labels from the file. Leave out --label.")
+        study = items.read_items(own, encoding)
+        data = {"source": str(own), "rows": len(study.items), "whole": True, "limit": None}
+        return study, {"task": own.stem, "data": data}
+    loaded = sources.load("tongue_tie_demo" if demo else "cladder", data_file, encoding=encoding)
+    study = items.answers(loaded.rows) if label is Label.answer else items.directions(loaded.rows)
+    task = data_file.stem if data_file else "tongue_tie_demo" if demo else "cladder_tongue_tie"
+    data = {"source": loaded.source, "rows": len(loaded.rows), "whole": loaded.whole, "limit": None}
+    return study, {"task": f"{task}_answers" if label is Label.answer else task, "data": data}
