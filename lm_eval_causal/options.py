@@ -64,6 +64,13 @@ class Decoding:
         if not all(isinstance(stop, str) and stop for stop in self.stop):
             raise InputError(f"Stop strings must be text that is not empty; got {list(self.stop)!r}.")
 
+    @classmethod
+    def of(
+        cls, max_new_tokens: int, stop: str | Iterable[str], settings: Mapping[str, Any] | None, seed: int
+    ) -> Decoding:
+        """From arguments as a user gives them."""
+        return cls(max_new_tokens, (stop,) if isinstance(stop, str) else tuple(stop), dict(settings or {}), seed)
+
     @property
     def samples(self) -> bool:
         return bool(self.settings.get("do_sample"))

@@ -69,8 +69,7 @@ class Scorer:
         """
         rows = rows_from_lists(questions, answers, contexts, references, ids)
         options = Options(pool_size, pool_seed, baseline, max_prompt_tokens)
-        stops = (stop,) if isinstance(stop, str) else tuple(stop)
-        decoding = Decoding(max_new_tokens, stops, dict(gen_kwargs or {}), seed)
+        decoding = Decoding.of(max_new_tokens, stop, gen_kwargs, seed)
         return Job(rows, options, decoding, template, chat).run(self._engine, progress=progress) if rows else []
 
     def token_logprobs(self, prompt_ids: Sequence[Sequence[int]], answer_ids: Sequence[Sequence[int]]) -> list[Floats]:

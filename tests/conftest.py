@@ -15,3 +15,10 @@ def data_dir():
     if not folder:
         pytest.skip("LM_EVAL_CAUSAL_DATA is not set")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def no_environment_survey(monkeypatch):
+    """The harness's list of installed packages and its question to the hub take a second a run, and test nothing."""
+    monkeypatch.setattr("lm_eval.evaluator.add_env_info", lambda results: None)
+    monkeypatch.setattr("lm_eval.models.huggingface.HFLM.get_model_info", lambda self: {})

@@ -205,6 +205,6 @@ def _warn(engine: Engine, plan: Plan, records: Sequence[Record]) -> None:
     uniform = math.log2(engine.model.get_input_embeddings().num_embeddings)
     if surprise > uniform:
         log.warning(
-            "The baseline predicts worse than uniform guessing (%.1f bits a token against %.1f), which inflates QACI.%s",
+            "The baseline predicts worse than uniform guessing (%.1f against %.1f bits a token), so QACI is inflated.%s",
             *(surprise, uniform, " Try baseline=template." if plan.options.baseline == "none" else ""),
         )

@@ -35,6 +35,11 @@ class Codec:
         self._special = {
             token.content: index for index, token in tokenizer.added_tokens_decoder.items() if token.special
         }
+        if len(tokenizer) - len(self._special) < 2:  # what transformers makes of a folder with no tokenizer's files
+            raise ModelError(
+                f"The tokenizer of {tokenizer.name_or_path} has no vocabulary. Save the tokenizer in that folder, "
+                "or name one with the model argument tokenizer=NAME."
+            )
         names = sorted(self._special, key=len, reverse=True)
         self._special_pattern = re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})")
 

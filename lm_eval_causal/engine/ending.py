@@ -46,11 +46,12 @@ class Ending:
         return self._tokenizer.decode(seen, clean_up_tokenization_spaces=False)
 
     def _span(self, text: str) -> tuple[int, int]:
-        """The answer proper: after any thinking and blank lines, and up to the first stop string."""
+        """The answer proper: after any thinking, or blank lines that would have ended it, and up to the first stop string."""
         thought = bool(self._think_end) and self._think_end in text
         answer = text.rpartition(self._think_end)[2] if thought else text
         first = len(text) - len(answer.lstrip())
-        line = first if thought else text.rfind("\n", 0, first) + 1
+        skips_a_stop = any(stop in text[:first] for stop in self._stops)
+        line = first if thought else text.rfind("\n", 0, first) + 1 if skips_a_stop else 0
         # A stop string may begin with blanks, as "\nQuestion:" does, so long as it reaches past the leading ones.
         ends = [text.find(stop, max(0, first - len(stop) + 1)) for stop in self._stops]
         end = min((place for place in ends if place >= 0), default=len(text))

@@ -1,4 +1,4 @@
-"""Generation through transformers' `generate`: for sampling, beams and penalties, and for models without a fast loop."""
+"""Generation through transformers' `generate`: sampling, beams, penalties, and models without a fast loop."""
 
 from __future__ import annotations
 
@@ -35,12 +35,12 @@ def check_settings(decoding: Decoding) -> None:
         raise InputError("Sampling needs a temperature above 0. Set one, or leave do_sample out.")
 
 
-def padded(rows: Sequence[Sequence[int]], device: torch.device, left: bool = False) -> tuple[Tensor, Tensor]:
-    """Rows of ids as one tensor, and the mask of their real tokens."""
+def padded(rows: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor, Tensor]:
+    """Rows of ids as one tensor, padded on the right, and the mask of their real tokens."""
+    lengths = torch.tensor([len(row) for row in rows], device=device)
     width = max(map(len, rows))
-    ids = [[0] * (width - len(row)) + list(row) if left else list(row) + [0] * (width - len(row)) for row in rows]
-    real = torch.arange(width) < torch.tensor([len(row) for row in rows])[:, None]
-    return torch.tensor(ids, device=device), (real.flip(1) if left else real).to(device)
+    ids = torch.tensor([[*row, *[0] * (width - len(row))] for row in rows], device=device)
+    return ids, torch.arange(width, device=device) < lengths[:, None]
 
 
 class _AtEnding(StoppingCriteria):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lm_eval_causal.engine.codec import decoder_start
 from lm_eval_causal.engine.ending import Ending
-from lm_eval_causal.engine.generation import generate, padded
+from lm_eval_causal.engine.generation import generate
 from lm_eval_causal.engine.head import Head
 from lm_eval_causal.options import Decoding
 
@@ -29,10 +29,11 @@ class PlainPath:
         return [torch.cat([self._states(prompt, answer) for answer in batch]) for batch in batches]
 
     def generate(self, prompts: Sequence[Ids], decoding: Decoding, ending: Ending, seed: int = 0) -> list[list[int]]:
-        ids, real = padded(prompts, self.model.device, left=self.start is None)
-        inputs = {"input_ids": ids, "attention_mask": real.long()}
+        """One prompt only: not every model can ignore padding."""
+        (ids,) = map(self._tensor, prompts)
+        inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
         if self.start is not None:
-            inputs["decoder_input_ids"] = self._tensor(self.start).repeat(len(prompts), 1)
+            inputs["decoder_input_ids"] = self._tensor(self.start)
         return generate(self.model, inputs, decoding, ending, seed)
 
     def _tensor(self, ids: Ids) -> Tensor:

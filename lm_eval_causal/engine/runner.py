@@ -20,7 +20,7 @@ from lm_eval_causal.engine.matmul import fast_linears
 from lm_eval_causal.engine.plain import Ids, PlainPath
 from lm_eval_causal.engine.planning import generation_batches, scoring_batches
 from lm_eval_causal.engine.prompts import context_length
-from lm_eval_causal.engine.selection import Verdict, examine, fast_path, is_recurrent
+from lm_eval_causal.engine.selection import Verdict, examine, fast_path
 from lm_eval_causal.engine.seq2seq import Seq2SeqPath
 from lm_eval_causal.metrics import Floats
 from lm_eval_causal.options import Decoding, require_count
@@ -86,15 +86,16 @@ class Runner:
             (tuple(prompt), seed if decoding.samples else 0) for prompt, seed in zip(prompts, seeds, strict=True)
         ]
         distinct = list(dict.fromkeys(requests))
-        # Padding would count in a penalty, share a random stream, or leak into a recurrent state.
-        alone = bool(decoding.settings) or is_recurrent(self._plain.model)
+        # In a batch, rows would share a random stream, and padding would count in a penalty or reach a recurrent state.
+        longest = max((len(prompt) for prompt in prompts), default=0) + decoding.max_new_tokens
+        alone = bool(decoding.settings) or longest > self._verdict.reach
         budget = 1 if alone else self._engine.token_budget
         answers = {}
         for indices in generation_batches([len(prompt) for prompt, _ in distinct], decoding.max_new_tokens, budget):
             batch = [distinct[index] for index in indices]
-            longest, seed = batch[0]
+            first, seed = batch[0]
             fast = not decoding.settings or self._plain.start is not None
-            path = self._path(len(longest) + decoding.max_new_tokens) if fast else self._plain
+            path = self._path(len(first) + decoding.max_new_tokens) if fast else self._plain
             try:
                 with self._plain.head.generating(len(batch)):
                     generated = path.generate([prompt for prompt, _ in batch], decoding, ending, seed)

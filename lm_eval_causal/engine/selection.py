@@ -27,14 +27,9 @@ def fast_path(plain: PlainPath) -> DecoderPath | Seq2SeqPath:
     return (DecoderPath if plain.start is None else Seq2SeqPath)(plain.model, plain.head)
 
 
-def is_recurrent(model: Any) -> bool:
-    """Whether a state carries over from token to token outside attention, so that padding would leak into it."""
-    return bool(getattr(model, "_is_stateful", False))
-
-
 def examine(plain: PlainPath) -> Verdict:
     try:
-        if is_recurrent(plain.model):
+        if getattr(plain.model, "_is_stateful", False):
             raise Unsupported("it has recurrent layers")
         fast = fast_path(plain)
         config = plain.model.config.get_text_config(decoder=True)

@@ -1,4 +1,4 @@
-"""The fast path for encoder-decoder models: a prompt is encoded once, and its cross-attention keys serve every answer."""
+"""The fast path for encoder-decoder models: a prompt is encoded once, and its keys serve every answer."""
 
 from __future__ import annotations
 

@@ -1,0 +1,160 @@
+"""Tiny randomly initialised models, a byte-level tokenizer for them, and the plain forward pass that checks us."""
+
+import numpy as np
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, PreTrainedTokenizerFast
+
+VOCABULARY = 260  # <pad>, </s>, <s>, <|endoftext|>, and the 256 bytes
+PAD, EOS, BOS = 0, 1, 2
+CHAT_TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}[{{ m.role }}]{{ m.content }}</s>{% endfor %}"
+    "{% if add_generation_prompt %}[assistant]\n{% endif %}"
+)
+
+_DECODER = {
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 1024,
+}
+_GQA = _DECODER | {"num_key_value_heads": 2, "head_dim": 8}
+_T5 = {"d_model": 32, "d_ff": 48, "d_kv": 8, "num_layers": 2, "num_heads": 4, "decoder_start_token_id": PAD}
+_BART = {
+    **{
+        f"{side}_{key}": n
+        for side in ("encoder", "decoder")
+        for key, n in [("layers", 2), ("attention_heads", 4), ("ffn_dim", 48)]
+    },
+    "d_model": 32,
+    "init_std": 0.2,
+    "decoder_start_token_id": EOS,
+    "forced_eos_token_id": None,
+}
+_LONG_ROPE = {
+    "rope_type": "longrope",
+    "rope_theta": 1e4,
+    "short_factor": [1.0] * 4,
+    "long_factor": [4.0] * 4,
+    "original_max_position_embeddings": 24,
+}
+
+# name -> (model type, configuration)
+FAST = {
+    "gpt2": ("gpt2", {"n_embd": 32, "n_layer": 2, "n_head": 4, "scale_attn_by_inverse_layer_idx": True}),
+    "gpt_neox": ("gpt_neox", _DECODER),
+    "llama": ("llama", _GQA),
+    "qwen3": ("qwen3", _GQA),
+    "opt": ("opt", _DECODER | {"ffn_dim": 48, "word_embed_proj_dim": 16, "init_std": 0.2}),
+    "phi": ("phi", _DECODER),  # a bias in the head
+    "mistral": ("mistral", _GQA | {"sliding_window": 8}),
+    "gemma2": (
+        "gemma2",
+        _GQA
+        | {
+            "sliding_window": 8,
+            "attn_logit_softcapping": 0.5,
+            "final_logit_softcapping": 2.0,
+            "query_pre_attn_scalar": 8,
+        },
+    ),
+    "cohere": ("cohere", _GQA | {"logit_scale": 0.5}),
+    "granite": ("granite", _GQA | {"logits_scaling": 4.0, "attention_multiplier": 0.3}),
+    "mixtral": ("mixtral", _GQA | {"num_local_experts": 3}),
+    "t5": ("t5", _T5),
+    "bart": ("bart", _BART),
+}
+PLAIN = {
+    "bloom": ("bloom", {"hidden_size": 32, "n_layer": 2, "n_head": 4}),  # ALiBi
+    "mpt": ("mpt", {"d_model": 32, "n_layers": 2, "n_heads": 4}),  # ALiBi
+    "gpt_neo": (
+        "gpt_neo",
+        {
+            "hidden_size": 32,
+            "num_layers": 2,
+            "num_heads": 4,
+            "window_size": 8,
+            "attention_types": [[["global", "local"], 1]],
+        },
+    ),
+    "mamba": ("mamba", {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4}),
+    "rwkv": ("rwkv", {"hidden_size": 32, "num_hidden_layers": 2}),
+    "lfm2": ("lfm2", _GQA | {"layer_types": ["conv", "full_attention"]}),  # a hybrid
+    "gpt_oss": (
+        "gpt_oss",
+        _GQA | {"num_local_experts": 2, "num_experts_per_tok": 1, "sliding_window": 8},
+    ),  # attention sinks
+}
+FAST_WHEN_SHORT = {
+    "phi3": ("phi3", _DECODER | {"original_max_position_embeddings": 24, "rope_parameters": _LONG_ROPE}),
+}
+ARCHITECTURES = FAST | PLAIN | FAST_WHEN_SHORT
+
+
+def tiny_model(name="llama", seed=0, **changes):
+    """Weights large enough that attention, positions and soft-capping all show in the output."""
+    kind, settings = ARCHITECTURES[name]
+    ids = {"vocab_size": VOCABULARY, "pad_token_id": PAD, "eos_token_id": EOS, "bos_token_id": BOS}
+    config = AutoConfig.for_model(kind, **ids | {"initializer_range": 0.2} | settings | changes)
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        family = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+        model = family.from_config(config).eval()
+    if name == "bart":
+        model.generation_config.forced_bos_token_id = BOS
+        model.final_logits_bias.copy_(torch.linspace(-1, 1, VOCABULARY))
+    return model
+
+
+def tiny_tokenizer(bos=True, adds_bos=False, adds_eos=False):
+    specials = ["<pad>", "</s>", "<s>", "<|endoftext|>"]
+    vocabulary = {token: index for index, token in enumerate(specials + sorted(pre_tokenizers.ByteLevel.alphabet()))}
+    backend = Tokenizer(models.BPE(vocabulary, []))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    backend.add_special_tokens(specials)
+    single = f"{'<s> ' * adds_bos}$A{' </s>' * adds_eos}"
+    backend.post_processor = processors.TemplateProcessing(single, special_tokens=[("<s>", BOS), ("</s>", EOS)])
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        pad_token="<pad>",
+        eos_token="</s>",
+        bos_token="<s>" if bos else None,
+        chat_template=CHAT_TEMPLATE,
+    )
+
+
+def save_tiny(folder, name="llama", seed=0, **changes):
+    model = tiny_model(name, seed, **changes)
+    model.save_pretrained(folder)
+    tiny_tokenizer(adds_eos=model.config.is_encoder_decoder).save_pretrained(folder)
+    return str(folder)
+
+
+def _start(model):
+    forced = model.generation_config.forced_bos_token_id
+    return [model.config.decoder_start_token_id] + ([] if forced is None else [forced])
+
+
+@torch.no_grad()
+def _logits(model, prompt, answer):
+    if model.config.is_encoder_decoder:
+        inputs = {"input_ids": [prompt], "decoder_input_ids": [_start(model) + answer]}
+    else:
+        inputs = {"input_ids": [prompt + answer]}
+    return model(**{key: torch.tensor(ids) for key, ids in inputs.items()}, use_cache=False).logits[0].double()
+
+
+def forward_logprobs(model, prompts, answer):
+    """(prompts, tokens) in nats, from the model's whole logits, one unpadded pair at a time."""
+    rows = [_logits(model, prompt, answer[:-1])[-len(answer) :].log_softmax(-1) for prompt in prompts]
+    return np.array([row[range(len(answer)), answer].numpy() for row in rows])
+
+
+def forward_greedy(model, prompt, length):
+    """Greedy decoding with no cache and no batch."""
+    answer = []
+    while len(answer) < length and (token := int(_logits(model, prompt, answer)[-1].argmax())) != EOS:
+        answer.append(token)
+    return answer
