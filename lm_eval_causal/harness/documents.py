@@ -31,7 +31,8 @@ class _Watched(dict[str, Any]):
         return super().__getitem__(key)
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self else default
+        self._read.add(key)
+        return super().get(key, default)
 
 
 def question_fields(
@@ -78,7 +79,7 @@ class Documents:
         return question_id(self.fields(doc).values())
 
     def deal(self, indices: Sequence[int], rank: int, world_size: int) -> list[int]:
-        """This rank's places in `indices`. Whole blocks where there are enough, so that one rank prefills each prompt."""
+        """This rank's places in `indices`. Whole blocks where there are enough, so that a prompt is prefilled once."""
         if len(indices) < world_size:
             raise InputError(
                 f"{world_size} processes cannot share {len(indices)} document(s). Use fewer, or a higher --limit."

@@ -27,18 +27,23 @@ def add_aggregators(_: ModuleType) -> None:
 
 
 def add_tasks(module: ModuleType) -> None:
-    """Give each new TaskManager those of our tasks that it lacks, so that a user's task of the same name wins."""
     initialise = module.TaskManager.__init__
 
     @wraps(initialise)
     def with_our_tasks(manager: Any, *args: Any, **kwargs: Any) -> None:
-        from lm_eval_causal.data.sources import tasks_folder
-
         initialise(manager, *args, **kwargs)
-        for name, entry in module.TaskIndex.build([tasks_folder()]).items():
-            if manager.task_index.setdefault(name, entry) is entry:
-                kind = manager.all_groups if entry.kind is module.Kind.GROUP else manager.all_subtasks
-                for names in (manager.all_tasks, kind):
-                    names[:] = sorted([*names, name])
+        add_our_tasks(manager)
 
     module.TaskManager.__init__ = with_our_tasks
+
+
+def add_our_tasks(manager: Any) -> None:
+    """Give a TaskManager those of our tasks that it lacks, so that a user's task of the same name wins."""
+    from lm_eval.tasks._index import Kind, TaskIndex
+
+    from lm_eval_causal.data.sources import tasks_folder
+
+    for name, entry in TaskIndex.build([tasks_folder()]).items():
+        if manager.task_index.setdefault(name, entry) is entry:
+            for names in (manager.all_tasks, manager.all_groups if entry.kind is Kind.GROUP else manager.all_subtasks):
+                names[:] = sorted([*names, name])

@@ -79,7 +79,7 @@ class CausalTask(ConfigurableTask):
 
     @cached_property
     def eval_docs(self) -> Any:
-        """The first `num_docs` of the hashed order. Pools draw on all of it, so that no score depends on that number."""
+        """The first `num_docs` of the hashed order. Pools draw on all of it, so no score depends on that number."""
         count = None if self.options.num_docs == "all" else int(self.options.num_docs)
         return self._whole_split.select(self.documents.order[:count], keep_in_memory=True)
 

@@ -1,0 +1,5 @@
+# A stock task with the causal metrics. It keeps its prompt, shots, filters and metrics.
+task: gsm8k_causal
+class: !function lm_eval_causal.CausalTask
+causal:
+  extends: gsm8k
