@@ -8,7 +8,10 @@ import sys
 import typer
 
 from lm_eval_causal.cli.leaderboard import leaderboard
+from lm_eval_causal.cli.probe import probe
 from lm_eval_causal.cli.report import report
+from lm_eval_causal.cli.score import score
+from lm_eval_causal.cli.sweep import sweep
 from lm_eval_causal.errors import CausalError
 
 app = typer.Typer(
@@ -17,8 +20,11 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(score)
 app.command()(leaderboard)
 app.command()(report)
+app.command()(sweep)
+app.command()(probe)
 
 
 @app.callback()

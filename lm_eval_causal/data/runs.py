@@ -50,8 +50,7 @@ def stored_files(paths: Iterable[str | Path]) -> Iterator[tuple[Path, dict[str, 
         if not path.exists():
             raise InputError(f"{path} does not exist. Name the folder given to --output_path or --output.")
         if path.is_dir():
-            walk = os.walk(path, followlinks=True)
-            files = sorted(Path(folder, name) for folder, _, names in walk for name in names)
+            files = sorted(_visible_files(path))
             # The harness ends the name of its results with the time, whatever --output_path makes it begin with.
             files = [file for file in files if file.name == SUMMARY_FILE or file.match("*_????-??-??T*.json")]
         else:
@@ -60,6 +59,13 @@ def stored_files(paths: Iterable[str | Path]) -> Iterator[tuple[Path, dict[str, 
     for file in found.values():
         if isinstance(stored := read_json(file), dict):
             yield file, stored
+
+
+def _visible_files(top: Path) -> Iterator[Path]:
+    """A sweep writes a run into a hidden folder until it is whole."""
+    for folder, below, names in os.walk(top, followlinks=True):
+        below[:] = [name for name in below if not name.startswith(".")]
+        yield from (Path(folder, name) for name in names)
 
 
 def load_runs(paths: Iterable[str | Path]) -> list[Run]:

@@ -1,0 +1,77 @@
+"""Running the harness from our own code, and storing its results as its command does."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from lm_eval import simple_evaluate
+from lm_eval.loggers import EvaluationTracker
+from lm_eval.tasks import TaskManager
+from lm_eval.utils import simple_parse_args_string
+
+from lm_eval_causal.data.runs import HARNESS_KEY, load_runs
+from lm_eval_causal.errors import InputError
+from lm_eval_causal.harness.config import task_options
+from lm_eval_causal.harness.model import CausalHFLM
+from lm_eval_causal.harness.registration import add_our_tasks
+from lm_eval_causal.options import nearest
+
+
+def parse_arguments(text: str) -> dict[str, Any]:
+    """The harness's `key=value,key=value`."""
+    if text and "=" not in text.split(",")[0]:
+        raise InputError(f"Cannot read {text!r}. Write it as key=value,key=value.")
+    return simple_parse_args_string(text)
+
+
+def _manager(include_path: Path | None, metadata: Mapping[str, Any]) -> TaskManager:
+    """Without the stock tasks, which take seconds to index and have no causal metrics."""
+    manager = TaskManager(include_defaults=False, include_path=include_path, metadata=dict(metadata))
+    add_our_tasks(manager)
+    return manager
+
+
+def check_tasks(tasks: Sequence[str], include_path: Path | None, metadata: Mapping[str, Any]) -> None:
+    """Raise now what would otherwise fail once for every model."""
+    task_options(metadata)
+    manager = _manager(include_path, metadata)
+    for task in tasks:
+        if task not in manager.all_tasks and not Path(task).is_file():
+            meant = nearest(task, manager.all_tasks) or ", ".join(manager.all_tasks)
+            raise InputError(f"There is no task {task!r}. Use {meant}, or give --include-path.")
+    manager.load(list(tasks))
+
+
+def load_model(model_args: Mapping[str, Any]) -> CausalHFLM:
+    return CausalHFLM(**model_args)
+
+
+def evaluate_into(
+    folder: Path,
+    lm: CausalHFLM,
+    task: str,
+    metadata: Mapping[str, Any],
+    include_path: Path | None,
+    training: Mapping[str, Any] | None,
+    **flags: Any,
+) -> None:
+    """`folder` appears only once it holds the whole run. `flags` are those of `simple_evaluate`."""
+    scratch = folder.with_name(f".{folder.name}")
+    shutil.rmtree(scratch, ignore_errors=True)
+    tracker = EvaluationTracker(output_path=str(scratch / "results.json"))
+    manager = _manager(include_path, metadata)
+    results = simple_evaluate(model=lm, tasks=[task], task_manager=manager, evaluation_tracker=tracker, **flags)
+    samples = results.pop("samples")
+    described = [about for config in results["configs"].values() if (about := config["metadata"].get(HARNESS_KEY))]
+    for about in described:
+        about["training"] = training
+    tracker.save_results_aggregated(results, samples)
+    for name, rows in samples.items():
+        tracker.save_results_samples(name, rows)
+    # The harness only logs a failure to save.
+    if not scratch.exists() or sum(bool(run.records) for run in load_runs([scratch])) != len(described):
+        raise InputError(f"The results could not be stored in {folder}. Make room, and run the command again.")
+    scratch.rename(folder)

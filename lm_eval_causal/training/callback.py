@@ -1,0 +1,125 @@
+"""A `transformers` Trainer callback that follows the metrics through training."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import TrainerCallback
+
+from lm_eval_causal.data.lists import rows_from_lists
+from lm_eval_causal.data.runs import SUMMARY_FILE, save_run
+from lm_eval_causal.engine.generation import check_settings
+from lm_eval_causal.engine.runner import TOKEN_BUDGET, Engine
+from lm_eval_causal.errors import InputError
+from lm_eval_causal.job import Job
+from lm_eval_causal.metrics import SCALAR_KEYS
+from lm_eval_causal.options import Decoding, Options, require_count
+from lm_eval_causal.summary import OVERLAP_KEYS
+
+
+class CausalCallback(TrainerCallback):
+    """Scores fixed questions before training, after each epoch (or every `every_n_steps`), and at the end.
+
+        trainer.add_callback(CausalCallback(trainer, questions))
+
+    The means go to the trainer's loggers as `causal/<key>`. Each run is stored in `output_dir/step-<n>`, by default
+    under `causal` in the trainer's own folder. The other arguments are those of `Scorer.score`.
+    """
+
+    def __init__(
+        self,
+        trainer: Any,
+        questions: Iterable[str],
+        answers: Iterable[str] | None = None,
+        *,
+        every_n_steps: int | None = None,
+        output_dir: str | Path | None = None,
+        overwrite: bool = False,
+        tokenizer: Any = None,
+        contexts: Iterable[str] | None = None,
+        references: Iterable[str | Iterable[str] | None] | None = None,
+        pool_size: int = 10,
+        pool_seed: int = 0,
+        baseline: str = "none",
+        template: str | None = None,
+        chat: bool = False,
+        max_prompt_tokens: int | None = None,
+        max_new_tokens: int = 128,
+        stop: str | Iterable[str] = (),
+        gen_kwargs: Mapping[str, Any] | None = None,
+        seed: int = 0,
+        token_budget: int = TOKEN_BUDGET,
+    ) -> None:
+        rows = rows_from_lists(questions, answers, contexts, references)
+        if not rows:
+            raise InputError("CausalCallback has no questions to score. Give it at least one.")
+        if every_n_steps is not None:
+            require_count("every_n_steps", every_n_steps)
+        if trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled:
+            raise InputError("CausalCallback needs the whole model in one process. Run `sweep` on the checkpoints.")
+        self._tokenizer = trainer.processing_class if tokenizer is None else tokenizer
+        if self._tokenizer is None:
+            raise InputError(
+                "CausalCallback needs a tokenizer. Pass tokenizer=, or give the Trainer processing_class=."
+            )
+        decoding = Decoding.of(max_new_tokens, stop, gen_kwargs, seed)
+        check_settings(decoding)
+        self._job = Job(rows, Options(pool_size, pool_seed, baseline, max_prompt_tokens), decoding, template, chat)
+        self._trainer, self._every, self._budget, self._overwrite = trainer, every_n_steps, token_budget, overwrite
+        self._folder = Path(output_dir or Path(trainer.args.output_dir, "causal"))
+        self._last_step: int | None = None
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._last_step = None
+        if state.global_step:  # resuming from a checkpoint: the earlier steps are this training's own
+            return
+        if state.is_world_process_zero and (earlier := sorted(self._folder.glob(f"step-*/{SUMMARY_FILE}"))):
+            if not self._overwrite:
+                raise InputError(
+                    f"{self._folder} holds an earlier training's runs. Pass output_dir=, or overwrite=True."
+                )
+            for summary in earlier:
+                summary.unlink()
+        self._score(state, control)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if self._every and (state.global_step % self._every == 0 or state.global_step >= state.max_steps):
+            self._score(state, control)
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if not self._every or control.should_training_stop:
+            self._score(state, control)
+
+    def _score(self, state: Any, control: Any) -> None:
+        if not state.is_world_process_zero or state.global_step == self._last_step:
+            return
+        self._last_step = state.global_step
+        engine = Engine(self._trainer.model, self._tokenizer, self._budget)
+        with _random_state_kept():
+            records = self._job.run(engine, progress=not self._trainer.args.disable_tqdm)
+        summary = self._job.summary(engine, records, "the questions given to CausalCallback")
+        name = self._trainer.args.run_name or Path(self._trainer.args.output_dir).resolve().name
+        training = {"run": name, "step": state.global_step, "epoch": state.epoch or 0.0}
+        save_run(self._folder / f"step-{state.global_step}", summary | {"training": training}, records)
+        means = {key: summary["metrics"].get(key) for key in (*SCALAR_KEYS, *OVERLAP_KEYS)}
+        due = control.should_log  # logging clears this flag, and the trainer's own line for this step would be lost
+        self._trainer.log({f"causal/{key}": value for key, value in means.items() if value is not None})
+        control.should_log = due
+
+
+@contextmanager
+def _random_state_kept() -> Iterator[None]:
+    """Some models draw random numbers even in evaluation, as for layer drop, which would shift training's dropout."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)

@@ -1,0 +1,62 @@
+"""The models of a sweep: names, the checkpoints in a folder, or revisions on the hub."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lm_eval_causal.data.store import read_json
+from lm_eval_causal.errors import InputError
+
+_CONFIGS = ("config.json", "adapter_config.json")
+_STEP = re.compile(r"(?:step|checkpoint)[-_]?(\d+)")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    revision: str | None = None
+    training: Mapping[str, Any] | None = None  # its place in a training, as `data.runs.Run` has it
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}@{self.revision}" if self.revision else self.name
+
+
+def on_the_hub(names: Sequence[str], revisions: Sequence[str]) -> list[Checkpoint]:
+    """Each model at each revision. One named like Pythia's `step1000` is a point of that model's training."""
+
+    def training(name: str, revision: str) -> dict[str, Any] | None:
+        step = _STEP.search(revision)
+        return {"run": name, "step": int(step[1])} if step else None
+
+    if not revisions:
+        return [Checkpoint(name) for name in names]
+    return [Checkpoint(name, revision, training(name, revision)) for name in names for revision in revisions]
+
+
+def in_folder(folder: Path) -> list[Checkpoint]:
+    """The folders in `folder` that hold a model or an adapter, by step; or `folder` itself, where none does."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Give --checkpoints the Trainer's output_dir.")
+    found = [path for path in sorted(folder.iterdir()) if _holds_model(path)] or list(filter(_holds_model, [folder]))
+    if not found:
+        raise InputError(f"Nothing in {folder} has a config.json. Give --checkpoints the Trainer's output_dir.")
+    checkpoints = [Checkpoint(str(path), training=_training(folder.resolve().name, path)) for path in found]
+    return sorted(checkpoints, key=lambda point: point.training["step"] if point.training else float("inf"))
+
+
+def _holds_model(path: Path) -> bool:
+    return any((path / name).is_file() for name in _CONFIGS)
+
+
+def _training(run: str, path: Path) -> dict[str, Any] | None:
+    try:
+        state = read_json(path / "trainer_state.json")
+        return {"run": run, "step": state["global_step"], "epoch": state["epoch"]}
+    except (InputError, KeyError, TypeError):  # not the Trainer's, so its name is all there is
+        step = _STEP.search(path.name)
+        return {"run": run, "step": int(step[1])} if step else None
