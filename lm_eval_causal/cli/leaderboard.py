@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import sys
-from enum import Enum
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -19,7 +19,7 @@ Runs = Annotated[
 Sort = Annotated[str, typer.Option(metavar="METRIC", help="The metric to rank by and to test, such as qaci or rougeL.")]
 
 
-class Format(str, Enum):
+class Format(StrEnum):
     table = "table"
     csv = "csv"
     markdown = "markdown"
@@ -51,8 +51,8 @@ def leaderboard(
         typer.Option(
             "--table",
             metavar="KIND",
-            help="Only these tables: ranking, seeds, pairs, correlations, ratings or models. "
-            "CSV holds one kind, by default the ranking.",
+            help="Only these tables: ranking, seeds, pairs, correlations, ratings, models, probe, probe_controls "
+            "or probe_cells. CSV holds one kind, by default the ranking.",
         ),
     ] = None,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here instead of printing.")] = None,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from enum import Enum
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +12,7 @@ from lm_eval_causal.cli import shared
 from lm_eval_causal.errors import InputError
 
 
-class Label(str, Enum):
+class Label(StrEnum):
     direction = "direction"
     answer = "answer"
 

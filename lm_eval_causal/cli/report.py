@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from enum import Enum
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +12,7 @@ from lm_eval_causal.cli.leaderboard import Runs, Sort, require_output_file
 from lm_eval_causal.errors import InputError
 
 
-class FigureFormat(str, Enum):
+class FigureFormat(StrEnum):
     svg = "svg"
     pdf = "pdf"
 

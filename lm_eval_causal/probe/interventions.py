@@ -42,8 +42,10 @@ def intervene(exam: Examination, rank: int, layer: int | None = None) -> dict[st
                 probed = (exam.fitted[number].probes[at].margin(states[rows]) > 0) == exam.labels[places]
                 by_pair = (values.reshape(-1, 2).mean(axis=1) for values in (right[rows], probed))
                 lesions[name] += zip(pair_kl_bits(logprobs[rows]), *by_pair, strict=True)
-            for (name, _, _), corrected in zip(trials, right, strict=True):
-                if name not in erasers:
+            # Rounding can tip a near-tie from one pass to the next, which must not count as a correction.
+            wrong = [place for place in wrong if not right[places.index(place)]]  # the intact trials come first
+            for (name, place, _), corrected in zip(trials, right, strict=True):
+                if name not in erasers and place in wrong:
                     patches[name].append(corrected)
             stories += [exam.items[place].group for place in places[::2]]
             patched += wrong

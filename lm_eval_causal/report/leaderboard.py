@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from lm_eval_causal.data.audits import load_audits
 from lm_eval_causal.data.runs import load_runs
 from lm_eval_causal.errors import InputError
 from lm_eval_causal.metrics import SCALAR_KEYS
@@ -15,6 +16,7 @@ from lm_eval_causal.report.cautions import cautions
 from lm_eval_causal.report.correlations import across_models, with_ratings
 from lm_eval_causal.report.differences import ALPHA, Comparison, comparisons
 from lm_eval_causal.report.grouping import grouped
+from lm_eval_causal.report.probe_boards import probe_tables
 from lm_eval_causal.report.rows import Row
 from lm_eval_causal.report.tables import Column, Interval, Table
 from lm_eval_causal.report.text import count, listed, name_of, spans
@@ -26,6 +28,7 @@ _MOST_PAIRS_IN_TERMINAL = 10
 
 def leaderboard(paths: Sequence[str | Path], sort: str = DEFAULT_SORT) -> list[Table]:
     tables = [table for board in boards_of(load_runs(paths), sort) for table in board_tables(board)]
+    tables += probe_tables(load_audits(paths))
     if not tables:
         raise nothing_found(paths)
     return tables

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from markupsafe import Markup
 
+from lm_eval_causal.data.audits import load_audits
 from lm_eval_causal.data.runs import load_runs
 from lm_eval_causal.data.store import write_atomically
 from lm_eval_causal.errors import InputError
@@ -18,6 +19,7 @@ from lm_eval_causal.report import canvas
 from lm_eval_causal.report.blocks import Plot, Section
 from lm_eval_causal.report.boards import DEFAULT_SORT, boards_of
 from lm_eval_causal.report.leaderboard import nothing_found
+from lm_eval_causal.report.probe import probe_sections
 from lm_eval_causal.report.sections.contents import board_sections
 from lm_eval_causal.report.sections.overview import LEADERBOARD
 from lm_eval_causal.report.templating import TEMPLATES, render_template
@@ -25,6 +27,7 @@ from lm_eval_causal.report.templating import TEMPLATES, render_template
 
 def report_sections(paths: Sequence[str | Path], sort: str = DEFAULT_SORT) -> list[Section]:
     sections = [section for board in boards_of(load_runs(paths), sort) for section in board_sections(board)]
+    sections += probe_sections(load_audits(paths))
     if not sections:
         raise nothing_found(paths)
     return sections

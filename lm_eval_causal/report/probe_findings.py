@@ -98,7 +98,7 @@ def _evidence(found: Estimates) -> Iterator[str]:
     if _above(found["reversed_acc"], 0.5):
         yield f"It follows the stated evidence: {arms} turned round."
     else:
-        yield f"It follows the stated evidence only in part, and leans on the names: {arms} turned round."
+        yield f"It follows the stated evidence only in part: {arms} turned round."
     reworded = f"where the same edge is stated in the passive, effect first, it gets {percent(found['reworded_acc'])}"
     if _above(found["reworded_acc"], 0.5):
         yield f"Word order does not explain that: {reworded}."

@@ -3,6 +3,7 @@ import json
 import logging
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from report.synthetic import records, store
@@ -54,6 +55,14 @@ def test_the_commands_load_no_torch(runs, arguments, loaded):
     if "report" in arguments:
         assert (runs.parent / "report.html").exists()
         assert (runs.parent / "figures/news-means.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_the_probe_joins_the_leaderboard_and_the_report(command, runs, tmp_path):
+    audit = Path(__file__).parents[1] / "fixtures" / "v1" / "probe" / "command"
+    _, printed, _ = command("leaderboard", runs, audit, "--format", "json")
+    assert {"ranking", "probe", "probe_controls"} <= {table["kind"] for table in json.loads(printed)["tables"]}
+    assert not command("report", audit)[0]
+    assert "Does it know more than it says?" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_csv_is_one_rectangle_and_its_warnings_go_to_stderr(command, runs):
