@@ -179,6 +179,7 @@ def _result(engine: Engine, plan: Plan, answer: Answer) -> Scored:
     question, context = question_and_context(plan.questions[item.question])
     scored = bits[:-1], answer.pool.index(item.question), bits[-1]
     values: dict[str, Any] = {key: trace.tolist() for key, trace in metrics.traces(*scored).items()}
+    values |= metrics.scalars(*scored)
     record = Record(
         id=item.id,
         question=question,
@@ -192,7 +193,7 @@ def _result(engine: Engine, plan: Plan, answer: Answer) -> Scored:
         baseline_logprobs_bits=scored[2],
         truncated_prompt=answer.prompt.truncated,
         repeat=item.repeat,
-        **(values | metrics.scalars(*scored)),
+        **values,
     )
     return Scored(record, answer.prompt.text, answer.text)
 
@@ -205,6 +206,6 @@ def _warn(engine: Engine, plan: Plan, records: Sequence[Record]) -> None:
     uniform = math.log2(engine.model.get_input_embeddings().num_embeddings)
     if surprise > uniform:
         log.warning(
-            "The baseline predicts worse than uniform guessing (%.1f against %.1f bits a token), so QACI is inflated.%s",
+            "The baseline predicts worse than uniform guessing (%.1f against %.1f bits a token): QACI is inflated.%s",
             *(surprise, uniform, " Try baseline=template." if plan.options.baseline == "none" else ""),
         )

@@ -13,8 +13,8 @@ class Ending:
         self._tokenizer = tokenizer
         special = {token.content: index for index, token in tokenizer.added_tokens_decoder.items() if token.special}
         think_end = decoding.think_end
-        self._think_end = tokenizer.decode([think_end]) if isinstance(think_end, int) else think_end
-        self._unseen = {index for text, index in special.items() if text not in (self._think_end or "")}
+        self._think_end: str = tokenizer.decode([think_end]) if isinstance(think_end, int) else think_end or ""
+        self._unseen = {index for text, index in special.items() if text not in self._think_end}
         self._stops = [stop for stop in decoding.stop if stop not in special]
         self._tail = 2 + max((len(stop.encode()) for stop in self._stops), default=0)  # tokens that hold any stop
         self.eos_ids = {*eos_ids, *(special[stop] for stop in decoding.stop if stop in special)}
@@ -46,7 +46,7 @@ class Ending:
         return self._tokenizer.decode(seen, clean_up_tokenization_spaces=False)
 
     def _span(self, text: str) -> tuple[int, int]:
-        """The answer proper: after any thinking, or blank lines that would have ended it, and up to the first stop string."""
+        """The answer proper: after any thinking or leading blank lines, and up to the first stop string."""
         thought = bool(self._think_end) and self._think_end in text
         answer = text.rpartition(self._think_end)[2] if thought else text
         first = len(text) - len(answer.lstrip())

@@ -54,7 +54,7 @@ class _AtEnding(StoppingCriteria):
 
 def generate(model: Any, inputs: dict[str, Any], decoding: Decoding, ending: Ending, seed: int) -> list[list[int]]:
     """The new tokens of each row. The model's own generation defaults are set aside, so that models are comparable."""
-    given = inputs.get("decoder_input_ids", inputs.get("input_ids"))
+    given = inputs["decoder_input_ids" if model.config.is_encoder_decoder else "input_ids"]
     eos_ids = sorted(ending.eos_ids)
     settings = {
         "max_new_tokens": decoding.max_new_tokens,

@@ -90,7 +90,7 @@ class Runner:
         longest = max((len(prompt) for prompt in prompts), default=0) + decoding.max_new_tokens
         alone = bool(decoding.settings) or longest > self._verdict.reach
         budget = 1 if alone else self._engine.token_budget
-        answers = {}
+        answers: dict[tuple[Ids, int], list[int]] = {}
         for indices in generation_batches([len(prompt) for prompt, _ in distinct], decoding.max_new_tokens, budget):
             batch = [distinct[index] for index in indices]
             first, seed = batch[0]
@@ -106,13 +106,12 @@ class Runner:
 
     def _under(self, prompt: Ids, batches: list[list[Ids]]) -> dict[Ids, Floats]:
         path = self._path(len(prompt) + len(batches[0][0]))
-        rows = {}
+        rows: dict[Ids, Floats] = {}
         for answers, states in zip(batches, path.states(prompt, batches), strict=True):
             targets = torch.tensor([token for answer in answers for token in answer])
             values = self._plain.head.logprobs(states, targets).numpy()
-            rows.update(
-                zip(answers, np.split(values, np.cumsum([len(answer) for answer in answers])[:-1]), strict=True)
-            )
+            ends = np.cumsum([len(answer) for answer in answers])
+            rows.update(zip(answers, np.split(values, ends[:-1]), strict=True))
         return rows
 
     def _path(self, tokens: int) -> PlainPath | DecoderPath | Seq2SeqPath:
