@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -22,3 +23,12 @@ def no_environment_survey(monkeypatch):
     """The harness's list of installed packages and its question to the hub take a second a run, and test nothing."""
     monkeypatch.setattr("lm_eval.evaluator.add_env_info", lambda results: None)
     monkeypatch.setattr("lm_eval.models.huggingface.HFLM.get_model_info", lambda self: {})
+
+
+@pytest.fixture(autouse=True)
+def _logger_as_imported():
+    """Our command gives the package's logger a level and a handler, which must not reach the next test."""
+    yield
+    logger = logging.getLogger("lm_eval_causal")
+    logger.setLevel(logging.NOTSET)
+    logger.handlers = []

@@ -1,6 +1,5 @@
 import csv
 import json
-import logging
 import subprocess
 import sys
 from pathlib import Path
@@ -35,8 +34,6 @@ def command(monkeypatch, capsys, tmp_path):
             main()
         return stop.value.code, *capsys.readouterr()
 
-    logger = logging.getLogger("lm_eval_causal")
-    monkeypatch.setattr(logger, "handlers", [])  # the command installs its own
     monkeypatch.chdir(tmp_path)
     return run
 
