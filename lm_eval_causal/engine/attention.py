@@ -60,8 +60,16 @@ class Router:
     @contextmanager
     def through(self, attend: Attend) -> Iterator[None]:
         token = _current.set((attend, count()))
+        try:
+            with self.held():
+                yield
+        finally:
+            _current.reset(token)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Around passes that overlap, so that the first to end does not hand the attention back under the others."""
         with ExitStack() as stack:
-            stack.callback(_current.reset, token)
             for config in self.configs:
                 stack.enter_context(swapped(config, "_attn_implementation_internal", _NAME))
             yield

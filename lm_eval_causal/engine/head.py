@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from threading import get_ident
 from typing import Any
 
 import torch
@@ -48,11 +49,12 @@ class Head:
 
     def states(self, **inputs: Any) -> Tensor:
         """Run the model up to its head, and return what the head would have received."""
-        received = []
+        received, lane = [], get_ident()
 
         def capture(_: nn.Module, args: tuple[Tensor, ...]) -> None:
-            received.append(args[0])
-            raise StopPass
+            if get_ident() == lane:
+                received.append(args[0])
+                raise StopPass
 
         with self.module.register_forward_pre_hook(capture), suppress(StopPass):
             self.model(**inputs, use_cache=False)
@@ -80,6 +82,11 @@ class Head:
         last_only = self.module.register_forward_pre_hook(lambda _, args: (args[0][:, -1:],))
         with last_only, self.module.register_forward_hook(check):
             yield
+
+    @property
+    def sliced(self) -> bool:
+        """Whether `logprobs` leaves the model out, and so can run beside another pass."""
+        return bool(self._slices)
 
     def _one_token_logits(self) -> Tensor:
         token = torch.zeros((1, 1), dtype=torch.long, device=self.model.device)

@@ -61,15 +61,14 @@ class Linear:
     def __init__(self, weight: Tensor, bias: Tensor | None, pack: bool = True) -> None:
         self.weight, self.bias = weight, bias
         self._onednn = uses_onednn(weight)
-        self._to_pack = pack and self._onednn
+        self._ready = None if pack else weight
 
     def __call__(self, x: Tensor) -> Tensor:
         if not self._onednn or not x.numel():
             return nn.functional.linear(x, self.weight, self.bias)
-        if self._to_pack:
-            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight.detach().contiguous(), 256)
-            self._to_pack = False
-        return onednn_linear(x, self.weight, self.bias)
+        if self._ready is None:
+            self._ready = torch.ops.mkldnn._reorder_linear_weight(self.weight.detach().contiguous(), 256)
+        return onednn_linear(x, self._ready, self.bias)
 
 
 @contextmanager

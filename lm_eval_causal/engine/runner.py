@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from lm_eval_causal.engine.codec import Codec
 from lm_eval_causal.engine.decoder import DecoderPath
 from lm_eval_causal.engine.ending import Ending
 from lm_eval_causal.engine.head import Head, NotFinite
+from lm_eval_causal.engine.lanes import LANES, can_overlap, in_lanes
 from lm_eval_causal.engine.matmul import fast_linears
 from lm_eval_causal.engine.plain import Ids, PlainPath
 from lm_eval_causal.engine.planning import generation_batches, scoring_batches
@@ -51,6 +52,8 @@ class Engine:
     def running(self) -> Iterator[Runner]:
         """Borrow the model. Packed weights last for this block only, so a model may train between two."""
         head = Head(self.model)
+        # Once a block this large has been freed, glibc reuses smaller ones instead of asking the kernel for new pages.
+        torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
         with evaluating(self.model), fast_linears(self.model):
             plain = PlainPath(self.model, head)
             self.verdict = self.verdict or examine(plain)
@@ -69,7 +72,7 @@ class Runner:
         if self._plain.model.device.type == "cpu":
             budget = min(budget, _CPU_PASS_TOKENS)
         batches = [[distinct[index] for index in batch] for batch in scoring_batches(list(map(len, distinct)), budget)]
-        rows = {prompt: self._under(prompt, batches) for prompt in dict.fromkeys(map(tuple, prompts)) if batches}
+        rows = self._under_each(list(dict.fromkeys(map(tuple, prompts))), batches) if batches and prompts else {}
         results = []
         for index, answer in enumerate(map(tuple, answers)):
             matrix = np.array([rows[tuple(prompt)][answer] for prompt in prompts if answer], dtype=np.float64)
@@ -103,6 +106,14 @@ class Runner:
                 raise NotFinite(requests.index(batch[error.index])) from None
             answers.update(zip(batch, generated, strict=True))
         return [answers[request] for request in requests]
+
+    def _under_each(self, prompts: list[Ids], batches: list[list[Ids]]) -> dict[Ids, dict[Ids, Floats]]:
+        work, longest = partial(self._under, batches=batches), max(map(len, prompts)) + len(batches[0][0])
+        fits = longest <= self._verdict.reach and LANES * max(longest, _CPU_PASS_TOKENS) <= self._engine.token_budget
+        if not (self._fast and fits and self._plain.head.sliced and can_overlap(self._plain.model)):
+            return {prompt: work(prompt) for prompt in prompts}
+        with self._fast.router.held():
+            return dict(zip(prompts, in_lanes(work, prompts), strict=True))
 
     def _under(self, prompt: Ids, batches: list[list[Ids]]) -> dict[Ids, Floats]:
         path = self._path(len(prompt) + len(batches[0][0]))
