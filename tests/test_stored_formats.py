@@ -1,0 +1,95 @@
+"""What a release stored must open, whole, in every later one. The fixtures are never regenerated."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from lm_eval import simple_evaluate
+from lm_eval.tasks import TaskManager
+
+from lm_eval_causal.cli.main import main
+from lm_eval_causal.data.audits import load_audits
+from lm_eval_causal.data.runs import load_runs
+from lm_eval_causal.engine.runner import Runner
+from lm_eval_causal.errors import CausalError
+from lm_eval_causal.metrics import scalars
+from lm_eval_causal.report.page import report_sections
+
+V1 = Path(__file__).parent / "fixtures" / "v1"
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(V1, tmp_path / "v1"))
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """The answers that the model is asked to score."""
+    seen, logprobs = [], Runner.logprobs
+    monkeypatch.setattr(Runner, "logprobs", lambda self, p, answers: logprobs(self, p, seen.extend(answers) or answers))
+    return seen
+
+
+@pytest.mark.parametrize(("folder", "count"), [("score", 8), ("harness", 4), ("training", 4)])
+def test_every_stored_value_of_a_record_is_read(folder, count):
+    (path,) = (V1 / folder).rglob("*.jsonl")
+    rows = {(row["id"], row["system"]): row for row in map(json.loads, path.read_bytes().splitlines())}
+    records = [record for run in load_runs([V1 / folder]) for record in run.records]
+    assert len(records) == len(rows) == count
+    for record in records:
+        row, again = rows[record.id, record.system], record.to_dict()
+        assert {key: again[key] for key in row.keys() & again.keys()} == {key: row[key] for key in again if key in row}
+        assert folder == "harness" or row.keys() <= again.keys()  # a sample also has the harness's own keys
+        redone = scalars(record.pool_logprobs_bits, record.own_index, record.baseline_logprobs_bits)
+        assert redone == pytest.approx({key: getattr(record, key) for key in redone}, abs=0.01)
+
+
+def test_runs_and_audits_open_and_make_one_report():
+    runs = load_runs([V1])
+    assert [(run.task, run.system, run.training and run.training["step"]) for run in runs] == [
+        *(("cnn_dm_causal", None, None), ("score", "x", None), ("score", "y", None), ("score", None, 0))
+    ]
+    for run in runs:
+        assert run.metrics["qaci"] == pytest.approx(sum(r.qaci for r in run.records) / len(run.records))
+    command, task = load_audits([V1])
+    assert all((command.layers, command.lesion, command.patching, command.ladder, command.surface_forms))
+    assert task.estimates["gap"].value == pytest.approx(command.estimates["gap"].value)
+    assert {"Answers, token by token", "Interventions"} <= {section.title for section in report_sections([V1])}
+
+
+@pytest.mark.usefixtures("stored", "no_environment_survey")
+def test_the_harness_cache_spares_all_the_work(computed):
+    results = simple_evaluate(
+        model="hf-causal",
+        model_args={"pretrained": "model"},
+        device="cpu",
+        tasks=["cnn_dm_causal"],
+        task_manager=TaskManager(include_defaults=False, metadata={"pool_size": 2, "data_file": "articles.csv"}),
+        gen_kwargs={"max_gen_toks": 4},
+        use_cache="cache",
+    )
+    assert computed == []
+    assert results["results"]["cnn_dm_causal"]["qaci,none"] == pytest.approx(load_runs(["harness"])[0].metrics["qaci"])
+
+
+@pytest.mark.usefixtures("stored")
+@pytest.mark.parametrize(("folder", "left"), [("interrupted", 4), ("score", 0)])
+def test_score_goes_on_from_what_is_stored(computed, monkeypatch, folder, left):
+    flags = "answers.csv --model model --device cpu --pool-size 2 --rating-column stars --output"
+    monkeypatch.setattr(sys, "argv", ["lm-eval-causal", "score", *flags.split(), folder])
+    with pytest.raises(SystemExit) as stop:
+        main()
+    assert (stop.value.code, len(computed)) == (0, left)
+    found, expected = ([run.metrics["qaci"] for run in load_runs([path])] for path in (folder, V1 / "score"))
+    assert found == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.usefixtures("stored")
+def test_a_later_format_is_refused():
+    path = Path("score/summary.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
+    with pytest.raises(CausalError, match=r"(?i)upgrade"):
+        load_runs(["score"])
