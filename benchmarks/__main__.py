@@ -1,0 +1,36 @@
+"""Prints the table of targets. Run it on a machine that is doing nothing else."""
+
+import argparse
+import logging
+from functools import partial
+
+from benchmarks import jobs, precision, workloads
+from benchmarks.common import print_table
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("parts", nargs="*", help="workloads, pool, job, startup, scale or bfloat16; by default all")
+    parser.add_argument("--minicons", metavar="PYTHON", help="the Python of an environment that has minicons")
+    arguments = parser.parse_args()
+    parts = {
+        "workloads": partial(workloads.compare, arguments.minicons),
+        "pool": workloads.pool_growth,
+        "job": jobs.whole_job,
+        "startup": jobs.start_up,
+        "scale": jobs.scale,
+        "bfloat16": precision.bfloat16,
+    }
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"unknown part {min(unknown)!r}; choose from {', '.join(parts)}")
+    logging.disable(logging.WARNING)
+    targets = []
+    try:
+        for name in arguments.parts or parts:
+            targets += parts[name]()
+    finally:  # what was measured is shown even if a later part lacks its data
+        rows = [[target.measure, target.goal, target.found, "yes" if target.met else "no"] for target in targets]
+        print_table(["Measure", "Target", "Measured", "Met"], rows)
+
+
+main()
