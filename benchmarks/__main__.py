@@ -4,13 +4,13 @@ import argparse
 import logging
 from functools import partial
 
-from benchmarks import jobs, precision, workloads
+from benchmarks import jobs, precision, probe, report, workloads
 from benchmarks.common import print_table
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("parts", nargs="*", help="workloads, pool, job, startup, scale or bfloat16; by default all")
+    parser.add_argument("parts", nargs="*", help="of workloads pool job startup scale probe report bfloat16")
     parser.add_argument("--minicons", metavar="PYTHON", help="the Python of an environment that has minicons")
     arguments = parser.parse_args()
     parts = {
@@ -19,6 +19,8 @@ def main() -> None:
         "job": jobs.whole_job,
         "startup": jobs.start_up,
         "scale": jobs.scale,
+        "probe": probe.against_a_loop,
+        "report": report.large_report,
         "bfloat16": precision.bfloat16,
     }
     if unknown := set(arguments.parts) - set(parts):

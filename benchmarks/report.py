@@ -1,17 +1,18 @@
-"""Size and opening time of a report of 10 models by 500 documents: python benchmarks/report.py
+"""Size and opening time of a report of 10 models by 500 documents.
 
 Every answer has 128 tokens and a pool of 10, and every article 4,000 characters. The words are drawn at random from
 5,000, so they compress worse than prose does. Opening is timed until the first answers are coloured.
 """
 
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+
+from benchmarks.common import Target, python
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "report"))
 from browser import CHROMIUM, READY, chromium
@@ -29,12 +30,6 @@ def write_runs(folder: Path) -> None:
         store(folder / str(model), f"model-{model}", scored)
 
 
-def seconds(*arguments: str | Path) -> float:
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "lm_eval_causal.cli", *arguments], check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - start
-
-
 def opening_times(report: Path) -> list[float]:
     times = []
     with chromium() as browser:
@@ -48,18 +43,16 @@ def opening_times(report: Path) -> list[float]:
     return times
 
 
-def main() -> None:
+def large_report() -> list[Target]:
     if CHROMIUM is None:
-        sys.exit("This needs chromium on PATH.")
+        sys.exit("The part `report` needs chromium on PATH.")
     with tempfile.TemporaryDirectory() as scratch:
         runs, report = Path(scratch, "runs"), Path(scratch, "report.html")
         write_runs(runs)
-        print(f"leaderboard  {seconds('leaderboard', runs):.1f} s")
-        print(f"report       {seconds('report', runs, '--output', report):.1f} s")
-        print(f"size         {report.stat().st_size / 1e6:.1f} MB")
-        times = opening_times(report)
-        print(f"opening      {statistics.median(times):.2f} s (median of {OPENINGS}; slowest {max(times):.2f} s)")
-
-
-if __name__ == "__main__":
-    main()
+        writing = python("-m", "lm_eval_causal.cli", "report", str(runs), "--output", str(report)).seconds
+        size, opening = report.stat().st_size / 1e6, statistics.median(opening_times(report))
+    what = f"A report of {MODELS} models by {DOCUMENTS} documents"
+    return [
+        Target(f"{what}, size", "under 20 MB", f"{size:.1f} MB, written in {writing:.0f} s", size < 20),
+        Target(f"{what}, opening", "under 3 s", f"{opening:.1f} s", opening < 3),
+    ]
