@@ -1,12 +1,11 @@
 """Timing, peak memory, and the rows of the table of targets."""
 
-import os
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 PYTHIA, SMOL, T5 = "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M-Instruct", "google-t5/t5-small"
@@ -23,7 +22,6 @@ class Target:
 @dataclass(frozen=True)
 class Process:
     seconds: float
-    peak_gb: float
     output: str
 
 
@@ -38,17 +36,16 @@ def timed(work: Callable[[], Any], rounds: int = 1) -> tuple[float, Any]:
 
 
 def python(*arguments: str, executable: str = sys.executable) -> Process:
-    """Run a Python process of its own, so that its peak memory is its own."""
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        start = time.perf_counter()
-        process = subprocess.Popen([executable, *arguments], stdout=output, stderr=errors)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        output.seek(0)
-        errors.seek(0)
-        if status:
-            raise RuntimeError(f"python {' '.join(arguments)} failed:\n{errors.read()[-2000:]}")
-        return Process(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9, output.read())
+    start = time.perf_counter()
+    done = subprocess.run([executable, *arguments], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(f"python {' '.join(arguments)} failed:\n{done.stderr[-2000:]}")
+    return Process(time.perf_counter() - start, done.stdout)
+
+
+def peak_gb() -> float:
+    """Of this process, on Linux. `getrusage` would also count the peak of the process that started it."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:

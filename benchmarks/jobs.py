@@ -13,7 +13,7 @@ from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
 
 from benchmarks import ter
-from benchmarks.common import PYTHIA, T5, Target, print_table, python, timed
+from benchmarks.common import PYTHIA, T5, Target, peak_gb, print_table, python, timed
 from lm_eval_causal.data.sources import tasks_folder
 from lm_eval_causal.harness.model import CausalHFLM
 
@@ -85,16 +85,16 @@ def start_up() -> list[Target]:
             folder,
         ]
         commands = [*common, "--tasks", "news_demo_causal", "--model", "hf-causal"], [*common, "--tasks", "like_demo"]
-        rounds = [[python(*command).seconds for command in commands] for _ in range(3)]
+        rounds = [[python(*command).seconds for command in commands] for _ in range(5)]
     ours, stock = map(min, zip(*rounds, strict=True))
     found = f"{ours - stock:+.1f} s ({ours:.1f} against {stock:.1f})"
     return [Target("`news_demo_causal --limit 1`, against stock `hf`", "under +1 s", found, ours - stock < 1)]
 
 
 def scale() -> list[Target]:
-    few, many = (python("-m", "benchmarks.jobs", str(count)) for count in (30, 300))
-    each = float(few.output) / 30, float(many.output) / 300
-    time, memory = each[1] / each[0] - 1, many.peak_gb / few.peak_gb - 1
+    runs = (map(float, python("-m", "benchmarks.jobs", str(count)).output.split()) for count in (30, 300))
+    each, peaks = zip(*runs, strict=True)
+    time, memory = each[1] / each[0] - 1, peaks[1] / peaks[0] - 1
     return [
         Target(
             "300 documents against 30, time for each",
@@ -105,11 +105,11 @@ def scale() -> list[Target]:
         Target(
             "300 documents against 30, peak memory",
             "under +15%",
-            f"{memory:+.0%} ({many.peak_gb:.2f} GB against {few.peak_gb:.2f})",
+            f"{memory:+.0%} ({peaks[1]:.2f} GB against {peaks[0]:.2f})",
             memory < 0.15,
         ),
     ]
 
 
 if __name__ == "__main__":
-    print(_main_job(PYTHIA, int(sys.argv[1]))[0])
+    print(_main_job(PYTHIA, int(sys.argv[1]))[0] / int(sys.argv[1]), peak_gb())

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.common import PYTHIA, SMOL, T5, Target, print_table, python, timed
+from benchmarks.common import PYTHIA, SMOL, T5, Target, peak_gb, print_table, python, timed
 from benchmarks.floor import best_rate, operations
 from lm_eval_causal import Scorer
 from lm_eval_causal.data.sources import tasks_folder
@@ -141,10 +141,10 @@ def compare(minicons: str | None) -> list[Target]:
 
 def pool_growth() -> list[Target]:
     runs = [python("-m", "benchmarks.workloads", str(size)) for size in (10, 50)]
-    (small, small_count), (large, large_count) = (json.loads(run.output) for run in runs)
-    time, floor, memory = large / small, large_count / small_count, runs[1].peak_gb / runs[0].peak_gb - 1
+    (small, small_count, peak), (large, large_count, large_peak) = (json.loads(run.output) for run in runs)
+    time, floor, memory = large / small, large_count / small_count, large_peak / peak - 1
     return [
-        Target("`long`, peak memory", "under 2 GB", f"{runs[0].peak_gb:.2f} GB", runs[0].peak_gb < 2),
+        Target("`long`, peak memory", "under 2 GB", f"{peak:.2f} GB", peak < 2),
         Target(
             "Pool of 50 against 10, time", f"at most the floor's {floor:.1f} times", f"{time:.1f} times", time <= floor
         ),
@@ -157,7 +157,8 @@ def _one_long_block(pool: int) -> None:
     prompts, answers = workload.ids(scorer)
     scorer.token_logprobs(prompts[:1], answers)  # so that neither size pays for warming up
     seconds, _ = timed(partial(scorer.token_logprobs, prompts, answers))
-    print(json.dumps([seconds, operations(scorer.model, pool, workload.prompt_tokens, workload.answer_tokens)]))
+    count = operations(scorer.model, pool, workload.prompt_tokens, workload.answer_tokens)
+    print(json.dumps([seconds, count, peak_gb()]))
 
 
 if __name__ == "__main__":
