@@ -1,6 +1,6 @@
 """Time our TER against sacreBLEU's on the same pairs, and count the pairs on which they differ.
 
-python benchmarks/ter.py FILE.jsonl [--answer summary] [--reference reference] [--limit 100]
+python -m benchmarks.ter FILE.jsonl [--answer summary] [--reference reference] [--limit 100]
 """
 
 import argparse
