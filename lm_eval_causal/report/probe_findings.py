@@ -36,6 +36,12 @@ def _text_suffices(found: Estimates) -> bool:
     return _above(found["text_only_acc"], 0.5) or (found["probe_minus_text"].value or 0) <= 0
 
 
+def _order_helps(found: Estimates) -> bool:
+    """Stated in the passive, an edge is still read, but clearly less well."""
+    reworded = found.get("reworded_acc")
+    return bool(reworded and _above(reworded, 0.5) and _below(reworded, found["stated_acc"].lo or 0))
+
+
 def verdict(audit: Audit) -> str:
     """The first control that accounts for the probe's accuracy, in a few words."""
     found = audit.estimates
@@ -53,7 +59,7 @@ def verdict(audit: Audit) -> str:
         return "no clear gap"
     if not _above(found["probe_minus_recalibrated"], 0):
         return "answer bias explains the gap"
-    return "the gap survives the controls"
+    return "the gap survives, but word order explains part" if _order_helps(found) else "the gap survives the controls"
 
 
 def findings(audit: Audit) -> list[str]:
@@ -100,7 +106,9 @@ def _evidence(found: Estimates) -> Iterator[str]:
     else:
         yield f"It follows the stated evidence only in part: {arms} turned round."
     reworded = f"where the same edge is stated in the passive, effect first, it gets {percent(found['reworded_acc'])}"
-    if _above(found["reworded_acc"], 0.5):
+    if _order_helps(found):
+        yield f"Word order explains part of that: {reworded}, which is still better than chance."
+    elif _above(found["reworded_acc"], 0.5):
         yield f"Word order does not explain that: {reworded}."
     elif _below(found["reworded_acc"], 0.5):
         yield f"But word order explains that better than causal direction does: {reworded}, which is worse than chance."

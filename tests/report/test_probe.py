@@ -38,6 +38,7 @@ def audit(name="org/model", base=COMMAND, model=None, **values):
         ({"probe_minus_text": 0.04}, "not clearly better than the text alone", "the probe is not clearly better"),
         ({"evidence_acc": 0.52, "reversed_acc": 0.14}, "not shown to read the evidence", "14% with the edge turned"),
         ({"evidence_acc": 0.7, "reversed_acc": 0.5}, "the gap survives the controls", "only in part"),
+        ({"reworded_acc": 0.6}, "the gap survives, but word order explains part", "60%, which is still better"),
         ({"reworded_acc": 0.3}, "word order explains it", "30%, which is worse than chance"),
         ({"reworded_acc": 0.53}, "word order may explain it", "not clearly better than chance"),
         ({"gap": 0.04}, "no clear gap", "interval -1 to 9"),
