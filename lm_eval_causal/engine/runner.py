@@ -29,7 +29,7 @@ from lm_eval_causal.options import Decoding, require_count
 log = logging.getLogger(__name__)
 
 TOKEN_BUDGET = 12_288  # ten prompts of 1,024 tokens with their answers fit in one batch
-_CPU_PASS_TOKENS = 1_280  # larger passes fall out of the processor's cache
+_CPU_PASS_TOKENS = 640  # in each lane: larger passes take more memory, and are no faster
 
 
 class Engine:
