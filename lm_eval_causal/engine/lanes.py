@@ -14,7 +14,8 @@ import torch
 
 LANES = 2
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def can_overlap(model: Any) -> bool:
