@@ -16,6 +16,7 @@ from lm_eval_causal import metrics
 from lm_eval_causal.engine.ending import Ending
 from lm_eval_causal.engine.generation import check_settings
 from lm_eval_causal.engine.head import NotFinite
+from lm_eval_causal.engine.heap import release_pages
 from lm_eval_causal.engine.prompts import Prompt, blank, fit
 from lm_eval_causal.engine.runner import Engine, Runner
 from lm_eval_causal.errors import InputError
@@ -77,6 +78,7 @@ def score_items(
                 _score(runner, block, cache)
                 results.update(zip(places[number], (_result(engine, plan, a) for a in block.answers), strict=True))
                 bar.update(len(block.answers))
+            release_pages()
     ordered = [results[place] for place in range(len(items))]
     _warn(engine, plan, [result.record for result in ordered])
     return ordered

@@ -16,6 +16,7 @@ from lm_eval_causal.engine.codec import Codec
 from lm_eval_causal.engine.decoder import DecoderPath
 from lm_eval_causal.engine.ending import Ending
 from lm_eval_causal.engine.head import Head, NotFinite
+from lm_eval_causal.engine.heap import reuse_pages
 from lm_eval_causal.engine.lanes import LANES, can_overlap, in_lanes
 from lm_eval_causal.engine.matmul import fast_linears
 from lm_eval_causal.engine.plain import Ids, PlainPath
@@ -52,8 +53,7 @@ class Engine:
     def running(self) -> Iterator[Runner]:
         """Borrow the model. Packed weights last for this block only, so a model may train between two."""
         head = Head(self.model)
-        # Once a block this large has been freed, glibc reuses smaller ones instead of asking the kernel for new pages.
-        torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
+        reuse_pages()
         with evaluating(self.model), fast_linears(self.model):
             plain = PlainPath(self.model, head)
             self.verdict = self.verdict or examine(plain)
