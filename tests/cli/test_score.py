@@ -68,7 +68,7 @@ def test_records_come_in_input_order_and_equal_the_scorers(score, tmp_path):
 
 def test_a_source_that_several_systems_answer_is_processed_once(score, monkeypatch):
     prompts, under = [], Runner._under
-    monkeypatch.setattr(Runner, "_under", lambda *args: prompts.append(args[1]) or under(*args))
+    monkeypatch.setattr(Runner, "_under", lambda *args, **kw: prompts.append(args[1]) or under(*args, **kw))
     assert score() == 0
     assert sum(len(prompt) > 1 for prompt in prompts) == 6
 
