@@ -14,6 +14,6 @@ def reuse_pages() -> None:
 
 
 def release_pages() -> None:
-    """Between blocks: their tensors differ in size, and the holes that they leave would add up over a long run."""
+    """Between blocks: their tensors differ in size, so the holes that one leaves do not all serve the next."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
