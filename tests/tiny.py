@@ -101,6 +101,9 @@ def tiny_model(name="llama", seed=0, **changes):
         torch.manual_seed(seed)
         family = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
         model = family.from_config(config).eval()
+    if name == "t5":  # as initialised, it only repeats its first token, which is padding
+        for weight_name, weight in model.named_parameters():
+            weight.data *= 6 if weight_name.endswith(("Attention.o.weight", "wo.weight")) else 1
     if name == "bart":
         model.generation_config.forced_bos_token_id = BOS
         model.final_logits_bias.copy_(torch.linspace(-1, 1, VOCABULARY))
