@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from benchmarks.common import timed
-from lm_eval_causal.engine.matmul import Linear, onednn_linear
+from lm_eval_causal.backends.hf.matmul import Linear, onednn_linear
 
 _SHAPES = [(640, 512, 2048), (1280, 512, 1024), (1280, 2048, 512), (2048, 2048, 2048)]
 

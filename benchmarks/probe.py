@@ -3,15 +3,15 @@
 from contextlib import AbstractContextManager
 
 from benchmarks.common import PYTHIA, Target, timed
+from lm_eval_causal.backends.hf.loading import load
+from lm_eval_causal.backends.hf.overrides import evaluating
 from lm_eval_causal.data import sources
-from lm_eval_causal.data.audits import Outcome
-from lm_eval_causal.engine.borrow import evaluating
-from lm_eval_causal.engine.loading import load
 from lm_eval_causal.probe.estimates import estimates
 from lm_eval_causal.probe.examination import Examination
 from lm_eval_causal.probe.items import directions
 from lm_eval_causal.probe.reader import Reader
 from lm_eval_causal.probe.settings import Settings
+from lm_eval_causal.store.audits import Prediction
 
 TOLERANCE_NATS = 0.05  # pythia-70m is ill-conditioned: two correct orders of summation differ by up to 0.02
 
@@ -20,11 +20,11 @@ def against_a_loop() -> list[Target]:
     """The plain loop gets the same fits, and computes logits for the last token only."""
     rows, (model, tokenizer) = sources.load("cladder").rows, load(PYTHIA, device="cpu")
 
-    def work(reader: Reader, running: AbstractContextManager) -> list[Outcome]:
+    def work(reader: Reader, running: AbstractContextManager) -> list[Prediction]:
         with running:
-            outcomes = Examination(reader, directions(rows), Settings()).outcomes()
-        estimates(outcomes)
-        return outcomes
+            predictions = Examination(reader, directions(rows), Settings()).predictions()
+        estimates(predictions)
+        return predictions
 
     packed, plain = Reader(model, tokenizer), Reader(model, tokenizer)
     plain.capture.packed = False

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sacrebleu.metrics import TER
 
-from lm_eval_causal.reference.ter import ter_score, ter_statistics
+from lm_eval_causal.metrics.reference.ter.edits import ter_score, ter_statistics
 
 
 def measure(pairs: list[tuple[str, str]]) -> dict:

@@ -5,10 +5,10 @@ The start-up hook imports this package in every Python process, so each name is 
 
 TYPE_CHECKING = False  # importing `typing` for this would cost more than the whole hook
 if TYPE_CHECKING:
-    from lm_eval_causal.errors import CausalError
+    from lm_eval_causal.core.errors import CausalError
+    from lm_eval_causal.core.records import Record
     from lm_eval_causal.evaluate_module import EVALUATE_MODULE
     from lm_eval_causal.harness.task import CausalTask
-    from lm_eval_causal.records import Record
     from lm_eval_causal.scorer import Scorer
     from lm_eval_causal.training.callback import CausalCallback
 
@@ -18,9 +18,9 @@ __all__ = ["EVALUATE_MODULE", "CausalCallback", "CausalError", "CausalTask", "Re
 _HOMES = {
     "EVALUATE_MODULE": "evaluate_module",
     "CausalCallback": "training.callback",
-    "CausalError": "errors",
+    "CausalError": "core.errors",
     "CausalTask": "harness.task",
-    "Record": "records",
+    "Record": "core.records",
     "Scorer": "scorer",
 }
 

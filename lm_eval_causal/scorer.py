@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from lm_eval_causal.backends.hf.backend import TOKEN_BUDGET, Engine
+from lm_eval_causal.backends.hf.loading import load
+from lm_eval_causal.core.errors import CausalError, InputError
+from lm_eval_causal.core.options import Decoding, Options
+from lm_eval_causal.core.records import Record
 from lm_eval_causal.data.lists import rows_from_lists
-from lm_eval_causal.engine.loading import load
-from lm_eval_causal.engine.runner import TOKEN_BUDGET, Engine
-from lm_eval_causal.errors import CausalError, InputError
-from lm_eval_causal.job import Job
-from lm_eval_causal.metrics import Floats
-from lm_eval_causal.options import Decoding, Options
-from lm_eval_causal.records import Record
+from lm_eval_causal.metrics.causal import Floats
+from lm_eval_causal.scoring.job import Job
 
 
 class Scorer:

@@ -14,8 +14,8 @@ import numpy as np
 from scipy.stats import bootstrap, spearmanr
 
 from benchmarks.common import print_table
-from lm_eval_causal.records import Record
-from lm_eval_causal.reference.rouge import rouge_l
+from lm_eval_causal.core.records import Record
+from lm_eval_causal.metrics.reference.rouge import rouge_l
 from lm_eval_causal.stats.correlation import Correlation, correlate, correlate_within
 from lm_eval_causal.stats.paired import Difference, paired
 from studies.cells import ranged

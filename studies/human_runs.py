@@ -5,8 +5,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from lm_eval_causal.data.runs import load_runs
-from lm_eval_causal.records import Record
+from lm_eval_causal.core.records import Record
+from lm_eval_causal.store.runs import load_runs
 
 RATINGS = {"qags_cnndm": ("consistency",), "summeval": ("coherence", "consistency", "fluency", "relevance")}
 CCI_POOL = 3

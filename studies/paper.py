@@ -9,14 +9,14 @@ import numpy as np
 
 from benchmarks.common import print_table
 from lm_eval_causal.cli.report import report
-from lm_eval_causal.data.runs import Run
-from lm_eval_causal.metrics import BANDS, position_bands, rises
-from lm_eval_causal.reference.overlap import corpus_chrf, corpus_ter
-from lm_eval_causal.report.curves import sub_pool_cci
+from lm_eval_causal.metrics.causal import BANDS, position_bands, rises
+from lm_eval_causal.metrics.reference.overlap import corpus_chrf, corpus_ter
+from lm_eval_causal.metrics.summary import COHERENCE_KEYS, OVERLAP_KEYS
+from lm_eval_causal.report.sections.curves import sub_pool_cci
 from lm_eval_causal.stats.correlation import METHODS, correlate
 from lm_eval_causal.stats.means import corpus, mean
 from lm_eval_causal.stats.paired import paired
-from lm_eval_causal.summary import COHERENCE_KEYS, OVERLAP_KEYS
+from lm_eval_causal.store.runs import Run
 from studies import paper_runs
 from studies.cells import plus_minus, ranged
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from lm_eval_causal.data.runs import Run, load_runs
-from lm_eval_causal.errors import CausalError
+from lm_eval_causal.core.errors import CausalError
+from lm_eval_causal.store.runs import Run, load_runs
 from lm_eval_causal.training.checkpoints import Checkpoint
 from lm_eval_causal.training.sweep import Sweep
 

@@ -13,7 +13,7 @@ import pytest
 from harness_results import assert_same_scores
 from tiny import save_tiny
 
-from lm_eval_causal.data.runs import load_runs
+from lm_eval_causal.store.runs import load_runs
 
 # The stock command without its slow index of the stock tasks, where that index is not the point.
 QUICK = """
@@ -111,7 +111,7 @@ def test_a_killed_run_resumes_to_the_same_scores(quick):
 @pytest.mark.parametrize(("switch", "registered"), [("0", "True"), ("1", "False")])
 def test_the_hook_is_light_and_has_an_off_switch(tmp_path, switch, registered):
     script = (
-        "import sys; print(sorted({'numpy', 'lm_eval', 'lm_eval_causal.errors'} & set(sys.modules)));"
+        "import sys; print(sorted({'numpy', 'lm_eval', 'lm_eval_causal.core.errors'} & set(sys.modules)));"
         "import lm_eval.models; from lm_eval.api.registry import model_registry; print('hf-causal' in model_registry)"
     )
     assert python(tmp_path, "-c", script, LM_EVAL_CAUSAL_NO_HOOK=switch).stdout.split() == ["[]", registered]

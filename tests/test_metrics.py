@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from lm_eval_causal import metrics
+from lm_eval_causal.metrics import causal as metrics
 
 GOLDEN = json.loads(Path(__file__).with_name("golden").joinpath("scores.json").read_text())
 pools = arrays(np.float64, array_shapes(min_dims=2, max_dims=2, max_side=7), elements=st.floats(-60, 0))

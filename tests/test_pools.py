@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lm_eval_causal.pools import Pools, question_id
+from lm_eval_causal.core.pools import Pools, question_id
 
 
 @given(st.lists(st.text(max_size=3), min_size=1, max_size=30), st.integers(1, 12), st.integers(), st.randoms())

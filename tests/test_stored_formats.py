@@ -9,13 +9,13 @@ import pytest
 from lm_eval import simple_evaluate
 from lm_eval.tasks import TaskManager
 
+from lm_eval_causal.backends.hf.backend import Runner
 from lm_eval_causal.cli.main import main
-from lm_eval_causal.data.audits import load_audits
-from lm_eval_causal.data.runs import load_runs
-from lm_eval_causal.engine.runner import Runner
-from lm_eval_causal.errors import CausalError
-from lm_eval_causal.metrics import scalars
+from lm_eval_causal.core.errors import CausalError
+from lm_eval_causal.metrics.causal import scalars
 from lm_eval_causal.report.page import report_sections
+from lm_eval_causal.store.audits import load_audits
+from lm_eval_causal.store.runs import load_runs
 
 V1 = Path(__file__).parent / "fixtures" / "v1"
 

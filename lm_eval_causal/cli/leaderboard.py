@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from lm_eval_causal.errors import InputError
+from lm_eval_causal.core.errors import InputError
 
 Runs = Annotated[
     list[Path],
@@ -32,7 +32,7 @@ _FILE_WIDTH = 120
 
 
 def require_output_file(output: Path) -> None:
-    from lm_eval_causal.data.runs import RECORDS_FILE, SUMMARY_FILE
+    from lm_eval_causal.store.runs import RECORDS_FILE, SUMMARY_FILE
 
     if output.is_dir():
         raise InputError(f"--output {output} is a folder. Name a file.")
@@ -62,11 +62,11 @@ def leaderboard(
 
     from rich.console import Console
 
-    from lm_eval_causal.data.store import write_atomically
-    from lm_eval_causal.report.export import EXPORTS
-    from lm_eval_causal.report.leaderboard import leaderboard as tables_of
-    from lm_eval_causal.report.terminal import print_tables
-    from lm_eval_causal.report.text import printable
+    from lm_eval_causal.report.leaderboard.tables import leaderboard as tables_of
+    from lm_eval_causal.report.render.export import EXPORTS
+    from lm_eval_causal.report.render.terminal import print_tables
+    from lm_eval_causal.report.render.text import printable
+    from lm_eval_causal.store.files import write_atomically
 
     logger = logging.getLogger(__name__)
     if output:

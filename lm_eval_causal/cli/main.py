@@ -12,7 +12,7 @@ from lm_eval_causal.cli.probe import probe
 from lm_eval_causal.cli.report import report
 from lm_eval_causal.cli.score import score
 from lm_eval_causal.cli.sweep import sweep
-from lm_eval_causal.errors import CausalError
+from lm_eval_causal.core.errors import CausalError
 
 app = typer.Typer(
     help="How much of an answer is driven by its question (QACI), and how much by its own earlier words (CCI).",

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from lm_eval_causal.cli import shared
-from lm_eval_causal.errors import InputError
+from lm_eval_causal.core.errors import InputError
 
 
 class Label(StrEnum):
@@ -48,9 +48,9 @@ def probe(
     """Set a probe of the hidden states beside the spoken answer, with controls and interventions."""
     import logging
 
-    from lm_eval_causal.data.audits import DEFAULT_RANK, require_free
-    from lm_eval_causal.options import require_count
+    from lm_eval_causal.core.options import require_count
     from lm_eval_causal.probe.settings import Settings
+    from lm_eval_causal.store.audits import DEFAULT_RANK, require_free
 
     settings = Settings(seed, permutations)
     given = {flag: value for flag, value in (("--layer", layer), ("--rank", rank)) if value is not None}
@@ -63,11 +63,11 @@ def probe(
 
     from rich.console import Console
 
-    from lm_eval_causal.engine.loading import describe, load
+    from lm_eval_causal.backends.hf.loading import describe, load
     from lm_eval_causal.probe.audit import run_audit
     from lm_eval_causal.probe.reader import Reader, chat_frame, plain_frame
-    from lm_eval_causal.report.probe_tables import print_audit
-    from lm_eval_causal.report.text import printable
+    from lm_eval_causal.report.probe.tables import print_audit
+    from lm_eval_causal.report.render.text import printable
 
     network, tokenizer = load(model, revision=revision, dtype=dtype, device=device, trust_remote_code=trust_remote_code)
     reader = Reader(network, tokenizer, chat_frame(tokenizer) if chat else plain_frame)

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from lm_eval_causal.cli.leaderboard import Runs, Sort, require_output_file
-from lm_eval_causal.errors import InputError
+from lm_eval_causal.core.errors import InputError
 
 
 class FigureFormat(StrEnum):
@@ -32,7 +32,7 @@ def report(
         raise InputError(f"--figures {figures} is a file. Name a folder.")
 
     from lm_eval_causal.report.page import report_sections, write_report
-    from lm_eval_causal.report.text import count, printable
+    from lm_eval_causal.report.render.text import count, printable
 
     files = write_report(report_sections(runs, sort), output, figures, (figure_format or FigureFormat.svg).value)
     also = f", and {count(len(files), 'figure')} in {figures}" if figures else ""

@@ -57,13 +57,13 @@ def score(
     token_budget: Annotated[int | None, _scoring("The most tokens in a batch. Lower it to save memory.")] = None,
 ) -> None:
     """Score a file of questions and answers. After an interruption, the same command goes on where it stopped."""
+    from lm_eval_causal.core.options import Decoding, Options, require_count
+    from lm_eval_causal.core.pools import fingerprint
     from lm_eval_causal.data.columns import Columns, read_rows
-    from lm_eval_causal.data.progress import progress_in
-    from lm_eval_causal.data.runs import SUMMARY_FILE, save_run
-    from lm_eval_causal.data.store import read_json
-    from lm_eval_causal.job import Job
-    from lm_eval_causal.options import Decoding, Options, require_count
-    from lm_eval_causal.pools import fingerprint
+    from lm_eval_causal.scoring.job import Job
+    from lm_eval_causal.store.files import read_json
+    from lm_eval_causal.store.progress import progress_in
+    from lm_eval_causal.store.runs import SUMMARY_FILE, save_run
 
     options = Options(pool_size, pool_seed, baseline, max_prompt_tokens)
     settings = shared.json_object("--gen-kwargs", gen_kwargs, '{"num_beams": 4}')
@@ -79,9 +79,9 @@ def score(
     with progress_in(output, overwrite) as progress:
         progress.holds_finished(identity)
 
-        from lm_eval_causal.engine.generation import check_settings
-        from lm_eval_causal.engine.loading import load, weights_fingerprint
-        from lm_eval_causal.engine.runner import TOKEN_BUDGET, Engine
+        from lm_eval_causal.backends.hf.backend import TOKEN_BUDGET, Engine
+        from lm_eval_causal.backends.hf.generation import check_settings
+        from lm_eval_causal.backends.hf.loading import load, weights_fingerprint
 
         check_settings(decoding)
         loaded = load(model, revision=revision, dtype=dtype, device=device, trust_remote_code=trust_remote_code)

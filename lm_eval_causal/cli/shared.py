@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from lm_eval_causal.errors import InputError
+from lm_eval_causal.core.errors import InputError
 
 _MODEL = "Model"
 

@@ -9,7 +9,7 @@ import typer
 
 from lm_eval_causal.cli import shared
 from lm_eval_causal.cli.leaderboard import leaderboard
-from lm_eval_causal.errors import CausalError, InputError
+from lm_eval_causal.core.errors import CausalError, InputError
 
 
 def _which(text: str) -> Any:
@@ -36,7 +36,7 @@ def sweep(
     include_path: Annotated[Path | None, _harness("A folder of your own tasks.")] = None,
 ) -> None:
     """Run tasks over several models. What is finished is skipped, and one failure does not stop the rest."""
-    from lm_eval_causal.options import require_count
+    from lm_eval_causal.core.options import require_count
     from lm_eval_causal.training.checkpoints import in_folder, on_the_hub
 
     if revisions and not models:

@@ -1,1 +1,1 @@
-"""What comes in and what is kept: users' files, the sources of data sets, and stored runs."""
+"""What comes in: users' files, Python lists, and the sources of data sets."""

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lm_eval_causal.data.tables import Table, read_table
-from lm_eval_causal.data.tables.table import check_text, fold, listed
-from lm_eval_causal.errors import InputError
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.data.formats import DataFile, read_file
+from lm_eval_causal.data.formats.data_file import check_text, fold, listed
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ def read_rows(path: str | Path, columns: Columns = Columns(), *, encoding: str |
     """Read a file to score. Ratings are keyed by the names in `columns.ratings`, as given."""
     named = columns.by_role()
     expected = [name for names in (*named.values(), *USUAL_NAMES.values()) for name in names]
-    table = read_table(path, encoding=encoding, expected=expected)
+    table = read_file(path, encoding=encoding, expected=expected)
     roles = _assign(table, named)
     _announce(table, roles)
     for column in roles["reference"]:
@@ -115,7 +115,7 @@ def matching(columns: Sequence[str], names: Collection[str]) -> list[str]:
     return [column for column in columns if fold(column) in folded]
 
 
-def warn_of_printed_lists(table: Table, column: str) -> None:
+def warn_of_printed_lists(table: DataFile, column: str) -> None:
     """Exporting to CSV prints a list of references as one text. It may also be a true text, so it is left alone."""
     for index, row in enumerate(table.rows):
         if isinstance(row[column], str) and _PRINTED_LIST.match(row[column]):
@@ -127,7 +127,7 @@ def warn_of_printed_lists(table: Table, column: str) -> None:
             return
 
 
-def _assign(table: Table, named: dict[str, Sequence[str]]) -> dict[str, list[str]]:
+def _assign(table: DataFile, named: dict[str, Sequence[str]]) -> dict[str, list[str]]:
     """Flags come first, and what they name is not looked at again: `--reference-column summary` is then no answer."""
     roles = {role: [_named_column(table, name, role) for name in names] for role, names in named.items()}
     free = [column for column in table.columns if not any(column in taken for taken in roles.values())]
@@ -145,7 +145,7 @@ def _assign(table: Table, named: dict[str, Sequence[str]]) -> dict[str, list[str
     return roles
 
 
-def _named_column(table: Table, name: str, role: str) -> str:
+def _named_column(table: DataFile, name: str, role: str) -> str:
     found = [name] if name in table.columns else matching(table.columns, [name])
     if len(found) != 1:
         raise InputError(
@@ -154,7 +154,7 @@ def _named_column(table: Table, name: str, role: str) -> str:
     return found[0]
 
 
-def _announce(table: Table, roles: dict[str, list[str]]) -> None:
+def _announce(table: DataFile, roles: dict[str, list[str]]) -> None:
     used = "; ".join(f"{role} from {listed(columns)}" for role, columns in roles.items() if columns)
     logger.info("%s: %d rows; %s.", table.path.name, len(table.rows), used)
     if not roles["answer"]:
@@ -163,7 +163,7 @@ def _announce(table: Table, roles: dict[str, list[str]]) -> None:
         logger.warning("%s has no answer column, so answers are generated.%s", table.path.name, hint if unused else "")
 
 
-def _row(table: Table, index: int, roles: dict[str, list[str]], ratings: dict[str, float | None]) -> Row:
+def _row(table: DataFile, index: int, roles: dict[str, list[str]], ratings: dict[str, float | None]) -> Row:
     def where(column: str) -> str:
         return f"{table.where(index)}, column {column!r}"
 
@@ -188,7 +188,7 @@ def _row(table: Table, index: int, roles: dict[str, list[str]], ratings: dict[st
     )
 
 
-def _check_ids(table: Table, rows: list[Row]) -> None:
+def _check_ids(table: DataFile, rows: list[Row]) -> None:
     seen: dict[tuple[str, str | None], int] = {}
     for index, row in enumerate(rows):
         if (first := seen.setdefault((row.id, row.system), index)) != index:
@@ -204,7 +204,7 @@ def _plain(cell: str) -> str:
     return "".join(wide).replace("\u2212", "-").strip().lower()
 
 
-def _ratings(table: Table, column: str) -> list[float | None]:
+def _ratings(table: DataFile, column: str) -> list[float | None]:
     """The whole column decides what a comma means: `1,250` is a decimal only beside the likes of `3,5`."""
     cells = [row[column] for row in table.rows]
     spelled = [_plain(cell) if isinstance(cell, str) else "" for cell in cells]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data.columns import Row
-from lm_eval_causal.data.tables.table import check_text
-from lm_eval_causal.errors import InputError
+from lm_eval_causal.data.formats.data_file import check_text
 
 
 def rows_from_lists(

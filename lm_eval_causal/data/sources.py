@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data import remote
 from lm_eval_causal.data.columns import USUAL_NAMES, matching, text, texts, warn_of_printed_lists
-from lm_eval_causal.data.tables import Table, read_table
-from lm_eval_causal.data.tables.table import listed
-from lm_eval_causal.errors import InputError
+from lm_eval_causal.data.formats import DataFile, read_file
+from lm_eval_causal.data.formats.data_file import listed
 
 logger = logging.getLogger(__name__)
 
@@ -154,12 +154,12 @@ def load(name: str, data_file: str | Path | None = None, *, encoding: str | None
     return Loaded(rows, source, whole, _digest(sorted(digests)))
 
 
-def _read(dataset: Dataset, path: Path, encoding: str | None = None) -> Table:
+def _read(dataset: Dataset, path: Path, encoding: str | None = None) -> DataFile:
     names = [name for own in dataset.columns + dataset.optional for name in (own, *_OTHER_NAMES.get(own, ()))]
-    return read_table(path, encoding=encoding, expected=names)
+    return read_file(path, encoding=encoding, expected=names)
 
 
-def _find(dataset: Dataset) -> tuple[Table, str]:
+def _find(dataset: Dataset) -> tuple[DataFile, str]:
     if dataset.local is None:
         return _read(dataset, tasks_folder() / "data" / f"{dataset.name}.jsonl"), "the bundled data"
     if folder := os.environ.get(DATA_VARIABLE):
@@ -171,7 +171,7 @@ def _find(dataset: Dataset) -> tuple[Table, str]:
         if dataset.hub is None:
             return _levels(dataset, _download_levels(dataset, Path(dataset.local).name)), PAPER_URL
         rows = remote.hub_rows(dataset.hub)
-        return Table(Path(dataset.hub.repository), list(rows[0]), rows), f"the Hugging Face hub, {dataset.hub}"
+        return DataFile(Path(dataset.hub.repository), list(rows[0]), rows), f"the Hugging Face hub, {dataset.hub}"
     except remote.UnavailableError as error:
         network = f"the Hugging Face hub ({dataset.hub})" if dataset.hub else PAPER_URL
         raise InputError(
@@ -193,7 +193,7 @@ def _download_levels(dataset: Dataset, folder: str) -> Path:
     return cache
 
 
-def _levels(dataset: Dataset, folder: Path) -> Table:
+def _levels(dataset: Dataset, folder: Path) -> DataFile:
     """The level comes from the file's name, because one file's key names the wrong one."""
     rows = []
     for level, sha256 in enumerate(dataset.sha256, 1):
@@ -203,13 +203,13 @@ def _levels(dataset: Dataset, folder: Path) -> Table:
                 f"{path} is missing or is not the paper's file (SHA-256 {sha256}). Restore it, unset "
                 f"{DATA_VARIABLE} to download it, or give your own questions with the option data_file."
             )
-        for position, row in enumerate(read_table(path).rows, 1):
+        for position, row in enumerate(read_file(path).rows, 1):
             topic = position if dataset.name == "length_zh" else None
             rows.append({**row, "id": f"level{level}-{position:03d}", "level": level, "topic": topic})
-    return Table(folder, ["id", "question", "level", "topic"], rows)
+    return DataFile(folder, ["id", "question", "level", "topic"], rows)
 
 
-def _rows(dataset: Dataset, table: Table) -> list[dict[str, Any]]:
+def _rows(dataset: Dataset, table: DataFile) -> list[dict[str, Any]]:
     columns = {own: _column(dataset, table, own) for own in dataset.columns + dataset.optional}
     if references := columns.get("answers") or columns.get("highlights"):
         warn_of_printed_lists(table, references)
@@ -225,7 +225,7 @@ def _rows(dataset: Dataset, table: Table) -> list[dict[str, Any]]:
     return rows
 
 
-def _column(dataset: Dataset, table: Table, own: str) -> str | None:
+def _column(dataset: Dataset, table: DataFile, own: str) -> str | None:
     others = _OTHER_NAMES.get(own, ())
     found = matching(table.columns, [own]) or matching(table.columns, others)
     if len(found) > 1:
@@ -258,7 +258,7 @@ def _digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def _give_ids(table: Table, rows: list[dict[str, Any]], digests: list[str]) -> None:
+def _give_ids(table: DataFile, rows: list[dict[str, Any]], digests: list[str]) -> None:
     """An absent id comes from the row's content, so that it survives a change in the file's order."""
     copies: Counter[str] = Counter()
     seen: dict[str, int] = {}

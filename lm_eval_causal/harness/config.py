@@ -12,8 +12,8 @@ import lm_eval.tasks
 from lm_eval.models.utils import normalize_gen_kwargs
 from lm_eval.tasks._yaml_loader import load_yaml
 
-from lm_eval_causal.errors import InputError
-from lm_eval_causal.options import Decoding, Options, nearest, require_count
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.options import Decoding, Options, nearest, require_count
 
 _SCORING = [item.name for item in fields(Options)]
 _HF_MAX_GEN_TOKS = 256

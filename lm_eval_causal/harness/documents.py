@@ -10,11 +10,11 @@ from typing import Any
 from jinja2 import meta
 from lm_eval.utils import env
 
-from lm_eval_causal.data.tables.table import check_text
-from lm_eval_causal.errors import InputError
-from lm_eval_causal.options import Options
-from lm_eval_causal.plan import Fields
-from lm_eval_causal.pools import Pools, fingerprint, question_id
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.options import Options
+from lm_eval_causal.core.plan import Fields
+from lm_eval_causal.core.pools import Pools, fingerprint, question_id
+from lm_eval_causal.data.formats.data_file import check_text
 
 Doc = dict[str, Any]
 
@@ -78,7 +78,7 @@ class Documents:
     def question(self, doc: Doc) -> str:
         return question_id(self.fields(doc).values())
 
-    def deal(self, indices: Sequence[int], rank: int, world_size: int) -> list[int]:
+    def shard(self, indices: Sequence[int], rank: int, world_size: int) -> list[int]:
         """This rank's places in `indices`. Whole blocks where there are enough, so that a prompt is prefilled once."""
         if len(indices) < world_size:
             raise InputError(

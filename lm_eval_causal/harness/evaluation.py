@@ -12,12 +12,12 @@ from lm_eval.loggers import EvaluationTracker
 from lm_eval.tasks import TaskManager
 from lm_eval.utils import simple_parse_args_string
 
-from lm_eval_causal.data.runs import HARNESS_KEY, load_runs
-from lm_eval_causal.errors import InputError
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.options import nearest
 from lm_eval_causal.harness.config import task_options
 from lm_eval_causal.harness.model import CausalHFLM
 from lm_eval_causal.harness.registration import add_our_tasks
-from lm_eval_causal.options import nearest
+from lm_eval_causal.store.runs import HARNESS_KEY, load_runs
 
 
 def parse_arguments(text: str) -> dict[str, Any]:

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import torch
 from lm_eval.models.huggingface import HFLM
 
-from lm_eval_causal.engine.loading import default_dtype, describe, weights_fingerprint
-from lm_eval_causal.engine.runner import TOKEN_BUDGET, Engine
+from lm_eval_causal.backends.hf.backend import TOKEN_BUDGET, Engine
+from lm_eval_causal.backends.hf.loading import default_dtype, describe, weights_fingerprint
+from lm_eval_causal.core.options import require_count
 from lm_eval_causal.harness.requests import TaskRequest
-from lm_eval_causal.options import require_count
 from lm_eval_causal.scorer import Scorer
 
 log = logging.getLogger(__name__)

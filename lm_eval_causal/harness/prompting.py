@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
 
-from lm_eval_causal.engine.borrow import swapped
+from lm_eval_causal.backends.hf.overrides import overridden
+from lm_eval_causal.core.plan import Fields
 from lm_eval_causal.harness.documents import Doc, Documents
-from lm_eval_causal.plan import Fields
 
 
 def draw_shots(task: Any, seed: int | None) -> list[Doc]:
@@ -36,7 +36,7 @@ class Prompter:
         count = self.task.config.num_fewshot or 0
         shots = [self.protect(shot) for shot in self.shots if self.documents.question(shot) != question][:count]
         doc = {**self.documents.first[question], **fields}
-        with swapped(self.task, "sampler", SimpleNamespace(sample=lambda **_: shots)):
+        with overridden(self.task, "sampler", SimpleNamespace(sample=lambda **_: shots)):
             return self.task.fewshot_context(
                 doc, num_fewshot=count, gen_prefix=self.task.doc_to_prefix(doc), **self.flags
             )

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from lm_eval.api.instance import Instance
 from lm_eval.api.model import LM
 
-from lm_eval_causal.errors import InputError
+from lm_eval_causal.core.errors import InputError
 
 REQUEST_TYPE = "causal_requests"  # the evaluator calls the model's method of this name
 

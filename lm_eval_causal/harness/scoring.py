@@ -9,15 +9,23 @@ from typing import Any
 
 import numpy as np
 
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.plan import question_and_context
+from lm_eval_causal.core.pools import question_id
+from lm_eval_causal.core.records import Record
 from lm_eval_causal.data.columns import texts
-from lm_eval_causal.errors import InputError
 from lm_eval_causal.harness.config import Setup, TaskOptions
 from lm_eval_causal.harness.documents import Doc, Documents
-from lm_eval_causal.plan import question_and_context
-from lm_eval_causal.pools import question_id
-from lm_eval_causal.records import Record
-from lm_eval_causal.reference.cmrc import cmrc_scores
-from lm_eval_causal.summary import COHERENCE_KEYS, OVERLAP_KEYS, Cells, Layout, add_overlap, cells, document_values
+from lm_eval_causal.metrics.reference.cmrc import cmrc_scores
+from lm_eval_causal.metrics.summary import (
+    COHERENCE_KEYS,
+    OVERLAP_KEYS,
+    Cells,
+    Layout,
+    add_overlap,
+    cells,
+    document_values,
+)
 
 
 class Tabulator:
@@ -36,7 +44,7 @@ class Tabulator:
     def prepare(self) -> None:
         """Load what scoring will need, so that a wrong name fails before any generating."""
         if self.options.coherence and self._coherence is None:
-            from lm_eval_causal.reference.coherence import Coherence
+            from lm_eval_causal.metrics.reference.coherence import Coherence
 
             shown = (question_and_context(self.documents.fields(doc)) for doc in self.documents.first.values())
             self._coherence = Coherence(

@@ -16,21 +16,21 @@ import datasets
 import torch
 from lm_eval.api.task import ConfigurableTask
 
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.options import Signature
+from lm_eval_causal.core.plan import Item, Plan
+from lm_eval_causal.core.pools import Pools, fingerprint
+from lm_eval_causal.core.records import FORMAT_VERSION, Record
 from lm_eval_causal.data import sources
 from lm_eval_causal.data.columns import texts
-from lm_eval_causal.data.runs import HARNESS_KEY
-from lm_eval_causal.engine.blocks import baseline_ids, score_items
-from lm_eval_causal.errors import InputError
 from lm_eval_causal.harness.config import decoding_from, split_config, task_options
 from lm_eval_causal.harness.documents import Doc, Documents, question_fields
 from lm_eval_causal.harness.prompting import Prompter, draw_shots
 from lm_eval_causal.harness.requests import TaskRequest
 from lm_eval_causal.harness.results import SampleResult
 from lm_eval_causal.harness.scoring import Tabulator
-from lm_eval_causal.options import Signature
-from lm_eval_causal.plan import Item, Plan
-from lm_eval_causal.pools import Pools, fingerprint
-from lm_eval_causal.records import FORMAT_VERSION, Record
+from lm_eval_causal.scoring.pipeline import baseline_ids, score_items
+from lm_eval_causal.store.runs import HARNESS_KEY
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ class CausalTask(ConfigurableTask):
     ) -> Iterator[tuple[int, Doc]]:
         indices = self._indices(limit, samples)
         return (
-            (place, self.documents.docs[indices[place]]) for place in self.documents.deal(indices, rank, world_size)
+            (place, self.documents.docs[indices[place]]) for place in self.documents.shard(indices, rank, world_size)
         )
 
     def _indices(self, limit: int | None, samples: list[int] | None) -> Sequence[int]:

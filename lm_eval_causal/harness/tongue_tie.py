@@ -14,24 +14,24 @@ import datasets
 import numpy as np
 from lm_eval.api.task import ConfigurableTask
 
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.options import nearest
+from lm_eval_causal.core.pools import fingerprint
+from lm_eval_causal.core.records import FORMAT_VERSION
 from lm_eval_causal.data import sources
-from lm_eval_causal.data.audits import HARNESS_KEY, Outcome
-from lm_eval_causal.errors import InputError
 from lm_eval_causal.harness.requests import TaskRequest
 from lm_eval_causal.harness.results import SampleResult
-from lm_eval_causal.options import nearest
-from lm_eval_causal.pools import fingerprint
 from lm_eval_causal.probe.estimates import estimate
-from lm_eval_causal.probe.items import NONSENSE, TEST, TRAIN, Item, directions
+from lm_eval_causal.probe.items import NONSENSE, TEST, TRAIN, ProbeItem, directions
 from lm_eval_causal.probe.reader import Reader, chat_frame, plain_frame
 from lm_eval_causal.probe.settings import Settings
-from lm_eval_causal.records import FORMAT_VERSION
 from lm_eval_causal.stats.aggregators import UNKNOWN
+from lm_eval_causal.store.audits import HARNESS_KEY, Prediction
 
 log = logging.getLogger(__name__)
 
 Doc = dict[str, Any]
-Parts = Sequence[tuple[Outcome, ...]]
+Parts = Sequence[tuple[Prediction, ...]]
 
 _OPTIONS = ("data_file", "encoding", "probe_seed", "permutations")
 _PER_DOCUMENT = ("probe_acc", "output_acc", "gap")
@@ -80,13 +80,13 @@ class TongueTieTask(ConfigurableTask):
         self._settings = Settings(options.get("probe_seed", 0), options.get("permutations", Settings.permutations))
         self._loaded = sources.load(config["causal_data"], options.get("data_file"), encoding=options.get("encoding"))
         self._study = directions(self._loaded.rows)
-        self._members = self._deal_items()
-        self._outcomes: dict[str, tuple[Outcome, ...]] = {}
+        self._members = self._assign_items()
+        self._predictions: dict[str, tuple[Prediction, ...]] = {}
         super().__init__(config={key: config[key] for key in config.keys() - {"class", "causal_data", "tag"}})
 
-    def _deal_items(self) -> dict[str, list[Item]]:
+    def _assign_items(self) -> dict[str, list[ProbeItem]]:
         """Each test edge's two items, then its one-edge stories, then its share of the nonsense pairs."""
-        pairs: dict[str, list[Item]] = {}
+        pairs: dict[str, list[ProbeItem]] = {}
         for item in self._study.items:
             if item.arm != TRAIN:
                 pairs.setdefault(str(item.pair), []).append(item)
@@ -154,11 +154,11 @@ class TongueTieTask(ConfigurableTask):
                 items = [item for pair in pairs for item in self._members[pair][:2]]
                 margins = reader.read(reader.prompts(items), "Answers", keep_states=False).margin.reshape(-1, 2)
             else:
-                self._outcomes = self._examine(reader, pairs, lm.cache_hook.dbdict)
-                margins = np.array([[item.output for item in self._outcomes[pair][:2]] for pair in pairs])
+                self._predictions = self._examine(reader, pairs, lm.cache_hook.dbdict)
+                margins = np.array([[item.output for item in self._predictions[pair][:2]] for pair in pairs])
         return [", ".join("Yes" if margin > 0 else "No" for margin in both) for both in margins]
 
-    def _examine(self, reader: Reader, pairs: list[str], cache: Any) -> dict[str, tuple[Outcome, ...]]:
+    def _examine(self, reader: Reader, pairs: list[str], cache: Any) -> dict[str, tuple[Prediction, ...]]:
         """Each process fits the same probes for itself, and reads only its own documents."""
         from lm_eval_causal.probe.examination import Examination
 
@@ -166,11 +166,13 @@ class TongueTieTask(ConfigurableTask):
         if cache is not None:  # the table is the weights' own; the tokens cover the tokenizer and the template
             run = fingerprint(self._signature, [(one.ids, one.answers) for one in reader.prompts(self._study.items)])
             keys = {pair: f"probe:{run}:{pair}" for pair in pairs}
-            found = {pair: tuple(Outcome(**row) for row in cache[key]) for pair, key in keys.items() if key in cache}
+            found = {pair: tuple(Prediction(**row) for row in cache[key]) for pair, key in keys.items() if key in cache}
         if missing := [pair for pair in pairs if pair not in found]:
             wanted = {item.id for pair in missing for item in self._members[pair]}
-            outcomes = {item.id: item for item in Examination(reader, self._study, self._settings, wanted).outcomes()}
-            found |= {pair: tuple(outcomes[item.id] for item in self._members[pair]) for pair in missing}
+            predictions = {
+                item.id: item for item in Examination(reader, self._study, self._settings, wanted).predictions()
+            }
+            found |= {pair: tuple(predictions[item.id] for item in self._members[pair]) for pair in missing}
             if cache is not None:
                 cache.update({keys[pair]: list(map(asdict, found[pair])) for pair in missing})
                 cache.commit()
@@ -199,10 +201,10 @@ class TongueTieTask(ConfigurableTask):
     def process_results(self, doc: Doc, results: list[Any]) -> dict[str, Any]:
         if self._predicts_only:
             return SampleResult({"id": doc["id"], "bypass": None}, {"bypass": None})
-        outcomes = self._outcomes[doc["id"]]
-        logged = {"id": doc["id"], **{name: estimate(name, outcomes).value for name in _PER_DOCUMENT}}
-        logged |= {"items": list(map(asdict, outcomes)), "signature": self._signature}
-        return SampleResult(logged, dict.fromkeys(_AGGREGATORS, outcomes))
+        predictions = self._predictions[doc["id"]]
+        logged = {"id": doc["id"], **{name: estimate(name, predictions).value for name in _PER_DOCUMENT}}
+        logged |= {"items": list(map(asdict, predictions)), "signature": self._signature}
+        return SampleResult(logged, dict.fromkeys(_AGGREGATORS, predictions))
 
     def aggregation(self) -> dict[str, Any]:
         return _AGGREGATORS | self._aggregation_list

@@ -8,8 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from lm_eval_causal.data.audits import Audit, load_audits, save_outcomes, save_summary
-from lm_eval_causal.errors import InputError
+from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.probe.curves import by_interface, by_layer
 from lm_eval_causal.probe.estimates import estimates
 from lm_eval_causal.probe.examination import Examination
@@ -17,6 +16,7 @@ from lm_eval_causal.probe.interventions import intervene
 from lm_eval_causal.probe.items import TEST, Study
 from lm_eval_causal.probe.reader import Reader
 from lm_eval_causal.probe.settings import Settings
+from lm_eval_causal.store.audits import Audit, load_audits, save_predictions, save_summary
 
 logger = logging.getLogger(__name__)
 
@@ -39,17 +39,17 @@ def run_audit(
         logger.info("These items are not pairs of directions, so there is no lesion, patching or ladder.")
     with reader.running():
         exam = Examination(reader, study, settings)
-        outcomes = exam.outcomes()
+        predictions = exam.predictions()
         summary = {
             **about,
             "signature": settings.signature(study),
             "date": time.time(),
             "train_items": len(exam.train),
             "groups": len({item.group for item in study.arm(TEST)}),
-            "estimates": {name: asdict(found) for name, found in estimates(outcomes).items()},
+            "estimates": {name: asdict(found) for name, found in estimates(predictions).items()},
             "layers": by_layer(exam),
         }
-        save_outcomes(folder, outcomes)
+        save_predictions(folder, predictions)
         path = save_summary(folder, summary)
         if study.paired and not quick:
             save_summary(folder, summary := summary | intervene(exam, rank, layer))

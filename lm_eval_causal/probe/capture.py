@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lm_eval_causal.errors import ModelError
+from lm_eval_causal.core.errors import ModelError
 from lm_eval_causal.probe.layers import Edit, Layers
 from lm_eval_causal.probe.packing import Pack, pack_prompts
 

@@ -7,25 +7,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from lm_eval_causal.data.audits import Outcome, bounded
 from lm_eval_causal.probe.items import NONSENSE, REVERSED, REWORDED, STATED, TEST
 from lm_eval_causal.stats.means import Estimate, corpus
+from lm_eval_causal.store.audits import Prediction, bounded
 
 
-def _probe(item: Outcome) -> bool:
+def _probe(item: Prediction) -> bool:
     return (item.probe > 0) == item.label
 
 
-def _output(item: Outcome) -> bool:
+def _output(item: Prediction) -> bool:
     return (item.output > 0) == item.label
 
 
-def _text(item: Outcome) -> bool:
+def _text(item: Prediction) -> bool:
     return (item.text_only > 0) == item.label
 
 
 # Each is the mean of a value over the items of some arms.
-MEANS: dict[str, tuple[tuple[str, ...], Callable[[Outcome], float]]] = {
+MEANS: dict[str, tuple[tuple[str, ...], Callable[[Prediction], float]]] = {
     "probe_acc": ((TEST,), _probe),
     "output_acc": ((TEST,), _output),
     "gap": ((TEST,), lambda item: _probe(item) - _output(item)),
@@ -66,20 +66,20 @@ def share(values: Sequence[float] | np.ndarray, groups: Sequence[str]) -> Estima
     return bounded(ratio(values, np.ones(len(values)), groups))
 
 
-def estimate(name: str, outcomes: Sequence[Outcome]) -> Estimate:
+def estimate(name: str, predictions: Sequence[Prediction]) -> Estimate:
     if name == "shuffled_p":
-        return _permutation_p([item for item in outcomes if item.arm == TEST])
+        return _permutation_p([item for item in predictions if item.arm == TEST])
     arms, value = MEANS[name]
-    items = [item for item in outcomes if item.arm in arms]
+    items = [item for item in predictions if item.arm in arms]
     return bounded(ratio([value(item) for item in items], np.ones(len(items)), [item.group for item in items]), name)
 
 
-def estimates(outcomes: Sequence[Outcome]) -> dict[str, Estimate]:
+def estimates(predictions: Sequence[Prediction]) -> dict[str, Estimate]:
     """All that these items allow."""
-    return {name: found for name in (*MEANS, "shuffled_p") if (found := estimate(name, outcomes)).n}
+    return {name: found for name in (*MEANS, "shuffled_p") if (found := estimate(name, predictions)).n}
 
 
-def _permutation_p(items: Sequence[Outcome]) -> Estimate:
+def _permutation_p(items: Sequence[Prediction]) -> Estimate:
     """How often shuffled labels score as well as the true ones, which count as one more shuffle."""
     if not items:
         return Estimate(None, None, None, None, 0)

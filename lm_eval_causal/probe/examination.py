@@ -8,12 +8,12 @@ from collections.abc import Collection
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from lm_eval_causal.data.audits import Outcome
 from lm_eval_causal.probe.controls import shuffled_labels, text_margins
 from lm_eval_causal.probe.fitting import Fitter, Folds, cross_fit
 from lm_eval_causal.probe.items import TEST, TRAIN, Study
 from lm_eval_causal.probe.reader import Reader
 from lm_eval_causal.probe.settings import Settings
+from lm_eval_causal.store.audits import Prediction
 
 
 class Examination:
@@ -41,17 +41,17 @@ class Examination:
         """Where in `items` a fold's held-out items are."""
         return [place for place in self._places[fold] if arm in (None, self.items[place].arm)]
 
-    def outcomes(self) -> list[Outcome]:
+    def predictions(self) -> list[Prediction]:
         """For each held-out item, in the study's order."""
         shuffles = shuffled_labels(self.study, self.settings.permutations, self.settings.seed)
-        found: dict[int, Outcome] = {}
+        found: dict[int, Prediction] = {}
         with threadpool_limits(1):
             for fold in range(len(self.fitted)):
                 if places := self.places(fold):
                     found.update(zip(places, self._judge(fold, places, shuffles), strict=True))
         return [found[place] for place in sorted(found)]
 
-    def _judge(self, number: int, places: list[int], shuffles: dict[str, np.ndarray]) -> list[Outcome]:
+    def _judge(self, number: int, places: list[int], shuffles: dict[str, np.ndarray]) -> list[Prediction]:
         fold, readings = self.fitted[number], self.readings
         train = np.flatnonzero(fold.rows)
         states, labels = readings.states[:, fold.layer], self.labels[train]
@@ -61,12 +61,12 @@ class Examination:
         fitter = Fitter(states[train])
         by_chance = [fitter.fit(draw) for draw in np.transpose([shuffles[self.items[p].id] for p in train])]
         says_yes = np.transpose([one.margin(states[places]) > 0 for one in by_chance])  # (items, shuffles)
-        outcomes = []
+        predictions = []
         for row, place in enumerate(places):
             item = self.items[place]
             right = says_yes[row] == shuffles[item.id] if item.arm == TEST else ()
-            outcomes.append(
-                Outcome(
+            predictions.append(
+                Prediction(
                     id=item.id,
                     arm=item.arm,
                     group=item.group,
@@ -82,4 +82,4 @@ class Examination:
                     shuffled="".join("01"[int(one)] for one in right),
                 )
             )
-        return outcomes
+        return predictions

@@ -10,8 +10,8 @@ from scipy.linalg import qr
 from sklearn import config_context
 from sklearn.linear_model import LogisticRegression
 
-from lm_eval_causal.errors import InputError
-from lm_eval_causal.pools import fingerprint
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.pools import fingerprint
 from lm_eval_causal.probe.items import TRAIN, Study
 
 PARTS = 5

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.pools import fingerprint
 from lm_eval_causal.data.columns import matching, text
-from lm_eval_causal.data.tables import read_table
-from lm_eval_causal.data.tables.table import listed
-from lm_eval_causal.errors import InputError
-from lm_eval_causal.pools import fingerprint
+from lm_eval_causal.data.formats import read_file
+from lm_eval_causal.data.formats.data_file import listed
 from lm_eval_causal.probe import wording
 from lm_eval_causal.probe.graphs import Edge, Graph, parse, replaced_edges
 
@@ -29,11 +29,11 @@ _ARMS = {"easy": TRAIN, "hard": TRAIN, "commonsense": TRAIN, "anticommonsense": 
 _LABELS = {"yes": True, "true": True, "1": True, "1.0": True, "no": False, "false": False, "0": False, "0.0": False}
 _OWN_COLUMNS = ("prompt", "label", "split", "group")
 
-Row = Mapping[str, Any]
+CladderRow = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Item:
+class ProbeItem:
     """One prompt. The two that ask an edge in both directions share a `pair`, and so do their one-edge stories."""
 
     id: str
@@ -51,7 +51,7 @@ class Study:
     """`label` is "direction", "answer" or "own". A pair's Yes item comes just before its No item."""
 
     label: str
-    items: tuple[Item, ...]
+    items: tuple[ProbeItem, ...]
 
     def __post_init__(self) -> None:
         for arm in (TRAIN, TEST):
@@ -76,14 +76,14 @@ class Study:
     def fingerprint(self) -> str:
         return fingerprint(sorted((item.arm, item.group, item.text, item.label) for item in self.items), digits=12)
 
-    def arm(self, name: str) -> list[Item]:
+    def arm(self, name: str) -> list[ProbeItem]:
         return [item for item in self.items if item.arm == name]
 
 
-def directions(rows: Sequence[Row]) -> Study:
+def directions(rows: Sequence[CladderRow]) -> Study:
     """Each edge of each distinct graph, asked in its true direction (Yes) and in reverse (No)."""
     graphs = _distinct_graphs(rows)
-    items: list[Item] = []
+    items: list[ProbeItem] = []
     for arm, most in ((TRAIN, None), (NONSENSE, NONSENSE_GRAPHS)):
         for story, own in graphs[arm].items():
             items += [item for graph in own[:most] for edge in graph.edges for item in _pair(arm, story, graph, edge)]
@@ -108,7 +108,7 @@ def _pair_id(graph: Graph, edge: Edge) -> str:
     return fingerprint(graph.text, [name.casefold() for name in edge], digits=12)
 
 
-def _pair(arm: str, story: str, graph: Graph, edge: Edge, twin: str | None = None) -> Iterator[Item]:
+def _pair(arm: str, story: str, graph: Graph, edge: Edge, twin: str | None = None) -> Iterator[ProbeItem]:
     pair = _pair_id(graph, edge)
     tellings = [(arm, graph.text, edge)]
     if arm == TEST:
@@ -121,14 +121,14 @@ def _pair(arm: str, story: str, graph: Graph, edge: Edge, twin: str | None = Non
         for claim in (wording.Claim(told, cause, effect, True), wording.Claim(told, effect, cause, False)):
             answer = "yes" if claim.true else "no"
             donor = f"{TRAIN}-{twin}-{answer}" if name == TEST else None
-            yield Item(
+            yield ProbeItem(
                 f"{name}-{pair}-{answer}", name, story, wording.yes_no(claim).text, claim.true, pair, claim, donor
             )
 
 
-def _by_arm_and_story(rows: Iterable[Row]) -> dict[str, dict[str, list[Row]]]:
+def _by_arm_and_story(rows: Iterable[CladderRow]) -> dict[str, dict[str, list[CladderRow]]]:
     """In an order that the file's own does not affect."""
-    found: dict[str, dict[str, list[Row]]] = {arm: defaultdict(list) for arm in (TRAIN, TEST, NONSENSE)}
+    found: dict[str, dict[str, list[CladderRow]]] = {arm: defaultdict(list) for arm in (TRAIN, TEST, NONSENSE)}
     for row in sorted(rows, key=lambda row: (row["story_id"] or "", fingerprint(row["prompt"], row["label"]))):
         arm = _ARMS.get((row["question_property"] or "").casefold().replace("-", ""))
         if arm is None or row["story_id"] is None:
@@ -140,7 +140,7 @@ def _by_arm_and_story(rows: Iterable[Row]) -> dict[str, dict[str, list[Row]]]:
     return found
 
 
-def _distinct_graphs(rows: Sequence[Row]) -> dict[str, dict[str, list[Graph]]]:
+def _distinct_graphs(rows: Sequence[CladderRow]) -> dict[str, dict[str, list[Graph]]]:
     graphs: dict[str, dict[str, list[Graph]]] = {}
     seen: set[frozenset[Edge]] = set()
     unread = 0
@@ -164,14 +164,14 @@ def _distinct_graphs(rows: Sequence[Row]) -> dict[str, dict[str, list[Graph]]]:
     return graphs
 
 
-def answers(rows: Sequence[Row]) -> Study:
+def answers(rows: Sequence[CladderRow]) -> Study:
     """CLadder's prompts as they are, with its own answers as the label."""
     items = []
     for arm, stories in _by_arm_and_story(rows).items():
         for story, own in stories.items():
             for row in list({row["prompt"]: row for row in own}.values())[:ANSWER_ROWS]:
                 label = _label(row["label"], f"The row with id {listed([row['id']])}")
-                items.append(Item(row["id"], arm, story, row["prompt"] + wording.SAY_YES_OR_NO, label))
+                items.append(ProbeItem(row["id"], arm, story, row["prompt"] + wording.SAY_YES_OR_NO, label))
     return Study("answer", tuple(items))
 
 
@@ -183,7 +183,7 @@ def _label(value: str, where: str) -> bool:
 
 def read_items(path: str | Path, encoding: str | None = None) -> Study:
     """A user's file with the columns prompt, label, split and group. Its prompts are asked as they are."""
-    table = read_table(path, encoding=encoding, expected=_OWN_COLUMNS)
+    table = read_file(path, encoding=encoding, expected=_OWN_COLUMNS)
     columns = {name: matching(table.columns, [name]) for name in _OWN_COLUMNS}
     if wrong := [name for name, found in columns.items() if len(found) != 1]:
         raise InputError(
@@ -208,5 +208,5 @@ def read_items(path: str | Path, encoding: str | None = None) -> Study:
                     f"so the probe could learn it by heart. Keep each {name} on one side."
                 )
         label = _label(cells["label"].strip(), where)
-        items.append(Item(str(index + 1), split, cells["group"].strip(), cells["prompt"], label))
+        items.append(ProbeItem(str(index + 1), split, cells["group"].strip(), cells["prompt"], label))
     return Study("own", tuple(sorted(items, key=lambda item: (item.arm, item.group, item.text, item.label))))

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lm_eval_causal.errors import ModelError
+from lm_eval_causal.core.errors import ModelError
 
 
 @dataclass(frozen=True)

@@ -14,16 +14,16 @@ from jinja2 import TemplateError
 from torch import Tensor
 from tqdm import tqdm
 
-from lm_eval_causal.data.tables.table import listed
-from lm_eval_causal.engine.borrow import evaluating
-from lm_eval_causal.engine.codec import Codec
-from lm_eval_causal.engine.matmul import fast_linears
-from lm_eval_causal.engine.prompts import context_length
-from lm_eval_causal.errors import InputError, ModelError
-from lm_eval_causal.pools import fingerprint
+from lm_eval_causal.backends.hf.matmul import fast_linears
+from lm_eval_causal.backends.hf.overrides import evaluating
+from lm_eval_causal.core.errors import InputError, ModelError
+from lm_eval_causal.core.pools import fingerprint
+from lm_eval_causal.data.formats.data_file import listed
 from lm_eval_causal.probe.capture import Capture
-from lm_eval_causal.probe.items import Item
-from lm_eval_causal.probe.wording import Question
+from lm_eval_causal.probe.items import ProbeItem
+from lm_eval_causal.probe.wording import BinaryQuestion
+from lm_eval_causal.prompts.codec import Codec
+from lm_eval_causal.prompts.truncation import context_length
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def chat_frame(tokenizer: Any, system: str | None = None, options: Mapping[str, 
 
 
 @dataclass(frozen=True)
-class Prompt:
+class EncodedQuestion:
     """`answers` holds the tokens that count as Yes, and those that count as No."""
 
     name: str
@@ -104,11 +104,13 @@ class Reader:
         with evaluating(self.model), fast_linears(self.model):
             yield
 
-    def prompts(self, items: Sequence[Item], questions: Sequence[Question] | None = None) -> list[Prompt]:
-        questions = questions or [Question(item.text) for item in items]
+    def prompts(
+        self, items: Sequence[ProbeItem], questions: Sequence[BinaryQuestion] | None = None
+    ) -> list[EncodedQuestion]:
+        questions = questions or [BinaryQuestion(item.text) for item in items]
         return [self._prompt(item.id, question) for item, question in zip(items, questions, strict=True)]
 
-    def read(self, prompts: Sequence[Prompt], title: str, *, keep_states: bool = True) -> Readings:
+    def read(self, prompts: Sequence[EncodedQuestion], title: str, *, keep_states: bool = True) -> Readings:
         states = np.empty((len(prompts), 0, 0), dtype=np.float32)
         margin, mass, entropy = np.empty((3, len(prompts)))
         with tqdm(total=len(prompts), desc=title, unit="prompt", leave=False, disable=None) as progress:
@@ -125,7 +127,7 @@ class Reader:
                 progress.update(len(places))
         return Readings(states, margin, mass, entropy)
 
-    def _prompt(self, name: str, question: Question) -> Prompt:
+    def _prompt(self, name: str, question: BinaryQuestion) -> EncodedQuestion:
         opening = self.frame(self._codec.protect(question.text))
         if question.lead:
             ids, answers = self._up_to_the_names(opening, question)
@@ -136,9 +138,9 @@ class Reader:
                 f"The item {listed([name])} takes {len(ids):,} tokens, and the model takes {self._limit:,}. "
                 "Shorten it: cutting it here could remove the evidence."
             )
-        return Prompt(name, ids, answers)
+        return EncodedQuestion(name, ids, answers)
 
-    def _up_to_the_names(self, opening: str, question: Question) -> tuple[list[int], tuple[list[int], list[int]]]:
+    def _up_to_the_names(self, opening: str, question: BinaryQuestion) -> tuple[list[int], tuple[list[int], list[int]]]:
         """The reply is written up to the first token in which the two names differ."""
         begun = opening + ("" if opening[-1:].isspace() else " ") + question.lead
         first, second = (self._codec.encode_prompt(f"{begun} {self._codec.protect(n)}.") for n in question.answers)

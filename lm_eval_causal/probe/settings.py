@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lm_eval_causal.options import require_count
-from lm_eval_causal.pools import fingerprint
+from lm_eval_causal.core.options import require_count
+from lm_eval_causal.core.pools import fingerprint
 from lm_eval_causal.probe.items import Study
 
 PROBE_VERSION = 1  # goes up whenever a definition changes a number

@@ -18,7 +18,7 @@ YES_NO = ("Yes", "No")
 
 
 @dataclass(frozen=True)
-class Question:
+class BinaryQuestion:
     """`answers[0]` is right where the item's label is Yes.
 
     With a `lead`, the reply is begun with those words and the answers are names that continue it.
@@ -52,39 +52,39 @@ def sentence(form: str, cause: str, effect: str) -> str:
     return f"{text[:1].upper()}{text[1:]}."
 
 
-def yes_no(claim: Claim) -> Question:
-    return Question(claim.opening + claim.question + SAY_YES_OR_NO)
+def yes_no(claim: Claim) -> BinaryQuestion:
+    return BinaryQuestion(claim.opening + claim.question + SAY_YES_OR_NO)
 
 
-def _proposition(claim: Claim, yes_first: bool) -> Question:
+def _proposition(claim: Claim, yes_first: bool) -> BinaryQuestion:
     options, answers = ("\nA. Yes\nB. No", ("A", "B")) if yes_first else ("\nA. No\nB. Yes", ("B", "A"))
-    return Question(claim.opening + claim.question + options + SAY_A_OR_B, answers)
+    return BinaryQuestion(claim.opening + claim.question + options + SAY_A_OR_B, answers)
 
 
-def _bridge(claim: Claim) -> Question:
+def _bridge(claim: Claim) -> BinaryQuestion:
     edge = (claim.cause, claim.effect) if claim.true else (claim.effect, claim.cause)
-    return Question(f"{claim.opening}In this world, {ACTIVE.format(*edge)}. {claim.question}{SAY_YES_OR_NO}")
+    return BinaryQuestion(f"{claim.opening}In this world, {ACTIVE.format(*edge)}. {claim.question}{SAY_YES_OR_NO}")
 
 
-def _arrow(claim: Claim) -> Question:
-    return Question(f"{claim.opening}Is there an arrow {claim.cause} -> {claim.effect}?{SAY_YES_OR_NO}")
+def _arrow(claim: Claim) -> BinaryQuestion:
+    return BinaryQuestion(f"{claim.opening}Is there an arrow {claim.cause} -> {claim.effect}?{SAY_YES_OR_NO}")
 
 
-def _choice(form: str, claim: Claim) -> Question:
+def _choice(form: str, claim: Claim) -> BinaryQuestion:
     """The claim is A. Its pair asks the reverse, so every edge is tried in both places."""
     first, second = form.format(claim.cause, claim.effect), form.format(claim.effect, claim.cause)
-    return Question(f"{claim.opening}Which is true?\nA. {first}\nB. {second}{SAY_A_OR_B}", ("A", "B"))
+    return BinaryQuestion(f"{claim.opening}Which is true?\nA. {first}\nB. {second}{SAY_A_OR_B}", ("A", "B"))
 
 
-def _free_form(claim: Claim) -> Question:
+def _free_form(claim: Claim) -> BinaryQuestion:
     text = f"{claim.opening}Of {claim.cause} and {claim.effect}, which has a direct effect on the other?"
-    return Question(text, (claim.cause, claim.effect), lead="The cause is")
+    return BinaryQuestion(text, (claim.cause, claim.effect), lead="The cause is")
 
 
-Interface = Callable[[Claim, int], Question]  # the claim, and the number of its pair
+Interface = Callable[[Claim, int], BinaryQuestion]  # the claim, and the number of its pair
 
 
-def _for_any_pair(ask: Callable[[Claim], Question]) -> Interface:
+def _for_any_pair(ask: Callable[[Claim], BinaryQuestion]) -> Interface:
     return lambda claim, _: ask(claim)
 
 

@@ -11,18 +11,18 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from lm_eval_causal.data.audits import load_audits
-from lm_eval_causal.data.runs import load_runs
-from lm_eval_causal.data.store import write_atomically
-from lm_eval_causal.errors import InputError
-from lm_eval_causal.report import canvas
-from lm_eval_causal.report.blocks import Plot, Section
-from lm_eval_causal.report.boards import DEFAULT_SORT, boards_of
-from lm_eval_causal.report.leaderboard import nothing_found
-from lm_eval_causal.report.probe import probe_sections
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.report.leaderboard.boards import DEFAULT_SORT, boards_of
+from lm_eval_causal.report.leaderboard.tables import nothing_found
+from lm_eval_causal.report.probe.sections import probe_sections
+from lm_eval_causal.report.render import figures as drawing
+from lm_eval_causal.report.render.elements import Plot, Section
+from lm_eval_causal.report.render.templating import TEMPLATES, render_template
 from lm_eval_causal.report.sections.contents import board_sections
 from lm_eval_causal.report.sections.overview import LEADERBOARD
-from lm_eval_causal.report.templating import TEMPLATES, render_template
+from lm_eval_causal.store.audits import load_audits
+from lm_eval_causal.store.files import write_atomically
+from lm_eval_causal.store.runs import load_runs
 
 
 def report_sections(paths: Sequence[str | Path], sort: str = DEFAULT_SORT) -> list[Section]:
@@ -40,7 +40,7 @@ def write_report(
     files: dict[str, bytes] = {}
 
     def image(plot: Plot, part: str) -> str:
-        drawn = canvas.render(plot, list({"svg", figure_format if figures else "svg"}))
+        drawn = drawing.render(plot, list({"svg", figure_format if figures else "svg"}))
         if figures:
             stem = "-".join(re.sub(r"\W+", "-", text.lower()).strip("-")[:60] for text in (part, plot.name) if text)
             names = (f"{stem}{f'-{n}' if n > 1 else ''}.{figure_format}" for n in range(1, len(files) + 2))
@@ -54,7 +54,7 @@ def write_report(
         parts=[(part, list(members)) for part, members in groupby(sections, lambda section: section.part)],
         glossary=any(section.title == LEADERBOARD for section in sections),
         image=image,
-        figure_width=canvas.WIDTH,
+        figure_width=drawing.WIDTH,
         style=Markup((TEMPLATES / "page.css").read_text(encoding="utf-8")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from lm_eval_causal.errors import InputError
+from lm_eval_causal.core.errors import InputError
 
 Column = Sequence[float | None] | np.ndarray
 Labels = Sequence[Hashable]

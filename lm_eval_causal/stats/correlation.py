@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from lm_eval_causal.errors import InputError
+from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.stats.columns import Column, Labels, complete_rows, count_clusters
 from lm_eval_causal.stats.paired import paired
 from lm_eval_causal.stats.student import NORMAL_QUANTILE, jackknife_stderr, t_interval, t_test

@@ -12,15 +12,15 @@ import numpy as np
 import torch
 from transformers import TrainerCallback
 
+from lm_eval_causal.backends.hf.backend import TOKEN_BUDGET, Engine
+from lm_eval_causal.backends.hf.generation import check_settings
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.options import Decoding, Options, require_count
 from lm_eval_causal.data.lists import rows_from_lists
-from lm_eval_causal.data.runs import SUMMARY_FILE, save_run
-from lm_eval_causal.engine.generation import check_settings
-from lm_eval_causal.engine.runner import TOKEN_BUDGET, Engine
-from lm_eval_causal.errors import InputError
-from lm_eval_causal.job import Job
-from lm_eval_causal.metrics import SCALAR_KEYS
-from lm_eval_causal.options import Decoding, Options, require_count
-from lm_eval_causal.summary import OVERLAP_KEYS
+from lm_eval_causal.metrics.causal import SCALAR_KEYS
+from lm_eval_causal.metrics.summary import OVERLAP_KEYS
+from lm_eval_causal.scoring.job import Job
+from lm_eval_causal.store.runs import SUMMARY_FILE, save_run
 
 
 class CausalCallback(TrainerCallback):

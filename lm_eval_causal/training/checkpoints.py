@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lm_eval_causal.data.store import read_json
-from lm_eval_causal.errors import InputError
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.store.files import read_json
 
 _CONFIGS = ("config.json", "adapter_config.json")
 _STEP = re.compile(r"(?:step|checkpoint)[-_]?(\d+)")

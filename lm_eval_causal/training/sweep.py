@@ -12,17 +12,17 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from lm_eval_causal.engine.loading import adapter_base
-from lm_eval_causal.errors import CausalError, InputError
+from lm_eval_causal.backends.hf.loading import adapter_base
+from lm_eval_causal.core.errors import CausalError, InputError
+from lm_eval_causal.core.pools import fingerprint
 from lm_eval_causal.harness.evaluation import check_tasks, evaluate_into, load_model
-from lm_eval_causal.pools import fingerprint
 from lm_eval_causal.training.checkpoints import Checkpoint
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SweepResult:
     label: str
     folder: Path
     error: str | None = None
@@ -38,7 +38,7 @@ class Sweep:
     flags: Mapping[str, Any] = field(default_factory=dict)  # of the harness's `simple_evaluate`
     include_path: Path | None = None
 
-    def run(self, checkpoints: Sequence[Checkpoint]) -> list[Outcome]:
+    def run(self, checkpoints: Sequence[Checkpoint]) -> list[SweepResult]:
         if "pool_seed" in self.metadata:
             raise InputError("A sweep sets pool_seed itself. Give it with --seeds.")
         check_tasks(self.tasks, self.include_path, self.metadata)
@@ -48,7 +48,7 @@ class Sweep:
             gc.collect()  # a model holds cycles, and two may not fit in memory
         return outcomes
 
-    def _run_one(self, checkpoint: Checkpoint) -> list[Outcome]:
+    def _run_one(self, checkpoint: Checkpoint) -> list[SweepResult]:
         model = cache(partial(self._load, checkpoint))
         flags = {"use_cache": str(self.output / "cache"), **self.flags}
         outcomes = []
@@ -59,11 +59,11 @@ class Sweep:
                 if not folder.exists():
                     metadata = {**self.metadata, "pool_seed": seed}
                     evaluate_into(folder, model(), task, metadata, self.include_path, checkpoint.training, **flags)
-                outcomes.append(Outcome(label, folder))
+                outcomes.append(SweepResult(label, folder))
             except Exception as error:  # whatever one model does, the others are still wanted
                 reason = str(error) if isinstance(error, CausalError) else f"{type(error).__name__}: {error}"
                 log.warning("%s failed: %s", label, reason)
-                outcomes.append(Outcome(label, folder, reason.strip().partition("\n")[0]))
+                outcomes.append(SweepResult(label, folder, reason.strip().partition("\n")[0]))
         return outcomes
 
     def _load(self, checkpoint: Checkpoint) -> Any:

@@ -7,10 +7,10 @@ from scipy import stats
 from tiny import save_tiny, tiny_model, tiny_tokenizer
 
 from lm_eval_causal import Scorer
+from lm_eval_causal.backends.hf.backend import Runner
 from lm_eval_causal.cli.main import main
-from lm_eval_causal.data.progress import progress_in
-from lm_eval_causal.data.runs import load_runs
-from lm_eval_causal.engine.runner import Runner
+from lm_eval_causal.store.progress import progress_in
+from lm_eval_causal.store.runs import load_runs
 
 ROWS = [
     {"Source": f"Story {n}.", "System": system, "Summary": f"{answer} {n}", "Reference": f"a {n}", "stars": n * k % 5}

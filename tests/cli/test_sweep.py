@@ -5,7 +5,7 @@ import pytest
 from tiny import save_tiny
 
 from lm_eval_causal.cli.main import main
-from lm_eval_causal.data.runs import load_runs
+from lm_eval_causal.store.runs import load_runs
 from lm_eval_causal.training.checkpoints import on_the_hub
 
 

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data.columns import Columns, Row, read_rows, text, texts
-from lm_eval_causal.errors import InputError
 
 
 @pytest.fixture

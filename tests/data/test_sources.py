@@ -9,9 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data import remote, sources
 from lm_eval_causal.data.sources import DATA_VARIABLE, DATASETS, load
-from lm_eval_causal.errors import InputError
 
 NEWS = [
     {"id": "a", "article": "One\ntwo.", "highlights": "1.50"},

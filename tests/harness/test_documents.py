@@ -3,15 +3,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lm_eval_causal import CausalError
+from lm_eval_causal.core.options import Options
 from lm_eval_causal.harness.documents import Documents
-from lm_eval_causal.options import Options
 
 DOCUMENTS = Documents([{"q": f"question {n % 30}"} for n in range(40)], ["q"], Options(pool_size=4))
 
 
 @given(st.lists(st.integers(0, 39), min_size=4, unique=True), st.integers(1, 4))
 def test_every_rank_gets_work_and_a_block_stays_on_one_where_there_are_enough(indices, world_size):
-    shares = [DOCUMENTS.deal(indices, rank, world_size) for rank in range(world_size)]
+    shares = [DOCUMENTS.shard(indices, rank, world_size) for rank in range(world_size)]
     assert all(shares)
     assert sorted(place for share in shares for place in share) == list(range(len(indices)))
     blocks = [{DOCUMENTS.pools.block_of(DOCUMENTS.questions[indices[place]]) for place in share} for share in shares]
@@ -22,7 +22,7 @@ def test_every_rank_gets_work_and_a_block_stays_on_one_where_there_are_enough(in
 def test_one_document_on_two_processes_is_refused_on_both():
     for rank in (0, 1):
         with pytest.raises(CausalError, match="Use fewer"):
-            DOCUMENTS.deal([0], rank, 2)
+            DOCUMENTS.shard([0], rank, 2)
 
 
 def test_copies_of_a_document_have_ids_of_their_own():

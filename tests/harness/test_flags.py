@@ -8,7 +8,7 @@ from harness_results import about, assert_same_scores, prompt, samples, table
 from tiny import forward_logprobs, save_tiny, tiny_model, tiny_tokenizer
 
 from lm_eval_causal import CausalError
-from lm_eval_causal.engine.runner import Runner
+from lm_eval_causal.backends.hf.backend import Runner
 
 SAMPLING = {"do_sample": True, "temperature": 1.5}
 

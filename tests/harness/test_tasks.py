@@ -12,7 +12,7 @@ from scipy import stats
 from tiny import EOS, forward_logprobs, save_tiny, tiny_model, tiny_tokenizer
 
 from lm_eval_causal import CausalError
-from lm_eval_causal.metrics import SCALAR_KEYS
+from lm_eval_causal.metrics.causal import SCALAR_KEYS
 
 
 def test_the_table_follows_from_the_samples(evaluate):
@@ -97,7 +97,9 @@ def test_bad_options_name_the_remedy(evaluate, metadata, message):
 def test_empty_answers_are_counted_and_leave_the_table_printable(evaluate, monkeypatch):
     from lm_eval.utils import make_table
 
-    monkeypatch.setattr("lm_eval_causal.engine.runner.Runner.generate", lambda _, prompts, *__: [[EOS]] * len(prompts))
+    monkeypatch.setattr(
+        "lm_eval_causal.backends.hf.backend.Runner.generate", lambda _, prompts, *__: [[EOS]] * len(prompts)
+    )
     results = evaluate()
     assert [table(results)[key] for key in ("empty_answers", "qaci", "rougeL", "pearson_qaci_ter")] == [
         12,
@@ -111,7 +113,7 @@ def test_empty_answers_are_counted_and_leave_the_table_printable(evaluate, monke
 def test_reference_metrics_do_not_see_the_thinking(evaluate, monkeypatch):
     written = tiny_tokenizer().encode("<think>x</think>7 big parks")
     monkeypatch.setattr(
-        "lm_eval_causal.engine.runner.Runner.generate", lambda _, prompts, *__: [written] * len(prompts)
+        "lm_eval_causal.backends.hf.backend.Runner.generate", lambda _, prompts, *__: [written] * len(prompts)
     )
     (sample,) = samples(evaluate(limit=1, model_args={"think_end_token": "</think>"})).values()
     expected = RougeScorer(["rougeL"], use_stemmer=True).score(sample["doc"]["highlights"], "7 big parks")
@@ -122,7 +124,7 @@ def test_reference_metrics_do_not_see_the_thinking(evaluate, monkeypatch):
 def test_cmrc_scores_chinese_and_clusters_by_passage(evaluate, write_rows, monkeypatch):
     written = tiny_tokenizer().encode("\n\n北京市\n问题")
     monkeypatch.setattr(
-        "lm_eval_causal.engine.runner.Runner.generate", lambda _, prompts, *__: [written] * len(prompts)
+        "lm_eval_causal.backends.hf.backend.Runner.generate", lambda _, prompts, *__: [written] * len(prompts)
     )
     rows = [
         {"context": f"第{n // 3}篇文章", "question": f"问{n}？", "answers": {"text": ["北京市" if n < 3 else "南京市"]}}
@@ -152,7 +154,7 @@ def test_open_ended_tasks_report_each_level_and_the_trend(evaluate, task):
 def test_coherence_adds_the_three_baselines(evaluate, monkeypatch):
     texts = ["Town opened parks. The parks opened today.", "One sentence only."]
     written = [tiny_tokenizer().encode(text) for text in texts]
-    monkeypatch.setattr("lm_eval_causal.engine.runner.Runner.generate", lambda *_: written)
+    monkeypatch.setattr("lm_eval_causal.backends.hf.backend.Runner.generate", lambda *_: written)
     results = evaluate(limit=2, metadata={"coherence": True})
     two, one = samples(results).values()
     assert two["jaccard"] == table(results)["jaccard"] == pytest.approx(2 / 5)

@@ -7,11 +7,11 @@ from tiny import save_tiny
 from typer.testing import CliRunner
 
 from lm_eval_causal.cli.main import app
-from lm_eval_causal.data.audits import HARNESS_KEY, load_audits
+from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data.sources import load
-from lm_eval_causal.errors import InputError
 from lm_eval_causal.harness.model import CausalHFLM
 from lm_eval_causal.probe.reader import Reader
+from lm_eval_causal.store.audits import HARNESS_KEY, load_audits
 
 TASK = "cladder_tongue_tie"
 ROWS = load("tongue_tie_demo").rows

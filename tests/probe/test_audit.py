@@ -9,15 +9,15 @@ from tiny import tiny_tokenizer
 from torch import nn
 from transformers import LlamaConfig
 
-from lm_eval_causal.data.audits import load_audits
+from lm_eval_causal.core.pools import fingerprint
 from lm_eval_causal.data.sources import load
-from lm_eval_causal.pools import fingerprint
 from lm_eval_causal.probe import audit as auditing
 from lm_eval_causal.probe.examination import Examination
 from lm_eval_causal.probe.items import directions
 from lm_eval_causal.probe.reader import Reader
 from lm_eval_causal.probe.settings import Settings
-from lm_eval_causal.report.probe_findings import verdict
+from lm_eval_causal.report.probe.findings import verdict
+from lm_eval_causal.store.audits import load_audits
 
 ROWS = load("tongue_tie_demo").rows
 STUDY = directions(ROWS[:24] + ROWS[48:51])
@@ -173,8 +173,8 @@ def test_the_text_control_catches_a_label_that_is_written_in_the_prompt(tmp_path
 
 def test_an_items_outcome_does_not_depend_on_which_others_are_read():
     reader = reader_of(the_truth)
-    whole = Examination(reader, STUDY, SETTINGS).outcomes()[-30::7]
-    part = Examination(reader, STUDY, SETTINGS, {item.id for item in whole}).outcomes()
+    whole = Examination(reader, STUDY, SETTINGS).predictions()[-30::7]
+    part = Examination(reader, STUDY, SETTINGS, {item.id for item in whole}).predictions()
     assert [vars(item) for item in part] == [pytest.approx(vars(item)) for item in whole]
 
 

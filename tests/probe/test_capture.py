@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiny import VOCABULARY, tiny_model
 
-from lm_eval_causal.errors import ModelError
+from lm_eval_causal.core.errors import ModelError
 from lm_eval_causal.probe.capture import Capture
 from lm_eval_causal.probe.layers import Edit
 from lm_eval_causal.probe.packing import pack_prompts

@@ -6,11 +6,11 @@ from tiny import save_tiny
 from typer.testing import CliRunner
 
 from lm_eval_causal.cli.main import app
-from lm_eval_causal.data.audits import Outcome, load_audits
-from lm_eval_causal.data.runs import load_runs
+from lm_eval_causal.core.errors import InputError, ModelError
 from lm_eval_causal.data.sources import load
-from lm_eval_causal.data.store import read_jsonl, write_jsonl
-from lm_eval_causal.errors import InputError, ModelError
+from lm_eval_causal.store.audits import Prediction, load_audits
+from lm_eval_causal.store.files import read_jsonl, write_jsonl
+from lm_eval_causal.store.runs import load_runs
 
 STORED = Path(__file__).parents[1] / "fixtures" / "v1" / "probe"
 
@@ -107,8 +107,8 @@ def test_stored_results_of_format_1_still_open():
         assert (found.value, found.lo, found.hi) == pytest.approx((stored.value, stored.lo, stored.hi), abs=1e-5), name
     assert len(task.estimates) == 20
     assert command.lesion["conditions"]["intact"]["kl_change"].value == 0
-    outcomes = [Outcome(**row) for row in read_jsonl(STORED / "command" / "items.jsonl")]
-    assert sum(item.arm == "test" for item in outcomes) == command.estimates["gap"].n == task.estimates["gap"].n
+    predictions = [Prediction(**row) for row in read_jsonl(STORED / "command" / "items.jsonl")]
+    assert sum(item.arm == "test" for item in predictions) == command.estimates["gap"].n == task.estimates["gap"].n
 
 
 @pytest.mark.parametrize(("change", "message"), [({"format_version": 99}, "Upgrade"), ({"estimates": {}}, "damaged")])

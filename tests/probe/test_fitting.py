@@ -10,7 +10,7 @@ from lm_eval_causal.probe.controls import shuffled_labels, text_margins
 from lm_eval_causal.probe.estimates import ratio
 from lm_eval_causal.probe.fitting import Fitter, Folds, cross_fit
 from lm_eval_causal.probe.interventions import pair_kl_bits
-from lm_eval_causal.probe.items import Item, Study, directions
+from lm_eval_causal.probe.items import ProbeItem, Study, directions
 from lm_eval_causal.probe.subspaces import leace, pair_subspace
 
 STUDY = directions(load("tongue_tie_demo").rows)
@@ -54,7 +54,7 @@ def test_shuffles_flip_whole_stories():
 
 
 def test_shuffles_of_unpaired_items_keep_each_splits_share_of_yes_and_each_groups_likeness():
-    items = [Item(str(n), "train" if n < 24 else "test", str(n // 2), str(n), n % 8 < 2) for n in range(40)]
+    items = [ProbeItem(str(n), "train" if n < 24 else "test", str(n // 2), str(n), n % 8 < 2) for n in range(40)]
     shuffled = np.array(list(map(shuffled_labels(Study("own", tuple(items)), 30, 0).get, map(str, range(40)))))
     assert set(shuffled[:24].sum(axis=0)) == {6}
     assert set(shuffled[24:].sum(axis=0)) == {4}

@@ -3,8 +3,8 @@ from collections import Counter
 
 import pytest
 
+from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data.sources import load
-from lm_eval_causal.errors import InputError
 from lm_eval_causal.probe import items, wording
 from lm_eval_causal.probe.graphs import parse, replaced_edges
 

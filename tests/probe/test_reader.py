@@ -4,14 +4,14 @@ import pytest
 import torch
 from tiny import BOS, tiny_model, tiny_tokenizer
 
-from lm_eval_causal.errors import InputError, ModelError
-from lm_eval_causal.probe.items import Item
+from lm_eval_causal.core.errors import InputError, ModelError
+from lm_eval_causal.probe.items import ProbeItem
 from lm_eval_causal.probe.reader import Reader, chat_frame
-from lm_eval_causal.probe.wording import Question
+from lm_eval_causal.probe.wording import BinaryQuestion
 
 
 def item(text):
-    return Item("one", "test", "group", text, True)
+    return ProbeItem("one", "test", "group", text, True)
 
 
 def test_the_output_adds_up_each_answers_spellings():
@@ -38,7 +38,7 @@ def test_answers_of_several_tokens_are_compared_by_their_first_with_a_notice(cap
 
 def test_two_names_are_compared_where_they_first_differ():
     tokenizer = tiny_tokenizer()
-    question = Question("Which?", ("the cat", "the cow"), lead="It is")
+    question = BinaryQuestion("Which?", ("the cat", "the cow"), lead="It is")
     (prompt,) = Reader(tiny_model(), tokenizer).prompts([item("")], [question])
     assert tokenizer.decode(prompt.ids) == "Which?\nAnswer: It is the c"
     assert [tokenizer.decode(tokens) for tokens in prompt.answers] == ["a", "o"]

@@ -4,13 +4,13 @@ import itertools
 
 import numpy as np
 
-from lm_eval_causal import metrics
-from lm_eval_causal.data.runs import HARNESS_KEY, save_run
-from lm_eval_causal.data.store import write_json, write_jsonl
-from lm_eval_causal.options import Decoding, Options, Signature
-from lm_eval_causal.records import FORMAT_VERSION, Record
-from lm_eval_causal.reference.overlap import overlap
-from lm_eval_causal.summary import Layout, summarize
+from lm_eval_causal.core.options import Decoding, Options, Signature
+from lm_eval_causal.core.records import FORMAT_VERSION, Record
+from lm_eval_causal.metrics import causal as metrics
+from lm_eval_causal.metrics.reference.overlap import overlap
+from lm_eval_causal.metrics.summary import Layout, summarize
+from lm_eval_causal.store.files import write_json, write_jsonl
+from lm_eval_causal.store.runs import HARNESS_KEY, save_run
 
 _clock = itertools.count(1)
 _LETTERS = np.array(list("etaoinshrdlucmfwypvbg"))

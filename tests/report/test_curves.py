@@ -3,8 +3,8 @@ import pytest
 from report.synthetic import record, records
 from scipy.special import logsumexp
 
-from lm_eval_causal.report import curves
-from lm_eval_causal.report.rows import Document
+from lm_eval_causal.report.leaderboard.entries import Document
+from lm_eval_causal.report.sections import curves
 from lm_eval_causal.report.sections.answers import whole_characters
 
 

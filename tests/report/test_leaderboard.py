@@ -4,9 +4,9 @@ import sacrebleu
 from report.synthetic import record, records, store, store_as_harness
 from scipy import stats
 
-from lm_eval_causal.errors import InputError
-from lm_eval_causal.report.leaderboard import leaderboard
-from lm_eval_causal.report.tables import flat_rows
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.report.leaderboard.tables import leaderboard
+from lm_eval_causal.report.render.tables import flat_rows
 
 
 def tables(folder, kind, **options):

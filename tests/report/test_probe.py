@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from lm_eval_causal.data.audits import load_audits
-from lm_eval_causal.report.export import EXPORTS
 from lm_eval_causal.report.page import write_report
-from lm_eval_causal.report.probe import probe_sections
-from lm_eval_causal.report.probe_boards import probe_boards, probe_tables
-from lm_eval_causal.report.probe_findings import findings, verdict
+from lm_eval_causal.report.probe.boards import probe_boards, probe_tables
+from lm_eval_causal.report.probe.findings import findings, verdict
+from lm_eval_causal.report.probe.sections import probe_sections
+from lm_eval_causal.report.render.export import EXPORTS
 from lm_eval_causal.stats.means import Estimate
+from lm_eval_causal.store.audits import load_audits
 
 STORED = Path(__file__).parents[1] / "fixtures" / "v1" / "probe"
 (COMMAND,), (TASK,) = (load_audits([STORED / name]) for name in ("command", "harness"))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from lm_eval_causal.errors import InputError
+from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.stats.correlation import Correlation, correlate, correlate_within
 
 SCIPY = {"pearson": stats.pearsonr, "spearman": stats.spearmanr}

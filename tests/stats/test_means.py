@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from lm_eval_causal.errors import InputError
+from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.stats.means import Estimate, corpus, mean
 
 VALUES = np.random.default_rng(0).normal(3, 2, 24)

@@ -7,23 +7,23 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from lm_eval_causal.report import canvas
-from lm_eval_causal.report.blocks import Block, Folded, Gallery, Missing, Plot, Section
-from lm_eval_causal.report.boards import Board
-from lm_eval_causal.report.correlations import across_documents, across_models, with_ratings
-from lm_eval_causal.report.grouping import grouped
+from lm_eval_causal.metrics.summary import COHERENCE_KEYS
+from lm_eval_causal.report.leaderboard.boards import Board
+from lm_eval_causal.report.leaderboard.correlations import across_documents, across_models, with_ratings
+from lm_eval_causal.report.leaderboard.grouping import grouped
+from lm_eval_causal.report.render import figures
+from lm_eval_causal.report.render.elements import Element, Folded, Gallery, Missing, Plot, Section
+from lm_eval_causal.report.render.tables import Interval, Table
+from lm_eval_causal.report.render.text import axis_title, name_of
 from lm_eval_causal.report.sections.common import labels_of, styles_of, unlogged
-from lm_eval_causal.report.tables import Interval, Table
-from lm_eval_causal.report.text import axis_title, name_of
-from lm_eval_causal.summary import COHERENCE_KEYS
 
 _MOST_VECTOR_DOTS = 600  # more are drawn as pixels, which keeps the files small and quick to open
-_MARKERS = dict(zip(canvas.DASHES, "os^D", strict=True))  # for rows that share a colour
-_PLAIN, _FIXED, _WITHIN = canvas.GREY, canvas.BLUE, canvas.ORANGE
+_MARKERS = dict(zip(figures.DASHES, "os^D", strict=True))  # for rows that share a colour
+_PLAIN, _FIXED, _WITHIN = figures.GREY, figures.BLUE, figures.ORANGE
 
 
 def agreement(board: Board) -> Section:
-    blocks: list[Block] = []
+    blocks: list[Element] = []
     for table in with_ratings(board):
         blocks += [*_ratings(table), Folded(table)]
     if pairs := board.pairs():
@@ -49,24 +49,24 @@ def _scatter(board: Board, x: str, ys: Sequence[str]) -> Plot:
     dots = sum(len(row.points) for row in rows)
 
     def draw(figure: Figure) -> None:
-        for axes, y in zip(canvas.panels(figure, len(ys), sharey=True), ys, strict=True):
+        for axes, y in zip(figures.panels(figure, len(ys), sharey=True), ys, strict=True):
             for row, style in zip(rows, styles, strict=True):
                 across, up = np.array([[p.values.get(key) for p in row.points] for key in (y, x)], dtype=float)
                 many = dots > _MOST_VECTOR_DOTS
                 axes.scatter(across, up, s=5 if many else 13, alpha=0.4, linewidths=0, rasterized=many, **style)
                 across, up = np.array([row.value(y), row.value(x)], dtype=float)
-                axes.scatter(across, up, s=70, edgecolors=canvas.INK, linewidths=0.7, zorder=3, **style)
-            axes.set_xlabel(canvas.label(axis_title(y)))
+                axes.scatter(across, up, s=70, edgecolors=figures.INK, linewidths=0.7, zorder=3, **style)
+            axes.set_xlabel(figures.label(axis_title(y)))
             if axes.get_subplotspec().is_first_col():  # type: ignore[union-attr]
                 axes.set_ylabel(axis_title(x))
-        canvas.legend(figure, labels_of(rows), [style | {"linestyle": ""} for style in styles])
+        figures.legend(figure, labels_of(rows), [style | {"linestyle": ""} for style in styles])
 
     downhill = "".join(f" (downhill for {name_of(y)}, where lower is better)" for y in ys if y in ("ter", "topic_js"))
     caption = (
         f"Each small dot is a document and each large one a {board.noun}'s overall score. Where {name_of(x)} follows a "
         f"metric, the dots of one colour lie along a slope{downhill}."
     )
-    height = 2.9 * -(-len(ys) // 3) + canvas.legend_height(labels_of(rows))
+    height = 2.9 * -(-len(ys) // 3) + figures.legend_height(labels_of(rows))
     return Plot(f"{name_of(x)} against other metrics", caption, draw, height)
 
 
@@ -81,16 +81,16 @@ def _forest_plot(
 
     def draw(figure: Figure) -> None:
         for axes, (title, found) in zip(
-            canvas.panels(figure, len(panels), across, sharey=True), panels.items(), strict=True
+            figures.panels(figure, len(panels), across, sharey=True), panels.items(), strict=True
         ):
-            axes.axvline(0, color=canvas.INK, linewidth=0.7)
+            axes.axvline(0, color=figures.INK, linewidth=0.7)
             for index, key in enumerate(series):
                 places = np.arange(len(names)) + 0.24 * (index - (len(series) - 1) / 2)
-                canvas.dots(axes, places.tolist(), found[key], [colours[key]] * len(names))
-            canvas.name_rows(axes, names)
-            axes.set(xlim=(-1.05, 1.05), xticks=(-1, -0.5, 0, 0.5, 1), title=canvas.label(title))
+                figures.dots(axes, places.tolist(), found[key], [colours[key]] * len(names))
+            figures.name_rows(axes, names)
+            axes.set(xlim=(-1.05, 1.05), xticks=(-1, -0.5, 0, 0.5, 1), title=figures.label(title))
             axes.set_xticklabels(["−1", "", "0", "", "1"])
-        canvas.legend(figure, series, [{"color": colours[key], "marker": "o"} for key in series])
+        figures.legend(figure, series, [{"color": colours[key], "marker": "o"} for key in series])
 
     return Plot(
         name, caption, draw, 0.35 + -(-len(panels) // across) * (0.6 + (0.14 + 0.11 * len(series)) * len(names))

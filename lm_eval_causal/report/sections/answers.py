@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from lm_eval_causal.records import Record
-from lm_eval_causal.report.blocks import Block, Html, Section
-from lm_eval_causal.report.boards import Board
-from lm_eval_causal.report.cautions import is_cut, is_repetitive
-from lm_eval_causal.report.rows import Row
+from lm_eval_causal.core.records import Record
+from lm_eval_causal.report.leaderboard.boards import Board
+from lm_eval_causal.report.leaderboard.cautions import is_cut, is_repetitive
+from lm_eval_causal.report.leaderboard.entries import Entry
+from lm_eval_causal.report.render.elements import Element, Html, Section
+from lm_eval_causal.report.render.templating import render_template
+from lm_eval_causal.report.render.text import name_of
 from lm_eval_causal.report.sections.common import unlogged
-from lm_eval_causal.report.templating import render_template
-from lm_eval_causal.report.text import name_of
 
 _MOST_CHARACTERS = 10_000  # of a passage, a question or a reference
 _FULL_COLOUR = 95  # the percentile of a row's tokens that gets the strongest colour
 
 
 def answers(board: Board) -> Section:
-    blocks: list[Block] = []
+    blocks: list[Element] = []
     if board.logged:
         texts: dict[str, int] = {}  # the rows share their passages, which are stored once
         rows = [(row.label, _packed(_row(board, row, texts))) for row in board.logged]
@@ -51,7 +51,7 @@ def whole_characters(record: Record) -> tuple[list[str], list[float], list[float
     return [text or "\ufffd" for text in texts], qaci, cci
 
 
-def _row(board: Board, row: Row, texts: dict[str, int]) -> dict[str, Any]:
+def _row(board: Board, row: Entry, texts: dict[str, int]) -> dict[str, Any]:
     def place(text: str) -> int:
         if len(text) > _MOST_CHARACTERS:
             text = (

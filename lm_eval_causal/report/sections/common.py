@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from lm_eval_causal.report.blocks import Block, Missing
-from lm_eval_causal.report.boards import Board
-from lm_eval_causal.report.canvas import line_style, ordered_styles
-from lm_eval_causal.report.rows import Row
-from lm_eval_causal.report.text import listed
+from lm_eval_causal.report.leaderboard.boards import Board
+from lm_eval_causal.report.leaderboard.entries import Entry
+from lm_eval_causal.report.render.elements import Element, Missing
+from lm_eval_causal.report.render.figures import line_style, ordered_styles
+from lm_eval_causal.report.render.text import listed
 
 
-def styles_of(board: Board, rows: Sequence[Row]) -> list[dict[str, Any]]:
+def styles_of(board: Board, rows: Sequence[Entry]) -> list[dict[str, Any]]:
     """A row has the same colour in every figure of its board. The checkpoints of one training run darken in order."""
     if len({(row.run.training or {}).get("run") for row in board.rows}) == 1 and board.noun == "checkpoint":
         in_order = sorted(board.rows, key=lambda row: (row.run.training or {}).get("step") or 0)
@@ -21,11 +21,11 @@ def styles_of(board: Board, rows: Sequence[Row]) -> list[dict[str, Any]]:
     return [line_style(board.rows.index(row)) for row in rows]
 
 
-def labels_of(rows: Sequence[Row]) -> list[str]:
+def labels_of(rows: Sequence[Entry]) -> list[str]:
     return [row.label for row in rows]
 
 
-def unlogged(board: Board, what: str) -> list[Block]:
+def unlogged(board: Board, what: str) -> list[Element]:
     """A line on the rows whose samples `what` lacks, if there are any."""
     rows = [row.label for row in board.rows if not all(run.records for run in row.runs)]
     if not rows:

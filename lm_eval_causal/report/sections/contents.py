@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from lm_eval_causal.report.blocks import Section
-from lm_eval_causal.report.boards import Board
+from lm_eval_causal.report.leaderboard.boards import Board
+from lm_eval_causal.report.render.elements import Section
 from lm_eval_causal.report.sections.agreement import agreement
 from lm_eval_causal.report.sections.answers import answers
 from lm_eval_causal.report.sections.levels import levels

@@ -6,15 +6,15 @@ import re
 
 from matplotlib.figure import Figure
 
-from lm_eval_causal.report import canvas
-from lm_eval_causal.report.blocks import Block, Folded, Gallery, Plot, Section
-from lm_eval_causal.report.boards import Board
-from lm_eval_causal.report.correlations import across_documents
-from lm_eval_causal.report.rows import Row, mean_interval
+from lm_eval_causal.report.leaderboard.boards import Board
+from lm_eval_causal.report.leaderboard.correlations import across_documents
+from lm_eval_causal.report.leaderboard.entries import Entry, mean_interval
+from lm_eval_causal.report.render import figures
+from lm_eval_causal.report.render.elements import Element, Folded, Gallery, Plot, Section
+from lm_eval_causal.report.render.tables import Interval
+from lm_eval_causal.report.render.text import axis_title
 from lm_eval_causal.report.sections.common import labels_of, styles_of, unlogged
 from lm_eval_causal.report.sections.positions import relative_plot
-from lm_eval_causal.report.tables import Interval
-from lm_eval_causal.report.text import axis_title
 from lm_eval_causal.stats.student import t_interval
 
 _KEYS = ("cci", "qaci", "qaci_share", "answer_tokens")
@@ -26,14 +26,14 @@ def levels(board: Board) -> Section | None:
     grades = sorted(found | {int(match[1]) for match in stored if match})
     if not grades:
         return None
-    blocks: list[Block] = [_means(board, grades)]
+    blocks: list[Element] = [_means(board, grades)]
     if rows := [row for row in board.logged if any(document.level is not None for document in row.documents)]:
         blocks.append(Gallery([(row.label, _trajectories(row, grades)) for row in rows]))
         blocks.append(Folded(across_documents(board, [(key, "level") for key in _KEYS], ["spearman"])))
     return Section("By level", [*blocks, *unlogged(board, "curves and correlations by level")])
 
 
-def level_mean(row: Row, key: str, level: int) -> Interval:
+def level_mean(row: Entry, key: str, level: int) -> Interval:
     if row.documents:
         documents = [document for document in row.documents if document.level == level]
         return mean_interval([d.values[key] for d in documents], [d.cluster for d in documents])
@@ -49,22 +49,22 @@ def _means(board: Board, grades: list[int]) -> Plot:
     styles = [style | {"marker": "o"} for style in styles_of(board, board.rows)]
 
     def draw(figure: Figure) -> None:
-        for axes, key in zip(canvas.panels(figure, len(_KEYS), across=4), _KEYS, strict=True):
+        for axes, key in zip(figures.panels(figure, len(_KEYS), across=4), _KEYS, strict=True):
             for row, style in zip(board.rows, styles, strict=True):
-                canvas.band(axes, grades, [level_mean(row, key, level) for level in grades], **style)
+                figures.band(axes, grades, [level_mean(row, key, level) for level in grades], **style)
             axes.set(title=axis_title(key), xlabel="Level", xticks=grades[:: -(-len(grades) // 8)])
-        canvas.legend(figure, labels_of(board.rows), styles)
+        figures.legend(figure, labels_of(board.rows), styles)
 
     caption = (
         "Means at each level of question, with 95% bands. If the length on the right climbs as CCI or QACI does, "
         "longer answers may be the whole reason."
     )
-    return Plot("Means by level", caption, draw, 2.7 + canvas.legend_height(labels_of(board.rows)))
+    return Plot("Means by level", caption, draw, 2.7 + figures.legend_height(labels_of(board.rows)))
 
 
-def _trajectories(row: Row, grades: list[int]) -> Plot:
+def _trajectories(row: Entry, grades: list[int]) -> Plot:
     groups, styles = {}, []
-    for level, style in zip(grades, canvas.ordered_styles(len(grades)), strict=True):
+    for level, style in zip(grades, figures.ordered_styles(len(grades)), strict=True):
         if documents := [document for document in row.documents if document.level == level]:
             groups[f"Level {level}"] = documents
             styles.append(style)

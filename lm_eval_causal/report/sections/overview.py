@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from matplotlib.figure import Figure
 
-from lm_eval_causal.report import canvas
-from lm_eval_causal.report.blocks import Block, Folded, Plot, Section, Warnings
-from lm_eval_causal.report.boards import Board
-from lm_eval_causal.report.leaderboard import ranking_tables
+from lm_eval_causal.report.leaderboard.boards import Board
+from lm_eval_causal.report.leaderboard.tables import ranking_tables
+from lm_eval_causal.report.render import figures
+from lm_eval_causal.report.render.elements import Element, Folded, Plot, Section, Warnings
+from lm_eval_causal.report.render.text import axis_title
 from lm_eval_causal.report.sections.common import labels_of, styles_of
-from lm_eval_causal.report.text import axis_title
 
 LEADERBOARD = "Leaderboard"
 
@@ -19,7 +19,7 @@ LEADERBOARD = "Leaderboard"
 def overview(board: Board) -> Section:
     ranking, *others, models = ranking_tables(board)
     others.append(replace(models, notes=[*models.notes, f"Signature: {board.signature}"]))
-    blocks: list[Block] = [replace(ranking, title=ranking.title.removeprefix(f"{board.title}: "), warnings=())]
+    blocks: list[Element] = [replace(ranking, title=ranking.title.removeprefix(f"{board.title}: "), warnings=())]
     if len(board.rows) > 1:
         blocks.append(_means(board))
     if ranking.warnings:
@@ -33,9 +33,9 @@ def _means(board: Board) -> Plot:
 
     def draw(figure: Figure) -> None:
         colours = [style["color"] for style in styles_of(board, board.rows)]
-        for axes, key in zip(canvas.panels(figure, len(keys), across=4, sharey=True), keys, strict=True):
-            canvas.dots(axes, range(len(board.rows)), [row.estimate(key) for row in board.rows], colours)
-            canvas.name_rows(axes, labels_of(board.rows))
+        for axes, key in zip(figures.panels(figure, len(keys), across=4, sharey=True), keys, strict=True):
+            figures.dots(axes, range(len(board.rows)), [row.estimate(key) for row in board.rows], colours)
+            figures.name_rows(axes, labels_of(board.rows))
             axes.set_title(axis_title(key))
 
     caption = (

@@ -5,11 +5,12 @@ from __future__ import annotations
 import numpy as np
 from matplotlib.figure import Figure
 
-from lm_eval_causal.report import canvas, curves
-from lm_eval_causal.report.blocks import Block, Folded, Missing, Plot, Section
-from lm_eval_causal.report.boards import Board
+from lm_eval_causal.report.leaderboard.boards import Board
+from lm_eval_causal.report.render import figures
+from lm_eval_causal.report.render.elements import Element, Folded, Missing, Plot, Section
+from lm_eval_causal.report.render.tables import Column, Table
+from lm_eval_causal.report.sections import curves
 from lm_eval_causal.report.sections.common import labels_of, styles_of, unlogged
-from lm_eval_causal.report.tables import Column, Table
 
 _TITLE = "Pool size"
 
@@ -26,15 +27,15 @@ def pool(board: Board) -> Section | None:
     styles = [style | {"marker": "o"} for style in styles_of(board, rows)]
 
     def draw(figure: Figure) -> None:
-        level, change = canvas.panels(figure, 2)
+        level, change = figures.panels(figure, 2)
         for row, table, style in zip(rows, tables, styles, strict=True):
-            canvas.band(level, sizes, curves.mean_intervals(row.documents, table), **style)
-            canvas.band(change, sizes, curves.mean_intervals(row.documents, table - table[:, :1]), **style)
+            figures.band(level, sizes, curves.mean_intervals(row.documents, table), **style)
+            figures.band(change, sizes, curves.mean_intervals(row.documents, table - table[:, :1]), **style)
         for axes, title in ((level, "CCI (bits)"), (change, "Change from a pool of one, which gives PMI (bits)")):
             axes.set(xscale="log", xlabel="Questions in the pool", title=title)
             axes.set_xticks(sizes, list(map(str, sizes)))
             axes.minorticks_off()
-        canvas.legend(figure, labels_of(rows), styles)
+        figures.legend(figure, labels_of(rows), styles)
 
     caption = (
         "The same answers, with only part of each stored pool, with 95% bands. As long as a line on the "
@@ -51,8 +52,8 @@ def pool(board: Board) -> Section | None:
     ]
     columns.append(Column("sd", "Standard deviation", "number", 2))
     note = "In bits, with 95% intervals. The standard deviation is between documents, with the whole pool."
-    blocks: list[Block] = [
-        Plot("CCI by pool size", caption, draw, 2.9 + canvas.legend_height(labels_of(rows))),
+    blocks: list[Element] = [
+        Plot("CCI by pool size", caption, draw, 2.9 + figures.legend_height(labels_of(rows))),
         Folded(Table("pool", "Mean CCI at each pool size", columns, entries, notes=[note])),
     ]
     return Section(_TITLE, blocks + missing)

@@ -10,22 +10,23 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from lm_eval_causal.metrics import BANDS, Floats, rises
-from lm_eval_causal.records import Record
-from lm_eval_causal.report import canvas, curves
-from lm_eval_causal.report.blocks import Block, Folded, Gallery, Missing, Plot, Section
-from lm_eval_causal.report.boards import Board
-from lm_eval_causal.report.rows import Document, Row
+from lm_eval_causal.core.records import Record
+from lm_eval_causal.metrics.causal import BANDS, Floats, rises
+from lm_eval_causal.metrics.summary import average
+from lm_eval_causal.report.leaderboard.boards import Board
+from lm_eval_causal.report.leaderboard.entries import Document, Entry
+from lm_eval_causal.report.render import figures
+from lm_eval_causal.report.render.elements import Element, Folded, Gallery, Missing, Plot, Section
+from lm_eval_causal.report.render.tables import Column, Table
+from lm_eval_causal.report.sections import curves
 from lm_eval_causal.report.sections.common import styles_of, unlogged
-from lm_eval_causal.report.tables import Column, Table
-from lm_eval_causal.summary import average
 
-_STYLES: list[dict[str, Any]] = [{"color": canvas.BLUE}, {"color": canvas.ORANGE, "linestyle": (0, (3, 2))}]
+_STYLES: list[dict[str, Any]] = [{"color": figures.BLUE}, {"color": figures.ORANGE, "linestyle": (0, (3, 2))}]
 
 
 def positions(board: Board) -> Section:
     rows = [row for row in board.logged if row.value("cci") is not None]
-    blocks: list[Block] = []
+    blocks: list[Element] = []
     if rows:
         blocks.append(Gallery([(row.label, _beside_pmi(row)) for row in rows]))
         if board.noun != "checkpoint":  # the section on training has this figure
@@ -49,23 +50,23 @@ def _pmi(record: Record) -> Floats:
     return np.asarray(record.pmi_trace)
 
 
-def _beside_pmi(row: Row) -> Plot:
+def _beside_pmi(row: Entry) -> Plot:
     def draw(figure: Figure) -> None:
         tokens = range(1, curves.last_position(row.documents) + 1)
-        level, gap, speed, acceleration = canvas.panels(figure, 4, across=2, sharex=True)
+        level, gap, speed, acceleration = figures.panels(figure, 4, across=2, sharex=True)
         titles = "CCI and PMI (bits)", "Speed (bits per token)", "Acceleration (bits per token²)"
         for order, (axes, title) in enumerate(zip((level, speed, acceleration), titles, strict=True)):
             for trace, style in zip((_cci, _pmi), _STYLES, strict=True):
                 points = curves.by_position(row.documents, trace, order)
-                canvas.band(axes, tokens, points, linewidth=1.1 if order else 1.6, **style)
+                figures.band(axes, tokens, points, linewidth=1.1 if order else 1.6, **style)
             axes.set_title(title)
         difference = curves.by_position(row.documents, lambda record: _cci(record) - _pmi(record))
-        canvas.band(gap, tokens, difference, color=canvas.INK, linewidth=1.1)
+        figures.band(gap, tokens, difference, color=figures.INK, linewidth=1.1)
         gap.set_title("CCI minus PMI (bits)")
         for axes in (speed, acceleration):
             axes.set_xlabel("Token position")
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        canvas.legend(figure, ["CCI", "PMI"], _STYLES)
+        figures.legend(figure, ["CCI", "PMI"], _STYLES)
 
     caption = (
         "Means, with 95% bands, over the answers that reach each position, until fewer than a tenth do. The gap "
@@ -84,15 +85,15 @@ def relative_plot(
         axes: Axes = figure.subplots()
         bands = min(curves.bands_for(documents) for documents in groups.values())
         for documents, style in zip(groups.values(), styles, strict=True):
-            canvas.band(axes, curves.band_centres(bands), curves.by_relative_position(documents, bands), **style)
+            figures.band(axes, curves.band_centres(bands), curves.by_relative_position(documents, bands), **style)
         axes.set(xlim=(0, 100), xlabel="Position in the answer", ylabel="CCI (bits)")
         axes.xaxis.set_major_formatter(PercentFormatter())
-        canvas.legend(figure, list(groups), styles)
+        figures.legend(figure, list(groups), styles)
 
-    return Plot(name, caption, draw, 3.0 + canvas.legend_height(list(groups)))
+    return Plot(name, caption, draw, 3.0 + figures.legend_height(list(groups)))
 
 
-def _bands(board: Board, rows: Sequence[Row]) -> Table:
+def _bands(board: Board, rows: Sequence[Entry]) -> Table:
     spans = [(100 * band // BANDS, 100 * (band + 1) // BANDS) for band in range(BANDS)]
     bands = [Column(f"cci_band_{lo}_{hi}", f"{lo}–{hi}%", "mean") for lo, hi in spans]
     entries = []

@@ -9,14 +9,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from lm_eval_causal.report import canvas
-from lm_eval_causal.report.blocks import Block, Gallery, Plot, Section
-from lm_eval_causal.report.boards import Board
-from lm_eval_causal.report.grouping import grouped, moment, short_name
-from lm_eval_causal.report.rows import Row
+from lm_eval_causal.report.leaderboard.boards import Board
+from lm_eval_causal.report.leaderboard.entries import Entry
+from lm_eval_causal.report.leaderboard.grouping import checkpoint_name, grouped, short_name
+from lm_eval_causal.report.render import figures
+from lm_eval_causal.report.render.elements import Element, Gallery, Plot, Section
+from lm_eval_causal.report.render.text import axis_title
 from lm_eval_causal.report.sections.common import unlogged
 from lm_eval_causal.report.sections.positions import relative_plot
-from lm_eval_causal.report.text import axis_title
 
 _KEYS = ("cci", "qaci", "qaci_share", "answer_tokens")
 _MOST_CURVES = 8
@@ -24,11 +24,11 @@ _MOST_TICKS = 8
 _WIDE_RANGE = 100  # last step over first: checkpoints such as Pythia's are spaced by powers of two
 
 
-def _at(row: Row) -> Mapping[str, Any]:
+def _at(row: Entry) -> Mapping[str, Any]:
     return row.run.training or {}
 
 
-def histories(board: Board) -> dict[str, list[Row]]:
+def histories(board: Board) -> dict[str, list[Entry]]:
     """The checkpoints of each training run, in order. Two rows at one step, such as two dtypes, part the run."""
     rows = sorted((row for row in board.rows if _at(row)), key=lambda row: _at(row).get("step") or 0)
     found = {}
@@ -37,8 +37,8 @@ def histories(board: Board) -> dict[str, list[Row]]:
         if len({_at(row).get("step") for row in run}) == len(run):
             found[name] = run
             continue
-        for same in grouped(run, lambda row: row.label.replace(f" {moment(row.run)}", "")):
-            label = same[0].label.replace(f" {moment(same[0].run)}", "")
+        for same in grouped(run, lambda row: row.label.replace(f" {checkpoint_name(row.run)}", "")):
+            label = same[0].label.replace(f" {checkpoint_name(same[0].run)}", "")
             found[label if label not in found else f"{name}: {label}"] = same
     short = {short_name(name): found[name] for name in sorted(found)}
     return short if len(short) == len(found) else dict(sorted(found.items()))
@@ -49,7 +49,7 @@ def training(board: Board) -> Section | None:
     if not runs:
         return None
     unit = "epoch" if all(_at(row).get("epoch") is not None for rows in runs.values() for row in rows) else "step"
-    blocks: list[Block] = [_trajectories(board, runs, unit)]
+    blocks: list[Element] = [_trajectories(board, runs, unit)]
     logged = {name: kept for name, rows in runs.items() if (kept := [row for row in rows if row.documents])}
     if logged:
         blocks.append(Gallery([(name, _distributions(name, rows, unit)) for name, rows in logged.items()]))
@@ -57,15 +57,15 @@ def training(board: Board) -> Section | None:
     return Section("Through training", [*blocks, *unlogged(board, "each checkpoint's distributions")])
 
 
-def _trajectories(board: Board, runs: Mapping[str, Sequence[Row]], unit: str) -> Plot:
+def _trajectories(board: Board, runs: Mapping[str, Sequence[Entry]], unit: str) -> Plot:
     keys = [*_KEYS, *board.scores[:2]]
-    styles = [canvas.line_style(index) | {"marker": "o"} for index in range(len(runs))]
+    styles = [figures.line_style(index) | {"marker": "o"} for index in range(len(runs))]
     across = 3 if len(keys) > 4 else 4
     later = [place for rows in runs.values() for row in rows if (place := _at(row).get(unit))]
     logarithmic = unit == "step" and bool(later) and max(later) > _WIDE_RANGE * min(later)
 
     def draw(figure: Figure) -> None:
-        for axes, key in zip(canvas.panels(figure, len(keys), across), keys, strict=True):
+        for axes, key in zip(figures.panels(figure, len(keys), across), keys, strict=True):
             if logarithmic:
                 axes.set_xscale("symlog", linthresh=min(later))
                 powers = [10**power for power in range(16) if min(later) < 10**power <= max(later)]
@@ -76,39 +76,39 @@ def _trajectories(board: Board, runs: Mapping[str, Sequence[Row]], unit: str) ->
                 axes.xaxis.set_major_locator(MaxNLocator(6 if unit == "epoch" else 4, integer=True))
             for rows, style in zip(runs.values(), styles, strict=True):
                 places = [_at(row).get(unit) or 0 for row in rows]
-                canvas.band(axes, places, [row.estimate(key) for row in rows], **style)
-            axes.set(title=canvas.label(axis_title(key)), xlabel=unit.title())
-        canvas.legend(figure, list(runs), styles)
+                figures.band(axes, places, [row.estimate(key) for row in rows], **style)
+            axes.set(title=figures.label(axis_title(key)), xlabel=unit.title())
+        figures.legend(figure, list(runs), styles)
 
     caption = (
         "Each checkpoint's mean on the same questions, with a 95% band. Training also changes how long the answers "
         "are, so check the length before reading much into CCI or QACI."
     )
     return Plot(
-        "Training trajectories", caption, draw, 2.4 * -(-len(keys) // across) + canvas.legend_height(list(runs))
+        "Training trajectories", caption, draw, 2.4 * -(-len(keys) // across) + figures.legend_height(list(runs))
     )
 
 
-def _distributions(name: str, rows: Sequence[Row], unit: str) -> Plot:
+def _distributions(name: str, rows: Sequence[Entry], unit: str) -> Plot:
     keys = _KEYS[:3]
 
     def draw(figure: Figure) -> None:
         places = np.arange(len(rows))
-        for axes, key in zip(canvas.panels(figure, len(keys)), keys, strict=True):
+        for axes, key in zip(figures.panels(figure, len(keys)), keys, strict=True):
             values = [[value for point in row.points if (value := point.values[key]) is not None] for row in rows]
-            line = {"color": canvas.GREY, "linewidth": 0.9}
+            line = {"color": figures.GREY, "linewidth": 0.9}
             axes.boxplot(
                 values,
                 positions=places,
                 widths=0.55,
                 patch_artist=True,
                 showcaps=False,
-                boxprops={"facecolor": "#d9e6f3", "edgecolor": canvas.GREY, "linewidth": 0.9},
+                boxprops={"facecolor": "#d9e6f3", "edgecolor": figures.GREY, "linewidth": 0.9},
                 whiskerprops=line,
-                medianprops={"color": canvas.INK, "linewidth": 1.2},
-                flierprops={"marker": ".", "markersize": 3, "markeredgewidth": 0, "markerfacecolor": canvas.GREY},
+                medianprops={"color": figures.INK, "linewidth": 1.2},
+                flierprops={"marker": ".", "markersize": 3, "markeredgewidth": 0, "markerfacecolor": figures.GREY},
             )
-            axes.plot(places, np.array([row.value(key) for row in rows], dtype=float), "o-", color=canvas.ORANGE)
+            axes.plot(places, np.array([row.value(key) for row in rows], dtype=float), "o-", color=figures.ORANGE)
             ticks = [format(_at(row).get(unit) or 0, ".3g" if unit == "epoch" else "") for row in rows]
             every = -(-len(rows) * max(3, *map(len, ticks)) // (3 * _MOST_TICKS))
             axes.set_xticks(places[::every], ticks[::every])
@@ -122,9 +122,9 @@ def _distributions(name: str, rows: Sequence[Row], unit: str) -> Plot:
     return Plot(f"Training distributions {name}", caption, draw)
 
 
-def _along(name: str, rows: Sequence[Row]) -> Plot:
+def _along(name: str, rows: Sequence[Entry]) -> Plot:
     shown = [rows[index] for index in np.unique(np.linspace(0, len(rows) - 1, _MOST_CURVES).round().astype(int))]
-    groups = {moment(row.run): row.documents for row in shown}
+    groups = {checkpoint_name(row.run): row.documents for row in shown}
     if len(groups) < len(shown):  # epochs that round alike
         groups = {f"step {_at(row).get('step')}": row.documents for row in shown}
     caption = (
@@ -132,5 +132,5 @@ def _along(name: str, rows: Sequence[Row]) -> Plot:
         "checkpoints; darker is later. CCI builds up along any answer, so compare the heights."
     )
     return relative_plot(
-        f"Training CCI by relative position {name}", caption, groups, canvas.ordered_styles(len(groups))
+        f"Training CCI by relative position {name}", caption, groups, figures.ordered_styles(len(groups))
     )

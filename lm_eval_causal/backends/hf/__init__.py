@@ -1,0 +1,1 @@
+"""The transformers back end: a model in this process."""

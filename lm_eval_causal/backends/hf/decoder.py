@@ -1,0 +1,113 @@
+"""The fast path for decoder-only models: a prompt's keys and values are computed once, and serve every answer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lm_eval_causal.backends.hf.attention import AttentionOverride, Unsupported
+from lm_eval_causal.backends.hf.generation import padded
+from lm_eval_causal.backends.hf.head import Head, StopPass
+from lm_eval_causal.backends.hf.kernels import AttentionSpec, attend, attend_to_self, attend_to_shared, mask
+from lm_eval_causal.backends.hf.plain import Ids
+from lm_eval_causal.core.options import Decoding
+from lm_eval_causal.prompts.stopping import StopRule
+
+Layers = list[tuple[Tensor, Tensor]]  # keys and values (B, H, S, D) of each layer
+
+
+class DecoderPath:
+    """A prompt's last token opens each answer, so the rest of it is needed for keys and values alone."""
+
+    def __init__(self, model: Any, head: Head) -> None:
+        self.model, self.head, self.attention = model, head, AttentionOverride(model)
+        self.specs: list[AttentionSpec] = []
+        self._shapes: list[tuple[Tensor, Tensor]] = []  # each layer's keys and values for one token
+        self._generated: dict[Ids, Layers] = {}  # of the last batch's prompts, which are scored next
+
+        def survey(_: int, query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> Tensor:
+            if not spec.causal or spec.bias is not None:
+                raise Unsupported("its attention is not plainly causal")
+            self.specs.append(spec)
+            self._shapes.append((key, value))
+            return attend_to_self(query, key, value, spec).output
+
+        with self.attention.using(survey):
+            head.states(**self._inputs([(0,)], [0]))
+
+    def states(self, prompt: Ids, batches: Sequence[Sequence[Ids]]) -> Iterator[Tensor]:
+        layers = self._generated.pop(prompt, None) or self._prefill(prompt)
+
+        def attention(layer: int, query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> Tensor:
+            own = attend_to_self(query, key, value, spec)
+            return own.merge(attend_to_shared(query, *layers[layer], spec)) if len(prompt) > 1 else own.output
+
+        for answers in batches:
+            rows = [prompt[-1:] + answer[:-1] for answer in answers]
+            with self.attention.using(attention):
+                states = self.head.states(**self._inputs(rows, [len(prompt) - 1] * len(rows)))
+            yield states[padded(rows, states.device)[1]]
+
+    def generate(self, prompts: Sequence[Ids], decoding: Decoding, stop: StopRule, seed: int = 0) -> list[list[int]]:
+        """Greedy answers. Keys and values go into buffers made once, with the prompts aligned at their ends."""
+        width = max(map(len, prompts)) - 1
+        gaps = [width + 1 - len(prompt) for prompt in prompts]
+        buffers = self._fill_buffers(prompts, gaps, width + decoding.max_new_tokens)
+        column = torch.arange(width + decoding.max_new_tokens, device=self.model.device)
+        padding = mask(column < torch.tensor(gaps, device=column.device)[:, None])[:, None, None, None]
+        answers: list[list[int]] = [[] for _ in prompts]
+        going, tokens, end = set(range(len(prompts))), [prompt[-1] for prompt in prompts], width
+
+        def attention(layer: int, query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> Tensor:
+            keys, values = buffers[layer]
+            keys[:, :, end : end + 1], values[:, :, end : end + 1] = key, value
+            seen = slice(max(0, end + 1 - spec.window) if spec.window else 0, end + 1)
+            bias = padding[..., seen].to(key.device)
+            return attend(query, keys[:, :, seen], values[:, :, seen], bias, spec.softcap).output
+
+        while going and end < len(column):
+            inputs = self._inputs([(token,) for token in tokens], [end - gap for gap in gaps])
+            with self.attention.using(attention):
+                tokens = self.model(**inputs, use_cache=False).logits[:, -1].argmax(-1).tolist()
+            for row in going:
+                answers[row].append(tokens[row])
+            going = {row for row in going if not stop.reached(answers[row])}
+            end += 1
+        return answers
+
+    def _inputs(self, rows: Sequence[Ids], first_positions: Sequence[int]) -> dict[str, Tensor]:
+        ids, _ = padded(rows, self.model.device)
+        offsets = torch.arange(ids.shape[1], device=ids.device)
+        return {"input_ids": ids, "position_ids": torch.tensor(first_positions, device=ids.device)[:, None] + offsets}
+
+    def _prefill(self, prompt: Ids) -> Layers:
+        layers: Layers = []
+
+        def attention(layer: int, query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> Tensor:
+            layers.append((key.contiguous(), value.contiguous()))
+            if layer == len(self.specs) - 1:
+                raise StopPass  # nothing reads the last layer's output at a prompt position
+            return attend_to_self(query, *layers[-1], spec).output
+
+        if len(prompt) > 1:
+            with self.attention.using(attention), suppress(StopPass):
+                self.model(**self._inputs([prompt[:-1]], [0]), use_cache=False)
+        return layers
+
+    def _fill_buffers(self, prompts: Sequence[Ids], gaps: Sequence[int], length: int) -> Layers:
+        def buffer(like: Tensor) -> Tensor:
+            return like.new_zeros(len(prompts), like.shape[1], length, like.shape[3])
+
+        self._generated.clear()
+        buffers = [(buffer(key), buffer(value)) for key, value in self._shapes]
+        for row, (prompt, gap) in enumerate(zip(prompts, gaps, strict=True)):
+            place = slice(row, row + 1), slice(None), slice(gap, gap + len(prompt) - 1)
+            self._generated[prompt] = [
+                (keys[place].copy_(key), values[place].copy_(value))
+                for (keys, values), (key, value) in zip(buffers, self._prefill(prompt), strict=False)
+            ]
+        return buffers

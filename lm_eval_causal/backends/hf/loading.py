@@ -1,0 +1,101 @@
+"""Loading a model by name, and saying which model it is."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import xxhash
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
+
+from lm_eval_causal.core.errors import InputError, ModelError
+from lm_eval_causal.core.pools import fingerprint
+from lm_eval_causal.prompts.truncation import context_length
+from lm_eval_causal.store.files import read_json
+
+_DTYPES = ("auto", "float32", "bfloat16", "float16", "float64")
+
+
+def default_dtype(device: torch.device) -> str:
+    """On a CPU, a checkpoint's half precision is often slower than float32, and always less exact."""
+    return "float32" if device.type == "cpu" else "auto"
+
+
+def _device(name: str | None) -> torch.device:
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"The device {name!r} cannot be used ({error}). Use cpu, or one that is present.") from error
+    return device
+
+
+def adapter_base(name: str | Path) -> str | None:
+    """The model that a folder's PEFT adapter belongs on; None for anything else."""
+    path = Path(name, "adapter_config.json")
+    return read_json(path)["base_model_name_or_path"] if path.is_file() else None
+
+
+def load(
+    name: str | Path,
+    *,
+    revision: str | None = None,
+    dtype: str | torch.dtype | None = None,
+    device: str | None = None,
+    trust_remote_code: bool = False,
+) -> tuple[Any, Any]:
+    """A model and its tokenizer, from the hub or a folder."""
+    place = _device(device)
+    if isinstance(dtype, str) and dtype not in _DTYPES:
+        raise InputError(f"dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}.")
+    options = {"revision": revision or "main", "trust_remote_code": trust_remote_code}
+    base = adapter_base(name) or name
+    try:
+        config = AutoConfig.from_pretrained(base, **options)
+        family = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+        tokenizer = AutoTokenizer.from_pretrained(base, **options)
+        model = family.from_pretrained(name, dtype=dtype or default_dtype(place), **options)
+    except (OSError, ValueError, ImportError) as error:
+        raise ModelError(
+            f"Cannot load the model {str(name)!r}: {str(error).strip().splitlines()[0]}\n"
+            "Give the name of a causal or encoder-decoder language model on the hub, or a folder that holds one."
+        ) from error
+    model.name_or_path = str(name)
+    return model.to(place), tokenizer
+
+
+def describe(model: Any, tokenizer: Any) -> dict[str, Any]:
+    """What belongs to the model, and is recorded beside a signature."""
+    return {
+        "name": model.name_or_path or model.config.model_type,
+        "revision": getattr(model.config, "_commit_hash", None),
+        "dtype": str(model.dtype).removeprefix("torch."),
+        "kind": "encoder-decoder" if model.config.is_encoder_decoder else "decoder-only",
+        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "tokenizer": tokenizer.name_or_path,
+        "vocab_size": model.config.get_text_config(decoder=True).vocab_size,
+        "context_length": context_length(model, tokenizer),
+    }
+
+
+def weights_fingerprint(model: Any) -> str:
+    """A hash of every weight and of the configuration, so that no cache serves another model under the same name."""
+    digest = xxhash.xxh3_128()
+    for name, tensor in model.state_dict().items():
+        if not isinstance(tensor, torch.Tensor):
+            continue
+        if tensor.is_meta:
+            raise ModelError(
+                "Offloaded weights cannot be hashed for a cache. Run without the cache, or without offloading."
+            )
+        digest.update(f"{name}{tensor.dtype}{tensor.shape}".encode())
+        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    config = {
+        key: value
+        for key, value in model.config.to_dict().items()
+        if key not in ("_name_or_path", "transformers_version")
+    }
+    # A LoRA adapter's strength is not among the weights.
+    scales = [module.scaling for module in model.modules() if isinstance(vars(module).get("scaling"), dict)]
+    return fingerprint(digest.hexdigest(), repr(sorted(config.items())), scales)

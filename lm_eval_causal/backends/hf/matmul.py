@@ -1,0 +1,88 @@
+"""Float32 matrix products through oneDNN, on processors where that measures faster than PyTorch's default.
+
+The default library leaves the widest vector units of AMD processors unused. Both compute in float32.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from lm_eval_causal.backends.hf.overrides import overridden
+from lm_eval_causal.core.errors import InputError
+
+CHOICE_VARIABLE = "LM_EVAL_CAUSAL_MATMUL"
+_PACKED_BYTES = 4 << 30  # a packed weight is a second copy, so a large model packs only some
+_CLEAR_WIN = 1.25  # a near-tie would fall differently from run to run, and so would the rounding
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+@cache
+def _onednn_measures_faster() -> bool:
+    if not torch.backends.mkldnn.is_available():
+        return False
+    x, weight = torch.ones(256, 512, dtype=torch.float32), torch.ones(512, 512, dtype=torch.float32)
+
+    def seconds(product: Callable[[Tensor, Tensor], Tensor]) -> float:
+        start = time.perf_counter()
+        product(x, weight)
+        return time.perf_counter() - start
+
+    try:
+        rounds = [(seconds(nn.functional.linear), seconds(onednn_linear)) for _ in range(12)]
+    except (AttributeError, RuntimeError):  # a build without the operator
+        return False
+    default, onednn = map(min, zip(*rounds, strict=True))
+    return default > _CLEAR_WIN * onednn
+
+
+def uses_onednn(tensor: Tensor) -> bool:
+    if not tensor.is_cpu or tensor.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+        return False
+    choice = os.environ.get(CHOICE_VARIABLE, "auto")
+    if choice not in ("auto", "onednn", "torch"):
+        raise InputError(f"{CHOICE_VARIABLE} must be auto, onednn or torch, not {choice!r}.")
+    return _onednn_measures_faster() if choice == "auto" else choice == "onednn"
+
+
+class Linear:
+    """x @ weight.T + bias by the faster route. It packs the weight at first use, and will not see later changes."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, pack: bool = True) -> None:
+        self.weight, self.bias = weight, bias
+        self._onednn = uses_onednn(weight)
+        self._ready = None if pack else weight
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if not self._onednn or not x.numel():
+            return nn.functional.linear(x, self.weight, self.bias)
+        if self._ready is None:
+            self._ready = torch.ops.mkldnn._reorder_linear_weight(self.weight.detach().contiguous(), 256)
+        return onednn_linear(x, self._ready, self.bias)
+
+
+@contextmanager
+def fast_linears(model: nn.Module) -> Iterator[None]:
+    """Run a model's plain linear layers by the faster route. Its weights must not change meanwhile."""
+    packed = 0
+    with ExitStack() as stack:
+        for module in model.modules():
+            # A subclass or a forward of its own means quantisation, offloading or somebody else's trick.
+            if type(module) not in (nn.Linear, Conv1D) or "forward" in vars(module):
+                continue
+            weight, bias = module._parameters.get("weight"), module._parameters.get("bias")
+            if weight is not None and uses_onednn(weight):
+                packed += weight.nbytes
+                linear = Linear(weight.T if isinstance(module, Conv1D) else weight, bias, packed <= _PACKED_BYTES)
+                stack.enter_context(overridden(module, "forward", linear))
+        yield

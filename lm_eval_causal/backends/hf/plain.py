@@ -1,0 +1,50 @@
+"""One ordinary forward pass for each prompt and answer: right for every model, and the fast paths' reference."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lm_eval_causal.backends.hf.generation import generate
+from lm_eval_causal.backends.hf.head import Head
+from lm_eval_causal.core.options import Decoding
+from lm_eval_causal.prompts.codec import decoder_start
+from lm_eval_causal.prompts.stopping import StopRule
+
+Ids = tuple[int, ...]
+
+
+class PlainPath:
+    """The fast paths have the same two methods."""
+
+    def __init__(self, model: Any, head: Head) -> None:
+        self.model, self.head = model, head
+        self.start = decoder_start(model) if model.config.is_encoder_decoder else None
+
+    def states(self, prompt: Ids, batches: Sequence[Sequence[Ids]]) -> list[Tensor]:
+        """For each batch of answers, the head's input for every token of each, one after another."""
+        return [torch.cat([self._states(prompt, answer) for answer in batch]) for batch in batches]
+
+    def generate(self, prompts: Sequence[Ids], decoding: Decoding, stop: StopRule, seed: int = 0) -> list[list[int]]:
+        """One prompt only: not every model can ignore padding."""
+        (ids,) = map(self._tensor, prompts)
+        inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+        if self.start is not None:
+            inputs["decoder_input_ids"] = self._tensor(self.start)
+        return generate(self.model, inputs, decoding, stop, seed)
+
+    def _tensor(self, ids: Ids) -> Tensor:
+        return torch.tensor([ids], device=self.model.device)
+
+    def _states(self, prompt: Ids, answer: Ids) -> Tensor:
+        if self.start is None:
+            ids = self._tensor(prompt + answer[:-1])
+            inputs = {}
+        else:
+            ids = self._tensor(prompt)
+            inputs = {"decoder_input_ids": self._tensor(self.start + answer[:-1])}
+        states = self.head.states(input_ids=ids, attention_mask=torch.ones_like(ids), **inputs)
+        return states[0, -len(answer) :].clone()  # a view would keep the prompt's states alive

@@ -1,0 +1,73 @@
+"""Whether a fast path is exact for the model at hand, and up to what length."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from lm_eval_causal.backends.hf.attention import Unsupported
+from lm_eval_causal.backends.hf.decoder import DecoderPath
+from lm_eval_causal.backends.hf.plain import PlainPath
+from lm_eval_causal.backends.hf.seq2seq import Seq2SeqPath
+
+# Lengths past which a model changes how it attends, in ways that a short trial cannot show.
+_LIMITS = ("attention_chunk_size", "window_size", "attention_window", "keep_window_size", "index_topk", "block_size")
+
+
+@dataclass(frozen=True)
+class FastPathSupport:
+    max_tokens: float  # the most tokens of prompt and answer that the fast path takes; 0 where it takes none
+    reason: str = ""
+
+
+def fast_path(plain: PlainPath) -> DecoderPath | Seq2SeqPath:
+    return (DecoderPath if plain.start is None else Seq2SeqPath)(plain.model, plain.head)
+
+
+def check_fast_path(plain: PlainPath) -> FastPathSupport:
+    try:
+        if getattr(plain.model, "_is_stateful", False):
+            raise Unsupported("it has recurrent layers")
+        fast = fast_path(plain)
+        config = plain.model.config.get_text_config(decoder=True)
+        if isinstance(fast, DecoderPath) and len(fast.specs) < getattr(config, "num_hidden_layers", 1):
+            raise Unsupported("not all of its layers use transformers' attention interface")
+        _compare(plain, fast)
+    except Unsupported as reason:
+        return FastPathSupport(0, str(reason))
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # a model can fail in any way under an attention that it does not expect
+        return FastPathSupport(0, f"a trial raised {type(error).__name__}: {error}")
+    return _length_limit(config, isinstance(fast, DecoderPath) and any(spec.window for spec in fast.specs))
+
+
+def _compare(plain: PlainPath, fast: DecoderPath | Seq2SeqPath) -> None:
+    """The paths' difference must be small beside the effect of another prompt, whatever the model's scale."""
+    vocabulary = min(plain.model.get_input_embeddings().num_embeddings, 2000)
+    ids = tuple(torch.randint(vocabulary // 4, vocabulary, (32,), generator=torch.Generator().manual_seed(0)).tolist())
+    prompt, other, batches = ids[:11], ids[11:20], [[ids[20:25], ids[25:28]], [ids[28:]]]
+    targets = torch.tensor(ids[20:])
+    states = [*plain.states(prompt, batches), *fast.states(prompt, batches), *plain.states(other, batches)]
+    expected, got, elsewhere = plain.head.logprobs(torch.cat(states), targets.repeat(3)).chunk(3)
+    error, effect = (got - expected).abs().mean(), (elsewhere - expected).abs().mean()
+    exact = plain.model.dtype.itemsize >= 4 and not torch.is_autocast_enabled(plain.model.device.type)
+    if error > (0.01 * effect + 1e-5 if exact else 0.5 * effect + 0.02):
+        raise Unsupported(f"a trial differed from a plain forward pass by {error:.2g} nats a token")
+
+
+def _length_limit(config: Any, window_is_handled: bool) -> FastPathSupport:
+    limits = {name: getattr(config, name, None) for name in _LIMITS}
+    if not window_is_handled:
+        limits["sliding_window"] = getattr(config, "sliding_window", None)
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") in ("dynamic", "longrope"):  # their frequencies depend on the whole length
+        limits["rope scaling"] = rope.get("original_max_position_embeddings", config.max_position_embeddings)
+    lengths = {name: min(value) if isinstance(value, list) else value for name, value in limits.items() if value}
+    if not lengths:
+        return FastPathSupport(math.inf)
+    name = min(lengths, key=lengths.__getitem__)
+    return FastPathSupport(lengths[name], f"its {name} takes effect past {lengths[name]} tokens")

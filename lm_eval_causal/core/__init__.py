@@ -1,0 +1,1 @@
+"""Definitions that every other folder shares: records, options, pools, hashes and errors."""

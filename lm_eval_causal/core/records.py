@@ -1,0 +1,77 @@
+"""One scored answer, with enough to redo every analysis without the model, and its stored form."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+
+from lm_eval_causal.metrics.causal import SCALAR_KEYS, TRACE_KEYS, Floats
+
+FORMAT_VERSION = 1  # of every stored file: records, summaries, logged samples and caches
+
+_DECIMALS = {"pool_logprobs_bits": 4, "baseline_logprobs_bits": 4, **dict.fromkeys(TRACE_KEYS, 6)}
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Record:
+    """An answer and its metrics, in bits. The metrics of an empty answer are None."""
+
+    id: str
+    question: str
+    answer: str
+    context: str | None = None
+
+    cci: float | None
+    pmi: float | None
+    cci_minus_pmi: float | None
+    qaci: float | None
+    qaci_per_token: float | None
+    qaci_share: float | None
+    logp_with_question_bits: float | None
+    logp_without_question_bits: float | None
+    answer_tokens: int
+    cci_trace: list[float]
+    pmi_trace: list[float]
+    qaci_trace: list[float]
+
+    answer_ids: list[int]
+    token_texts: list[str]  # one for each id; "" for a token that only begins a character, which a later one completes
+    pool_ids: list[str]
+    own_index: int
+    pool_logprobs_bits: Floats  # (M, T)
+    baseline_logprobs_bits: Floats  # (T,)
+    truncated_prompt: bool = False
+
+    repeat: int = 0
+    system: str | None = None
+    cluster: str | None = None  # shared by records that share a passage, a source or a topic
+    level: int | None = None
+    references: list[str] = field(default_factory=list)
+    scores: dict[str, float | None] = field(default_factory=dict)  # rougeL, chrf, ter, and a task's own metrics
+    ratings: dict[str, float | None] = field(default_factory=dict)  # the user's numbers, such as human ratings
+    chrf_stats: list[float] | None = None
+    ter_stats: list[float] | None = None
+
+    def __repr__(self) -> str:
+        shown = ("id", "answer", "qaci", "qaci_share", "cci", "answer_tokens")
+        return f"Record({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)}, ...)"
+
+    def values(self) -> dict[str, float | None]:
+        """The causal metrics and the scores, by their keys."""
+        return {**self.scores, **{key: getattr(self, key) for key in SCALAR_KEYS}}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The stored form: strict JSON, with the scores also as keys of their own and the arrays rounded."""
+        row = {"format_version": FORMAT_VERSION, **{item.name: getattr(self, item.name) for item in fields(self)}}
+        row.update({name: np.round(row[name], decimals).tolist() for name, decimals in _DECIMALS.items()})
+        return row | {key: value for key, value in self.scores.items() if key not in row}
+
+    @classmethod
+    def from_dict(cls, row: Mapping[str, Any]) -> Record:
+        known = {item.name: row[item.name] for item in fields(cls) if item.name in row}
+        for name in ("pool_logprobs_bits", "baseline_logprobs_bits"):
+            known[name] = np.asarray(row[name], dtype=np.float64)
+        return cls(**known)

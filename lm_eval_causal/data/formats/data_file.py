@@ -1,0 +1,81 @@
+"""What every format is read into, and the checks that every format shares."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lm_eval_causal.core.errors import MAX_FIELD_CHARS, InputError
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
+
+
+class Number(float):
+    """A number that remembers its spelling, so that `1.50` is 1.5 as a rating and still `1.50` as an answer."""
+
+    text: str
+
+    def __new__(cls, value: float, text: str = "") -> Number:
+        number = super().__new__(cls, value)
+        number.text = text
+        return number
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """Rows that all hold every column. A cell is text, a number, a list, an object, or None where it is absent."""
+
+    path: Path
+    columns: list[str]
+    rows: list[dict[str, Any]]
+    places: list[str] = field(default_factory=list, repr=False)
+
+    def where(self, index: int) -> str:
+        """Where the user finds `rows[index]`, as in "answers.csv, line 7"."""
+        return f"{self.path.name}, {self.places[index] if self.places else f'row {index + 1}'}"
+
+
+def tidy(name: str) -> str:
+    """A column's name without the spaces and invisible marks that nobody can type into a flag."""
+    return " ".join(name.translate(_INVISIBLE).split())
+
+
+def fold(name: str) -> str:
+    """The form in which column names are compared."""
+    return tidy(name).casefold()
+
+
+def listed(names: Iterable[str], most: int = 12) -> str:
+    """Names for a message: quoted, so that control characters cannot reach the terminal, and cut short."""
+    shown = [repr(name if len(name) <= 40 else name[:40] + "...") for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+
+
+def too_long(where: str) -> InputError:
+    return InputError(f"{where}: a field is over the limit of {MAX_FIELD_CHARS:,} characters. Shorten it.")
+
+
+def check_text(value: Any, where: str) -> None:
+    """Refuse text, at any depth of `value`, that is over the limit or that no tokenizer can encode."""
+    if isinstance(value, str):
+        if len(value) > MAX_FIELD_CHARS:
+            raise too_long(where)
+        if not value.isascii() and (half := _SURROGATE.search(value)):
+            raise InputError(
+                f"{where}: the text holds half of a character (the lone surrogate \\u{ord(half[0]):04x}), "
+                "as when an emoji is cut in two. Remove it."
+            )
+    elif isinstance(value, Number):
+        check_text(value.text, where)
+    elif isinstance(value, dict):
+        check_text([*value, *value.values()], where)
+    elif isinstance(value, (list, tuple)):
+        for item in value:
+            check_text(item, where)

@@ -1,0 +1,75 @@
+"""The harness's samples_*.jsonl, as one row a document."""
+
+from __future__ import annotations
+
+import ast
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.data.formats.data_file import check_text
+
+_OUR_COLUMNS = ("id", "question", "context", "answer", "references")
+
+
+def is_sample(item: Any) -> bool:
+    return isinstance(item, dict) and item.keys() >= {"doc_id", "arguments", "resps"}
+
+
+def sample_rows(path: Path, items: list[tuple[str, Any]]) -> list[tuple[str, dict[str, Any]]]:
+    """The harness logs a document once for each filter. Its metrics become columns, to correlate with."""
+    documents: dict[str, tuple[str, dict[str, Any]]] = {}
+    for place, sample in items:
+        where = f"{path.name}, {place}"
+        if not is_sample(sample):
+            raise InputError(f"{where}: this is not a harness sample, as the first line is. Remove the line.")
+        if "format_version" in sample:
+            row = {name: sample.get(name) for name in _OUR_COLUMNS}
+        else:
+            row = _stock_row(sample, where)
+        first, kept = documents.setdefault(str(sample["doc_id"]), (place, row))
+        if any(kept.get(name) != row[name] for name in ("question", "answer")):
+            raise InputError(f"{where}: same doc_id as {first}, but other text. Give one run of one task at a time.")
+        suffix = "" if sample.get("filter", "none") == "none" else f",{sample['filter']}"
+        metrics = sample.get("metrics")
+        for name in metrics if isinstance(metrics, list) else ():
+            if isinstance(name, str) and isinstance(sample.get(name), (int, float)):
+                kept.setdefault(name + suffix, sample[name])
+    return list(documents.values())
+
+
+def _stock_row(sample: dict[str, Any], where: str) -> dict[str, Any]:
+    try:
+        requests = [_in_order(request) for request in _in_order(sample["arguments"])]
+        prompt, *settings = requests[0]
+        response = sample["resps"][0][0]  # before any filter, and the first of any repeats
+    except (LookupError, TypeError, ValueError):
+        raise InputError(
+            f"{where}: the sample holds no prompt and response. Log it again with --log_samples."
+        ) from None
+    if not settings or not isinstance(settings[0], dict):
+        raise InputError(
+            f"{where}: this sample is from a loglikelihood or multiple-choice task, so it holds no written answer. "
+            "Give the samples of a generate_until task."
+        )
+    if isinstance(prompt, list) and len(prompt) == 1:  # API models wrap a chat in a tuple
+        prompt = prompt[0]
+    target = sample.get("target")
+    check_text(target, where)
+    return {"id": sample["doc_id"], "question": prompt, "answer": response, "reference": _references(target)}
+
+
+def _in_order(arguments: Any) -> list[Any]:
+    """Arguments are logged as {"arg_0": ...}, and as a list by older harnesses."""
+    return list(arguments.values() if isinstance(arguments, dict) else arguments)
+
+
+def _references(target: Any) -> Any:
+    """Several targets are logged as the repr of their list."""
+    if isinstance(target, str) and target.startswith(("['", '["')):
+        with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+            several = ast.literal_eval(target)
+            if isinstance(several, list) and all(isinstance(one, str) for one in several):
+                return several
+    return target

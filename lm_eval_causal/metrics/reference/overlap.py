@@ -1,0 +1,47 @@
+"""ROUGE-L, chrF and TER of one answer, with the statistics from which the corpus scores follow."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import regex
+
+from lm_eval_causal.metrics.reference.chrf import chrf_score as corpus_chrf
+from lm_eval_causal.metrics.reference.chrf import chrf_statistics
+from lm_eval_causal.metrics.reference.rouge import rouge_l
+from lm_eval_causal.metrics.reference.ter.edits import ter_score as corpus_ter
+from lm_eval_causal.metrics.reference.ter.edits import ter_statistics
+from lm_eval_causal.metrics.reference.words import check_references, split_words
+
+__all__ = ["Overlap", "corpus_chrf", "corpus_ter", "overlap"]
+
+_HAN = regex.compile(r"\p{Han}")
+_CHINESE_SHARE = 0.2  # low enough for "iPhone 15 Pro Max版", high enough for English that quotes a Chinese name
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """Sentence scores on a 0-100 scale (TER can exceed it), and statistics to sum over a corpus."""
+
+    rougeL: float
+    chrf: float
+    ter: float
+    chrf_stats: tuple[float, ...]
+    ter_stats: tuple[float, ...]
+
+
+def overlap(answer: str, references: Sequence[str], *, chinese: bool | None = None) -> Overlap:
+    """Score an answer against its references.
+
+    `chinese` makes TER count characters. None decides from the references alone, so that every model's answer to a
+    document is tokenized alike.
+    """
+    check_references(references)
+    if chinese is None:
+        chinese = _is_chinese(" ".join(references))
+    chrf, ter = chrf_statistics(answer, references), ter_statistics(answer, references, chinese=chinese)
+    return Overlap(rouge_l(answer, references), corpus_chrf(chrf), corpus_ter(ter), chrf, ter)
+
+
+def _is_chinese(text: str) -> bool:
+    characters = len(_HAN.findall(text))
+    return characters > 0 and characters >= _CHINESE_SHARE * len(split_words(text))

@@ -1,0 +1,1 @@
+"""Translation edit rate: sacreBLEU's exact values, many times faster."""

@@ -1,0 +1,117 @@
+"""The table of a run: which keys it has, what each document adds to each, and how they are aggregated.
+
+The harness and `score` both build their tables here, so that a key means the same in either.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lm_eval_causal.core.records import Record
+from lm_eval_causal.metrics.causal import BANDS, SCALAR_KEYS, position_bands, rises
+from lm_eval_causal.metrics.reference.overlap import corpus_chrf, corpus_ter, overlap
+from lm_eval_causal.stats import aggregators
+from lm_eval_causal.stats.aggregators import CORRELATIONS
+
+Aggregator = Callable[[list[Any]], Any]
+Cells = dict[str, tuple[Aggregator, Any]]  # key -> (its aggregator, this document's part)
+
+OVERLAP_KEYS = ("rougeL", "chrf", "ter")
+COHERENCE_KEYS = ("cosine", "jaccard", "topic_js")
+_LEVEL_KEYS = ("cci", "qaci", "qaci_per_token", "qaci_share", "answer_tokens")
+_CORPUS_SCORES = {"chrf": corpus_chrf, "ter": corpus_ter}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a table holds beside the causal metrics and the mean of each score."""
+
+    correlate: tuple[tuple[str, str], ...] = ()
+    levels: tuple[int, ...] = ()
+    bands: bool = False
+
+
+def add_overlap(record: Record, text: str, references: Sequence[str], chinese: bool | None = None) -> None:
+    """Give a record the scores and statistics of `text` against its references; None where it has none."""
+    record.references = list(references)
+    record.scores.update(dict.fromkeys(OVERLAP_KEYS))
+    if references:
+        found = overlap(text, references, chinese=chinese)
+        record.scores.update({key: getattr(found, key) for key in OVERLAP_KEYS})
+        record.chrf_stats, record.ter_stats = list(found.chrf_stats), list(found.ter_stats)
+
+
+def average(values: Iterable[float | None]) -> float | None:
+    present = [value for value in values if value is not None]
+    if len(present) == 1:
+        return present[0]  # a count stays a whole number
+    return sum(present) / len(present) if present else None
+
+
+def document_values(repeats: Sequence[Record]) -> dict[str, float | None]:
+    """A document's metrics and scores: the mean over its repeats."""
+    rows = [record.values() for record in repeats]
+    return {key: average(row.get(key) for row in rows) for key in rows[0]}
+
+
+def cells(repeats: Sequence[Record], layout: Layout, skip: Iterable[str] = ()) -> Cells:
+    """What one document adds to the table. `skip` names scores that somebody else aggregates."""
+    first, values = repeats[0], document_values(repeats)
+    table: Cells = {}
+
+    def add_mean(key: str, value: float | None) -> None:
+        table[key] = aggregators.mean, (value, first.cluster)
+        table[f"{key}_stderr"] = aggregators.stderr, (value, first.cluster)
+
+    def add_correlation(method: str, name: str, point: tuple[Any, ...], prefix: str = "") -> None:
+        for end in ("", "_lo", "_hi"):
+            table[f"{prefix}{method}_{name}{end}"] = CORRELATIONS[method + end], point
+
+    for key in [*SCALAR_KEYS, *(key for key in first.scores if key not in skip)]:
+        add_mean(key, values[key])
+    for key, score in _CORPUS_SCORES.items():
+        if key in first.scores and key not in skip:
+            rows = [row for record in repeats if (row := getattr(record, f"{key}_stats")) is not None]
+            part = tuple(np.mean(rows, axis=0)) if rows else None, first.cluster
+            table[key] = partial(aggregators.corpus_score, score), part
+            table[f"{key}_stderr"] = partial(aggregators.corpus_stderr, score), part
+    table["pool_size"] = max, len(first.pool_ids)
+    table["empty_answers"] = sum, sum(not record.answer_tokens for record in repeats)
+    table["truncated_prompts"] = sum, int(first.truncated_prompt)
+
+    for x, y in layout.correlate:
+        for method in ("pearson", "spearman"):
+            add_correlation(method, f"{x}_{y}", (values[x], values.get(y), first.cluster))
+    if layout.levels:
+        for key in _LEVEL_KEYS:
+            for level in layout.levels:
+                add_mean(f"{key}_level{level}", values[key] if first.level == level else None)
+        for key in ("cci", "qaci"):
+            point = values[key], first.level, first.cluster
+            add_correlation("spearman", f"{key}_level", point)
+            add_correlation("spearman", f"{key}_level", (*point, values["answer_tokens"]), prefix="partial_")
+    if layout.bands:
+        traces = [np.asarray(record.cci_trace) for record in repeats]
+        for band, means in enumerate(zip(*map(position_bands, traces), strict=True)):
+            add_mean(f"cci_band_{100 * band // BANDS}_{100 * (band + 1) // BANDS}", average(means))
+        add_mean("cci_rising", average(None if (up := rises(trace)) is None else float(up) for trace in traces))
+    return table
+
+
+def summarize(records: Iterable[Record], layout: Layout) -> dict[str, float | None]:
+    """The table of records that are each a document. A standard error that cannot be had is None."""
+    columns: dict[str, list[Any]] = defaultdict(list)
+    table: Cells = {}
+    for record in records:
+        table = cells([record], layout)
+        for key, (_, part) in table.items():
+            columns[key].append(part)
+    values = {key: aggregate(columns[key]) for key, (aggregate, _) in table.items()}
+    values = {key: None if value == aggregators.UNKNOWN else value for key, value in values.items()}
+    return values | {"documents": len(columns["qaci"])}

@@ -1,0 +1,1 @@
+"""Between text and token ids: prompts, truncation, an answer's tokens, and where an answer stops."""

@@ -1,0 +1,1 @@
+"""What is compared: runs grouped into entries and boards, with their tests and warnings."""

@@ -1,0 +1,118 @@
+"""Warnings drawn from the runs of one board: what could make its numbers mislead."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+
+from lm_eval_causal.core.records import Record
+from lm_eval_causal.report.leaderboard.boards import Board
+from lm_eval_causal.report.leaderboard.entries import Entry
+from lm_eval_causal.report.render.text import listed, name_of
+from lm_eval_causal.stats.correlation import correlate
+
+_GRAM = 4
+_TRACKS_LENGTH = 0.8  # Spearman's rho
+_FEWEST_TO_TELL = 10
+
+
+def is_repetitive(record: Record) -> bool:
+    """Whether over half of the answer's runs of four tokens have come before in it."""
+    ids = record.answer_ids
+    grams = list(zip(*(ids[start:] for start in range(_GRAM)), strict=False))
+    return 2 * len(set(grams)) < len(grams)
+
+
+def is_cut(record: Record, board: Board) -> bool:
+    return str(record.answer_tokens) == board.signature.max_new_tokens
+
+
+def cautions(board: Board) -> list[str]:
+    return [*board.notices, *_comparability(board), *_baselines(board), *_answers(board), *_length(board)]
+
+
+def _comparability(board: Board) -> Iterator[str]:
+    def kinds(key: str) -> int:
+        return len({str(row.run.model.get(key)) for row in board.rows})
+
+    if board.sort in ("cci", "pmi", "cci_minus_pmi"):
+        yield "CCI and PMI describe a model: higher is not better."
+    if kinds("kind") > 1:
+        yield (
+            "Encoder-decoder and decoder-only models are mixed. Their baselines are not alike, "
+            "so compare QACI within each kind."
+        )
+    if kinds("tokenizer") > 1 or kinds("vocab_size") > 1:
+        yield "The tokenizers differ, and per-token values (QACI/token, CCI, PMI, length) depend on the tokenizer."
+    if _cover_different_documents(board):
+        sizes = sorted({row.size for row in board.rows})
+        how = f"{sizes[0]} to {sizes[-1]} of them" if len(sizes) > 1 else "other pool seeds or other questions"
+        yield (
+            f"The rows cover different documents ({how}), so their means are not strictly comparable. "
+            "The paired tests use the shared ones."
+        )
+
+
+def _cover_different_documents(board: Board) -> bool:
+    if len({row.size for row in board.rows}) > 1:
+        return True
+    if len(board.logged) == len(board.rows):
+        return len({frozenset(document.question for document in row.documents) for row in board.rows}) > 1
+    seeds = {tuple(run.signature.pool_seed for run in row.runs) for row in board.rows}
+    return len(seeds) > 1 and any(row.size < (row.run.data.get("rows") or 0) for row in board.rows)
+
+
+def baseline_bits_per_token(row: Entry) -> float | None:
+    if row.records:
+        tokens = sum(record.answer_tokens for record in row.records)
+        return -sum(record.logp_without_question_bits or 0 for record in row.records) / tokens if tokens else None
+    # The mean length counts the empty answers, and the mean log-probability does not.
+    bits, length = row.value("logp_without_question_bits"), row.value("answer_tokens")
+    answered = 1 - (row.value("empty_answers") or 0) / max(row.size, 1)
+    return -bits * answered / length if bits is not None and length else None
+
+
+def _baselines(board: Board) -> Iterator[str]:
+    worse = []
+    for row in board.rows:
+        bits, vocabulary = baseline_bits_per_token(row), row.run.model.get("vocab_size")
+        if bits is not None and vocabulary and bits > math.log2(vocabulary):
+            worse.append(f"{row.label} ({bits:.1f} bits a token against {math.log2(vocabulary):.1f})")
+    if worse:
+        remedy = " Try baseline=template." if board.signature.baseline == "none" else ""
+        yield f"The baseline predicts worse than uniform guessing, which inflates QACI: {listed(worse)}.{remedy}"
+
+
+def _answers(board: Board) -> Iterator[str]:
+    def tally(found: Callable[[Entry], int], out_of: Callable[[Entry], int]) -> str:
+        counts = [(row.label, found(row), out_of(row)) for row in board.rows]
+        counts.sort(key=lambda entry: -entry[1])
+        return listed(f"{label} ({some} of {total})" for label, some, total in counts if some)
+
+    def documents(row: Entry) -> int:
+        return row.size * len(row.runs)
+
+    def records(row: Entry) -> int:
+        return len(row.records)
+
+    if rows := tally(lambda row: row.total("truncated_prompts"), documents):
+        yield f"Long prompts lost the end of their text: {rows}."
+    if rows := tally(lambda row: row.total("empty_answers"), lambda row: max(documents(row), records(row))):
+        yield f"Empty answers have no causal metrics, and are left out of those means: {rows}."
+    if rows := tally(lambda row: sum(map(is_repetitive, row.records)), records):
+        yield f"Some answers mostly repeat themselves, and a loop is easy to predict without the question: {rows}."
+    if rows := tally(lambda row: sum(is_cut(record, board) for record in row.records), records):
+        limit = board.signature.max_new_tokens
+        yield f"Answers ran into the limit of {limit} tokens, which then sets their length: {rows}."
+
+
+def _length(board: Board) -> Iterator[str]:
+    for key in ("qaci", "qaci_share", "cci"):
+        tracking = []
+        for row in board.logged:
+            values, lengths = ([point.values[name] for point in row.points] for name in (key, "answer_tokens"))
+            found = correlate(values, lengths, "spearman")
+            if found.r is not None and found.n >= _FEWEST_TO_TELL and abs(found.r) >= _TRACKS_LENGTH:
+                tracking.append(f"{row.label} (Spearman {found.r:.2f})")
+        if tracking:
+            yield f"{name_of(key)} mostly tracks the answer's length: {listed(tracking)}."

@@ -1,0 +1,139 @@
+"""Tables of correlations: across models, across each model's documents, and with the user's ratings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from lm_eval_causal.metrics.causal import SCALAR_KEYS
+from lm_eval_causal.report.leaderboard.boards import Board
+from lm_eval_causal.report.leaderboard.entries import Entry, mean_values
+from lm_eval_causal.report.leaderboard.grouping import grouped, model_identity, model_label
+from lm_eval_causal.report.render.tables import Column, Interval, Table
+from lm_eval_causal.report.render.text import RATING, count, name_of
+from lm_eval_causal.stats.columns import Labels
+from lm_eval_causal.stats.correlation import METHODS, Correlation, correlate, correlate_within
+
+Points = Sequence[Mapping[str, float | None]]
+
+_FEWEST_MODELS = 4
+_NOT_RATED = ("pmi", "cci_minus_pmi", "logp_with_question_bits", "logp_without_question_bits")
+_COLUMNS = [
+    Column("x"),
+    Column("y"),
+    Column("n", "n", "count"),
+    Column("r", "Correlation", "range", 2),
+    Column("p", "p", "p"),
+    Column("reason"),
+    Column("partial_r", "Length fixed", "range", 2),
+    Column("partial_p"),
+    Column("partial_reason"),
+]
+_PAIR = [Column("pair", "Metrics"), Column("method", "Method")]
+_HOW = "Brackets hold 95% intervals. Length fixed is the partial correlation, with the answer's length held constant."
+
+
+def _cells(found: Correlation, prefix: str = "") -> dict[str, Any]:
+    cells = {"r": Interval(found.r, found.lo, found.hi), "p": found.p, "n": found.n, "reason": found.reason}
+    return {prefix + key: cell for key, cell in cells.items()}
+
+
+def _entry(points: Points, x: str, y: str, method: str, clusters: Labels | None = None) -> dict[str, Any]:
+    xs, ys, lengths = ([point.get(key) for point in points] for key in (x, y, "answer_tokens"))
+    entry = {"pair": f"{name_of(x)}, {name_of(y)}", "x": x, "y": y, "method": method.title()}
+    entry |= _cells(correlate(xs, ys, method, clusters=clusters))
+    if x != "answer_tokens":
+        entry |= _cells(correlate(xs, ys, method, control=lengths, clusters=clusters), "partial_")
+    return entry
+
+
+def _reasons(entries: Sequence[Mapping[str, Any]]) -> list[str]:
+    plain = {entry["reason"] for entry in entries} - {None}
+    partial = {entry.get("partial_reason", "") for entry in entries if not entry["reason"]} - {None, ""}
+    return [
+        f"{what}: {'; '.join(sorted(reasons))}."
+        for what, reasons in (("Missing values", plain), ("Missing with length fixed", partial))
+        if reasons
+    ]
+
+
+def across_models(board: Board) -> Table | None:
+    """The paper's Table 1. A model that was run on several numbers of documents counts once, with the most."""
+    runs = grouped(board.rows, lambda row: (model_identity(row.run), row.run.system))
+    rows = [row for same in runs for row in same if row.size == max(other.size for other in same)]
+    pairs = board.pairs()
+    if not pairs or len(rows) < 2:
+        return None
+    title, columns = f"Correlations across {board.noun}s", [*_PAIR, *_COLUMNS]
+    if len(rows) < _FEWEST_MODELS:
+        note = f"These take at least {_FEWEST_MODELS} {board.noun}s, and there are {len(rows)}."
+        return Table("correlations", title, columns, [], notes=[note], about=board.about)
+    points = [{key: row.value(key) for key in (*SCALAR_KEYS, *board.scores)} for row in rows]
+    entries = [_entry(points, x, y, method) for x, y in pairs for method in METHODS]
+    notes = [f"Each point is one {board.noun}'s mean, so n counts {board.noun}s, not documents. {_HOW}"]
+    if sum(bool(row.run.training) for row in rows) > 1:
+        notes.append("Checkpoints of one training run are not independent, so these intervals are too narrow.")
+    if len(sizes := {entry["n"] for entry in entries}) == 1:
+        title += f" (n = {sizes.pop()})"
+        columns = [replace(column, title=None) if column.key == "n" else column for column in columns]
+    return Table("correlations", title, columns, entries, 2, [*notes, *_reasons(entries)], about=board.about)
+
+
+def across_documents(board: Board, pairs: Sequence[tuple[str, str]], methods: Sequence[str] = METHODS) -> Table:
+    entries = []
+    for x, y in pairs:
+        for row in board.logged:
+            points, clusters = [point.values for point in row.points], [point.cluster for point in row.points]
+            entries += [{"label": row.label} | _entry(points, x, y, method, clusters) for method in methods]
+    columns = [Column("label", board.noun.title()), *_PAIR, *_COLUMNS]
+    notes = [f"Each point is one document. {_HOW}", *_reasons(entries)]
+    return Table("documents", "Correlations across documents", columns, entries, 3, notes, about=board.about)
+
+
+def with_ratings(board: Board) -> list[Table]:
+    """One table for each scoring model, over the answers of all its systems."""
+    groups = grouped([row for row in board.rows if row.ratings], lambda row: model_identity(row.run))
+    labels = [model_label(rows[0].run) for rows in groups]
+    if len(set(labels)) < len(labels):
+        labels = [rows[0].label for rows in groups]
+    return [_ratings(board, rows, label) for rows, label in zip(groups, labels, strict=True)]
+
+
+def _ratings(board: Board, rows: Sequence[Entry], scorer: str) -> Table:
+    everything = [(row.run.system, point) for row in rows for point in row.points]
+    answers = grouped(everything, lambda item: (item[0], item[1].id, item[1].records[0].answer))
+    points = [mean_values(point for _, point in same) for same in answers]
+    questions = [same[0][1].question for same in answers]
+    clusters = [same[0][1].records[0].cluster or same[0][1].question for same in answers]
+    metrics = [*(key for key in SCALAR_KEYS if key not in _NOT_RATED), *board.scores]
+    entries = []
+    for rating in dict.fromkeys(key for row in rows for key in row.ratings):
+        for key in metrics:
+            xs, ys = ([point.get(name) for point in points] for name in (key, rating))
+            for method in METHODS:
+                entry = _entry(points, key, rating, method, clusters)
+                entry |= _cells(correlate_within(xs, ys, questions, method), "within_")
+                entries.append(entry | {"rating": rating.removeprefix(RATING), "metric": name_of(key), "model": scorer})
+    columns = [
+        Column("rating", "Rating"),
+        Column("metric", "Metric"),
+        Column("method", "Method"),
+        *_COLUMNS,
+        Column("within_r", "Within a question", "range", 2),
+        *map(Column, ("within_p", "within_n", "within_reason", "model")),
+    ]
+    within = "Within a question is the mean correlation among the answers to one question."
+    if len(set(questions)) == len(questions):
+        within = "Each question has one answer, so there is no correlation within a question."
+    notes = [f"Over {count(len(points), 'answer')} to {count(len(set(questions)), 'question')}. {_HOW} {within}"]
+    title = f"Correlations with your ratings, scored by {scorer}"
+    table = Table("ratings", title, columns, entries, 3, [*notes, *_reasons(entries)], about=board.about)
+    brief = replace(
+        table,
+        columns=[column for column in columns if column.key not in ("method", "n", "p")],
+        rows=[entry for entry in entries if entry["method"] == "Spearman"],
+        keys=2,
+        notes=[*table.notes, "These are Spearman's; the other formats add Pearson's, n and p."],
+    )
+    return replace(table, brief=brief)

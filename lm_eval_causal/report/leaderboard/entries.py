@@ -1,0 +1,170 @@
+"""One row of a leaderboard: a model, system or checkpoint, with its runs under each pool seed."""
+
+from __future__ import annotations
+
+import math
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from lm_eval_causal.core.records import Record
+from lm_eval_causal.metrics.causal import SCALAR_KEYS
+from lm_eval_causal.metrics.reference.overlap import corpus_chrf, corpus_ter
+from lm_eval_causal.metrics.summary import average, document_values
+from lm_eval_causal.report.render.tables import Interval
+from lm_eval_causal.report.render.text import NAMES, RATING
+from lm_eval_causal.stats import means
+from lm_eval_causal.stats.columns import Column, Labels
+from lm_eval_causal.stats.student import t_interval
+from lm_eval_causal.store.runs import Run
+
+_CORPUS_SCORES = {"chrf": corpus_chrf, "ter": corpus_ter}
+_NOT_A_SCORE = re.compile(
+    r".*_stderr|.*_level\d+|(partial_)?(pearson|spearman)_.*|cci_band_.*|cci_rising"
+    r"|documents|pool_size|empty_answers|truncated_prompts|sample_len"
+)
+
+Question = tuple[str | None, str]
+
+
+@dataclass(frozen=True)
+class Document:
+    """A document under one pool seed: its repeats, and the means of their values."""
+
+    seed: str
+    records: Sequence[Record]
+    values: Mapping[str, float | None]
+
+    @property
+    def id(self) -> str:
+        return self.records[0].id
+
+    @property
+    def question(self) -> Question:
+        return self.records[0].context, self.records[0].question
+
+    @property
+    def level(self) -> int | None:
+        return self.records[0].level
+
+    @property
+    def cluster(self) -> tuple[str, str]:
+        """A document that comes back under another seed is no new evidence, so it is at least its own cluster."""
+        cluster = self.records[0].cluster
+        return ("id", self.id) if cluster is None else ("cluster", cluster)
+
+
+def mean_values(documents: Iterable[Document]) -> dict[str, float | None]:
+    rows = [document.values for document in documents]
+    return {key: average(row.get(key) for row in rows) for key in rows[0]}
+
+
+def _documents(run: Run) -> list[Document]:
+    repeats = defaultdict(list)
+    for record in run.records or ():
+        repeats[record.id].append(record)
+    documents = []
+    for records in repeats.values():
+        ratings = {RATING + name: average(r.ratings.get(name) for r in records) for name in records[0].ratings}
+        values = {"level": records[0].level, **document_values(records), **ratings}
+        documents.append(Document(run.signature.pool_seed, records, values))
+    return documents
+
+
+@dataclass(eq=False)
+class Entry:
+    label: str
+    runs: Sequence[Run]  # one for each pool seed
+
+    @property
+    def run(self) -> Run:
+        """For what the row's runs have in common."""
+        return self.runs[0]
+
+    @property
+    def size(self) -> int:
+        return int(self.run.metrics.get("documents") or 0)
+
+    @cached_property
+    def documents(self) -> list[Document]:
+        """Of every seed whose samples were logged."""
+        return [document for run in self.runs for document in _documents(run)]
+
+    @cached_property
+    def records(self) -> list[Record]:
+        return [record for run in self.runs for record in run.records or ()]
+
+    @cached_property
+    def points(self) -> list[Document]:
+        """Each document once, averaged over the seeds that hold it, so that a correlation's n counts documents."""
+        if len(self.runs) == 1:
+            return self.documents
+        same = defaultdict(list)
+        for document in self.documents:
+            same[document.id, document.question].append(document)
+        return [Document("", [r for d in group for r in d.records], mean_values(group)) for group in same.values()]
+
+    @cached_property
+    def scores(self) -> list[str]:
+        """The keys of the reference metrics, a foreign task's own among them."""
+        keys = [key for run in self.runs for key in run.metrics if not _NOT_A_SCORE.fullmatch(key)]
+        return [key for key in dict.fromkeys(keys) if key not in SCALAR_KEYS]
+
+    @cached_property
+    def ratings(self) -> list[str]:
+        return list(dict.fromkeys(RATING + name for record in self.records for name in record.ratings))
+
+    def by_seed(self, key: str) -> list[float]:
+        if key in self.ratings:
+            seeds = [run.signature.pool_seed for run in self.runs]
+            values = [average(d.values.get(key) for d in self.documents if d.seed == seed) for seed in seeds]
+        else:
+            values = [run.metrics.get(key) for run in self.runs]
+        return [value for value in values if value is not None and math.isfinite(value)]
+
+    def value(self, key: str) -> float | None:
+        return average(self.by_seed(key))
+
+    def spread(self, key: str) -> float | None:
+        """The standard deviation over the pool seeds."""
+        values = self.by_seed(key)
+        return statistics.stdev(values) if len(values) > 1 else None
+
+    def total(self, key: str) -> int:
+        return int(sum(self.by_seed(key)))
+
+    def estimate(self, key: str) -> Interval:
+        """The mean over the seeds of what each run reported, with a 95% interval over documents."""
+        value = self.value(key)
+        if value is None:
+            return Interval(None)
+        # A foreign metric need not be a mean over documents, so it keeps the standard error that its run stored.
+        ours = key in NAMES or key in SCALAR_KEYS or key in self.ratings
+        if ours and all(run.records for run in self.runs):
+            pooled = self._pooled(key)
+            if pooled.lo is not None and pooled.hi is not None:
+                half = (pooled.hi - pooled.lo) / 2
+                return Interval(value, value - half, value + half)
+        # The seeds may hold the same documents, so more of them are not taken to narrow the interval.
+        stderr = self.value(f"{key}_stderr")
+        if stderr is None or self.size < 2:
+            return Interval(value)
+        return Interval(value, *t_interval(value, stderr, self.size - 1))
+
+    def _pooled(self, key: str) -> means.Estimate:
+        clusters = [document.cluster for document in self.documents]
+        if key in _CORPUS_SCORES:
+            stored = [[s for r in d.records if (s := getattr(r, f"{key}_stats"))] for d in self.documents]
+            parts = [np.mean(rows, axis=0).tolist() if rows else None for rows in stored]
+            return means.corpus(parts, _CORPUS_SCORES[key], clusters)
+        return means.mean([document.values.get(key) for document in self.documents], clusters)
+
+
+def mean_interval(values: Column, clusters: Labels) -> Interval:
+    estimate = means.mean(values, clusters)
+    return Interval(estimate.value, estimate.lo, estimate.hi)

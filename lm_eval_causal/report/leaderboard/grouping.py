@@ -1,0 +1,110 @@
+"""Which runs of one task and signature make one row, and what each row is called."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from lm_eval_causal.core.pools import fingerprint
+from lm_eval_causal.report.leaderboard.entries import Entry
+from lm_eval_causal.report.render.text import count
+from lm_eval_causal.store.runs import Run
+
+T = TypeVar("Item")
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def _training(run: Run, key: str) -> Any:
+    return (run.training or {}).get(key)
+
+
+def _facets(run: Run) -> list[str]:
+    """All that makes one model another, in words, the most telling first."""
+    model, step = run.model, _training(run, "step")
+    return [
+        "" if step is None else f"step {step}",
+        str(model.get("name")),
+        str(model.get("dtype") or ""),
+        str(model.get("prompt_variant") or ""),
+        "chat template" if model.get("chat_template") else "no chat template",
+        f"revision {str(model.get('revision') or 'unknown')[:12]}",
+        f"revision {model.get('revision')}",
+        f"template {model.get('chat_template')}",
+        f"context {model.get('context_length')}",
+        f"tokenizer {model.get('tokenizer')}",
+        f"think end {model.get('think_end_token')}",
+    ]
+
+
+def model_identity(run: Run) -> Hashable:
+    return _training(run, "run"), *_facets(run)
+
+
+def _content(run: Run) -> str | None:
+    """A fingerprint of the documents, and of the answers where they were given."""
+    if run.records is None:
+        return None
+    given = run.signature.decoding == "given"
+    return fingerprint(sorted({(record.id, record.answer if given else "") for record in run.records}))
+
+
+def entries_of(runs: Sequence[Run]) -> tuple[list[Entry], list[Run]]:
+    """The rows, and the runs that a newer one replaces."""
+    rows, replaced = [], []
+    for alike in grouped(runs, lambda run: (model_identity(run), run.system, run.metrics.get("documents"))):
+        seeds = grouped(alike, lambda run: run.signature.pool_seed)
+        several_files = any(len(seed) > 1 and len({_content(run) for run in seed} - {None}) > 1 for seed in seeds)
+        for same in grouped(alike, _content) if several_files else [alike]:
+            by_date = sorted(same, key=lambda run: run.date, reverse=True)
+            reruns = grouped(by_date, lambda run: run.signature.pool_seed)
+            replaced += [run for _, *older in reruns for run in older]
+            rows.append(
+                Entry("", sorted((newest for newest, *_ in reruns), key=lambda run: int(run.signature.pool_seed)))
+            )
+    _label(rows)
+    return rows, replaced
+
+
+def short_name(name: object) -> str:
+    return str(name).replace("\\", "/").rstrip("/").rpartition("/")[2] or str(name)
+
+
+def checkpoint_name(run: Run) -> str:
+    """Where in training a checkpoint stands."""
+    epoch = _training(run, "epoch")
+    return f"step {_training(run, 'step')}" if epoch is None else f"epoch {epoch:.3g}"
+
+
+def model_label(run: Run) -> str:
+    if run.training:
+        return f"{short_name(_training(run, 'run') or run.model.get('name'))} {checkpoint_name(run)}"
+    return short_name(run.model.get("name"))
+
+
+def _label(rows: Sequence[Entry]) -> None:
+    """The shortest names that tell the rows apart."""
+    one_model = len({model_label(row.run) for row in rows}) == 1
+    for row in rows:
+        model, system = model_label(row.run), row.run.system
+        row.label = model if system is None else system if one_model else f"{system} by {model}"
+    for twins in grouped(rows, lambda row: row.label):
+        extras: dict[Entry, list[str]] = {row: [] for row in twins}
+        facets = {
+            row: [*_facets(row.run), count(row.size, "document"), row.run.path.parent.name, str(row.run.path)]
+            for row in twins
+        }
+        for index in range(len(facets[twins[0]])):
+            for alike in grouped(twins, lambda row: tuple(extras[row])):  # noqa: B023 (called at once)
+                if len({facets[row][index] for row in alike}) > 1:
+                    for row in alike:
+                        extras[row].append(facets[row][index])
+        for row, words in extras.items():
+            if any(words):
+                row.label += f" ({', '.join(filter(None, words))})"

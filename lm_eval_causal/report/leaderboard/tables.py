@@ -1,0 +1,204 @@
+"""The leaderboard, as a list of tables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.metrics.causal import SCALAR_KEYS
+from lm_eval_causal.report.leaderboard.boards import DEFAULT_SORT, Board, boards_of
+from lm_eval_causal.report.leaderboard.cautions import cautions
+from lm_eval_causal.report.leaderboard.correlations import across_models, with_ratings
+from lm_eval_causal.report.leaderboard.differences import ALPHA, Comparison, comparisons
+from lm_eval_causal.report.leaderboard.entries import Entry
+from lm_eval_causal.report.leaderboard.grouping import grouped
+from lm_eval_causal.report.probe.boards import probe_tables
+from lm_eval_causal.report.render.tables import Column, Interval, Table
+from lm_eval_causal.report.render.text import count, listed, name_of, spans
+from lm_eval_causal.store.audits import load_audits
+from lm_eval_causal.store.runs import load_runs
+
+_SHOWN = ("qaci_share", "qaci", "answer_tokens", "qaci_per_token", "cci", "cci_minus_pmi")
+_MODEL_FACTS = ("kind", "parameters", "dtype", "revision", "prompt_variant", "chat_template", "context_length")
+_MOST_PAIRS_IN_TERMINAL = 10
+
+
+def leaderboard(paths: Sequence[str | Path], sort: str = DEFAULT_SORT) -> list[Table]:
+    tables = [table for board in boards_of(load_runs(paths), sort) for table in board_tables(board)]
+    tables += probe_tables(load_audits(paths))
+    if not tables:
+        raise nothing_found(paths)
+    return tables
+
+
+def nothing_found(paths: Iterable[str | Path]) -> InputError:
+    return InputError(
+        f"Found no run of lm-eval-causal in {listed(map(str, paths))}. Name the folder given to lm_eval's "
+        "--output_path, or to the --output of an lm-eval-causal command."
+    )
+
+
+def board_tables(board: Board) -> list[Table]:
+    *ranking, models = ranking_tables(board)
+    return [table for table in (*ranking, across_models(board), *with_ratings(board), models) if table]
+
+
+def ranking_tables(board: Board) -> list[Table]:
+    """The ranking first and the models last."""
+    tests = comparisons(board)
+    return [table for table in (_ranking(board, tests), _seeds(board), _pairs(board, tests), _models(board)) if table]
+
+
+def _metrics(board: Board) -> list[str]:
+    return list(dict.fromkeys([board.sort, *_SHOWN, *board.scores, *board.ratings]))
+
+
+def _facts(row: Entry) -> dict[str, Any]:
+    model, data, training = row.run.model, row.run.data, row.run.training or {}
+    return {
+        "label": row.label,
+        "model": model.get("name"),
+        "system": row.run.system,
+        **{key: model.get(key) for key in (*_MODEL_FACTS, "tokenizer")},
+        "training_run": training.get("run"),
+        "step": training.get("step"),
+        "epoch": training.get("epoch"),
+        "documents": row.size,
+        "seeds": len(row.runs),
+        "pool_size": int(row.run.signature.pool_size),
+        "empty_answers": row.total("empty_answers"),
+        "truncated_prompts": row.total("truncated_prompts"),
+        "data_source": data.get("source"),
+        "data_rows": data.get("rows"),
+        "num_docs": data.get("num_docs"),
+        "limit": data.get("limit"),
+    }
+
+
+def _ranking(board: Board, tests: Sequence[Comparison]) -> Table:
+    shown = _metrics(board)
+    keys = list(dict.fromkeys([*shown, *SCALAR_KEYS]))
+    rows = []
+    for index, row in enumerate(board.rows):
+        rank = None if row.value(board.sort) is None else index + 1
+        spreads = {f"{key}_seed_sd": row.spread(key) for key in keys}
+        estimates = {key: row.estimate(key) for key in keys}
+        rows.append({"rank": rank, "ahead_of": _ahead_of(board, index, tests), **_facts(row), **estimates, **spreads})
+
+    sizes = sorted({row.size for row in board.rows})
+    metrics = [Column(key, name_of(key) if key in shown else None, "mean") for key in keys]
+    columns = [Column("rank", "#", "count"), Column("label", board.noun.title()), metrics[0]]
+    columns += [Column("ahead_of", "Ahead of"), *metrics[1:]]
+    columns += [Column("documents", "Documents" if len(sizes) > 1 else None, "count")]
+    columns += [Column(key) for key in _facts(board.rows[0]) if key not in ("label", "documents")]
+    if any(len(row.runs) > 1 for row in board.rows):
+        columns += [Column(f"{key}_seed_sd") for key in keys]
+
+    note = (
+        f"Sorted by {name_of(board.sort)}, {'lowest' if board.lowest_first else 'highest'} first; ± gives the 95% "
+        "interval. QACI and CCI are in bits, and per-token values depend on the tokenizer."
+    )
+    if any(test.real is not None for test in tests):
+        note += " Ahead of lists the rows that a paired test puts behind this one."
+    documents = count(sizes[0], "document") if len(sizes) == 1 else f"{sizes[0]} to {sizes[-1]} documents"
+    title = f"{board.title}: {documents}, pools of {board.signature.pool_size}"
+    return Table("ranking", title, columns, rows, 2, [note], cautions(board), board.about)
+
+
+def _ahead_of(board: Board, index: int, tests: Sequence[Comparison]) -> str | None:
+    """On the shared documents a pair may stand the other way round, so the sign of the difference decides."""
+    own = [test for test in tests if index in (test.first, test.second) and test.real is not None]
+    behind = []
+    for test in own:
+        first_leads = ((test.difference.value or 0) < 0) == board.lowest_first
+        leader, other = (test.first, test.second) if first_leads else (test.second, test.first)
+        if test.real and leader == index:
+            behind.append(other + 1)
+    return (spans(behind) or "none") if own else None
+
+
+def _seeds(board: Board) -> Table | None:
+    rows = [row for row in board.rows if len(row.runs) > 1]
+    if not rows:
+        return None
+    keys = list(dict.fromkeys([board.sort, *_SHOWN, *board.scores]))
+    columns = [Column("label", board.noun.title()), Column("seeds", "Seeds", "count")]
+    columns += [Column(f"{key}_seed_sd", name_of(key), "number") for key in keys]
+    cells = [
+        {"label": row.label, "seeds": len(row.runs), **{f"{key}_seed_sd": row.spread(key) for key in keys}}
+        for row in rows
+    ]
+    note = "The ranking shows the mean over the seeds; this is the standard deviation between them."
+    return Table("seeds", "Spread over pool seeds", columns, cells, notes=[note], about=board.about)
+
+
+def _pairs(board: Board, tests: Sequence[Comparison]) -> Table | None:
+    if len(board.rows) < 2:
+        return None
+    rows = [
+        {
+            "first": board.rows[test.first].label,
+            "second": board.rows[test.second].label,
+            "metric": board.sort,
+            "difference": Interval(test.difference.value, test.difference.lo, test.difference.hi),
+            "n": test.difference.n,
+            "p": test.difference.p,
+            "p_holm": test.p_holm,
+            "real": {True: "yes", False: "unclear", None: None}[test.real],
+        }
+        for test in tests
+    ]
+    columns = [
+        Column("first", board.noun.title()),
+        Column("second", "Against"),
+        Column("metric"),
+        Column("difference", "Difference", "mean"),
+        Column("p"),
+        Column("p_holm", "p (Holm)", "p"),
+        Column("real", "Real"),
+        Column("n", "Pairs" if {test.difference.n for test in tests} != {board.rows[0].size} else None, "count"),
+    ]
+    notes = []
+    if tested := sum(test.real is not None for test in tests):
+        notes.append(
+            f"Paired t tests on the shared documents. A difference counts as real where p < {ALPHA} after Holm's "
+            f"correction for {count(tested, 'test')}; the intervals are not corrected."
+        )
+    if tested < len(tests):
+        notes.append("A pair has no test unless it shares at least two documents with values under one pool seed.")
+    if tests and board.sort in ("chrf", "ter"):
+        notes.append("The tests use sentence scores, and the ranking corpus scores.")
+    if unlogged := [row.label for row in board.rows if not all(run.records for run in row.runs)]:
+        notes.append(f"Paired tests need each document's scores. Run with --log_samples: {listed(unlogged)}.")
+    table = Table("pairs", f"Differences in {name_of(board.sort)}", columns, rows, 2, notes, about=board.about)
+    if len(tests) <= _MOST_PAIRS_IN_TERMINAL:
+        return table
+    neighbours = [same[0] for same in grouped(rows, lambda row: row["first"])]
+    note = "Only neighbours are shown; the other formats hold every pair."
+    return replace(table, brief=replace(table, rows=neighbours, notes=[*notes, note]))
+
+
+def _models(board: Board) -> Table:
+    """What belongs to each model and so is not in the signature, and where the data came from."""
+    rows = []
+    for row in board.rows:
+        model = row.run.model
+        prompt = [model.get("prompt_variant"), model.get("chat_template") and f"chat {str(model['chat_template'])[:8]}"]
+        revision = model.get("revision") and str(model["revision"])[:12]
+        rows.append(_facts(row) | {"prompt": ", ".join(map(str, filter(None, prompt))) or None, "commit": revision})
+    titles = {"model": "Model", "kind": "Kind", "dtype": "dtype", "commit": "Revision", "prompt": "Prompt"}
+    columns = [*(Column(key, title) for key, title in titles.items()), Column("context_length", "Context", "count")]
+    distinct = {tuple(str(row[column.key]) for column in columns): row for row in rows}
+    notes = list(dict.fromkeys(_data_line(row) for row in board.rows))
+    return Table("models", "Models and data", columns, list(distinct.values()), notes=notes, about=board.about)
+
+
+def _data_line(row: Entry) -> str:
+    data = row.run.data
+    facts = [count(data["rows"], "row")] if data.get("rows") else []
+    facts += ["not the whole split"] if data.get("whole") is False else []
+    facts += [f"{key} {data[key]}" for key in ("num_docs", "limit") if data.get(key) is not None]
+    return f"Data: {'; '.join([str(data.get('source')), *facts])}."

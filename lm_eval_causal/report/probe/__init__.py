@@ -1,0 +1,1 @@
+"""The probe's leaderboard, findings and figures."""

@@ -1,0 +1,157 @@
+"""The parts of one audit, as tables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from lm_eval_causal.report.probe.findings import findings, verdict
+from lm_eval_causal.report.render.tables import Column, Interval, Table
+from lm_eval_causal.report.render.terminal import print_tables
+from lm_eval_causal.report.render.text import count, spans
+from lm_eval_causal.stats.means import Estimate
+from lm_eval_causal.store.audits import Audit
+
+CELLS = {"both_right": "Both right", "tongue_tie": "Tongue-tie", "parrot": "Parrot", "both_wrong": "Both wrong"}
+ARMS = {
+    "stated": "One edge, as stated",
+    "reversed": "One edge, reversed",
+    "reworded": "One edge, passive",
+    "nonsense": "Nonsense stories",
+}
+LESIONS = {
+    "intact": "Nothing",
+    "commonsense": "Commonsense",
+    "nonsense": "Nonsense",
+    "leace": "LEACE",
+    "random": "Random",
+}
+PATCHES = {
+    "matched_donor": "Matched donor",
+    "mean_direction": "Mean direction",
+    "random_donor": "Random donor",
+    "self": "Self",
+}
+LADDER = {
+    "yes_no": "Yes/No",
+    "ab_proposition": "A/B proposition",
+    "bridge": "Correct-edge bridge",
+    "arrow": "Arrow",
+    "ab_edge": "A/B choice of edge",
+    "free_form": "Free-form",
+}
+SURFACE_FORMS = {
+    "causes": "X causes Y",
+    "arrow": "X -> Y",
+    "passive": "Y is directly affected by X",
+}
+
+
+def interval(estimate: Estimate | None) -> Interval:
+    return Interval(None) if estimate is None else Interval(estimate.value, estimate.lo, estimate.hi)
+
+
+def share_column(key: str, title: str) -> Column:
+    return Column(key, title, "range", 2)
+
+
+def arms_table(audit: Audit) -> Table:
+    found = audit.estimates
+    keys = {"Test items": ("probe_acc", "output_acc", "text_only_acc")}
+    keys |= {title: (f"{arm}_acc", f"{arm}_output_acc", f"{arm}_text_acc") for arm, title in ARMS.items()}
+    rows = [
+        {"items": title, **dict(zip(("probe", "output", "text"), map(interval, map(found.get, names)), strict=True))}
+        for title, names in keys.items()
+        if names[0] in found
+    ]
+    columns = [
+        Column("items", "Items"),
+        share_column("probe", "Probe"),
+        share_column("output", "Output"),
+        share_column("text", "Text only"),
+    ]
+    notes = [", ".join(f"{title.lower()} {found[key].value:.2f}" for key, title in CELLS.items()).capitalize() + "."]
+    if audit.layers:
+        best = best_layer(audit)
+        chosen = spans(row["layer"] for row in audit.layers if row["chosen_by"])
+        notes.append(
+            f"Layers chosen on the training items: {chosen} of {len(audit.layers)}. "
+            f"Best in hindsight: {best['probe'].value:.2f}, at layer {best['layer']}."
+        )
+    return Table("probe_arms", "Accuracy, with 95% intervals", columns, rows, notes=notes)
+
+
+def best_layer(audit: Audit) -> Mapping[str, Any]:
+    return max(audit.layers, key=lambda row: row["probe"].value)
+
+
+def lesion_table(audit: Audit) -> Table:
+    conditions = audit.lesion["conditions"]
+    rows = [
+        {"removed": title, "kl_bits": found["kl_bits"]}
+        | {key: interval(found[key]) for key in ("kl_change", "probe_acc", "output_acc")}
+        for name, title in LESIONS.items()
+        if (found := conditions.get(name))
+    ]
+    rows[0]["kl_change"] = None
+    columns = [Column("removed", "Removed"), Column("kl_bits", "KL (bits)", "number")]
+    columns += [
+        share_column("kl_change", "Relative change"),
+        share_column("probe_acc", "Probe"),
+        share_column("output_acc", "Output"),
+    ]
+    note = (
+        f"Up to {count(audit.lesion['rank'], 'direction')} (LEACE: 1), at layer {spans(set(audit.lesion['layers']))}."
+    )
+    return Table("probe_lesion", "Lesion", columns, rows, notes=[note])
+
+
+def patching_table(audit: Audit) -> Table:
+    patching = audit.patching
+    rows = [{"patch": PATCHES[name], "corrected": interval(found)} for name, found in patching["corrected"].items()]
+    note = "The output had no item wrong, so there was nothing to patch."
+    if rows:
+        note = f"Of {count(patching['items'], 'wrongly answered item')}. The output is right on "
+        note += f"{patching['matched_donor_acc'].value:.0%} of their matched donors."
+    columns = [Column("patch", "Patch"), share_column("corrected", "Corrected")]
+    return Table("probe_patching", "Patching", columns, rows, notes=[note])
+
+
+def interfaces(audit: Audit) -> dict[str, Mapping[str, Any]]:
+    """The ladder, and then the surface forms that are not on it already."""
+    asked = {title: audit.ladder[name] for name, title in LADDER.items()}
+    return asked | {f"A/B: {title}": audit.surface_forms[name] for name, title in SURFACE_FORMS.items()}
+
+
+def ladder_table(audit: Audit) -> Table:
+    rows = [
+        {**found, "asked": title, "accuracy": interval(found["accuracy"]), "entropy": found["entropy_bits"].value}
+        for title, found in interfaces(audit).items()
+    ]
+    columns = [
+        Column("asked", "Interface"),
+        share_column("accuracy", "Output"),
+        Column("first_rate", "First", "number", 2),
+    ]
+    columns += [Column("entropy", "Entropy", "number", 2), Column("answer_mass", "Mass", "number", 2)]
+    note = (
+        "First: how often the answer is Yes, A or the first name. Entropy: of the next token, in bits. "
+        "Mass: the probability of the two answers together."
+    )
+    return Table("probe_ladder", "Ways to ask", columns, rows, notes=[note])
+
+
+def audit_tables(audit: Audit) -> list[Table]:
+    tables = [arms_table(audit)]
+    tables += [lesion_table(audit), patching_table(audit)] if audit.lesion else []
+    return tables + ([ladder_table(audit)] if audit.ladder else [])
+
+
+def print_audit(audit: Audit, console: Console) -> None:
+    print_tables(audit_tables(audit), console)
+    console.print(Text(f"In short: {verdict(audit)}.", style="bold"))
+    console.print(Text(" ".join(findings(audit))), end="\n\n")
+    console.print(Text(f"Signature: {audit.signature}"), soft_wrap=True)

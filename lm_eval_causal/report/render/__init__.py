@@ -1,0 +1,1 @@
+"""How tables, figures and text are drawn: in the terminal, in exports and on the page."""

@@ -1,0 +1,67 @@
+"""What a page is made of: sections, each a list of blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from markupsafe import Markup
+
+from lm_eval_causal.report.render.tables import Table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A figure. `draw` fills an empty one, under the style of `figures`."""
+
+    name: str  # of its file, and its text for those who cannot see it
+    caption: str  # a plain sentence on how to read it
+    draw: Callable[[Figure], None]
+    height: float = 3.2  # inches
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """The same figure for several rows, shown one at a time under one caption."""
+
+    plots: Sequence[tuple[str, Plot]]
+
+
+@dataclass(frozen=True)
+class Folded:
+    """A long table, closed until it is wanted."""
+
+    table: Table
+
+
+@dataclass(frozen=True)
+class Missing:
+    """A line on what a run lacks, and how to get it."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Warnings:
+    texts: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Html:
+    """Markup that one of our templates has rendered, and so escaped."""
+
+    markup: Markup
+
+
+Element = str | Table | Plot | Gallery | Folded | Missing | Warnings | Html  # a str is a paragraph
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Element]
+    part: str = ""  # the heading over this section and its neighbours of the same part, such as a task

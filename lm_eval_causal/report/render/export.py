@@ -1,0 +1,113 @@
+"""Tables as CSV, JSON, Markdown and LaTeX. In each, a user's text stays text."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lm_eval_causal.core.records import FORMAT_VERSION
+from lm_eval_causal.report.render.tables import FormattedColumn, Table, flat_rows, formatted_columns, split_to_width
+from lm_eval_causal.report.render.text import UNPRINTABLE, printable
+from lm_eval_causal.store.files import dumps
+
+_FORMULA_STARTS = tuple("=+-@＝＋－＠")
+_MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~#$]")
+_LATEX = str.maketrans(
+    {char: "\\" + char for char in "&%$#_{}"}
+    | {char: f"{{{char}}}" for char in "[]*"}  # after a line break, these would be read as its arguments
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "–": "--"}
+)
+_LATEX_WIDTH = 78  # characters of \footnotesize that fit an article's line
+
+
+def as_csv(tables: Sequence[Table]) -> str:
+    """One rectangle, so the tables should be of one kind."""
+    rows = [row | dict(table.about) for table in tables for row in flat_rows(table)]
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    text = io.StringIO()
+    # Quoting all text keeps a spreadsheet that splits at semicolons from finding a formula inside a cell.
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerows([map(_inert, names), *([_inert(row.get(name)) for name in names] for row in rows)])
+    return text.getvalue()
+
+
+def _inert(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    cell = printable(cell)
+    return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell
+
+
+def as_json(tables: Sequence[Table]) -> str:
+    described = [
+        {"kind": table.kind, "title": table.title, **table.about, "rows": flat_rows(table)}
+        | {"notes": list(table.notes), "warnings": list(table.warnings)}
+        for table in tables
+    ]
+    lines = dumps({"format_version": FORMAT_VERSION, "tables": described}, indent=2).split("\n")
+    return "".join(UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", line) + "\n" for line in lines)
+
+
+def as_markdown(tables: Sequence[Table]) -> str:
+    def escaped(text: str) -> str:
+        return _MARKDOWN.sub(r"\\\g<0>", printable(text))
+
+    def cells(column: FormattedColumn) -> list[str]:
+        if column.numeric:
+            return [escaped(column.title), "---:", *column.texts]
+        return [escaped(column.title), "---", *map(escaped, column.texts)]
+
+    blocks, about = [], None
+    for table in tables:
+        blocks.append(f"{'##' if table.about != about else '###'} {escaped(table.title)}")
+        if table.about != about and "signature" in table.about:
+            blocks.append(f"Signature: {escaped(table.about['signature'])}")
+        about = table.about
+        if table.rows:
+            blocks.append(
+                "\n".join(f"| {' | '.join(line)} |" for line in zip(*map(cells, formatted_columns(table)), strict=True))
+            )
+        blocks += map(escaped, table.notes)
+        blocks += (f"> **Warning:** {escaped(warning)}" for warning in table.warnings)
+    return "\n\n".join(blocks) + "\n"
+
+
+def as_latex(tables: Sequence[Table]) -> str:
+    def escaped(text: str, numeric: bool = False) -> str:
+        text = printable(text).translate(_LATEX)
+        return text.replace("-", "$-$") if numeric and text != "--" else text
+
+    lines = [r"% Needs \usepackage{booktabs}"]
+    for table in tables:
+        remarks = [*table.about.values(), *table.notes, *(f"Warning: {warning}" for warning in table.warnings)]
+        # TeX reads ^^M as the end of a line, which would end the comment.
+        lines += ["", *(f"% {printable(remark).replace('^^', '^ ^')}" for remark in remarks)]
+        if not table.rows:
+            continue
+        lines += [r"\begin{table}", r"\centering\footnotesize", rf"\caption{{{escaped(table.title)}}}"]
+        for piece in split_to_width(formatted_columns(table), table.keys, _LATEX_WIDTH, gap=3):
+            body = zip(*([escaped(text, column.numeric) for text in column.texts] for column in piece), strict=True)
+            lines += [
+                r"\par\medskip",
+                rf"\begin{{tabular}}{{{''.join('r' if column.numeric else 'l' for column in piece)}}}",
+                r"\toprule",
+                " & ".join(escaped(column.title) for column in piece) + r" \\",
+                r"\midrule",
+                *(" & ".join(cells) + r" \\" for cells in body),
+                r"\bottomrule",
+                r"\end{tabular}",
+            ]
+        lines.append(r"\end{table}")
+    return "\n".join(lines) + "\n"
+
+
+EXPORTS: dict[str, Callable[[Sequence[Table]], str]] = {
+    "csv": as_csv,
+    "json": as_json,
+    "markdown": as_markdown,
+    "latex": as_latex,
+}

@@ -1,0 +1,166 @@
+"""How figures look, and their files. Matplotlib's global settings are the same afterwards as before."""
+
+from __future__ import annotations
+
+import io
+import logging
+import math
+import warnings
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import matplotlib
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
+from matplotlib.lines import Line2D
+from matplotlib.text import Text
+
+from lm_eval_causal.report.render.elements import Plot
+from lm_eval_causal.report.render.tables import Interval
+from lm_eval_causal.report.render.text import printable
+
+WIDTH = 9.0  # inches
+INK, GREY, FAINT = "#22272e", "#667080", "#e6e9ed"
+BLUE, ORANGE = "#2a6fb0", "#d9772b"
+PALETTE = (BLUE, ORANGE, "#2f9e77", "#b5508f", "#7a68c4", "#a8921c", "#3fa7c4", "#c4483f", "#6b7a3a", "#5b6472")
+DASHES = ("-", "--", ":", "-.")
+
+_CJK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei", "SimHei", "WenQuanYi Zen Hei")
+_STYLE = {
+    "font.size": 9,
+    "text.color": INK,
+    "text.parse_math": False,  # a $ in a model's name is a $
+    "axes.edgecolor": "#b8bfc9",
+    "axes.labelcolor": INK,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.titlesize": 9.5,
+    "axes.titlelocation": "left",
+    "axes.formatter.useoffset": False,
+    "figure.constrained_layout.wspace": 0.09,
+    "figure.constrained_layout.hspace": 0.06,
+    "grid.color": FAINT,
+    "grid.linewidth": 0.6,
+    "xtick.color": GREY,
+    "ytick.color": GREY,
+    "xtick.major.size": 0,
+    "ytick.major.size": 0,
+    "lines.linewidth": 1.6,
+    "lines.markersize": 4.5,
+    "legend.frameon": False,
+    "svg.fonttype": "none",  # text stays text, in whichever of the reader's fonts has the characters
+    "svg.hashsalt": "lm-eval-causal",
+}
+_METADATA: dict[str, dict[str, Any]] = {"svg": dict.fromkeys(("Date", "Creator", "Format", "Type"))}
+_METADATA["pdf"] = {"CreationDate": None}
+
+
+@cache
+def _fonts() -> list[str]:
+    installed = {font.name for font in fontManager.ttflist}
+    return ["sans-serif", *[name for name in _CJK_FONTS if name in installed][:1]]
+
+
+def render(plot: Plot, formats: Sequence[str]) -> dict[str, bytes]:
+    files = {}
+    with matplotlib.style.context(["default", _STYLE | {"font.family": _fonts()}]):
+        figure = Figure(figsize=(WIDTH, plot.height), layout="constrained")
+        plot.draw(figure)
+        # Journals ask for TrueType fonts, but the CJK fonts can be embedded only as Type 3.
+        wide = "pdf" in formats and any(max(text.get_text(), default="") >= "\u2e80" for text in figure.findobj(Text))
+        for kind in formats:
+            with (
+                matplotlib.rc_context({"pdf.fonttype": 3 if wide else 42}),
+                warnings.catch_warnings(record=True) as met,
+            ):
+                warnings.simplefilter("always")
+                figure.savefig(file := io.BytesIO(), format=kind, dpi=200, metadata=_METADATA.get(kind))
+            files[kind] = file.getvalue()
+            _pass_on([str(warning.message) for warning in met if warning.category is UserWarning], plot, kind)
+    return files
+
+
+def _pass_on(messages: Sequence[str], plot: Plot, kind: str) -> None:
+    """A missing glyph does no harm in an SVG, whose text is drawn by its viewer."""
+    notices = {message for message in messages if not message.startswith("Glyph")}
+    if kind != "svg" and any(message.startswith("Glyph") for message in messages):
+        notices.add("No installed font has some of its characters. Install Noto Sans CJK, or use SVG.")
+    for notice in notices:
+        logging.getLogger(__name__).warning("Figure '%s': %s", printable(plot.name), notice)
+
+
+def label(text: str, most: int = 44) -> str:
+    """A user's text, fit for a figure. Both ends of a long one are kept, since either may tell two rows apart."""
+    text = printable(text)
+    text = text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+    return f" {text}" if text.startswith("_") else text  # a legend would skip it
+
+
+def line_style(index: int) -> dict[str, Any]:
+    return {"color": PALETTE[index % len(PALETTE)], "linestyle": DASHES[index // len(PALETTE) % len(DASHES)]}
+
+
+def ordered_styles(number: int) -> list[dict[str, Any]]:
+    """Light to dark, for levels and checkpoints."""
+    return [{"color": colour} for colour in matplotlib.colormaps["viridis"](np.linspace(0.82, 0.05, number))]
+
+
+def panels(figure: Figure, number: int, across: int = 3, **shared: Any) -> list[Axes]:
+    across = min(across, number)
+    axes = list(figure.subplots(math.ceil(number / across), across, squeeze=False, **shared).flat)
+    for spare in axes[number:]:
+        spare.remove()
+    return axes[:number]
+
+
+def _legend_columns(names: Sequence[str]) -> int:
+    return max(1, min(len(names), 118 // (max(len(label(name)) for name in names) + 7)))
+
+
+def legend_height(names: Sequence[str]) -> float:
+    return 0.1 + 0.2 * math.ceil(len(names) / _legend_columns(names))
+
+
+def legend(figure: Figure, names: Sequence[str], styles: Sequence[dict[str, Any]]) -> None:
+    handles = [Line2D([], [], **style) for style in styles]
+    figure.legend(handles, list(map(label, names)), loc="outside upper left", ncols=_legend_columns(names))
+
+
+def _arrays(points: Sequence[Interval]) -> np.ndarray:
+    return np.array([(point.value, point.lo, point.hi) for point in points], dtype=float).reshape(-1, 3).T
+
+
+def band(axes: Axes, x: Sequence[float], points: Sequence[Interval], **style: Any) -> None:
+    """A line with its 95% band. It passes over places that have no value."""
+    value, lo, hi = _arrays(points)
+    kept = ~np.isnan(value)
+    places = np.asarray(x)[kept]
+    axes.fill_between(places, lo[kept], hi[kept], color=style["color"], linewidth=0)
+    for shade in axes.collections:  # paler where many lie over each other
+        shade.set_alpha(min(0.14, 0.45 / len(axes.collections)))
+    if kept.sum() == 1:
+        style["marker"] = "o"
+    axes.plot(places, value[kept], **style)
+
+
+def dots(axes: Axes, y: Sequence[float], points: Sequence[Interval], colours: Sequence[Any], **style: Any) -> None:
+    """Values along the x axis, each with a bar for its 95% interval."""
+    for place, value, lo, hi, colour in zip(y, *_arrays(points), colours, strict=True):
+        axes.plot([lo, hi], [place, place], color=colour, alpha=0.55, solid_capstyle="butt")
+        axes.plot([value], [place], "o", color=colour, **style)
+
+
+def name_rows(axes: Axes, names: Sequence[str]) -> None:
+    axes.set_yticks(range(len(names)), list(map(label, names)))
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.tick_params(axis="y", labelcolor=INK)
+    axes.spines["left"].set_visible(False)
+    axes.grid(axis="y", visible=False)
+    axes.locator_params(axis="x", nbins=4)
+    axes.margins(x=0.1)

@@ -1,0 +1,140 @@
+"""A table as plain data, which the terminal, the exports and the page each draw in their own way."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from rich.cells import cell_len
+
+from lm_eval_causal.report.render.text import decimals_for, fixed, printable
+
+MISSING = "–"
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A value with its 95% interval."""
+
+    value: float | None
+    lo: float | None = None
+    hi: float | None = None
+
+
+@dataclass(frozen=True)
+class Column:
+    """`style` says what the cells are: a "mean" is an Interval shown with ±, a "range" one shown with both ends."""
+
+    key: str
+    title: str | None = None  # None: for CSV and JSON only
+    style: Literal["text", "count", "number", "p", "mean", "range"] = "text"
+    decimals: int | None = None  # None: chosen from the values
+
+
+@dataclass(frozen=True)
+class Table:
+    kind: str  # what --table selects; tables of one kind are stacked in a CSV file
+    title: str
+    columns: Sequence[Column]
+    rows: Sequence[Mapping[str, Any]]
+    keys: int = 1  # the leading columns that name a row, repeated where the table is too wide for one piece
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    about: Mapping[str, str] = field(default_factory=dict)  # the task and the signature
+    brief: Table | None = None  # a shorter form, for the terminal
+
+
+@dataclass(frozen=True)
+class FormattedColumn:
+    """A column as people read it. Each cell is a value and what follows it in a quieter tone, both plain text."""
+
+    key: str
+    title: str
+    numeric: bool
+    cells: list[tuple[str, str]]
+
+    @property
+    def texts(self) -> list[str]:
+        return [f"{value} {rest}".rstrip() for value, rest in self.cells]
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        values, rests = ([cell_len(cell[part]) for cell in self.cells] for part in (0, 1))
+        return max(values, default=0), max(rests, default=0)
+
+    @property
+    def width(self) -> int:
+        value, rest = self.widths
+        return max(cell_len(self.title), value + rest + bool(rest))
+
+
+def formatted_columns(table: Table) -> list[FormattedColumn]:
+    """The columns that have a title and something in them."""
+    shown = []
+    for index, column in enumerate(table.columns):
+        cells = [row.get(column.key) for row in table.rows]
+        values = [cell.value if isinstance(cell, Interval) else cell for cell in cells]
+        if column.title is None or (index >= table.keys and all(value is None for value in values)):
+            continue
+        numeric = column.style != "text"
+        decimals = column.decimals
+        if decimals is None:
+            decimals = decimals_for(map(_reach, cells)) if numeric else 0
+        texts = [_cell(cell, column.style, decimals) for cell in cells]
+        shown.append(FormattedColumn(column.key, printable(column.title), numeric, texts))
+    return shown
+
+
+def _reach(cell: Any) -> float | None:
+    """How large a cell's numbers get: a value near zero with a wide interval needs no more decimals for that."""
+    if not isinstance(cell, Interval):
+        return cell
+    return max((abs(end) for end in (cell.value, cell.lo, cell.hi) if end is not None), default=None)
+
+
+def _cell(cell: Any, style: str, decimals: int) -> tuple[str, str]:
+    value = cell.value if isinstance(cell, Interval) else cell
+    if value is None:
+        return MISSING, ""
+    if style in ("text", "count"):
+        return printable(str(value)), ""
+    if style == "p":
+        return "<0.001" if value < 0.001 else fixed(value, 3), ""
+    if not isinstance(cell, Interval) or cell.lo is None or cell.hi is None:
+        return fixed(value, decimals), ""
+    if style == "mean":
+        return fixed(value, decimals), f"±{fixed((cell.hi - cell.lo) / 2, decimals)}"
+    return fixed(value, decimals), f"[{fixed(cell.lo, decimals)}, {fixed(cell.hi, decimals)}]"
+
+
+def split_to_width(
+    columns: Sequence[FormattedColumn], keys: int, width: int, gap: int = 2
+) -> list[list[FormattedColumn]]:
+    """Cut a table into pieces no wider than `width` characters, each beginning with the `keys` columns."""
+    # Long names are folded onto further lines sooner than leave room for one column a piece.
+    start = min(sum(column.width + gap for column in columns[:keys]), width * 3 // 5) - gap
+    cut, used = [list(columns[:keys])], start
+    for column in columns[keys:]:
+        if used + gap + column.width > width and len(cut[-1]) > keys:
+            cut.append(list(columns[:keys]))
+            used = start
+        cut[-1].append(column)
+        used += gap + column.width
+    return cut
+
+
+def flat_rows(table: Table) -> list[dict[str, Any]]:
+    """Rows of plain values at full precision, where an interval is `key`, `key_lo` and `key_hi`."""
+    rows = []
+    for row in table.rows:
+        flat: dict[str, Any] = {}
+        for column in table.columns:
+            cell = row.get(column.key)
+            if column.style in ("mean", "range"):
+                cell = cell if isinstance(cell, Interval) else Interval(cell)
+                flat |= {column.key: cell.value, f"{column.key}_lo": cell.lo, f"{column.key}_hi": cell.hi}
+            else:
+                flat[column.key] = cell
+        rows.append(flat)
+    return rows

@@ -1,0 +1,60 @@
+"""Tables in the terminal. Everything goes to Rich as `Text`, so that nothing is read as markup."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rich import box
+from rich.console import Console, JustifyMethod
+from rich.table import Table as Grid
+from rich.text import Text
+
+from lm_eval_causal.report.render.tables import FormattedColumn, Table, formatted_columns, split_to_width
+from lm_eval_causal.report.render.text import printable
+
+
+def print_tables(tables: Sequence[Table], console: Console) -> None:
+    about = None
+    for table in tables:
+        table = table.brief or table
+        console.print(Text(printable(table.title), style="bold"))
+        if table.about != about and "signature" in table.about:
+            # Left to the terminal to wrap, so that it can be copied as one line.
+            console.print(Text(printable(table.about["signature"]), style="dim"), soft_wrap=True)
+        about = table.about
+        if table.rows:
+            for piece in split_to_width(formatted_columns(table), table.keys, console.width):
+                console.print()
+                console.print(_grid(piece))
+            console.print()
+        for note in table.notes:
+            console.print(Text(printable(note), style="dim"))
+        if table.warnings:
+            console.print()
+            console.print(_warnings(table.warnings))
+        console.print()
+
+
+def _grid(columns: Sequence[FormattedColumn]) -> Grid:
+    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for column in columns:
+        justify: JustifyMethod = "right" if column.numeric else "left"
+        grid.add_column(Text(column.title), justify=justify, no_wrap=column.numeric, overflow="fold")
+    for cells in zip(*map(_cells, columns), strict=True):
+        grid.add_row(*cells)
+    return grid
+
+
+def _cells(column: FormattedColumn) -> list[Text]:
+    """Values stand under each other, whatever the width of their intervals."""
+    width = column.widths[1]
+    return [Text.assemble(value, (f" {rest:>{width}}" if width else "", "dim")) for value, rest in column.cells]
+
+
+def _warnings(warnings: Sequence[str]) -> Grid:
+    grid = Grid.grid(padding=(0, 1))
+    grid.add_column(style="bold yellow")
+    grid.add_column(overflow="fold")
+    for warning in warnings:
+        grid.add_row("!", Text(printable(warning)))
+    return grid

@@ -1,0 +1,1 @@
+"""The one pipeline behind every way in: a job, then requests to a back end, then records."""

@@ -1,0 +1,1 @@
+"""What is kept on disk: runs, unfinished work, and the migrations from earlier formats."""

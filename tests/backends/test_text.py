@@ -1,0 +1,134 @@
+"""Prompts, given answers, endings and display: where text meets token ids."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from tiny import BOS, EOS, tiny_model, tiny_tokenizer
+from tokenizers import normalizers
+from transformers import AutoTokenizer
+
+from lm_eval_causal import Scorer
+from lm_eval_causal.core.options import Decoding
+from lm_eval_causal.prompts.codec import Codec
+from lm_eval_causal.prompts.stopping import StopRule
+from lm_eval_causal.prompts.truncation import chat_turn, fit
+
+
+def real_codec(name):
+    return Codec(AutoTokenizer.from_pretrained(name), tiny_model("t5" if "t5" in name else "llama"))
+
+
+@pytest.fixture(scope="module")
+def pythia():
+    return real_codec("EleutherAI/pythia-70m")
+
+
+@pytest.mark.parametrize(
+    ("prompt", "answer", "written"),
+    [
+        ("foot", "ball", " ball"),
+        ("A:", "  ball", " ball"),
+        ("A: ", "ball", "ball"),
+        ("A\n", "ball", "ball"),
+        ("答案：", "北京", "北京"),
+    ],
+)
+def test_a_given_answer_is_encoded_alone_with_the_space_the_model_would_write(pythia, prompt, answer, written):
+    assert pythia.encode_answer(answer, prompt) == pythia.tokenizer.encode(written)
+
+
+def test_a_tokenizer_that_adds_a_space_of_its_own_gives_only_one():
+    codec = Codec(tiny_tokenizer(), tiny_model())
+    expected = codec.tokenizer.encode(" ball"), codec.tokenizer.encode("ball")
+    codec.tokenizer.backend_tokenizer.normalizer = normalizers.Prepend(" ")
+    assert (codec.encode_answer("ball", "A:"), codec.encode_answer("ball", "A\n")) == expected
+
+
+@pytest.mark.parametrize("chat", [True, False])
+def test_exactly_one_bos(chat):
+    tokenizer = tiny_tokenizer(adds_bos=True)
+    ids = Codec(tokenizer, tiny_model()).encode_prompt(chat_turn(tokenizer, "Hi") if chat else "Hi")
+    assert (ids[0], ids.count(BOS)) == (BOS, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "special"),
+    [
+        ("EleutherAI/pythia-70m", "<|endoftext|>"),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", "<|im_end|>"),
+        ("google-t5/t5-small", "</s>"),
+    ],
+)
+def test_a_special_tokens_name_is_text_in_a_field_and_a_token_in_the_template(name, special):
+    codec = real_codec(name)
+    token = codec.tokenizer.convert_tokens_to_ids(special)
+    plain, named = (
+        fit(codec, lambda f: f"Q {f['q']}{special} A", {"q": q}, None, "") for q in ("a b", f"a {special} b")
+    )
+    assert named.ids.count(token) == plain.ids.count(token) > 0
+    assert named.text == f"Q a {special} b{special} A"
+    assert token not in codec.encode_answer(f"a {special} b", "A:")
+
+
+def test_braces_in_a_question_stay_text():
+    scorer, question = Scorer(tiny_model(), tiny_tokenizer()), "{{ x }} {0} {context} \\1"
+    (filled,) = scorer.score([question], ["So."], contexts=["{question}"], template="{context}|{{ question }}")
+    assert filled.qaci == pytest.approx(scorer.score(["{question}|" + question], ["So."])[0].qaci)
+
+
+@pytest.mark.parametrize("word", ["news ", "龘"])
+def test_only_the_body_is_cut(pythia, word):
+    fields = {"article": word * 200, "question": "Who won?"}
+    prompt = fit(pythia, lambda f: f"summarize: {f['article']}\n{f['question']}\nSummary:", fields, 64, "")
+    assert prompt.truncated
+    assert 61 <= len(prompt.ids) <= 64
+    assert pythia.tokenizer.decode(prompt.ids) == prompt.text
+    assert prompt.text.startswith(f"summarize: {word * 10}")
+    assert prompt.text.endswith("\nWho won?\nSummary:")
+
+
+def test_a_prompt_leaves_room_for_its_answer_and_is_counted():
+    scorer = Scorer(tiny_model("gpt2", n_positions=64), tiny_tokenizer())
+    for answers in (["y" * 20] * 2, None):
+        records = scorer.score(["x" * 200, "short"], answers, max_new_tokens=20)
+        assert [record.truncated_prompt for record in records] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("written", "options", "scored", "text"),
+    [
+        ("\n\n北京\nmore", {"stop": ("\n",)}, "\n\n北京", "北京"),
+        ("\n \n", {"stop": ("\n",)}, "", ""),
+        ("\nQ: next", {"stop": ("\nQ:",)}, "", ""),
+        (" a b</s>c", {}, " a b", " a b"),
+        ("a<|endoftext|>c", {"stop": ("<|endoftext|>",)}, "a", "a"),
+        ("好。不", {"stop": ("。",)}, "好", "好"),
+        (
+            "<think>x\ny</think>\n北京\nz",
+            {"stop": ("\n",), "think_end": "</think>"},
+            "<think>x\ny</think>\n北京",
+            "北京",
+        ),
+        ("x<s>北京", {"think_end": BOS}, "x<s>北京", "北京"),
+    ],
+)
+def test_where_an_answer_ends(written, options, scored, text):
+    tokenizer = tiny_tokenizer()
+    stop, ids = StopRule(tokenizer, [EOS], Decoding(**options)), tokenizer.encode(written)
+    stopped = next((end for end in range(1, len(ids)) if stop.reached(ids[:end])), len(ids))
+    for generated in (ids, ids[:stopped]):
+        kept, answer = stop.trim(generated)
+        assert (kept, answer.rstrip()) == (tokenizer.encode(scored), text)
+    assert stopped < len(ids) or not written.endswith(("more", "next", "c", "不", "z"))
+
+
+def test_a_token_that_runs_into_the_stop_string_is_not_scored(pythia):
+    ids = pythia.tokenizer.encode("Yes). No")
+    assert StopRule(pythia.tokenizer, [], Decoding(stop=(".",))).trim(ids) == (ids[:1], "Yes)")
+
+
+@given(st.text("a 龘🙂é\n", max_size=12))
+def test_token_texts_are_whole_characters(pythia, text):
+    ids = pythia.tokenizer.encode(text)
+    texts = pythia.token_texts(ids)
+    assert (len(texts), "".join(texts)) == (len(ids), text)

@@ -1,0 +1,117 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from rouge_score.rouge_scorer import RougeScorer
+from sacrebleu.metrics import CHRF, TER
+
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.metrics.reference.overlap import corpus_chrf, corpus_ter, overlap
+
+ROUGE = RougeScorer(["rougeL"], use_stemmer=True)
+ENGLISH = ["the", "The", "cat", "cats", "running", "runs", "it's", "it’s", "U.S.", "£5m", "3.5", "20ºC", "½", "m²"]
+SIGNS = [" ", " ", " ", "\n", "\xa0", ".", ",", "_", "-", "—", "“", "”", "…", "™", "❤️", "&amp;", "'s"]
+CHINESE = ["今", "天", "天气", "很好", "。", "，", "1983", "年", "の"]
+
+
+def texts(pieces):
+    return st.lists(st.sampled_from(pieces), max_size=20).map("".join)
+
+
+def assert_equals_the_libraries(answer, references):
+    found = overlap(answer, references)
+    assert found.rougeL == pytest.approx(100 * ROUGE.score_multi(references, answer)["rougeL"].fmeasure)
+    assert found.chrf == CHRF().sentence_score(answer, references).score
+    assert found.ter == TER().sentence_score(answer, references).score
+
+
+@given(texts(ENGLISH + SIGNS), st.lists(texts(ENGLISH + SIGNS), min_size=1, max_size=3))
+def test_english_equals_the_libraries(answer, references):
+    assert_equals_the_libraries(answer, references)
+
+
+def test_real_summaries_equal_the_libraries(data_dir):
+    lines = (data_dir / "human_judgments/summeval.jsonl").read_text(encoding="utf-8").splitlines()
+    for row in map(json.loads, lines[::200]):
+        assert_equals_the_libraries(row["summary"], [row["reference"]])
+
+
+@given(texts(CHINESE + ENGLISH + SIGNS), st.lists(texts(CHINESE + SIGNS), min_size=1, max_size=3))
+def test_chinese_equals_sacrebleu(answer, references):
+    found = overlap(answer, references, chinese=True)
+    assert found.ter == TER(normalized=True, asian_support=True).sentence_score(answer, references).score
+    assert found.chrf == CHRF().sentence_score(answer, references).score
+
+
+def test_corpus_scores_equal_sacrebleu():
+    answers = ["the cat sat on a mat", "", "dogs bark", "a"]
+    first, second = ["a cat sat on the mat", "birds sing", "", "ab"], ["the cat", "song", "the dogs bark at night", "b"]
+    found = [overlap(answer, references) for answer, *references in zip(answers, first, second, strict=True)]
+    chrf, ter = np.sum([one.chrf_stats for one in found], axis=0), np.sum([one.ter_stats for one in found], axis=0)
+    assert corpus_chrf(chrf) == CHRF().corpus_score(answers, [first, second]).score
+    assert corpus_ter(ter) == TER().corpus_score(answers, [first, second]).score
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["今天天气很好", "Привет, мир", "مرحبا بالعالم", "สวัสดีชาวโลก", "é à ü", "नमस्ते दुनिया", "안녕 세상", "ひらがな"],
+)
+def test_every_script_matches_itself(text):
+    found = overlap(text, [text])
+    assert (found.rougeL, found.chrf, found.ter) == (100, 100, 0)
+
+
+@pytest.mark.parametrize(
+    ("answer", "reference", "expected"),
+    [
+        ("1983年5月2日出生", "1983年5月2日去世", 75),
+        ("ПРИВЕТ мир", "привет дом", 50),
+        ("cafe\u0301", "café", 100),
+        ("café", "cafè", 0),
+        ("दिन", "दान", 0),
+        ("กขค", "กขง", 200 / 3),
+    ],
+)
+def test_rouge_tells_words_apart_in_other_scripts(answer, reference, expected):
+    assert overlap(answer, [reference]).rougeL == pytest.approx(expected)
+
+
+def test_the_references_alone_choose_ters_tokenizer():
+    assert overlap("今天天气很差", ["今天天气很好"]).ter == pytest.approx(100 / 6)
+    assert overlap("今天天气很差", ["今天天气很好"], chinese=False).ter == 100
+    assert overlap("今天天气很差", ["Fine."]).ter_stats == (1, 1)
+    assert overlap("", ["The capital, which its people call 北京, lies in the north."]).ter_stats == (11, 11)
+
+
+def test_empty_answer():
+    found = overlap("", ["some words"])
+    assert (found.rougeL, found.chrf, found.ter) == (0, 0, 100)
+
+
+@pytest.mark.parametrize("references", [[], "a string"])
+def test_references_must_be_a_list(references):
+    with pytest.raises(InputError, match="list of one or more"):
+        overlap("a", references)
+
+
+def test_a_very_long_answer():
+    found = overlap("go on " * 20_000, ["go on"])
+    assert (found.ter_stats, found.rougeL) == ((39_998, 2), pytest.approx(400 / 40_002))
+
+
+def test_scoring_imports_no_slow_library():
+    code = """
+import sys
+from lm_eval_causal.metrics.reference import cmrc
+from lm_eval_causal.metrics.reference import coherence
+from lm_eval_causal.metrics.reference import overlap
+from lm_eval_causal.stats import correlation, means
+overlap.overlap("running cats", ["the cat runs"]), means.mean([1, 2])
+correlation.correlate([1, 2, 3, 4], [1, 3, 2, 4], "spearman")
+print(sorted({"nltk", "scipy.stats", "sklearn", "torch"} & set(sys.modules)))
+"""
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
