@@ -3,14 +3,16 @@
 from contextlib import AbstractContextManager
 
 from benchmarks.common import PYTHIA, Target, timed
+from lm_eval_causal.backends.hf.identity import model_info
 from lm_eval_causal.backends.hf.loading import load
-from lm_eval_causal.backends.hf.overrides import evaluating
+from lm_eval_causal.backends.hf.modes import evaluating
 from lm_eval_causal.data import sources
 from lm_eval_causal.probe.estimates import estimates
 from lm_eval_causal.probe.examination import Examination
 from lm_eval_causal.probe.items import directions
 from lm_eval_causal.probe.reader import Reader
 from lm_eval_causal.probe.settings import Settings
+from lm_eval_causal.prompts.codec import Codec
 from lm_eval_causal.store.audits import Prediction
 
 TOLERANCE_NATS = 0.05  # pythia-70m is ill-conditioned: two correct orders of summation differ by up to 0.02
@@ -26,7 +28,7 @@ def against_a_loop() -> list[Target]:
         estimates(predictions)
         return predictions
 
-    packed, plain = Reader(model, tokenizer), Reader(model, tokenizer)
+    packed, plain = (Reader(model, Codec(tokenizer, model_info(model, tokenizer))) for _ in range(2))
     plain.capture.packed = False
     ours, found = timed(lambda: work(packed, packed.running()))
     loop, expected = timed(lambda: work(plain, evaluating(model)))

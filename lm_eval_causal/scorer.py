@@ -7,14 +7,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lm_eval_causal.backends.hf.backend import TOKEN_BUDGET, Engine
+import numpy as np
+
+from lm_eval_causal.backends.base import Backend, Ids, NotFinite, ScoreRequest
+from lm_eval_causal.backends.hf.backend import TOKEN_BUDGET, TransformersBackend
 from lm_eval_causal.backends.hf.loading import load
+from lm_eval_causal.core.decoding import Decoding
+from lm_eval_causal.core.description import ModelInfo
 from lm_eval_causal.core.errors import CausalError, InputError
-from lm_eval_causal.core.options import Decoding, Options
-from lm_eval_causal.core.records import Record
+from lm_eval_causal.core.options import Options
+from lm_eval_causal.core.records import Floats, Record
 from lm_eval_causal.data.lists import rows_from_lists
-from lm_eval_causal.metrics.causal import Floats
-from lm_eval_causal.scoring.job import Job
+from lm_eval_causal.prompts.codec import Codec
+from lm_eval_causal.scoring.cache import cached
+from lm_eval_causal.scoring.pipeline import Pipeline
+from lm_eval_causal.scoring.rows import job_from_rows
 
 
 class Scorer:
@@ -25,7 +32,13 @@ class Scorer:
 
     def __init__(self, model: Any, tokenizer: Any, *, token_budget: int = TOKEN_BUDGET) -> None:
         self.model, self.tokenizer = model, tokenizer
-        self._engine = Engine(model, tokenizer, token_budget)
+        self._backend: Backend = TransformersBackend(model, tokenizer, token_budget)
+
+    @classmethod
+    def from_backend(cls, backend: Backend, tokenizer: Any) -> Scorer:
+        scorer = cls.__new__(cls)
+        scorer.model, scorer.tokenizer, scorer._backend = getattr(backend, "model", None), tokenizer, backend
+        return scorer
 
     @classmethod
     def from_pretrained(
@@ -69,32 +82,44 @@ class Scorer:
         """
         rows = rows_from_lists(questions, answers, contexts, references, ids)
         options = Options(pool_size, pool_seed, baseline, max_prompt_tokens)
-        decoding = Decoding.of(max_new_tokens, stop, gen_kwargs, seed)
-        return Job(rows, options, decoding, template, chat).run(self._engine, progress=progress) if rows else []
+        decoding = Decoding.read(gen_kwargs, max_new_tokens, stop, seed)
+        if not rows:
+            return []
+        job = job_from_rows(rows, "Python lists", options, decoding, template, chat)
+        pipeline = Pipeline(self._backend, Codec(self.tokenizer, self._backend.info), job)
+        return [scored.record for scored in pipeline.run(progress)]
 
     def token_logprobs(self, prompt_ids: Sequence[Sequence[int]], answer_ids: Sequence[Sequence[int]]) -> list[Floats]:
         """For each answer, an array (len(prompt_ids), len(answer)) of natural-log probabilities."""
-        prompts, answers = self._checked("prompt_ids", prompt_ids), self._checked("answer_ids", answer_ids)
+        info = self._backend.info
+        prompts, answers = _checked("prompt_ids", prompt_ids, info), _checked("answer_ids", answer_ids, info)
         if not all(prompts):
-            raise InputError(f"prompt_ids[{prompts.index([])}] is empty. For no prompt, give the BOS token's id.")
-        lengths = [max(map(len, rows), default=0) for rows in (prompts, answers)]
-        longest = max(lengths) if self.model.config.is_encoder_decoder else sum(lengths) - 1
+            raise InputError(f"prompt_ids[{prompts.index(())}] is empty. For no prompt, give the BOS token's id.")
+        requests = list(dict.fromkeys(ScoreRequest(p, a, info.decoder_start) for p in prompts for a in answers if a))
         try:
-            with self._engine.running() as runner:
-                return runner.logprobs(prompts, answers)
+            with self._backend.running():
+                rows = {requests[index][:2]: row for index, row in cached(None, self._backend.score, requests)}
         except (IndexError, RuntimeError) as error:  # only some models cannot go past their length
-            limit = self._engine.context_length
+            lengths = [max(map(len, rows), default=0) for rows in (prompts, answers)]
+            longest, limit = max(lengths) if info.seq2seq else sum(lengths) - 1, info.description.context_length
             if isinstance(error, CausalError) or not limit or longest <= limit:
                 raise
             raise InputError(f"An input of {longest:,} tokens is past the model's {limit:,}. Shorten it.") from error
+        matrices = [np.array([rows.get((p, a), ()) for p in prompts]).reshape(len(prompts), len(a)) for a in answers]
+        for index, matrix in enumerate(matrices):
+            if not np.isfinite(matrix).all():
+                raise NotFinite(index, f"answer {index}")
+        return matrices
 
-    def _checked(self, name: str, rows: Sequence[Sequence[int]]) -> list[list[int]]:
-        try:
-            ids = [[operator.index(token) for token in row] for row in rows]
-        except TypeError as error:
-            raise InputError(f"{name} must be a list of lists of token ids, such as [[1, 2], [3]].") from error
-        size = self.model.get_input_embeddings().num_embeddings
-        for index, row in enumerate(ids):
-            if row and not 0 <= min(row) <= max(row) < size:
-                raise InputError(f"{name}[{index}] has an id outside 0 to {size - 1}. Use this model's tokenizer.")
-        return ids
+
+def _checked(name: str, rows: Sequence[Sequence[int]], info: ModelInfo) -> list[Ids]:
+    try:
+        ids = [tuple(map(operator.index, row)) for row in rows]
+    except TypeError as error:
+        raise InputError(f"{name} must be a list of lists of token ids, such as [[1, 2], [3]].") from error
+    for index, row in enumerate(ids):
+        if row and not 0 <= min(row) <= max(row) < info.embedding_size:
+            raise InputError(
+                f"{name}[{index}] has an id outside 0 to {info.embedding_size - 1}. Use this model's tokenizer."
+            )
+    return ids

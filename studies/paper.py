@@ -9,9 +9,10 @@ import numpy as np
 
 from benchmarks.common import print_table
 from lm_eval_causal.cli.report import report
-from lm_eval_causal.metrics.causal import BANDS, position_bands, rises
-from lm_eval_causal.metrics.reference.overlap import corpus_chrf, corpus_ter
-from lm_eval_causal.metrics.summary import COHERENCE_KEYS, OVERLAP_KEYS
+from lm_eval_causal.metrics.cci import BANDS, position_bands, rises
+from lm_eval_causal.metrics.reference.chrf import chrf_score
+from lm_eval_causal.metrics.reference.keys import COHERENCE_KEYS, OVERLAP_KEYS
+from lm_eval_causal.metrics.reference.ter.edits import ter_score
 from lm_eval_causal.report.sections.curves import sub_pool_cci
 from lm_eval_causal.stats.correlation import METHODS, correlate
 from lm_eval_causal.stats.means import corpus, mean
@@ -27,7 +28,7 @@ EARLY, LATE = slice(1, 17), slice(47, 64)  # of a trace: tokens 2 to 17, and 48 
 
 
 def name(run: Run) -> str:
-    return run.model["name"].partition("/")[2]
+    return run.model.name.partition("/")[2]
 
 
 def column(run: Run, key: str) -> list[float | None]:
@@ -39,7 +40,7 @@ def clusters(run: Run) -> list[str]:
 
 
 def cell(run: Run, key: str) -> str:
-    if score := {"chrf": corpus_chrf, "ter": corpus_ter}.get(key):
+    if score := {"chrf": chrf_score, "ter": ter_score}.get(key):
         return plus_minus(corpus([getattr(record, f"{key}_stats") for record in run.records], score, clusters(run)))
     return plus_minus(mean(column(run, key), clusters(run)), DECIMALS.get(key, 1))
 

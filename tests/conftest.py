@@ -32,3 +32,13 @@ def _logger_as_imported():
     logger = logging.getLogger("lm_eval_causal")
     logger.setLevel(logging.NOTSET)
     logger.handlers = []
+
+
+@pytest.fixture
+def scored(monkeypatch):
+    """The requests that real models are asked to score, for tests of a door that loads its model itself."""
+    from lm_eval_causal.backends.hf.backend import TransformersBackend
+
+    seen, score = [], TransformersBackend.score
+    monkeypatch.setattr(TransformersBackend, "score", lambda self, new: seen.extend(new) or score(self, new))
+    return seen

@@ -28,3 +28,14 @@ def assert_same_scores(part, whole):
             assert sample[key] == whole[name][key]
         np.testing.assert_allclose(sample["pool_logprobs_bits"], whole[name]["pool_logprobs_bits"], atol=1e-3)
         assert sample["qaci"] == pytest.approx(whole[name]["qaci"], abs=1e-3)
+
+
+def assert_same_record(one, other, tolerance=1e-3, apart_from=()):
+    """In every field."""
+    assert one.to_dict().keys() == other.to_dict().keys()
+    for name, value in one.to_dict().items():
+        expected = other.to_dict()[name]
+        if name in apart_from or value == expected:
+            continue
+        assert value is not None, name
+        np.testing.assert_allclose(value, expected, atol=tolerance, rtol=tolerance / 10, err_msg=name)

@@ -49,7 +49,7 @@ def test_the_main_job_with_the_default_model_and_then_its_report(tmp_path):
     assert len(done.stdout.splitlines()) <= 40
 
     (run,) = load_runs([tmp_path / "runs" / "EleutherAI__pythia-70m"])
-    assert (run.model["dtype"], len(run.records), run.metrics["empty_answers"]) == ("float32", 5, 0)
+    assert (run.model.dtype, len(run.records), run.metrics["empty_answers"]) == ("float32", 5, 0)
     assert run.metrics["qaci"] == pytest.approx(sum(record.qaci for record in run.records) / 5)
     assert run.metrics["qaci"] > 0
     assert all(record.pool_logprobs_bits.shape == (10, record.answer_tokens) for record in run.records)
@@ -87,24 +87,28 @@ def test_two_processes_give_the_scores_of_one(quick, limit):
     assert f"/{limit // 2 if limit < 5 else 13} " in done.stderr  # the first process's progress shows only its share
 
 
-def cached_answers(path):
-    with suppress(sqlite3.Error), closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True)) as connection:
+def cache_entries(path):
+    """Each entry's row number in its table, which rises if the entry is written again."""
+    with suppress(sqlite3.Error), closing(sqlite3.connect(path)) as connection:
         tables = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
-        return sum(connection.execute(f'SELECT count(*) FROM "{name}"').fetchone()[0] for (name,) in tables)
-    return 0
+        return {row for (name,) in tables for row in connection.execute(f'SELECT key, rowid FROM "{name}"')}
+    return set()
 
 
-def test_a_killed_run_resumes_to_the_same_scores(quick):
+def test_a_killed_run_resumes_to_the_same_scores_without_redoing_its_work(quick):
     folder, flags, whole = quick
     command = ["quick.py", *flags, "--limit", "100", "--use_cache", "cache", "--output_path", "resumed"]
     with subprocess.Popen([sys.executable, *command], cwd=folder, stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and not cached_answers(folder / "cache_rank0.db"):
+        while process.poll() is None and len(cache_entries(folder / "cache_rank0.db")) < 100:
             time.sleep(0.02)
         process.kill()
     assert not (folder / "resumed").exists()
+    before = cache_entries(folder / "cache_rank0.db")
     assert python(folder, *command).returncode == 0
+    assert len(before) >= 100
+    assert before < cache_entries(folder / "cache_rank0.db")
     found = logged(folder / "resumed", "openended_difficulty")
-    assert len(found) == cached_answers(folder / "cache_rank0.db") == 100
+    assert len(found) == 100
     assert_same_scores(found, whole)
 
 

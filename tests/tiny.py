@@ -5,6 +5,9 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, PreTrainedTokenizerFast
 
+from lm_eval_causal.backends.hf.identity import model_info
+from lm_eval_causal.prompts.codec import Codec
+
 VOCABULARY = 260  # <pad>, </s>, <s>, <|endoftext|>, and the 256 bytes
 PAD, EOS, BOS = 0, 1, 2
 CHAT_TEMPLATE = (
@@ -126,6 +129,10 @@ def tiny_tokenizer(bos=True, adds_bos=False, adds_eos=False):
         bos_token="<s>" if bos else None,
         chat_template=CHAT_TEMPLATE,
     )
+
+
+def codec_of(model, tokenizer):
+    return Codec(tokenizer, model_info(model, tokenizer))
 
 
 def save_tiny(folder, name="llama", seed=0, **changes):

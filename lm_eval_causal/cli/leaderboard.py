@@ -32,11 +32,11 @@ _FILE_WIDTH = 120
 
 
 def require_output_file(output: Path) -> None:
-    from lm_eval_causal.store.runs import RECORDS_FILE, SUMMARY_FILE
+    from lm_eval_causal.store.folders import ROW_FILES, SUMMARY_FILE
 
     if output.is_dir():
         raise InputError(f"--output {output} is a folder. Name a file.")
-    if output.name in (SUMMARY_FILE, RECORDS_FILE):
+    if output.name in (SUMMARY_FILE, *ROW_FILES.values()):
         raise InputError(f"--output {output} has the name of a run's own file. Choose another name.")
 
 

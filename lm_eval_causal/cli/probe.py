@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from lm_eval_causal.cli import shared
+from lm_eval_causal.core.description import DataDescription, RunDescription
 from lm_eval_causal.core.errors import InputError
 
 
@@ -56,27 +57,26 @@ def probe(
     given = {flag: value for flag, value in (("--layer", layer), ("--rank", rank)) if value is not None}
     for flag, value in given.items():
         require_count(flag, value)
-    study, about = _study(demo, data_file, items, label, encoding)
+    study, task, data = _study(demo, data_file, items, label, encoding)
     if given and (quick or not study.paired):
         raise InputError(f"This run has no lesion or patching to apply {' and '.join(given)} to. Leave that out.")
     require_free(output, overwrite)
 
     from rich.console import Console
 
-    from lm_eval_causal.backends.hf.loading import describe, load
+    from lm_eval_causal.backends.hf.identity import model_info
+    from lm_eval_causal.backends.hf.loading import load
     from lm_eval_causal.probe.audit import run_audit
-    from lm_eval_causal.probe.reader import Reader, chat_frame, plain_frame
+    from lm_eval_causal.probe.reader import Reader
+    from lm_eval_causal.prompts.codec import Codec
     from lm_eval_causal.report.probe.tables import print_audit
     from lm_eval_causal.report.render.text import printable
 
     network, tokenizer = load(model, revision=revision, dtype=dtype, device=device, trust_remote_code=trust_remote_code)
-    reader = Reader(network, tokenizer, chat_frame(tokenizer) if chat else plain_frame)
+    reader = Reader(network, Codec(tokenizer, model_info(network, tokenizer)), chat)
     if tokenizer.chat_template and not chat:
         logging.getLogger(__name__).warning("This model has a chat template, which is not used. Add --chat to use it.")
-    about["model"] = describe(network, tokenizer) | {
-        "prompt_variant": "chat" if chat else "base",
-        "chat_template": reader.frame_fingerprint,
-    }
+    about = RunDescription(task=task, signature=settings.signature(study), model=reader.describe(), data=data)
     audit = run_audit(reader, study, settings, output, about, rank=rank or DEFAULT_RANK, layer=layer, quick=quick)
     print_audit(audit, Console())
     typer.echo(printable(f"Stored in {output}. Next: lm-eval-causal report {output}"))
@@ -84,7 +84,7 @@ def probe(
 
 def _study(
     demo: bool, data_file: Path | None, own: Path | None, label: Label, encoding: str | None
-) -> tuple[Any, dict[str, Any]]:
+) -> tuple[Any, str, DataDescription]:
     """The items, and the task's name and data to record."""
     from lm_eval_causal.data import sources
     from lm_eval_causal.probe import items
@@ -95,10 +95,8 @@ def _study(
         if label is Label.answer:
             raise InputError("--items takes its labels from the file. Leave out --label.")
         study = items.read_items(own, encoding)
-        data = {"source": str(own), "rows": len(study.items), "whole": True, "limit": None}
-        return study, {"task": own.stem, "data": data}
+        return study, own.stem, DataDescription(str(own), len(study.items))
     loaded = sources.load("tongue_tie_demo" if demo else "cladder", data_file, encoding=encoding)
     study = items.answers(loaded.rows) if label is Label.answer else items.directions(loaded.rows)
     task = data_file.stem if data_file else "tongue_tie_demo" if demo else "cladder_tongue_tie"
-    data = {"source": loaded.source, "rows": len(loaded.rows), "whole": loaded.whole, "limit": None}
-    return study, {"task": f"{task}_answers" if label is Label.answer else task, "data": data}
+    return study, f"{task}_answers" if label is Label.answer else task, loaded.describe()

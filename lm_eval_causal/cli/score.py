@@ -57,44 +57,50 @@ def score(
     token_budget: Annotated[int | None, _scoring("The most tokens in a batch. Lower it to save memory.")] = None,
 ) -> None:
     """Score a file of questions and answers. After an interruption, the same command goes on where it stopped."""
-    from lm_eval_causal.core.options import Decoding, Options, require_count
-    from lm_eval_causal.core.pools import fingerprint
+    from lm_eval_causal.core.decoding import Decoding
+    from lm_eval_causal.core.hashing import fingerprint
+    from lm_eval_causal.core.options import Options, require_count
     from lm_eval_causal.data.columns import Columns, read_rows
-    from lm_eval_causal.scoring.job import Job
+    from lm_eval_causal.prompts.codec import Codec
+    from lm_eval_causal.scoring.pipeline import Pipeline
+    from lm_eval_causal.scoring.results import save_results
+    from lm_eval_causal.scoring.rows import job_from_rows
     from lm_eval_causal.store.files import read_json
+    from lm_eval_causal.store.folders import SUMMARY_FILE
     from lm_eval_causal.store.progress import progress_in
-    from lm_eval_causal.store.runs import SUMMARY_FILE, save_run
 
     options = Options(pool_size, pool_seed, baseline, max_prompt_tokens)
     settings = shared.json_object("--gen-kwargs", gen_kwargs, '{"num_beams": 4}')
-    decoding = Decoding.of(max_new_tokens, map(_unescape, stop or ()), settings, seed)
+    decoding = Decoding.read(settings, max_new_tokens, map(_unescape, stop or ()), seed)
     if token_budget is not None:
         require_count("--token-budget", token_budget)
     references, ratings = tuple(reference_column or ()), tuple(rating_column or ())
     columns = Columns(question_column, answer_column, id_column, context_column, references, system_column, ratings)
     rows = read_rows(file, columns, encoding=encoding)
-    job = Job(rows, options, decoding, template and _unescape(template), chat)
+    job = job_from_rows(rows, str(file), options, decoding, template and _unescape(template), chat)
     identity = {"rows": fingerprint(list(map(astuple, rows))), "options": f"{job.signature}|chat:{chat}"}
 
     with progress_in(output, overwrite) as progress:
         progress.holds_finished(identity)
 
-        from lm_eval_causal.backends.hf.backend import TOKEN_BUDGET, Engine
+        from lm_eval_causal.backends.hf.backend import TOKEN_BUDGET, TransformersBackend
         from lm_eval_causal.backends.hf.generation import check_settings
-        from lm_eval_causal.backends.hf.loading import load, weights_fingerprint
+        from lm_eval_causal.backends.hf.loading import load
 
         check_settings(decoding)
-        loaded = load(model, revision=revision, dtype=dtype, device=device, trust_remote_code=trust_remote_code)
-        engine = Engine(*loaded, token_budget or TOKEN_BUDGET)
-        identity["model"] = weights_fingerprint(engine.model)
+        network, tokenizer = load(
+            model, revision=revision, dtype=dtype, device=device, trust_remote_code=trust_remote_code
+        )
+        backend = TransformersBackend(network, tokenizer, token_budget or TOKEN_BUDGET)
+        identity["model"] = backend.fingerprint()
         if progress.holds_finished(identity):
             log.info("%s holds this run already.", output)
         else:
             progress.begin(identity)
-            if done := progress.finished_answers():
-                log.info("Going on after %d finished answers.", done)
-            records = job.run(engine, progress)
-            save_run(output, job.summary(engine, records, str(file)) | {"identity": identity}, records)
+            if progress.has_work():
+                log.info("Going on from the work saved in %s.", output)
+            pipeline = Pipeline(backend, Codec(tokenizer, backend.info), job, progress)
+            save_results(output, job, pipeline.describe(), pipeline.run(), identity=identity)
     _show(read_json(output / SUMMARY_FILE), output)
 
 

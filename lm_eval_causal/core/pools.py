@@ -1,21 +1,8 @@
 """Which questions form each answer's pool. It depends on their text and the seed, and on nothing else."""
 
-from __future__ import annotations
-
-import hashlib
-import json
 from collections.abc import Iterable
-from typing import Any
 
-
-def fingerprint(*parts: Any, digits: int = 16) -> str:
-    """A hash of JSON-like values that is the same on every machine."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:digits]
-
-
-def question_id(fields: Iterable[Any]) -> str:
-    """The identity of a question: all that a document puts into the prompt, body first, before any template."""
-    return fingerprint(*fields)
+from lm_eval_causal.core.hashing import fingerprint
 
 
 class Pools:

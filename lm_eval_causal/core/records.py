@@ -7,12 +7,16 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lm_eval_causal.metrics.causal import SCALAR_KEYS, TRACE_KEYS, Floats
+Floats = NDArray[np.float64]
 
-FORMAT_VERSION = 1  # of every stored file: records, summaries, logged samples and caches
 
-_DECIMALS = {"pool_logprobs_bits": 4, "baseline_logprobs_bits": 4, **dict.fromkeys(TRACE_KEYS, 6)}
+FORMAT_VERSION = 2  # of every stored file: records, summaries, logged samples and unfinished work
+
+_MATRICES = ("pool_logprobs_bits", "baseline_logprobs_bits")
+# These mark the fields that metrics fill: one number an answer, or one a token. Tables follow the fields' order.
+_SCALAR, _TRACE = {"kind": "scalar"}, {"kind": "trace"}
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -24,25 +28,25 @@ class Record:
     answer: str
     context: str | None = None
 
-    cci: float | None
-    pmi: float | None
-    cci_minus_pmi: float | None
-    qaci: float | None
-    qaci_per_token: float | None
-    qaci_share: float | None
-    logp_with_question_bits: float | None
-    logp_without_question_bits: float | None
-    answer_tokens: int
-    cci_trace: list[float]
-    pmi_trace: list[float]
-    qaci_trace: list[float]
+    cci: float | None = field(default=None, metadata=_SCALAR)
+    pmi: float | None = field(default=None, metadata=_SCALAR)
+    cci_minus_pmi: float | None = field(default=None, metadata=_SCALAR)
+    qaci: float | None = field(default=None, metadata=_SCALAR)
+    qaci_per_token: float | None = field(default=None, metadata=_SCALAR)
+    qaci_share: float | None = field(default=None, metadata=_SCALAR)
+    logp_with_question_bits: float | None = field(default=None, metadata=_SCALAR)
+    logp_without_question_bits: float | None = field(default=None, metadata=_SCALAR)
+    answer_tokens: int = field(default=0, metadata=_SCALAR)
+    cci_trace: list[float] = field(default_factory=list, metadata=_TRACE)
+    pmi_trace: list[float] = field(default_factory=list, metadata=_TRACE)
+    qaci_trace: list[float] = field(default_factory=list, metadata=_TRACE)
 
     answer_ids: list[int]
     token_texts: list[str]  # one for each id; "" for a token that only begins a character, which a later one completes
     pool_ids: list[str]
     own_index: int
-    pool_logprobs_bits: Floats  # (M, T)
-    baseline_logprobs_bits: Floats  # (T,)
+    pool_logprobs_bits: Floats = field(default_factory=lambda: np.empty((0, 0)))  # (M, T)
+    baseline_logprobs_bits: Floats = field(default_factory=lambda: np.empty(0))  # (T,)
     truncated_prompt: bool = False
 
     repeat: int = 0
@@ -66,12 +70,17 @@ class Record:
     def to_dict(self) -> dict[str, Any]:
         """The stored form: strict JSON, with the scores also as keys of their own and the arrays rounded."""
         row = {"format_version": FORMAT_VERSION, **{item.name: getattr(self, item.name) for item in fields(self)}}
-        row.update({name: np.round(row[name], decimals).tolist() for name, decimals in _DECIMALS.items()})
+        for names, decimals in ((_MATRICES, 4), (TRACE_KEYS, 6)):
+            row.update({name: np.round(row[name], decimals).tolist() for name in names if row[name] is not None})
         return row | {key: value for key, value in self.scores.items() if key not in row}
 
     @classmethod
     def from_dict(cls, row: Mapping[str, Any]) -> Record:
         known = {item.name: row[item.name] for item in fields(cls) if item.name in row}
-        for name in ("pool_logprobs_bits", "baseline_logprobs_bits"):
+        for name in _MATRICES:
             known[name] = np.asarray(row[name], dtype=np.float64)
         return cls(**known)
+
+
+SCALAR_KEYS = tuple(item.name for item in fields(Record) if item.metadata == _SCALAR)
+TRACE_KEYS = tuple(item.name for item in fields(Record) if item.metadata == _TRACE)

@@ -15,7 +15,7 @@ from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data.formats import DataFile, read_file
 from lm_eval_causal.data.formats.data_file import check_text, fold, listed
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 USUAL_NAMES = {
     "question": ("question", "prompt", "source", "article"),
@@ -119,7 +119,7 @@ def warn_of_printed_lists(table: DataFile, column: str) -> None:
     """Exporting to CSV prints a list of references as one text. It may also be a true text, so it is left alone."""
     for index, row in enumerate(table.rows):
         if isinstance(row[column], str) and _PRINTED_LIST.match(row[column]):
-            logger.warning(
+            log.warning(
                 "%s, column %r: this looks like a list, but is read as one reference. Lists need JSON or Parquet.",
                 table.where(index),
                 column,
@@ -156,11 +156,11 @@ def _named_column(table: DataFile, name: str, role: str) -> str:
 
 def _announce(table: DataFile, roles: dict[str, list[str]]) -> None:
     used = "; ".join(f"{role} from {listed(columns)}" for role, columns in roles.items() if columns)
-    logger.info("%s: %d rows; %s.", table.path.name, len(table.rows), used)
+    log.info("%s: %d rows; %s.", table.path.name, len(table.rows), used)
     if not roles["answer"]:
         unused = [column for column in table.columns if not any(column in taken for taken in roles.values())]
         hint = f" Unused columns: {listed(unused)}. If one holds answers, name it with --answer-column."
-        logger.warning("%s has no answer column, so answers are generated.%s", table.path.name, hint if unused else "")
+        log.warning("%s has no answer column, so answers are generated.%s", table.path.name, hint if unused else "")
 
 
 def _row(table: DataFile, index: int, roles: dict[str, list[str]], ratings: dict[str, float | None]) -> Row:

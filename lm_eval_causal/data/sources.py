@@ -8,18 +8,19 @@ import logging
 import os
 import re
 import sys
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lm_eval_causal.core.description import DataDescription
 from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.hashing import numbered
 from lm_eval_causal.data import remote
 from lm_eval_causal.data.columns import USUAL_NAMES, matching, text, texts, warn_of_printed_lists
 from lm_eval_causal.data.formats import DataFile, read_file
 from lm_eval_causal.data.formats.data_file import listed
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 DATA_VARIABLE = "LM_EVAL_CAUSAL_DATA"
 PAPER_URL = "https://raw.githubusercontent.com/WinnieShaw/Causal-Dynamic/2d1110b546614a9940bb44f72c5044590f467eb1"
@@ -76,6 +77,9 @@ class Loaded:
     source: str
     whole: bool
     fingerprint: str
+
+    def describe(self, **selection: Any) -> DataDescription:
+        return DataDescription(self.source, len(self.rows), self.whole, **selection)
 
 
 def _cnn_dailymail(name: str, split: str, size: int) -> Dataset:
@@ -166,31 +170,30 @@ def _find(dataset: Dataset) -> tuple[DataFile, str]:
         path = Path(folder).expanduser() / dataset.local
         if path.exists():
             return _levels(dataset, path) if dataset.sha256 else _read(dataset, path), str(path)
-        logger.warning("%s is set, but %s does not exist. Trying the network instead.", DATA_VARIABLE, path)
+        log.warning("%s is set, but %s does not exist. Trying the network instead.", DATA_VARIABLE, path)
     try:
         if dataset.hub is None:
             return _levels(dataset, _download_levels(dataset, Path(dataset.local).name)), PAPER_URL
         rows = remote.hub_rows(dataset.hub)
         return DataFile(Path(dataset.hub.repository), list(rows[0]), rows), f"the Hugging Face hub, {dataset.hub}"
-    except remote.UnavailableError as error:
+    except Exception as error:  # the libraries pass on the errors of several others
+        reason = str(error).strip().partition("\n")[0][:200]
         network = f"the Hugging Face hub ({dataset.hub})" if dataset.hub else PAPER_URL
         raise InputError(
             f"No source has {dataset.name}. There are three ways to get it:\n"
             f"  1. name a file with the option data_file (columns: {', '.join(dataset.columns)});\n"
             f"  2. set {DATA_VARIABLE} to a folder that holds {dataset.local};\n"
-            f"  3. download it from {network}, which failed: {error}\n"
+            f"  3. download it from {network}, which failed: {type(error).__name__}: {reason}\n"
             f"To try something now, run {dataset.instead}, whose data is bundled."
         ) from error
 
 
 def _download_levels(dataset: Dataset, folder: str) -> Path:
-    cache = remote.cache_folder() / "causal_dynamic" / folder
-    files = []
     for level, sha256 in enumerate(dataset.sha256, 1):
-        url = f"{PAPER_URL}/{folder}/level{level}"  # one of the files was committed without its suffix
-        files.append(remote.PinnedFile((f"{url}.json", url), sha256, cache / f"level{level}.json"))
-    remote.download(files)
-    return cache
+        name = f"{folder}/level{level}.json"
+        published = name.replace("difficulty_levels/level1.json", "difficulty_levels/level1")  # it has no suffix there
+        path = remote.download(f"{PAPER_URL}/{published}", sha256, f"causal_dynamic/{name}")
+    return path.parent
 
 
 def _levels(dataset: Dataset, folder: Path) -> DataFile:
@@ -198,7 +201,7 @@ def _levels(dataset: Dataset, folder: Path) -> DataFile:
     rows = []
     for level, sha256 in enumerate(dataset.sha256, 1):
         path = folder / f"level{level}.json"
-        if not remote.has_hash(path, sha256):
+        if not path.is_file() or hashlib.sha256(path.read_bytes()).hexdigest() != sha256:
             raise InputError(
                 f"{path} is missing or is not the paper's file (SHA-256 {sha256}). Restore it, unset "
                 f"{DATA_VARIABLE} to download it, or give your own questions with the option data_file."
@@ -236,7 +239,7 @@ def _column(dataset: Dataset, table: DataFile, own: str) -> str | None:
             f"A file for {dataset.name} needs {listed(dataset.columns)}, and may have {listed(dataset.optional)}."
         )
     if found and found[0] != own:
-        logger.info("%s: %s from the column %r.", table.path.name, own, found[0])
+        log.info("%s: %s from the column %r.", table.path.name, own, found[0])
     return found[0] if found else None
 
 
@@ -260,12 +263,10 @@ def _digest(content: Any) -> str:
 
 def _give_ids(table: DataFile, rows: list[dict[str, Any]], digests: list[str]) -> None:
     """An absent id comes from the row's content, so that it survives a change in the file's order."""
-    copies: Counter[str] = Counter()
+    derived = numbered(digest for row, digest in zip(rows, digests, strict=True) if row["id"] is None)
     seen: dict[str, int] = {}
-    for index, (row, digest) in enumerate(zip(rows, digests, strict=True)):
-        if row["id"] is None:
-            copies[digest] += 1
-            row["id"] = digest if copies[digest] == 1 else f"{digest}-{copies[digest]}"
+    for index, row in enumerate(rows):
+        row["id"] = row["id"] or next(derived)
         if (first := seen.setdefault(row["id"], index)) != index:
             raise InputError(
                 f"{table.where(index)}: the id {listed([row['id']])} is also at {table.where(first)}. "

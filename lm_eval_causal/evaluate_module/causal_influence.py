@@ -5,9 +5,9 @@ from typing import Any
 import datasets
 import evaluate
 
-from lm_eval_causal.metrics.causal import SCALAR_KEYS, TRACE_KEYS
-from lm_eval_causal.metrics.summary import average
+from lm_eval_causal.core.records import SCALAR_KEYS, TRACE_KEYS
 from lm_eval_causal.scorer import Scorer
+from lm_eval_causal.stats.means import average
 
 _INPUTS = """
 Args:

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-import lm_eval.tasks
-from lm_eval.models.utils import normalize_gen_kwargs
-from lm_eval.tasks._yaml_loader import load_yaml
-
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.core.options import Decoding, Options, nearest, require_count
+from lm_eval_causal.core.options import Options, nearest, pick_options, require_count
+from lm_eval_causal.harness import internals
+from lm_eval_causal.harness.registration import stock_tasks
 
 _SCORING = [item.name for item in fields(Options)]
-_HF_MAX_GEN_TOKS = 256
-_NOT_THE_HARNESSES = ("class", "causal", "causal_data", "tag", "task_list")
+_OUR_KEYS = ("class", "causal", "causal_data", "tag", "task_list")
 
 
 @dataclass(frozen=True)
@@ -54,13 +50,8 @@ class TaskOptions:
 
 
 def task_options(metadata: Mapping[str, Any]) -> TaskOptions:
-    """Keys that are no near miss are let be: the metadata also holds the model's arguments and other tasks' options."""
-    own = [item.name for item in fields(TaskOptions) if item.name != "scoring"]
-    for key in metadata.keys() - {*_SCORING, *own}:
-        if meant := nearest(key, [*_SCORING, *own], cutoff=0.6 if key.lower().startswith("pool") else 0.8):
-            raise InputError(f"Unknown option {key!r}. Did you mean {meant}?")
-    scoring = Options(**{key: metadata[key] for key in _SCORING if key in metadata})
-    return TaskOptions(scoring, **{key: metadata[key] for key in own if key in metadata})
+    given = pick_options(metadata, [*_SCORING, *(item.name for item in fields(TaskOptions)[1:])])
+    return TaskOptions(Options(**{key: given.pop(key) for key in _SCORING if key in given}), **given)
 
 
 def split_config(config: Mapping[str, Any]) -> tuple[Setup, dict[str, Any]]:
@@ -82,26 +73,13 @@ def split_config(config: Mapping[str, Any]) -> tuple[Setup, dict[str, Any]]:
     if setup.data:
         merged |= {"test_split": "test", "fewshot_split": "test"}
     merged.setdefault("metric_list", None if setup.extends else [])
-    return setup, {key: value for key, value in merged.items() if key not in _NOT_THE_HARNESSES}
+    return setup, {key: value for key, value in merged.items() if key not in _OUR_KEYS}
 
 
 def _stock_config(name: str) -> dict[str, Any]:
-    """Found by its `task:` line, since indexing every stock task again would take seconds."""
-    line = re.compile(rb"""^["']?task["']?: *["']?%s["']?\s*$""" % re.escape(name.encode()), re.MULTILINE)
-    for path in Path(lm_eval.tasks.__file__).parent.rglob("*.yaml"):
-        if line.search(path.read_bytes()):
-            config = load_yaml(path)
-            if "class" in config:
-                raise InputError(f"{name} is a Python class, which cannot be extended. Describe the task in YAML.")
-            return config
-    raise InputError(f"The harness has no task {name!r} to extend. `lm_eval ls subtasks` lists them.")
-
-
-def decoding_from(generation_kwargs: Mapping[str, Any], seed: int, think_end: str | int | None) -> Decoding:
-    settings = dict(normalize_gen_kwargs(dict(generation_kwargs), _HF_MAX_GEN_TOKS))
-    stops, length = tuple(stop for stop in settings.pop("until") if stop), settings.pop("max_gen_toks")
-    if not settings["do_sample"]:  # these mean nothing then, and must not change the signature
-        settings = {key: settings[key] for key in settings.keys() - {"do_sample", "temperature", "top_p", "top_k"}}
-    if settings.get("num_beams") == 1:
-        del settings["num_beams"]
-    return Decoding(length, stops, settings, seed if settings.get("do_sample") else 0, think_end)
+    entry = stock_tasks().get(name)
+    if entry is None or entry.kind not in (internals.Kind.TASK, internals.Kind.PY_TASK):
+        raise InputError(f"The harness has no task {name!r} to extend. `lm_eval ls subtasks` lists them.")
+    if entry.kind is internals.Kind.PY_TASK:
+        raise InputError(f"{name} is a Python class, which cannot be extended. Describe the task in YAML.")
+    return internals.load_yaml(entry.yaml_path)

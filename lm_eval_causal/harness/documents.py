@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from typing import Any
@@ -11,9 +10,10 @@ from jinja2 import meta
 from lm_eval.utils import env
 
 from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.hashing import fingerprint, numbered
 from lm_eval_causal.core.options import Options
-from lm_eval_causal.core.plan import Fields
-from lm_eval_causal.core.pools import Pools, fingerprint, question_id
+from lm_eval_causal.core.pools import Pools
+from lm_eval_causal.core.questions import Fields
 from lm_eval_causal.data.formats.data_file import check_text
 
 Doc = dict[str, Any]
@@ -76,14 +76,10 @@ class Documents:
         return {name: doc.get(name) for name in self.field_names}
 
     def question(self, doc: Doc) -> str:
-        return question_id(self.fields(doc).values())
+        return fingerprint(*self.fields(doc).values())
 
     def shard(self, indices: Sequence[int], rank: int, world_size: int) -> list[int]:
         """This rank's places in `indices`. Whole blocks where there are enough, so that a prompt is prefilled once."""
-        if len(indices) < world_size:
-            raise InputError(
-                f"{world_size} processes cannot share {len(indices)} document(s). Use fewer, or a higher --limit."
-            )
         places = sorted(range(len(indices)), key=indices.__getitem__)
         blocks = [
             list(b) for _, b in groupby(places, lambda place: self.pools.block_of(self.questions[indices[place]]))
@@ -96,11 +92,4 @@ class Documents:
 def _ids(docs: Sequence[Doc], digests: Sequence[str]) -> list[str]:
     """The documents' own ids where those are unique, and otherwise hashes of their content."""
     own = [str(doc["id"]) for doc in docs if doc.get("id") is not None]
-    if len(set(own)) == len(docs):
-        return own
-    copies: Counter[str] = Counter()
-    ids = []
-    for digest in digests:
-        copies[digest] += 1
-        ids.append(digest if copies[digest] == 1 else f"{digest}-{copies[digest]}")
-    return ids
+    return own if len(set(own)) == len(docs) else list(numbered(digests))

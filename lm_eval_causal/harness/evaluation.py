@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,14 @@ from lm_eval.loggers import EvaluationTracker
 from lm_eval.tasks import TaskManager
 from lm_eval.utils import simple_parse_args_string
 
+from lm_eval_causal.core.description import TrainingPoint
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.options import nearest
 from lm_eval_causal.harness.config import task_options
 from lm_eval_causal.harness.model import CausalHFLM
 from lm_eval_causal.harness.registration import add_our_tasks
-from lm_eval_causal.store.runs import HARNESS_KEY, load_runs
+from lm_eval_causal.store.folders import HARNESS_KEYS
+from lm_eval_causal.store.runs import load_runs
 
 
 def parse_arguments(text: str) -> dict[str, Any]:
@@ -45,17 +48,13 @@ def check_tasks(tasks: Sequence[str], include_path: Path | None, metadata: Mappi
     manager.load(list(tasks))
 
 
-def load_model(model_args: Mapping[str, Any]) -> CausalHFLM:
-    return CausalHFLM(**model_args)
-
-
 def evaluate_into(
     folder: Path,
     lm: CausalHFLM,
     task: str,
     metadata: Mapping[str, Any],
     include_path: Path | None,
-    training: Mapping[str, Any] | None,
+    training: TrainingPoint | None,
     **flags: Any,
 ) -> None:
     """`folder` appears only once it holds the whole run. `flags` are those of `simple_evaluate`."""
@@ -65,9 +64,11 @@ def evaluate_into(
     manager = _manager(include_path, metadata)
     results = simple_evaluate(model=lm, tasks=[task], task_manager=manager, evaluation_tracker=tracker, **flags)
     samples = results.pop("samples")
-    described = [about for config in results["configs"].values() if (about := config["metadata"].get(HARNESS_KEY))]
+    described = [
+        about for config in results["configs"].values() if (about := config["metadata"].get(HARNESS_KEYS["causal"]))
+    ]
     for about in described:
-        about["training"] = training
+        about["training"] = training and asdict(training)
     tracker.save_results_aggregated(results, samples)
     for name, rows in samples.items():
         tracker.save_results_samples(name, rows)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from lm_eval_causal.backends.hf.overrides import overridden
-from lm_eval_causal.core.plan import Fields
+from lm_eval_causal.core.overrides import overridden
+from lm_eval_causal.core.questions import Fields, Question
 from lm_eval_causal.harness.documents import Doc, Documents
 
 
@@ -25,17 +26,20 @@ def draw_shots(task: Any, seed: int | None) -> list[Doc]:
 
 
 @dataclass(frozen=True)
-class Prompter:
+class PromptBuilder:
     task: Any
     documents: Documents
     shots: list[Doc]
     flags: Mapping[str, Any]  # system_instruction, apply_chat_template, fewshot_as_multiturn, chat_template
     protect: Callable[[Any], Any] = field(default=lambda value: value)
 
-    def __call__(self, question: str, fields: Fields) -> str:
-        count = self.task.config.num_fewshot or 0
-        shots = [self.protect(shot) for shot in self.shots if self.documents.question(shot) != question][:count]
-        doc = {**self.documents.first[question], **fields}
+    def question(self, question_id: str) -> Question:
+        doc = self.documents.first[question_id]
+        return Question(self.documents.fields(doc), partial(self._render, question_id, doc))
+
+    def _render(self, question_id: str, doc: Doc, fields: Fields) -> str:
+        count, doc = self.task.config.num_fewshot or 0, {**doc, **fields}
+        shots = [self.protect(shot) for shot in self.shots if self.documents.question(shot) != question_id][:count]
         with overridden(self.task, "sampler", SimpleNamespace(sample=lambda **_: shots)):
             return self.task.fewshot_context(
                 doc, num_fewshot=count, gen_prefix=self.task.doc_to_prefix(doc), **self.flags

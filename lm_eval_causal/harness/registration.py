@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from functools import wraps
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 MODEL_NAME = "hf-causal"
+
+_stock_index: dict[str, Any] = {}  # kept from a TaskManager that has built it, since that takes seconds
 
 
 def add_model(_: ModuleType) -> None:
@@ -32,6 +35,10 @@ def add_tasks(module: ModuleType) -> None:
     @wraps(initialise)
     def with_our_tasks(manager: Any, *args: Any, **kwargs: Any) -> None:
         initialise(manager, *args, **kwargs)
+        folder = Path(module.__file__ or "").parent
+        _stock_index.update(
+            {name: e for name, e in manager.task_index.items() if folder in Path(e.yaml_path or "").parents}
+        )
         add_our_tasks(manager)
 
     module.TaskManager.__init__ = with_our_tasks
@@ -39,11 +46,18 @@ def add_tasks(module: ModuleType) -> None:
 
 def add_our_tasks(manager: Any) -> None:
     """Give a TaskManager those of our tasks that it lacks, so that a user's task of the same name wins."""
-    from lm_eval.tasks._index import Kind, TaskIndex
-
     from lm_eval_causal.data.sources import tasks_folder
+    from lm_eval_causal.harness import internals
 
-    for name, entry in TaskIndex.build([tasks_folder()]).items():
+    for name, entry in internals.TaskIndex.build([tasks_folder()]).items():
         if manager.task_index.setdefault(name, entry) is entry:
-            for names in (manager.all_tasks, manager.all_groups if entry.kind is Kind.GROUP else manager.all_subtasks):
+            of_its_kind = manager.all_groups if entry.kind is internals.Kind.GROUP else manager.all_subtasks
+            for names in (manager.all_tasks, of_its_kind):
                 names[:] = sorted([*names, name])
+
+
+def stock_tasks() -> dict[str, Any]:
+    """The harness's index of its own tasks, by name."""
+    from lm_eval.tasks import TaskManager
+
+    return _stock_index or TaskManager().task_index

@@ -2,35 +2,30 @@
 
 from __future__ import annotations
 
-import logging
-import sys
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
 
 import datasets
 import numpy as np
-from lm_eval.api.task import ConfigurableTask
 
+from lm_eval_causal.core.description import RunDescription
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.core.options import nearest
-from lm_eval_causal.core.pools import fingerprint
-from lm_eval_causal.core.records import FORMAT_VERSION
+from lm_eval_causal.core.hashing import fingerprint
+from lm_eval_causal.core.options import pick_options
 from lm_eval_causal.data import sources
+from lm_eval_causal.harness.base_task import BaseTask
+from lm_eval_causal.harness.documents import Doc
 from lm_eval_causal.harness.requests import TaskRequest
 from lm_eval_causal.harness.results import SampleResult
 from lm_eval_causal.probe.estimates import estimate
 from lm_eval_causal.probe.items import NONSENSE, TEST, TRAIN, ProbeItem, directions
-from lm_eval_causal.probe.reader import Reader, chat_frame, plain_frame
+from lm_eval_causal.probe.reader import Reader
 from lm_eval_causal.probe.settings import Settings
 from lm_eval_causal.stats.aggregators import UNKNOWN
-from lm_eval_causal.store.audits import HARNESS_KEY, Prediction
+from lm_eval_causal.store.audits import Prediction
 
-log = logging.getLogger(__name__)
-
-Doc = dict[str, Any]
 Parts = Sequence[tuple[Prediction, ...]]
 
 _OPTIONS = ("data_file", "encoding", "probe_seed", "permutations")
@@ -64,17 +59,13 @@ _AGGREGATORS: dict[str, Any] = {
 
 
 def _options(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    """Keys that are no near miss are let be: the metadata also holds the model's arguments and other tasks' options."""
-    for key in metadata.keys() - set(_OPTIONS):
-        if meant := nearest(key, _OPTIONS, cutoff=0.8):
-            raise InputError(f"Unknown option {key!r}. Did you mean {meant}?")
     for key in ("data_file", "encoding"):
         if not isinstance(metadata.get(key), str | None):
             raise InputError(f"{key} must be a string, not {metadata[key]!r}.")
-    return {key: metadata[key] for key in _OPTIONS if key in metadata}
+    return pick_options(metadata, _OPTIONS)
 
 
-class TongueTieTask(ConfigurableTask):
+class TongueTieTask(BaseTask):
     def __init__(self, config: Mapping[str, Any]) -> None:
         options = _options(config.get("metadata") or {})
         self._settings = Settings(options.get("probe_seed", 0), options.get("permutations", Settings.permutations))
@@ -98,59 +89,35 @@ class TongueTieTask(ConfigurableTask):
         return members
 
     def download(self, dataset_kwargs: dict[str, Any] | None = None, **kwargs: Any) -> None:
-        self._docs = [
+        self.docs = [
             {"id": pair, "story_id": first.group, "story": claim.story, "cause": claim.cause, "effect": claim.effect}
             | {"prompt": first.text}
             for pair, (first, *_) in self._members.items()
             if (claim := first.claim)
         ]
-        self.dataset = {"test": datasets.Dataset.from_list(self._docs)}
+        self.dataset = {"test": datasets.Dataset.from_list(self.docs)}
 
-    def doc_iterator(
-        self, *, rank: int = 0, limit: int | None = None, world_size: int = 1, samples: list[int] | None = None
-    ) -> Iterator[tuple[int, Doc]]:
-        available = range(len(self._docs))
-        if samples and (len(set(samples)) < len(samples) or not all(index in available for index in samples)):
-            raise InputError(f"--samples for {self.config.task} must be distinct numbers from 0 to {available[-1]}.")
-        chosen = samples or available[: limit or None]
-        if len(chosen) < world_size:
-            raise InputError(
-                f"{world_size} processes cannot share {len(chosen)} document(s). Use fewer, or a higher --limit."
-            )
-        return ((place, self._docs[chosen[place]]) for place in range(rank, len(chosen), world_size))
-
-    def build_all_requests(
-        self, *, limit: int | None = None, samples: Any = None, rank: int = 0, world_size: int = 1, **flags: Any
-    ) -> None:
-        """Never from the request cache, which would miss a change of options."""
-        if flags.get("cache_requests"):
-            log.warning("%s ignores --cache_requests. Use --use_cache to keep finished work.", self.config.task)
+    def build_requests(self, docs: Sequence[tuple[int, Doc]]) -> list[TaskRequest]:
         if self.config.num_fewshot:
             raise InputError(
                 f"{self.config.task} takes no few-shot examples, since their answers would enter the states that the "
                 "probe reads. Leave out --num_fewshot."
             )
-        self._chat, self._system = bool(flags.get("apply_chat_template")), flags.get("system_instruction")
-        tested = len(samples) if samples else limit
-        self._limit = tested if tested and tested < len(self._docs) else None
-        docs = self.doc_iterator(rank=rank, limit=limit, world_size=world_size, samples=samples)
-        self._instances = [TaskRequest.of(self, place, doc, (doc["prompt"],)) for place, doc in docs]
+        return [TaskRequest.of(self, place, doc, (doc["prompt"],)) for place, doc in docs]
 
     def respond(self, lm: Any, requests: Sequence[TaskRequest]) -> list[str]:
         """A response is the output's answers to the edge and to its reverse. Nothing is generated."""
-        if self._chat:
-            frame = chat_frame(lm.tokenizer, self._system, lm.chat_template_args)
-        else:
-            frame = partial(plain_frame, system=self._system)
-        reader = Reader(lm.model, lm.tokenizer, frame, max_length=lm._max_length)
-        self._signature = self._settings.signature(self._study)
-        self._signature += f"|system:{fingerprint(self._system, digits=8)}" if self._system else ""
-        self._describe(lm, reader)
+        system = self.flags.get("system_instruction")
+        reader = Reader(lm.model, lm.codec(), bool(self.flags.get("apply_chat_template")), system)
+        data = self._loaded.describe(limit=len(self.indices) if len(self.indices) < len(self.docs) else None)
+        signature = self._settings.signature(self._study, system)
+        about = RunDescription(task=self.config.task, signature=signature, model=reader.describe(), data=data)
+        self.record_run(lm, "probe", about, train_items=len(self._study.arm(TRAIN)))
         for request in requests:
-            request.arguments = (frame(request.doc["prompt"]),)
+            request.arguments = (reader.frame(request.doc["prompt"]),)
         pairs = [request.doc["id"] for request in requests]
         with reader.running():
-            if self._predicts_only:
+            if self.predicts_only:
                 items = [item for pair in pairs for item in self._members[pair][:2]]
                 margins = reader.read(reader.prompts(items), "Answers", keep_states=False).margin.reshape(-1, 2)
             else:
@@ -164,50 +131,29 @@ class TongueTieTask(ConfigurableTask):
 
         found, keys = {}, {}
         if cache is not None:  # the table is the weights' own; the tokens cover the tokenizer and the template
-            run = fingerprint(self._signature, [(one.ids, one.answers) for one in reader.prompts(self._study.items)])
+            run = fingerprint(self.signature, [(one.ids, one.answers) for one in reader.prompts(self._study.items)])
             keys = {pair: f"probe:{run}:{pair}" for pair in pairs}
             found = {pair: tuple(Prediction(**row) for row in cache[key]) for pair, key in keys.items() if key in cache}
         if missing := [pair for pair in pairs if pair not in found]:
             wanted = {item.id for pair in missing for item in self._members[pair]}
-            predictions = {
-                item.id: item for item in Examination(reader, self._study, self._settings, wanted).predictions()
-            }
+            exam = Examination(reader, self._study, self._settings, wanted)
+            predictions = {item.id: item for item in exam.predictions()}
             found |= {pair: tuple(predictions[item.id] for item in self._members[pair]) for pair in missing}
             if cache is not None:
                 cache.update({keys[pair]: list(map(asdict, found[pair])) for pair in missing})
                 cache.commit()
         return found
 
-    def _describe(self, lm: Any, reader: Reader) -> None:
-        """Record the run in the task's metadata, which the harness stores with the results."""
-        loaded, template = self._loaded, reader.frame_fingerprint if self._chat else None
-        about = {
-            "format_version": FORMAT_VERSION,
-            "task": self.config.task,
-            "signature": self._signature,
-            "date": time.time(),
-            "train_items": len(self._study.arm(TRAIN)),
-            "model": lm.describe() | {"prompt_variant": "chat" if self._chat else "base", "chat_template": template},
-            "data": {"source": loaded.source, "rows": len(loaded.rows), "whole": loaded.whole, "limit": self._limit},
-        }
-        self.config.metadata = {**(self.config.metadata or {}), HARNESS_KEY: about}
-        if lm.rank == 0:
-            print(f"{self.config.task} signature: {self._signature}", file=sys.stderr)
-
-    @property
-    def _predicts_only(self) -> bool:
-        return "bypass" in self._metric_fn_list
-
     def process_results(self, doc: Doc, results: list[Any]) -> dict[str, Any]:
-        if self._predicts_only:
+        if self.predicts_only:
             return SampleResult({"id": doc["id"], "bypass": None}, {"bypass": None})
         predictions = self._predictions[doc["id"]]
         logged = {"id": doc["id"], **{name: estimate(name, predictions).value for name in _PER_DOCUMENT}}
-        logged |= {"items": list(map(asdict, predictions)), "signature": self._signature}
+        logged |= {"items": list(map(asdict, predictions)), "signature": self.signature}
         return SampleResult(logged, dict.fromkeys(_AGGREGATORS, predictions))
 
     def aggregation(self) -> dict[str, Any]:
-        return _AGGREGATORS | self._aggregation_list
+        return _AGGREGATORS | self.own_aggregators
 
     def higher_is_better(self) -> dict[str, Any]:
         """The gap and the controls describe a model, so they have no arrow."""

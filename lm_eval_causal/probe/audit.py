@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import logging
-import time
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
+from lm_eval_causal.core.description import RunDescription
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.probe.curves import by_interface, by_layer
 from lm_eval_causal.probe.estimates import estimates
@@ -16,9 +15,10 @@ from lm_eval_causal.probe.interventions import intervene
 from lm_eval_causal.probe.items import TEST, Study
 from lm_eval_causal.probe.reader import Reader
 from lm_eval_causal.probe.settings import Settings
-from lm_eval_causal.store.audits import Audit, load_audits, save_predictions, save_summary
+from lm_eval_causal.store.audits import Audit, load_audits
+from lm_eval_causal.store.folders import SUMMARY_FILE, save
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 def run_audit(
@@ -26,32 +26,29 @@ def run_audit(
     study: Study,
     settings: Settings,
     folder: Path,
-    about: dict[str, Any],
+    about: RunDescription,
     *,
     rank: int,
     layer: int | None = None,
     quick: bool = False,
 ) -> Audit:
-    """`about` holds the `task`, `model` and `data` to record. `quick` stops before the interventions and the ladder."""
+    """`quick` stops before the interventions and the ladder."""
     if layer is not None and layer > (count := len(reader.capture.layers.blocks)):
         raise InputError(f"--layer is {layer}, and the model has {count} layers. Choose from 1 to {count}.")
     if not study.paired and not quick:
-        logger.info("These items are not pairs of directions, so there is no lesion, patching or ladder.")
+        log.info("These items are not pairs of directions, so there is no lesion, patching or ladder.")
     with reader.running():
         exam = Examination(reader, study, settings)
         predictions = exam.predictions()
         summary = {
-            **about,
-            "signature": settings.signature(study),
-            "date": time.time(),
             "train_items": len(exam.train),
             "groups": len({item.group for item in study.arm(TEST)}),
             "estimates": {name: asdict(found) for name, found in estimates(predictions).items()},
             "layers": by_layer(exam),
         }
-        save_predictions(folder, predictions)
-        path = save_summary(folder, summary)
+        rows = list(map(asdict, predictions))
+        save(folder, "probe", about, summary, rows)
         if study.paired and not quick:
-            save_summary(folder, summary := summary | intervene(exam, rank, layer))
-            save_summary(folder, summary | by_interface(exam))
-    return load_audits([path])[0]
+            save(folder, "probe", about, summary := summary | intervene(exam, rank, layer), rows)
+            save(folder, "probe", about, summary | by_interface(exam), rows)
+    return load_audits(folder / SUMMARY_FILE)[0]

@@ -13,13 +13,12 @@ from lm_eval_causal.core.errors import ModelError
 from lm_eval_causal.probe.layers import Edit, Layers
 from lm_eval_causal.probe.packing import Pack, pack_prompts
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 PACK_TOKENS = 512  # attention grows with its square, and the prompts' common opening is repeated in each pack
 _WINDOWS = ("sliding_window", "attention_chunk_size", "window_size")
 _ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
 
-Ids = Sequence[int]
 Batch = tuple[list[int], Tensor, Tensor]  # the prompts' places, states (n, layers, width), logits (n, vocabulary)
 
 
@@ -32,7 +31,7 @@ class Capture:
         self._config = model.config.get_text_config()
         self._checked = (0, 0)  # the longest prompt and the largest pack that have been compared with a plain pass
 
-    def run(self, prompts: Sequence[Ids], edits: Sequence[Edit | None] | None = None) -> Iterator[Batch]:
+    def run(self, prompts: Sequence[Sequence[int]], edits: Sequence[Edit | None] | None = None) -> Iterator[Batch]:
         """The batches come in any order. An edit acts on its prompt's last token, and the states include it."""
         edits = edits or [None] * len(prompts)
         packs = self._plan(prompts) if self.packed and prompts else []
@@ -43,7 +42,7 @@ class Capture:
             for index, (ids, edit) in enumerate(zip(prompts, edits, strict=True)):
                 yield [index], *self._plain(ids, edit)
 
-    def _plain(self, ids: Ids, edit: Edit | None = None) -> tuple[Tensor, Tensor]:
+    def _plain(self, ids: Sequence[int], edit: Edit | None = None) -> tuple[Tensor, Tensor]:
         return self.layers.forward(ids, [len(ids) - 1], [edit])
 
     def _packed(self, pack: Pack, edits: Sequence[Edit | None]) -> tuple[Tensor, Tensor]:
@@ -53,12 +52,12 @@ class Capture:
         positions = torch.tensor([pack.positions])
         return self.layers.forward(pack.tokens, pack.leaves, edits, attention_mask=mask, position_ids=positions)
 
-    def _plan(self, prompts: Sequence[Ids]) -> list[Pack]:
+    def _plan(self, prompts: Sequence[Sequence[int]]) -> list[Pack]:
         longest = max(map(len, prompts))
         budget = max(PACK_TOKENS, 2 * longest)
         packs = pack_prompts(prompts, min(budget, getattr(self._config, "max_position_embeddings", None) or budget))
         if reason := self._known_obstacle(longest) or self._disagreement(prompts, packs, longest):
-            logger.warning("Prompts are run one at a time, which is slower: %s.", reason)
+            log.warning("Prompts are run one at a time, which is slower: %s.", reason)
             self.packed = False
         return packs
 
@@ -73,7 +72,7 @@ class Capture:
             return "the model encodes the positions of long and short prompts differently"
         return None
 
-    def _disagreement(self, prompts: Sequence[Ids], packs: list[Pack], longest: int) -> str | None:
+    def _disagreement(self, prompts: Sequence[Sequence[int]], packs: list[Pack], longest: int) -> str | None:
         """Try the longest prompt, and the one that sits deepest in a pack, whenever either sets a record."""
         trials = []
         if longest > self._checked[0]:

@@ -11,7 +11,7 @@ from sklearn import config_context
 from sklearn.linear_model import LogisticRegression
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.core.pools import fingerprint
+from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.probe.items import TRAIN, Study
 
 PARTS = 5

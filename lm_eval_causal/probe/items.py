@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.core.pools import fingerprint
+from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.data.columns import matching, text
 from lm_eval_causal.data.formats import read_file
 from lm_eval_causal.data.formats.data_file import listed
 from lm_eval_causal.probe import wording
 from lm_eval_causal.probe.graphs import Edge, Graph, parse, replaced_edges
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 TRAIN, TEST, NONSENSE = "train", "test", "nonsense"
 STATED, REVERSED, REWORDED = "stated", "reversed", "reworded"  # the one-edge stories of a test edge
@@ -96,7 +96,7 @@ def directions(rows: Sequence[CladderRow]) -> Study:
             for edge, original in edges.items():
                 items += _pair(TEST, story, graph, edge, _pair_id(twin, original))
     if orphans:
-        logger.warning(
+        log.warning(
             "%d anti-commonsense graph(s) are left out: no commonsense graph with their story_id differs from them "
             "in exactly one variable.",
             orphans,
@@ -160,7 +160,7 @@ def _distinct_graphs(rows: Sequence[CladderRow]) -> dict[str, dict[str, list[Gra
             "For items of another kind, use `lm-eval-causal probe --items`."
         )
     if unread:
-        logger.warning("%d row(s) are left out: they have no sentence like 'X has a direct effect on Y'.", unread)
+        log.warning("%d row(s) are left out: they have no sentence like 'X has a direct effect on Y'.", unread)
     return graphs
 
 

@@ -3,53 +3,28 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from jinja2 import TemplateError
 from torch import Tensor
 from tqdm import tqdm
 
 from lm_eval_causal.backends.hf.matmul import fast_linears
-from lm_eval_causal.backends.hf.overrides import evaluating
+from lm_eval_causal.backends.hf.modes import evaluating
+from lm_eval_causal.core.description import ModelDescription
 from lm_eval_causal.core.errors import InputError, ModelError
-from lm_eval_causal.core.pools import fingerprint
+from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.data.formats.data_file import listed
 from lm_eval_causal.probe.capture import Capture
 from lm_eval_causal.probe.items import ProbeItem
 from lm_eval_causal.probe.wording import BinaryQuestion
 from lm_eval_causal.prompts.codec import Codec
-from lm_eval_causal.prompts.truncation import context_length
 
-logger = logging.getLogger(__name__)
-
-Frame = Callable[[str], str]  # from a question to the whole prompt, up to where the reply begins
-
-
-def plain_frame(text: str, system: str | None = None) -> str:
-    return f"{system}\n\n{text}\nAnswer:" if system else f"{text}\nAnswer:"
-
-
-def chat_frame(tokenizer: Any, system: str | None = None, options: Mapping[str, Any] | None = None) -> Frame:
-    """The question as a user's turn. Thinking is off by default, so that the next token is the answer."""
-    if not getattr(tokenizer, "chat_template", None):
-        raise InputError("This model's tokenizer has no chat template. Run without one.")
-
-    opening = [{"role": "system", "content": system}] if system else []
-    settings = {"enable_thinking": False, **(options or {})}
-
-    def frame(text: str) -> str:
-        turns = [*opening, {"role": "user", "content": text}]
-        try:
-            return tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True, **settings)
-        except TemplateError as error:
-            raise ModelError(f"The model's chat template fails ({error}). Run without it.") from error
-
-    return frame
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -86,18 +61,22 @@ def require_finite(names: Sequence[str], states: Tensor, logits: Tensor) -> None
 
 
 class Reader:
-    def __init__(
-        self, model: Any, tokenizer: Any, frame: Frame = plain_frame, *, max_length: int | None = None
-    ) -> None:
+    def __init__(self, model: Any, codec: Codec, chat: bool = False, system: str | None = None) -> None:
         self.capture = Capture(model)
-        self.model, self.frame = model, frame
-        self._codec = Codec(tokenizer, model)
-        self._limit = max_length or context_length(model, tokenizer)
+        self.model, self._codec, self._chat, self._system = model, codec, chat, system
+        self._limit = codec.info.description.context_length
         self._answers: dict[tuple[str, str], tuple[list[int], list[int]]] = {}
 
-    @property
-    def frame_fingerprint(self) -> str | None:
-        return None if self.frame is plain_frame else fingerprint(self.frame("?"), digits=8)
+    def frame(self, text: str) -> str:
+        """The whole prompt around a question. Thinking is off by default, so that the next token is the answer."""
+        if not self._chat:
+            return f"{self._system}\n\n{text}\nAnswer:" if self._system else f"{text}\nAnswer:"
+        opening = [{"role": "system", "content": self._system}] if self._system else []
+        return self._codec.chat([*opening, {"role": "user", "content": text}], enable_thinking=False)
+
+    def describe(self) -> ModelDescription:
+        template = fingerprint(self.frame("?"), digits=8) if self._chat else None
+        return replace(self._codec.describe("chat" if self._chat else "base"), chat_template=template)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -154,7 +133,7 @@ class Reader:
             encoded = [[self._encode(spelling) for spelling in _usual_spellings(word)] for word in words]
             yes, no = ({ids[0] for ids in spellings if len(ids) == 1} for spellings in encoded)
             if not (yes - no and no - yes):
-                logger.warning("%s are not single tokens, so their first tokens are compared.", listed(words))
+                log.warning("%s are not single tokens, so their first tokens are compared.", listed(words))
                 yes, no = ({ids[0] for ids in spellings if ids} for spellings in encoded)
             if not (yes - no and no - yes):
                 raise ModelError(f"The tokenizer cannot tell {listed(words)} apart. Use a model that can read them.")

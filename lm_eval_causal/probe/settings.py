@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lm_eval_causal.core.description import Signature
+from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.core.options import require_count
-from lm_eval_causal.core.pools import fingerprint
 from lm_eval_causal.probe.items import Study
 
 PROBE_VERSION = 1  # goes up whenever a definition changes a number
@@ -24,10 +25,10 @@ class Settings:
         require_count("seed", self.seed, least=0)
         require_count("permutations", self.permutations, least=19)  # with fewer, p cannot reach 0.05
 
-    def signature(self, study: Study) -> str:
+    def signature(self, study: Study, system: str | None = None) -> Signature:
         """Runs that differ only in their model share it."""
         parts = {"probe": PROBE_VERSION, "label": study.label, "items": study.fingerprint, **vars(self)}
-        return "|".join(f"{name}:{value}" for name, value in parts.items())
+        return Signature.of(parts | ({"system": fingerprint(system, digits=8)} if system else {}))
 
     def rng(self, *purpose: str | int) -> np.random.Generator:
         return np.random.default_rng(int(fingerprint(self.seed, *purpose), 16))

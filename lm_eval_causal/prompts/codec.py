@@ -3,35 +3,26 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from lm_eval_causal.core.errors import ModelError
+from jinja2 import TemplateError
+
+from lm_eval_causal.core.description import ModelDescription, ModelInfo
+from lm_eval_causal.core.errors import InputError, ModelError
+from lm_eval_causal.core.hashing import fingerprint
+from lm_eval_causal.core.questions import Messages, Question
 
 _MARK = "\ufdd0"  # a noncharacter, which Unicode sets aside for a program's own use
 _UNSPACED = re.compile("[\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")  # scripts without spaces between words
 
 
-def _generation_setting(model: Any, name: str) -> Any:
-    sources = (getattr(model, "generation_config", None), model.config)
-    return next((value for source in sources if (value := getattr(source, name, None)) is not None), None)
-
-
-def decoder_start(model: Any) -> tuple[int, ...]:
-    """The tokens that an encoder-decoder model's answer is forced to begin with."""
-    start = _generation_setting(model, "decoder_start_token_id")
-    start = _generation_setting(model, "bos_token_id") if start is None else start
-    if start is None:
-        raise ModelError("This encoder-decoder model names no first token. Set decoder_start_token_id in its config.")
-    forced = _generation_setting(model, "forced_bos_token_id")
-    return (start,) if forced is None else (start, forced)
-
-
 class Codec:
-    def __init__(self, tokenizer: Any, model: Any) -> None:
-        self.tokenizer, self.model = tokenizer, model
-        self.seq2seq = bool(model.config.is_encoder_decoder)
+    def __init__(self, tokenizer: Any, info: ModelInfo, chat_arguments: Mapping[str, Any] | None = None) -> None:
+        self.tokenizer, self.info, self.chat_arguments = tokenizer, info, chat_arguments
+        self.eos_ids = {*info.eos_ids, tokenizer.eos_token_id} - {None}
         self._special = {
             token.content: index for index, token in tokenizer.added_tokens_decoder.items() if token.special
         }
@@ -44,15 +35,9 @@ class Codec:
         self._special_pattern = re.compile(f"({'|'.join(map(re.escape, names)) or '(?!)'})")
 
     @cached_property
-    def eos_ids(self) -> set[int]:
-        listed = _generation_setting(self.model, "eos_token_id")
-        ids = [*(listed if isinstance(listed, list) else [listed]), self.tokenizer.eos_token_id]
-        return {index for index in ids if index is not None}
-
-    @cached_property
     def baseline_ids(self) -> list[int]:
         """No prompt at all: BOS, or else EOS, for a decoder; the empty string for an encoder."""
-        if self.seq2seq and (ids := self.tokenizer.encode("")):
+        if self.info.seq2seq and (ids := self.tokenizer.encode("")):
             return ids
         for index in (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id, *sorted(self.eos_ids)):
             if index is not None:
@@ -71,6 +56,31 @@ class Codec:
     def unprotect(text: str) -> str:
         return text.replace(_MARK, "")
 
+    def describe(self, prompt_variant: str) -> ModelDescription:
+        """The model, with what its tokenizer adds."""
+        template = [self.tokenizer.chat_template, *([] if self.chat_arguments is None else [self.chat_arguments])]
+        return replace(
+            self.info.description,
+            tokenizer=self.tokenizer.name_or_path,
+            prompt_variant=prompt_variant,
+            chat_template=fingerprint(*template, digits=12) if prompt_variant == "chat" else None,
+        )
+
+    def render(self, question: Question) -> str:
+        """A question's prompt, with its fields protected. Messages go through the chat template."""
+        prompt = question.render(self.protect(dict(question.fields)))
+        return prompt if isinstance(prompt, str) else self.chat(prompt)
+
+    def chat(self, messages: Messages, **defaults: Any) -> str:
+        """The messages, and the opening of the assistant's turn."""
+        if not self.tokenizer.chat_template:
+            raise InputError(f"{self.tokenizer.name_or_path} has no chat template. Run without one.")
+        arguments = {"tokenize": False, "add_generation_prompt": True, **defaults, **(self.chat_arguments or {})}
+        try:
+            return self.tokenizer.apply_chat_template(messages, **arguments)
+        except TemplateError as error:
+            raise ModelError(f"The model's chat template fails ({error}). Run without it.") from error
+
     def encode_prompt(self, text: str) -> list[int]:
         """With the tokenizer's own special tokens around it, but one BOS only. Protected names stay text."""
         if _MARK in text:
@@ -86,7 +96,7 @@ class Codec:
         if not text.strip():
             return []
         text = text.lstrip(" ")
-        if self.seq2seq:
+        if self.info.seq2seq:
             return self._as_text(text)
         opens_line = not prompt or prompt[-1].isspace() or prompt.endswith(tuple(self._special))
         if not (opens_line or text[0].isspace() or _UNSPACED.match(prompt[-1])):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from lm_eval_causal.core.options import Decoding
+from lm_eval_causal.core.decoding import Decoding
 
 
 class StopRule:

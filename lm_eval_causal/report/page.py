@@ -12,6 +12,7 @@ from pathlib import Path
 from markupsafe import Markup
 
 from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.metrics.registry import CAUSAL_KEYS
 from lm_eval_causal.report.leaderboard.boards import DEFAULT_SORT, boards_of
 from lm_eval_causal.report.leaderboard.tables import nothing_found
 from lm_eval_causal.report.probe.sections import probe_sections
@@ -52,7 +53,7 @@ def write_report(
     page = render_template(
         "page.html",
         parts=[(part, list(members)) for part, members in groupby(sections, lambda section: section.part)],
-        glossary=any(section.title == LEADERBOARD for section in sections),
+        glossary=[key for key in CAUSAL_KEYS if key.meaning and any(s.title == LEADERBOARD for s in sections)],
         image=image,
         figure_width=drawing.WIDTH,
         style=Markup((TEMPLATES / "page.css").read_text(encoding="utf-8")),

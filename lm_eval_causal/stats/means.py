@@ -1,7 +1,7 @@
 """Means and corpus scores, with 95% intervals that allow for clusters."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +19,14 @@ class Estimate:
     lo: float | None
     hi: float | None
     n: int
+
+
+def average(values: Iterable[float | None]) -> float | None:
+    """The plain mean of the values that are not None."""
+    present = [value for value in values if value is not None]
+    if len(present) == 1:
+        return present[0]  # a count stays a whole number
+    return sum(present) / len(present) if present else None
 
 
 def mean(values: Column, clusters: Labels | None = None) -> Estimate:

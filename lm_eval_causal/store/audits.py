@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from lm_eval_causal.core.errors import CausalError, InputError
-from lm_eval_causal.core.records import FORMAT_VERSION
+from lm_eval_causal.core.description import RunDescription
+from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.stats.means import Estimate
 from lm_eval_causal.stats.student import t_interval
-from lm_eval_causal.store.files import read_json, require_known_format, write_json, write_jsonl
-from lm_eval_causal.store.runs import SUMMARY_FILE, stored_files
+from lm_eval_causal.store import folders
+from lm_eval_causal.store.files import read_json
+from lm_eval_causal.store.folders import SUMMARY_FILE
 
-KIND = "probe"
-ITEMS_FILE = "items.jsonl"
-HARNESS_KEY = "probe_run"  # where a task's metadata, in the harness's results file, describes the run
 DEFAULT_RANK = 8  # of a lesion
 _DIFFERENCES = ("gap", "probe_minus_text", "probe_minus_recalibrated")
 
@@ -40,16 +38,11 @@ class Prediction:
     shuffled: str  # for a test item, a 1 for each shuffle of the labels in which the probe got it right
 
 
-@dataclass(frozen=True)
-class Audit:
+@dataclass(frozen=True, kw_only=True)
+class Audit(RunDescription):
     """One model on one set of items. The parts after `estimates` are empty where the run did not include them."""
 
     path: Path
-    task: str
-    signature: str
-    model: Mapping[str, Any]  # as for a CCI and QACI run
-    data: Mapping[str, Any]  # source, rows, whole, limit
-    date: float
     train_items: int
     groups: int  # among the test items
     estimates: Mapping[str, Estimate]
@@ -73,7 +66,7 @@ def require_free(folder: Path, overwrite: bool) -> None:
         raise InputError(f"{folder} is a file. Give --output a folder.")
     if (path := folder / SUMMARY_FILE).exists():
         stored = read_json(path)
-        if not isinstance(stored, dict) or stored.get("kind") != KIND:
+        if not isinstance(stored, dict) or stored.get("kind") != "probe":
             raise InputError(f"{folder} holds results of another kind. Give --output another folder.")
         if not overwrite:
             raise InputError(f"{folder} holds an audit already. Give --output another folder, or add --overwrite.")
@@ -83,43 +76,23 @@ def require_free(folder: Path, overwrite: bool) -> None:
         raise InputError(f"Cannot create {folder}: {error.strerror}. Give --output another folder.") from error
 
 
-def save_predictions(folder: Path, predictions: Iterable[Prediction]) -> None:
-    """An older summary goes first, so that it never stands beside another run's items."""
-    (folder / SUMMARY_FILE).unlink(missing_ok=True)
-    write_jsonl(folder / ITEMS_FILE, map(asdict, predictions))
-
-
-def save_summary(folder: Path, summary: Mapping[str, Any]) -> Path:
-    write_json(folder / SUMMARY_FILE, {"format_version": FORMAT_VERSION, "kind": KIND, **summary})
-    return folder / SUMMARY_FILE
-
-
-def load_audits(paths: Iterable[str | Path]) -> list[Audit]:
+def load_audits(paths: str | Path | Iterable[str | Path]) -> list[Audit]:
     """The probe's results at or under `paths`. Other results are passed over."""
-    audits: list[Audit] = []
-    for path, stored in stored_files(paths):
-        try:
-            if "configs" in stored:
-                audits += _harness_audits(path, stored)
-            elif stored.get("kind") == KIND:
-                parts = ("estimates", "layers", "lesion", "patching", "ladder", "surface_forms")
-                found = {name: _with_estimates(stored[name]) for name in parts if name in stored}
-                audits.append(_audit(path, stored, groups=stored.get("groups"), **found))
-        except CausalError:
-            raise
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise InputError(f"The run in {path} is damaged ({error!r}). Restore it, or repeat the run.") from error
-    return audits
+    return folders.load(paths, "probe", _read)
 
 
-def _audit(path: Path, about: Mapping[str, Any], **results: Any) -> Audit:
-    require_known_format(about, path)
-    names = ("task", "signature", "model", "data", "date", "train_items")
-    audit = Audit(path, **{name: about[name] for name in names}, **results)
+def _read(stored: folders.Stored) -> list[Audit]:
+    if stored.harness is None:
+        parts = ("groups", "estimates", "layers", "lesion", "patching", "ladder", "surface_forms")
+        results = {name: _with_estimates(stored.about[name]) for name in parts if name in stored.about}
+    elif "gap" in (table := {key: value for key, value in stored.table().items() if value is not None}):
+        results = {"groups": int(table["stories"]), "estimates": dict(_harness_estimates(table))}
+    else:  # --predict_only
+        return []
     for name in ("probe_acc", "output_acc", "gap", "yes_rate", "text_only_acc", "shuffled_acc", "shuffled_p"):
-        if not isinstance(audit.estimates[name].value, int | float):
+        if not isinstance(results["estimates"][name].value, int | float):
             raise ValueError(f"{name} is not a number")
-    return audit
+    return [Audit.from_dict(stored.about, path=stored.path, train_items=stored.about["train_items"], **results)]
 
 
 def _with_estimates(value: Any) -> Any:
@@ -130,25 +103,10 @@ def _with_estimates(value: Any) -> Any:
     return Estimate(**value) if "stderr" in value else {key: _with_estimates(item) for key, item in value.items()}
 
 
-def _harness_audits(path: Path, results: Mapping[str, Any]) -> Iterator[Audit]:
-    for task, config in results["configs"].items():
-        if (about := (config.get("metadata") or {}).get(HARNESS_KEY)) is None:
-            continue
-        require_known_format(about, path)
-        table = {
-            key.partition(",")[0]: value
-            for key, value in results["results"][task].items()
-            if isinstance(value, int | float) and "," in key
-        }
-        if "gap" not in table:  # --predict_only
-            continue
-        estimates = {}
-        for name, value in table.items():
-            if name.endswith(("_stderr", "_lo", "_hi", "stories")):
-                continue
-            # The table has room for standard errors only, and the intervals follow from them.
+def _harness_estimates(table: Mapping[str, float]) -> Iterator[tuple[str, Estimate]]:
+    """The harness's table has room for standard errors only, and the intervals follow from them."""
+    for name, value in table.items():
+        if not name.endswith(("_stderr", "_lo", "_hi", "stories", "documents")):
             stderr, stories = table.get(f"{name}_stderr"), "nonsense_stories" if "nonsense" in name else "stories"
             lo, hi = (None, None) if stderr is None else t_interval(value, stderr, int(table[stories]) - 1)
-            items = 2 * results["n-samples"][task]["effective"]
-            estimates[name] = bounded(Estimate(value, stderr, lo, hi, items), name)
-        yield _audit(path, about, groups=int(table["stories"]), estimates=estimates)
+            yield name, bounded(Estimate(value, stderr, lo, hi, 2 * int(table["documents"])), name)

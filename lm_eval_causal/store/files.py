@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.core.records import FORMAT_VERSION
 
 
 def dumps(value: Any, indent: int | None = None) -> str:
@@ -61,12 +60,3 @@ def read_jsonl(path: Path) -> Iterator[Any]:
             yield from (_parse(line, f"{path}, line {n}") for n, line in enumerate(file, 1) if line.strip())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-
-
-def require_known_format(stored: Mapping[str, Any], path: Path) -> None:
-    version = stored.get("format_version")
-    if version != FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version}, and this release reads version {FORMAT_VERSION}. "
-            "Upgrade lm-eval-causal."
-        )

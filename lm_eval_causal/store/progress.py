@@ -12,14 +12,15 @@ from typing import Any
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.records import FORMAT_VERSION
 from lm_eval_causal.store.files import dumps, read_json
-from lm_eval_causal.store.runs import RECORDS_FILE, SUMMARY_FILE
+from lm_eval_causal.store.folders import ROW_FILES, SUMMARY_FILE
+from lm_eval_causal.store.migrations import require_known_format
 
 PROGRESS_FILE = "progress.sqlite"
 _IDENTITY = "identity"
 
 
 class Progress:
-    """A `plan.Cache`. SQLite makes each update all or nothing, and keeps a second process out."""
+    """A `Cache` of the pipeline. SQLite makes each update all or nothing, and keeps a second process out."""
 
     def __init__(self, folder: Path, connection: sqlite3.Connection, overwrite: bool) -> None:
         self._folder, self._connection, self._overwrite = folder, connection, overwrite
@@ -33,8 +34,8 @@ class Progress:
             rows = [(key, dumps(value)) for key, value in entries.items()]
             self._connection.executemany("REPLACE INTO work VALUES (?, ?)", rows)
 
-    def finished_answers(self) -> int:
-        return self._connection.execute("SELECT count(*) FROM work WHERE key != ?", (_IDENTITY,)).fetchone()[0]
+    def has_work(self) -> bool:
+        return bool(self._connection.execute("SELECT 1 FROM work WHERE key != ?", (_IDENTITY,)).fetchone())
 
     def holds_finished(self, identity: Mapping[str, Any]) -> bool:
         """Whether the folder holds this very run, finished. Refuses one that holds another.
@@ -43,8 +44,8 @@ class Progress:
         """
         if self._overwrite:
             return False
-        summary, records = self._folder / SUMMARY_FILE, self._folder / RECORDS_FILE
-        stored = self.get(_IDENTITY) if self.finished_answers() else None
+        summary, records = self._folder / SUMMARY_FILE, self._folder / ROW_FILES["causal"]
+        stored = self.get(_IDENTITY) if self.has_work() else None
         finished = stored is None and summary.exists()
         if stored is None and (finished or records.exists()):
             content = read_json(summary) if finished else None
@@ -75,14 +76,13 @@ def progress_in(folder: Path, overwrite: bool) -> Iterator[Progress]:
                 "PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE;"
                 "CREATE TABLE IF NOT EXISTS work (key TEXT PRIMARY KEY, value TEXT); COMMIT;"
             )
-            if connection.execute("PRAGMA user_version").fetchone()[0] not in (0, FORMAT_VERSION):
-                raise InputError(f"{path} comes from a later release. Upgrade lm-eval-causal.")
+            require_known_format(connection.execute("PRAGMA user_version").fetchone()[0] or FORMAT_VERSION, path)
             connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             progress = Progress(folder, connection, overwrite)
             try:
                 yield progress
             except BaseException:
-                keep = progress.finished_answers() > 0
+                keep = progress.has_work()
                 raise
             keep = False
     except sqlite3.Error as error:

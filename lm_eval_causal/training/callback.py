@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-import random
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from transformers import TrainerCallback
 
-from lm_eval_causal.backends.hf.backend import TOKEN_BUDGET, Engine
+from lm_eval_causal.backends.hf.backend import TOKEN_BUDGET, TransformersBackend
 from lm_eval_causal.backends.hf.generation import check_settings
+from lm_eval_causal.backends.hf.modes import random_state_kept
+from lm_eval_causal.core.decoding import Decoding
+from lm_eval_causal.core.description import TrainingPoint
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.core.options import Decoding, Options, require_count
+from lm_eval_causal.core.options import Options, require_count
+from lm_eval_causal.core.records import SCALAR_KEYS
 from lm_eval_causal.data.lists import rows_from_lists
-from lm_eval_causal.metrics.causal import SCALAR_KEYS
-from lm_eval_causal.metrics.summary import OVERLAP_KEYS
-from lm_eval_causal.scoring.job import Job
-from lm_eval_causal.store.runs import SUMMARY_FILE, save_run
+from lm_eval_causal.metrics.reference.keys import OVERLAP_KEYS
+from lm_eval_causal.prompts.codec import Codec
+from lm_eval_causal.scoring.pipeline import Pipeline
+from lm_eval_causal.scoring.results import save_results
+from lm_eval_causal.scoring.rows import job_from_rows
+from lm_eval_causal.store.folders import SUMMARY_FILE
 
 
 class CausalCallback(TrainerCallback):
@@ -68,9 +71,10 @@ class CausalCallback(TrainerCallback):
             raise InputError(
                 "CausalCallback needs a tokenizer. Pass tokenizer=, or give the Trainer processing_class=."
             )
-        decoding = Decoding.of(max_new_tokens, stop, gen_kwargs, seed)
+        decoding = Decoding.read(gen_kwargs, max_new_tokens, stop, seed)
         check_settings(decoding)
-        self._job = Job(rows, Options(pool_size, pool_seed, baseline, max_prompt_tokens), decoding, template, chat)
+        options = Options(pool_size, pool_seed, baseline, max_prompt_tokens)
+        self._job = job_from_rows(rows, "the questions given to CausalCallback", options, decoding, template, chat)
         self._trainer, self._every, self._budget, self._overwrite = trainer, every_n_steps, token_budget, overwrite
         self._folder = Path(output_dir or Path(trainer.args.output_dir, "causal"))
         self._last_step: int | None = None
@@ -100,26 +104,14 @@ class CausalCallback(TrainerCallback):
         if not state.is_world_process_zero or state.global_step == self._last_step:
             return
         self._last_step = state.global_step
-        engine = Engine(self._trainer.model, self._tokenizer, self._budget)
-        with _random_state_kept():
-            records = self._job.run(engine, progress=not self._trainer.args.disable_tqdm)
-        summary = self._job.summary(engine, records, "the questions given to CausalCallback")
+        backend = TransformersBackend(self._trainer.model, self._tokenizer, self._budget)
+        pipeline = Pipeline(backend, Codec(self._tokenizer, backend.info), self._job)
         name = self._trainer.args.run_name or Path(self._trainer.args.output_dir).resolve().name
-        training = {"run": name, "step": state.global_step, "epoch": state.epoch or 0.0}
-        save_run(self._folder / f"step-{state.global_step}", summary | {"training": training}, records)
-        means = {key: summary["metrics"].get(key) for key in (*SCALAR_KEYS, *OVERLAP_KEYS)}
+        about = replace(pipeline.describe(), training=TrainingPoint(name, state.global_step, state.epoch or 0.0))
+        with random_state_kept():
+            scored = pipeline.run(progress=not self._trainer.args.disable_tqdm)
+        metrics = save_results(self._folder / f"step-{state.global_step}", self._job, about, scored)["metrics"]
+        means = {key: metrics.get(key) for key in (*SCALAR_KEYS, *OVERLAP_KEYS)}
         due = control.should_log  # logging clears this flag, and the trainer's own line for this step would be lost
         self._trainer.log({f"causal/{key}": value for key, value in means.items() if value is not None})
         control.should_log = due
-
-
-@contextmanager
-def _random_state_kept() -> Iterator[None]:
-    """Some models draw random numbers even in evaluation, as for layer drop, which would shift training's dropout."""
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from lm_eval_causal.core.description import TrainingPoint
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.store.files import read_json
 
@@ -19,7 +19,7 @@ _STEP = re.compile(r"(?:step|checkpoint)[-_]?(\d+)")
 class Checkpoint:
     name: str
     revision: str | None = None
-    training: Mapping[str, Any] | None = None  # its place in a training, as `data.runs.Run` has it
+    training: TrainingPoint | None = None
 
     @property
     def label(self) -> str:
@@ -28,14 +28,9 @@ class Checkpoint:
 
 def on_the_hub(names: Sequence[str], revisions: Sequence[str]) -> list[Checkpoint]:
     """Each model at each revision. One named like Pythia's `step1000` is a point of that model's training."""
-
-    def training(name: str, revision: str) -> dict[str, Any] | None:
-        step = _STEP.search(revision)
-        return {"run": name, "step": int(step[1])} if step else None
-
     if not revisions:
         return [Checkpoint(name) for name in names]
-    return [Checkpoint(name, revision, training(name, revision)) for name in names for revision in revisions]
+    return [Checkpoint(name, revision, _named_step(name, revision)) for name in names for revision in revisions]
 
 
 def in_folder(folder: Path) -> list[Checkpoint]:
@@ -46,17 +41,21 @@ def in_folder(folder: Path) -> list[Checkpoint]:
     if not found:
         raise InputError(f"Nothing in {folder} has a config.json. Give --checkpoints the Trainer's output_dir.")
     checkpoints = [Checkpoint(str(path), training=_training(folder.resolve().name, path)) for path in found]
-    return sorted(checkpoints, key=lambda point: point.training["step"] if point.training else float("inf"))
+    return sorted(checkpoints, key=lambda point: point.training.step if point.training else float("inf"))
 
 
 def _holds_model(path: Path) -> bool:
     return any((path / name).is_file() for name in _CONFIGS)
 
 
-def _training(run: str, path: Path) -> dict[str, Any] | None:
+def _training(run: str, path: Path) -> TrainingPoint | None:
     try:
         state = read_json(path / "trainer_state.json")
-        return {"run": run, "step": state["global_step"], "epoch": state["epoch"]}
+        return TrainingPoint(run, state["global_step"], state["epoch"])
     except (InputError, KeyError, TypeError):  # not the Trainer's, so its name is all there is
-        step = _STEP.search(path.name)
-        return {"run": run, "step": int(step[1])} if step else None
+        return _named_step(run, path.name)
+
+
+def _named_step(run: str, name: str) -> TrainingPoint | None:
+    step = _STEP.search(name)
+    return TrainingPoint(run, int(step[1])) if step else None

@@ -14,8 +14,9 @@ from typing import Any
 
 from lm_eval_causal.backends.hf.loading import adapter_base
 from lm_eval_causal.core.errors import CausalError, InputError
-from lm_eval_causal.core.pools import fingerprint
-from lm_eval_causal.harness.evaluation import check_tasks, evaluate_into, load_model
+from lm_eval_causal.core.hashing import fingerprint
+from lm_eval_causal.harness.evaluation import check_tasks, evaluate_into
+from lm_eval_causal.harness.model import CausalHFLM
 from lm_eval_causal.training.checkpoints import Checkpoint
 
 log = logging.getLogger(__name__)
@@ -69,9 +70,8 @@ class Sweep:
     def _load(self, checkpoint: Checkpoint) -> Any:
         base = adapter_base(checkpoint.name)
         arguments = {"pretrained": base, "peft": checkpoint.name} if base else {"pretrained": checkpoint.name}
-        return load_model(
-            {**self.model_args, **arguments, **({"revision": checkpoint.revision} if checkpoint.revision else {})}
-        )
+        arguments |= {"revision": checkpoint.revision} if checkpoint.revision else {}
+        return CausalHFLM(**{**self.model_args, **arguments})
 
     def _folder(self, checkpoint: Checkpoint, task: str, seed: int) -> Path:
         """Named after all that shapes the run, so that a changed option or file is never taken for finished."""

@@ -46,14 +46,13 @@ def test_long_inputs_by_both_matrix_routes(name, matmul, monkeypatch):
 def test_prompts_of_3_and_40_tokens_in_one_batch_generate_as_alone(name):
     model = tiny_model(name)
     tokenizer = tiny_tokenizer(adds_eos=model.config.is_encoder_decoder)
-    questions = ["abc", "Why does ice float on water, and not sink", "x"]
+    questions = ["abd", "Why does ice float on water, and not melt", "x"]
     records = Scorer(model, tokenizer).score(questions, max_new_tokens=10, progress=False)
     for question, record in zip(questions, records, strict=True):
         expected = forward_greedy(model, tokenizer.encode(question), 10)
-        assert record.answer_ids == (expected if tokenizer.decode(expected, skip_special_tokens=True).strip() else [])
-        if record.answer_ids:  # the prompts' keys are those kept from generating
-            nats = forward_logprobs(model, [tokenizer.encode(question)], record.answer_ids)[0]
-            np.testing.assert_allclose(record.pool_logprobs_bits[record.own_index], nats / np.log(2), atol=1e-4)
+        assert record.answer_ids == expected != []
+        nats = forward_logprobs(model, [tokenizer.encode(question)], expected)[0]
+        np.testing.assert_allclose(record.pool_logprobs_bits[record.own_index], nats / np.log(2), atol=1e-4)
 
 
 ids = st.lists(st.lists(st.integers(4, 8), min_size=1, max_size=14), min_size=1, max_size=4)

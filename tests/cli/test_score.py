@@ -7,7 +7,7 @@ from scipy import stats
 from tiny import save_tiny, tiny_model, tiny_tokenizer
 
 from lm_eval_causal import Scorer
-from lm_eval_causal.backends.hf.backend import Runner
+from lm_eval_causal.backends.hf.backend import TransformersBackend
 from lm_eval_causal.cli.main import main
 from lm_eval_causal.store.progress import progress_in
 from lm_eval_causal.store.runs import load_runs
@@ -66,28 +66,25 @@ def test_records_come_in_input_order_and_equal_the_scorers(score, tmp_path):
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["records.jsonl", "summary.json"]
 
 
-def test_a_source_that_several_systems_answer_is_processed_once(score, monkeypatch):
-    prompts, under = [], Runner._under
-    monkeypatch.setattr(Runner, "_under", lambda *args, **kw: prompts.append(args[1]) or under(*args, **kw))
+def test_a_source_that_several_systems_answer_is_one_prompt(score, scored):
     assert score() == 0
-    assert sum(len(prompt) > 1 for prompt in prompts) == 6
+    assert (len({request.prompt for request in scored}), len(scored)) == (6 + 1, 18 * (2 + 1))
 
 
-def test_without_answers_it_generates_and_an_interruption_loses_one_block(score, tmp_path, monkeypatch):
+def test_without_answers_it_generates_and_an_interruption_loses_nothing(score, tmp_path, monkeypatch, scored):
     rows, flags = [{"question": f"Why {n}?"} for n in range(6)], ("--max-new-tokens", "5")
-    counts, logprobs = [], Runner.logprobs
+    whole = TransformersBackend.score
 
-    def interrupted_once(*args):
-        counts.append(len(args[2]))
-        if len(counts) == 2:
-            raise KeyboardInterrupt
-        return logprobs(*args)
+    def interrupted(backend, requests):
+        yield from whole(backend, requests[:7])
+        raise KeyboardInterrupt
 
-    monkeypatch.setattr(Runner, "logprobs", interrupted_once)
-    assert score(*flags, rows=rows) == 130
+    with monkeypatch.context() as patch:
+        patch.setattr(TransformersBackend, "score", interrupted)
+        assert score(*flags, rows=rows) == 130
     assert "differs in its options" in score("--max-new-tokens", "4", rows=rows)
     assert score(*flags, rows=rows) == 0
-    assert counts == [2, 2, 0, 2, 2]
+    assert len(scored) == len(set(scored)) == 6 * 3
     assert score(*flags, rows=rows, output="fresh") == 0
     resumed, fresh = (stored(tmp_path / name)[0] for name in ("out", "fresh"))
     assert [record["answer_ids"] for record in resumed] == [record["answer_ids"] for record in fresh]

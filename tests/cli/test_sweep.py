@@ -31,7 +31,7 @@ def test_it_goes_past_a_failure_skips_what_is_finished_and_ranks(sweep, tmp_path
     assert "2 of 6 runs failed" in sweep(*flags)
     assert "openended_difficulty: 4 documents" in capsys.readouterr().out
     first = load_runs([tmp_path / "runs"])
-    found = sorted((run.training["step"], run.training.get("epoch"), run.signature.pool_seed) for run in first)
+    found = sorted((run.training.step, run.training.epoch, run.signature.parts["pool_seed"]) for run in first)
     assert found == [(2, 0.5, "0"), (2, 0.5, "1"), (30, None, "0"), (30, None, "1")]
 
     save_tiny(tmp_path / "out/checkpoint-10")
@@ -44,13 +44,13 @@ def test_it_goes_past_a_failure_skips_what_is_finished_and_ranks(sweep, tmp_path
 def test_a_changed_option_is_not_taken_for_finished(sweep, tmp_path):
     model = save_tiny(tmp_path / "model")
     assert sweep("--models", model) == sweep("--models", model, "--metadata", '{"pool_size": 2}') == 0
-    assert sorted(run.signature.pool_size for run in load_runs([tmp_path / "runs"])) == ["10", "2"]
+    assert sorted(run.signature.parts["pool_size"] for run in load_runs([tmp_path / "runs"])) == ["10", "2"]
 
 
 def test_a_revision_reaches_the_model_and_the_run(sweep, tmp_path):
     assert sweep("--models", save_tiny(tmp_path / "model"), "--revisions", "step8") == 0
     (run,) = load_runs([tmp_path / "runs"])
-    assert (run.model["revision"], run.training["step"]) == ("step8", 8)
+    assert (run.model.revision, run.training.step) == ("step8", 8)
     assert on_the_hub(["m"], ["main"])[0].training is None
 
 

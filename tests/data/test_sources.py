@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.data import remote, sources
+from lm_eval_causal.data import sources
 from lm_eval_causal.data.sources import DATA_VARIABLE, DATASETS, load
 
 NEWS = [
@@ -27,23 +27,18 @@ def write(path, content):
 
 @pytest.fixture(autouse=True)
 def hub(monkeypatch, tmp_path):
-    """Stands in for the hub's two libraries, so that no test reaches the network or the user's cache."""
-    hub = SimpleNamespace(calls=[], cached=False, info=lambda: None)
-    config = SimpleNamespace(HF_HUB_OFFLINE=False)
+    """Stands in for the hub, so that no test reaches the network or the user's cache."""
+    hub = SimpleNamespace(calls=[], error=None)
 
     def load_dataset(repository, name, *, split):
         hub.calls.append((repository, name, split))
-        if config.HF_HUB_OFFLINE and not hub.cached:
-            raise ConnectionError("offline")
+        if hub.error:
+            raise hub.error
         return SimpleNamespace(to_list=lambda: NEWS)
 
-    api = SimpleNamespace(dataset_info=lambda repository, timeout: hub.info())
-    library = SimpleNamespace(HfApi=lambda: api, constants=SimpleNamespace(HF_HUB_OFFLINE=False))
-    monkeypatch.setitem(sys.modules, "datasets", SimpleNamespace(load_dataset=load_dataset, config=config))
-    monkeypatch.setitem(sys.modules, "huggingface_hub", library)
+    monkeypatch.setitem(sys.modules, "datasets", SimpleNamespace(load_dataset=load_dataset))
     monkeypatch.delenv(DATA_VARIABLE, raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    hub.config = config
     return hub
 
 
@@ -64,23 +59,10 @@ def test_sources_come_in_order_and_are_printed(tmp_path, monkeypatch, hub, capsy
     assert len(hub.calls) == 1
 
 
-def test_a_hanging_hub_ends_in_the_three_ways(hub, monkeypatch):
-    monkeypatch.setattr(remote, "ANSWER_SECONDS", 0.05)
-    release = threading.Event()
-    hub.info = release.wait
-    with pytest.raises(InputError, match=f"(?s)data_file.*{DATA_VARIABLE}.*hub.*no answer within.*news_demo_causal"):
+def test_a_hub_that_fails_ends_in_the_three_ways(hub):
+    hub.error = ConnectionError("refused")
+    with pytest.raises(InputError, match=f"(?s)data_file.*{DATA_VARIABLE}.*hub.*refused.*news_demo_causal"):
         load("cnn_dailymail")
-    release.set()
-    assert hub.config.HF_HUB_OFFLINE is False
-
-
-def test_the_cache_serves_when_the_hub_is_down(hub, caplog):
-    def refuse():
-        raise ConnectionError("refused")
-
-    hub.info, hub.cached = refuse, True
-    assert load("cnn_dailymail").rows == NEWS
-    assert "refused" in caplog.text
 
 
 def test_fingerprint_and_derived_ids_follow_content_only(tmp_path):
@@ -131,9 +113,9 @@ def test_bundled_data_loads_whole(name):
 
 @pytest.fixture
 def served(tmp_path, monkeypatch):
-    """Two levels on a loopback server, pinned in place of the paper's. The first has no suffix."""
+    """Two levels on a loopback server, pinned in place of the paper's."""
     folder = tmp_path / "served/length_levels"
-    files = [write(folder / "level1", '{"k": ["a", "b"]}'), write(folder / "level2.json", '{"k": ["c", "d"]}')]
+    files = [write(folder / "level1.json", '{"k": ["a", "b"]}'), write(folder / "level2.json", '{"k": ["c", "d"]}')]
     hashes = tuple(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)
     monkeypatch.setitem(DATASETS, "length_zh", dataclasses.replace(DATASETS["length_zh"], sha256=hashes, size=4))
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder.parent)
@@ -145,22 +127,22 @@ def served(tmp_path, monkeypatch):
         server.shutdown()
 
 
-def test_pinned_files_are_downloaded_mended_and_cached(served):
+def test_pinned_files_are_downloaded_mended_and_cached(served, tmp_path):
     loaded = load("length_zh")
     cells = [(row["question"], row["level"], row["topic"]) for row in loaded.rows]
     assert (cells, loaded.whole) == ([("a", 1, "1"), ("b", 1, "2"), ("c", 2, "1"), ("d", 2, "2")], True)
-    write(remote.cache_folder() / "causal_dynamic/length_levels/level2.json", "damaged")
+    write(tmp_path / "cache/lm-eval-causal/causal_dynamic/length_levels/level2.json", "damaged")
     assert load("length_zh") == loaded
     for file in served:
         file.unlink()
     assert load("length_zh") == loaded
 
 
-def test_a_download_with_another_hash_is_not_kept(served):
+def test_a_download_with_another_hash_is_not_kept(served, tmp_path):
     write(served[0], '["other"]')
-    with pytest.raises(InputError, match=r"(?s)SHA-256.*openended_length"):
+    with pytest.raises(InputError, match=r"(?s)SHA256.*openended_length"):
         load("length_zh")
-    assert not list(remote.cache_folder().rglob("*.json"))
+    assert not list((tmp_path / "cache").rglob("*.json"))
 
 
 def test_a_local_copy_with_another_hash_is_refused(tmp_path, monkeypatch):

@@ -5,6 +5,8 @@ from lm_eval import simple_evaluate
 from lm_eval.tasks import TaskManager
 from tiny import save_tiny
 
+from lm_eval_causal.harness.model import CausalHFLM
+
 ARTICLES = [
     {
         "id": f"a{n}",
@@ -35,6 +37,9 @@ def evaluate(tiny_folder, write_rows, no_environment_survey):
     """The harness's own entry point, on a tiny model and, for the summary task, twelve short articles."""
 
     def run(*tasks, metadata=None, model="hf-causal", model_args=None, gen_kwargs=None, rows=ARTICLES, **flags):
+        if "backend" in flags:  # in place of the model's own
+            model = CausalHFLM(tiny_folder, **model_args or {})
+            model.causal_backend = flags.pop("backend")
         metadata = {"pool_size": 4} | ({} if tasks else {"data_file": write_rows(rows)}) | (metadata or {})
         return simple_evaluate(
             model=model,

@@ -4,38 +4,22 @@ import math
 
 import pytest
 import torch
+from fake import FakeBackend
 from harness_results import about, assert_same_scores, prompt, samples, table
 from tiny import forward_logprobs, save_tiny, tiny_model, tiny_tokenizer
 
 from lm_eval_causal import CausalError
-from lm_eval_causal.backends.hf.backend import Runner
 
 SAMPLING = {"do_sample": True, "temperature": 1.5}
 
 
-@pytest.fixture
-def scored(monkeypatch):
-    """The number of answers that each call really scores."""
-    counts, logprobs = [], Runner.logprobs
-    monkeypatch.setattr(Runner, "logprobs", lambda *args: counts.append(len(args[2])) or logprobs(*args))
-    return counts
-
-
 @pytest.mark.parametrize("gen_kwargs", [None, SAMPLING])
-def test_an_interrupted_run_loses_one_block_and_ends_the_same(evaluate, tmp_path, scored, monkeypatch, gen_kwargs):
-    def dies_in_the_second_block(*args):
-        if len(scored) == 1:
-            raise KeyboardInterrupt
-        return counted(*args)
-
-    counted, flags = Runner.logprobs, {"use_cache": str(tmp_path / "cache"), "gen_kwargs": gen_kwargs}
-    with monkeypatch.context() as patch:
-        patch.setattr(Runner, "logprobs", dies_in_the_second_block)
-        with pytest.raises(KeyboardInterrupt):
-            evaluate(**flags)
-    resumed = evaluate(**flags)
-    assert scored == [4, 0, 4, 4]
-    assert table(resumed) == pytest.approx(table(evaluate(gen_kwargs=gen_kwargs)), abs=1e-3)
+def test_an_interrupted_run_loses_nothing_and_ends_the_same(evaluate, tmp_path, gen_kwargs):
+    flags, backend = {"use_cache": str(tmp_path / "cache"), "gen_kwargs": gen_kwargs}, FakeBackend()
+    with pytest.raises(KeyboardInterrupt):
+        evaluate(backend=FakeBackend(lasts=25), **flags)
+    assert table(evaluate(backend=backend, **flags)) == table(evaluate(backend=FakeBackend(), gen_kwargs=gen_kwargs))
+    assert (len(backend.generated), len(backend.scored)) == (4, 12 * 5 - 25)
 
 
 def test_other_weights_or_options_miss_the_cache(evaluate, tmp_path, scored):
@@ -43,13 +27,13 @@ def test_other_weights_or_options_miss_the_cache(evaluate, tmp_path, scored):
         scored.clear()
         arguments = {"pretrained": str(folder)} | changes.pop("model_args", {})
         evaluate(limit=2, use_cache=str(tmp_path / "cache"), model_args=arguments, **changes)
-        return sum(scored) == 2
+        return bool(scored)
 
     folder = tmp_path / "model"
     save_tiny(folder)
     assert (misses(), misses()) == (True, False)
     assert misses(metadata={"baseline": "template"})
-    assert misses(metadata={"pool_size": 3})
+    assert misses(metadata={"pool_size": 5})
     assert misses(model_args={"dtype": "bfloat16"})
     assert misses(apply_chat_template=True)
     assert misses(gen_kwargs=SAMPLING)

@@ -6,13 +6,17 @@ import math
 import numpy as np
 import pytest
 import sacrebleu
-from harness_results import about, assert_same_scores, prompt, samples, table
+from fake import FakeBackend
+from harness_results import about, assert_same_record, assert_same_scores, prompt, samples, table
 from rouge_score.rouge_scorer import RougeScorer
 from scipy import stats
 from tiny import EOS, forward_logprobs, save_tiny, tiny_model, tiny_tokenizer
+from typer.testing import CliRunner
 
 from lm_eval_causal import CausalError
-from lm_eval_causal.metrics.causal import SCALAR_KEYS
+from lm_eval_causal.cli.main import app
+from lm_eval_causal.core.records import SCALAR_KEYS, Record
+from lm_eval_causal.store.runs import load_runs
 
 
 def test_the_table_follows_from_the_samples(evaluate):
@@ -94,13 +98,10 @@ def test_bad_options_name_the_remedy(evaluate, metadata, message):
         evaluate(metadata=metadata)
 
 
-def test_empty_answers_are_counted_and_leave_the_table_printable(evaluate, monkeypatch):
+def test_empty_answers_are_counted_and_leave_the_table_printable(evaluate):
     from lm_eval.utils import make_table
 
-    monkeypatch.setattr(
-        "lm_eval_causal.backends.hf.backend.Runner.generate", lambda _, prompts, *__: [[EOS]] * len(prompts)
-    )
-    results = evaluate()
+    results = evaluate(backend=FakeBackend(["</s>"]))
     assert [table(results)[key] for key in ("empty_answers", "qaci", "rougeL", "pearson_qaci_ter")] == [
         12,
         None,
@@ -110,27 +111,23 @@ def test_empty_answers_are_counted_and_leave_the_table_printable(evaluate, monke
     assert "empty_answers" in make_table(results)
 
 
-def test_reference_metrics_do_not_see_the_thinking(evaluate, monkeypatch):
-    written = tiny_tokenizer().encode("<think>x</think>7 big parks")
-    monkeypatch.setattr(
-        "lm_eval_causal.backends.hf.backend.Runner.generate", lambda _, prompts, *__: [written] * len(prompts)
-    )
-    (sample,) = samples(evaluate(limit=1, model_args={"think_end_token": "</think>"})).values()
+def test_reference_metrics_do_not_see_the_thinking(evaluate):
+    written = tiny_tokenizer().encode(text := "<think>x</think>7 big parks")
+    (sample,) = samples(
+        evaluate(limit=1, model_args={"think_end_token": "</think>"}, backend=FakeBackend([text]))
+    ).values()
     expected = RougeScorer(["rougeL"], use_stemmer=True).score(sample["doc"]["highlights"], "7 big parks")
     assert (sample["answer"], sample["answer_ids"]) == ("7 big parks", written)
     assert sample["rougeL"] == pytest.approx(100 * expected["rougeL"].fmeasure)
 
 
-def test_cmrc_scores_chinese_and_clusters_by_passage(evaluate, write_rows, monkeypatch):
-    written = tiny_tokenizer().encode("\n\n北京市\n问题")
-    monkeypatch.setattr(
-        "lm_eval_causal.backends.hf.backend.Runner.generate", lambda _, prompts, *__: [written] * len(prompts)
-    )
+def test_cmrc_scores_chinese_and_clusters_by_passage(evaluate, write_rows):
+    backend = FakeBackend(["\n\n北京市\n问题"])
     rows = [
         {"context": f"第{n // 3}篇文章", "question": f"问{n}？", "answers": {"text": ["北京市" if n < 3 else "南京市"]}}
         for n in range(12)
     ]
-    results = evaluate("cmrc2018_causal", metadata={"data_file": write_rows(rows)})
+    results = evaluate("cmrc2018_causal", metadata={"data_file": write_rows(rows)}, backend=backend)
     found = table(results, "cmrc2018_causal")
     assert (found["em"], found["f1"], found["ter"]) == pytest.approx((25, 75, 25))
     assert found["em_stderr"] == pytest.approx(stats.sem([100, 0, 0, 0]))  # four passages, not twelve questions
@@ -151,11 +148,9 @@ def test_open_ended_tasks_report_each_level_and_the_trend(evaluate, task):
     assert len({sample["level"] for sample in logged[:4]}) > 1  # a pool mixes the levels
 
 
-def test_coherence_adds_the_three_baselines(evaluate, monkeypatch):
+def test_coherence_adds_the_three_baselines(evaluate):
     texts = ["Town opened parks. The parks opened today.", "One sentence only."]
-    written = [tiny_tokenizer().encode(text) for text in texts]
-    monkeypatch.setattr("lm_eval_causal.backends.hf.backend.Runner.generate", lambda *_: written)
-    results = evaluate(limit=2, metadata={"coherence": True})
+    results = evaluate(limit=2, metadata={"coherence": True}, backend=FakeBackend(texts))
     two, one = samples(results).values()
     assert two["jaccard"] == table(results)["jaccard"] == pytest.approx(2 / 5)
     assert 0 < two["cosine"] < 1
@@ -170,3 +165,18 @@ def test_every_task_runs_on_the_real_data(evaluate, data_dir, tmp_path):
     rows = {task: about(results, task)["data"]["rows"] for task in results["configs"]}
     assert sorted(rows.values()) == [200, 200, 344, 500, 1000, 3219]
     assert all(table(results, task)["answer_tokens"] > 0 for task in rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "template"), [("llama", "Article: {question}\n\nSummary:"), ("t5", "summarize: {question}")]
+)
+def test_the_harness_and_score_give_the_same_record_for_the_same_prompt(evaluate, tmp_path, name, template):
+    model = save_tiny(tmp_path / "model", name)
+    logged = samples(evaluate(model_args={"pretrained": model}))
+    flags = "--model", model, "--template", template, "--pool-size", "4", "--max-new-tokens", "6"
+    stops = ["--stop", "\n\n", "--stop", "\nArticle:"] * (name == "llama")
+    CliRunner().invoke(app, ["score", str(tmp_path / "rows.jsonl"), *flags, *stops, "--output", str(tmp_path / "out")])
+    (run,) = load_runs(tmp_path / "out")
+    assert len(run.records) == len(logged) == 12
+    for record in run.records:
+        assert_same_record(record, Record.from_dict(logged[record.id]))

@@ -11,7 +11,7 @@ from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data.sources import load
 from lm_eval_causal.harness.model import CausalHFLM
 from lm_eval_causal.probe.reader import Reader
-from lm_eval_causal.store.audits import HARNESS_KEY, load_audits
+from lm_eval_causal.store.audits import load_audits
 
 TASK = "cladder_tongue_tie"
 ROWS = load("tongue_tie_demo").rows
@@ -41,10 +41,10 @@ def test_the_task_gives_the_commands_numbers(run, options, tiny_folder, tmp_path
     CliRunner().invoke(app, ["probe", "--model", tiny_folder, "--output", str(tmp_path / "out"), *flags])
     (tmp_path / "results_2030-01-01T00.json").write_text(json.dumps(results, default=str, allow_nan=False))
     command, task = sorted(load_audits([tmp_path]), key=lambda audit: not audit.layers)
-    assert (task.signature, task.groups, task.model["chat_template"]) == (
+    assert (task.signature, task.groups, task.model.chat_template) == (
         command.signature,
         command.groups,
-        command.model["chat_template"],
+        command.model.chat_template,
     )
     for name, found in task.estimates.items():
         expected = command.estimates[name]
@@ -62,7 +62,7 @@ def test_a_document_does_not_depend_on_the_others(run, flags):
     for name, sample in samples(results).items():
         assert sample["doc_id"] == whole[name]["doc_id"]
         assert sample["items"] == [pytest.approx(item, abs=1e-2) for item in whole[name]["items"]]
-    assert results["configs"][TASK]["metadata"][HARNESS_KEY]["data"]["limit"] == len(samples(results))
+    assert results["configs"][TASK]["metadata"]["probe_run"]["data"]["limit"] == len(samples(results))
 
 
 def test_processes_share_the_documents_and_give_the_same_table(run, options, tiny_folder):
@@ -104,7 +104,7 @@ def test_predict_only_logs_the_answers_alone(run):
 
 def test_the_demo_needs_no_data(evaluate):
     results = evaluate("tongue_tie_demo", metadata={"permutations": 19}, limit=1)
-    assert results["configs"]["tongue_tie_demo"]["metadata"][HARNESS_KEY]["data"]["source"] == "the bundled data"
+    assert results["configs"]["tongue_tie_demo"]["metadata"]["probe_run"]["data"]["source"] == "the bundled data"
 
 
 @pytest.mark.parametrize(

@@ -5,17 +5,21 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from fake import FakeBackend
 from tiny import tiny_tokenizer
 from torch import nn
 from transformers import LlamaConfig
 
-from lm_eval_causal.core.pools import fingerprint
+from lm_eval_causal.core.description import DataDescription, ModelDescription, RunDescription
+from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.data.sources import load
 from lm_eval_causal.probe import audit as auditing
 from lm_eval_causal.probe.examination import Examination
 from lm_eval_causal.probe.items import directions
 from lm_eval_causal.probe.reader import Reader
 from lm_eval_causal.probe.settings import Settings
+from lm_eval_causal.probe.wording import LADDER
+from lm_eval_causal.prompts.codec import Codec
 from lm_eval_causal.report.probe.findings import verdict
 from lm_eval_causal.store.audits import load_audits
 
@@ -81,11 +85,11 @@ def the_names_alone(text):
 def reader_of(knows, bar=0.0):
     tokenizer = tiny_tokenizer()
     tokenizer.add_tokens(["Yes", "No"])
-    return Reader(Planted(tokenizer, knows, bar), tokenizer)
+    return Reader(Planted(tokenizer, knows, bar), Codec(tokenizer, FakeBackend().info))
 
 
 def audit_of(folder, knows, bar=0.0, study=STUDY, **options):
-    about = {"task": "planted", "model": {}, "data": {}}
+    about = RunDescription(task="planted", signature="", model=ModelDescription(""), data=DataDescription("", 0))
     return auditing.run_audit(reader_of(knows, bar), study, SETTINGS, folder, about, rank=1, **options)
 
 
@@ -140,10 +144,14 @@ def test_a_matched_donor_corrects_a_model_that_errs_only_against_common_sense(tm
     assert audit.lesion["layers"] == [2] * 5
 
 
-def test_the_ladder_scores_each_interface_on_its_own_prompts(silent):
-    assert silent.ladder["yes_no"]["accuracy"] == silent.estimates["output_acc"]
-    assert silent.surface_forms["direct_effect"] == silent.ladder["ab_edge"]
-    assert silent.ladder["ab_edge"]["answer_mass"] < 0.01 < 0.5 < silent.ladder["bridge"]["answer_mass"]
+def test_the_ladder_scores_each_interface_on_its_own_prompts(tmp_path):
+    """This model is right where the question has an arrow, wrong where it is plain, and says No to the rest."""
+    tested = STUDY.arm("test")
+    says_yes = {f"{LADDER['arrow'](item.claim, 0).text}\nAnswer:" for item in tested if item.label}
+    says_yes |= {f"{item.text}\nAnswer:" for item in tested if not item.label}
+    audit = audit_of(tmp_path, says_yes.__contains__)
+    assert [audit.ladder[name]["accuracy"].value for name in ("arrow", "yes_no", "bridge")] == [1, 0, 0.5]
+    assert audit.ladder["ab_edge"]["answer_mass"] < 0.01 < 0.5 < audit.ladder["bridge"]["answer_mass"]
 
 
 def test_a_model_that_says_what_it_knows_has_no_gap_and_nothing_to_patch(tmp_path):

@@ -1,4 +1,5 @@
 import json
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -38,7 +39,7 @@ def stories(tmp_path):
 def test_the_whole_audit_is_stored_and_explained(probe, stories, tmp_path):
     result = probe("--data-file", stories, "--chat")
     (audit,) = load_audits([tmp_path / "out"])
-    assert (audit.task, audit.model["prompt_variant"], len(audit.ladder)) == ("stories", "chat", 6)
+    assert (audit.task, audit.model.prompt_variant, len(audit.ladder)) == ("stories", "chat", 6)
     assert audit.patching["corrected"]["self"].value == 0
     assert all(text in result.output for text in ("Lesion", "Patching", "Ways to ask", "In short:", audit.signature))
     tested = [row for row in read_jsonl(tmp_path / "out" / "items.jsonl") if row["arm"] == "test"]
@@ -102,11 +103,16 @@ def test_a_layer_or_model_that_cannot_be_probed_is_refused(probe, tmp_path):
 def test_stored_results_of_format_1_still_open():
     (command,), (task,) = (load_audits([STORED / name]) for name in ("command", "harness"))
     assert command.signature == task.signature
+    (table,) = json.loads(task.path.read_text())["results"].values()
     for name, found in task.estimates.items():
         stored = command.estimates[name]
+        assert found.value == table[f"{name},none"]
         assert (found.value, found.lo, found.hi) == pytest.approx((stored.value, stored.lo, stored.hi), abs=1e-5), name
     assert len(task.estimates) == 20
-    assert command.lesion["conditions"]["intact"]["kl_change"].value == 0
+    written = json.loads((STORED / "command" / "summary.json").read_text())
+    for part in ("estimates", "layers", "lesion", "patching", "ladder", "surface_forms"):
+        assert json.loads(json.dumps(getattr(command, part), default=asdict)) == written[part]
+    assert command.lesion["conditions"]["commonsense"]["kl_change"].value < 0
     predictions = [Prediction(**row) for row in read_jsonl(STORED / "command" / "items.jsonl")]
     assert sum(item.arm == "test" for item in predictions) == command.estimates["gap"].n == task.estimates["gap"].n
 

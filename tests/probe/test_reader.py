@@ -2,12 +2,17 @@ import math
 
 import pytest
 import torch
-from tiny import BOS, tiny_model, tiny_tokenizer
+from tiny import BOS, codec_of, tiny_model, tiny_tokenizer
 
 from lm_eval_causal.core.errors import InputError, ModelError
 from lm_eval_causal.probe.items import ProbeItem
-from lm_eval_causal.probe.reader import Reader, chat_frame
+from lm_eval_causal.probe.reader import Reader
 from lm_eval_causal.probe.wording import BinaryQuestion
+
+
+def reader_of(tokenizer, model=None, **options):
+    model = model or tiny_model()
+    return Reader(model, codec_of(model, tokenizer), **options)
 
 
 def item(text):
@@ -18,7 +23,7 @@ def test_the_output_adds_up_each_answers_spellings():
     tokenizer = tiny_tokenizer()
     tokenizer.add_tokens(["Yes", " Yes", "yes", "No", " no"])
     model = tiny_model(vocab_size=len(tokenizer))
-    reader = Reader(model, tokenizer)
+    reader = reader_of(tokenizer, model)
     with reader.running():
         found = reader.read(reader.prompts([item("Is it?")]), "")
     with torch.no_grad():
@@ -31,7 +36,7 @@ def test_the_output_adds_up_each_answers_spellings():
 
 def test_answers_of_several_tokens_are_compared_by_their_first_with_a_notice(caplog):
     tokenizer = tiny_tokenizer()
-    (prompt,) = Reader(tiny_model(), tokenizer).prompts([item("Is it?")])
+    (prompt,) = reader_of(tokenizer).prompts([item("Is it?")])
     assert [tokenizer.decode(tokens) for tokens in prompt.answers] == ["Yy", "Nn"]
     assert "first tokens are compared" in caplog.text
 
@@ -39,14 +44,14 @@ def test_answers_of_several_tokens_are_compared_by_their_first_with_a_notice(cap
 def test_two_names_are_compared_where_they_first_differ():
     tokenizer = tiny_tokenizer()
     question = BinaryQuestion("Which?", ("the cat", "the cow"), lead="It is")
-    (prompt,) = Reader(tiny_model(), tokenizer).prompts([item("")], [question])
+    (prompt,) = reader_of(tokenizer).prompts([item("")], [question])
     assert tokenizer.decode(prompt.ids) == "Which?\nAnswer: It is the c"
     assert [tokenizer.decode(tokens) for tokens in prompt.answers] == ["a", "o"]
 
 
 def test_a_chat_prompt_has_one_bos_and_keeps_the_users_text_as_text():
     tokenizer, text = tiny_tokenizer(adds_bos=True), "{{ x }} {0} <s> <|endoftext|>"
-    (prompt,) = Reader(tiny_model(), tokenizer, chat_frame(tokenizer)).prompts([item(text)])
+    (prompt,) = reader_of(tokenizer, chat=True).prompts([item(text)])
     assert prompt.ids.count(BOS) == 1
     assert tokenizer.decode(prompt.ids, skip_special_tokens=True) == f"[user]{text}[assistant]\n"
 
@@ -55,16 +60,16 @@ def test_a_missing_chat_template_is_refused():
     tokenizer = tiny_tokenizer()
     tokenizer.chat_template = None
     with pytest.raises(InputError, match="no chat template"):
-        chat_frame(tokenizer)
+        reader_of(tokenizer, chat=True).describe()
 
 
 def test_a_prompt_that_does_not_fit_is_refused():
     with pytest.raises(InputError, match=r"'one' takes 2,008 tokens, and the model takes 1,024"):
-        Reader(tiny_model(), tiny_tokenizer()).prompts([item("x" * 2000)])
+        reader_of(tiny_tokenizer()).prompts([item("x" * 2000)])
 
 
 def test_a_nan_names_the_item():
-    reader = Reader(tiny_model(), tiny_tokenizer())
+    reader = reader_of(tiny_tokenizer())
     reader.model.lm_head.weight.data[7, 0] = math.nan
     with reader.running(), pytest.raises(ModelError, match=r"item 'one'.*float32"):
         reader.read(reader.prompts([item("Is it?")]), "")

@@ -3,14 +3,18 @@
 import itertools
 
 import numpy as np
+from metrics_by_hand import record_of
 
-from lm_eval_causal.core.options import Decoding, Options, Signature
+from lm_eval_causal.core.decoding import Decoding
+from lm_eval_causal.core.description import RunDescription
+from lm_eval_causal.core.options import Options
+from lm_eval_causal.core.pools import Pools
 from lm_eval_causal.core.records import FORMAT_VERSION, Record
-from lm_eval_causal.metrics import causal as metrics
 from lm_eval_causal.metrics.reference.overlap import overlap
-from lm_eval_causal.metrics.summary import Layout, summarize
+from lm_eval_causal.scoring.job import signature
+from lm_eval_causal.scoring.summary import Layout, summarize
 from lm_eval_causal.store.files import write_json, write_jsonl
-from lm_eval_causal.store.runs import HARNESS_KEY, save_run
+from lm_eval_causal.store.folders import save
 
 _clock = itertools.count(1)
 _LETTERS = np.array(list("etaoinshrdlucmfwypvbg"))
@@ -32,14 +36,9 @@ def record(number, *, seed=0, lift=2.0, length=None, pool=5, texts=None, baselin
         "id": str(number),
         "question": f"What about item {number}?",
         "answer": "".join(texts),
-        **metrics.scalars(matrix, own_index, without),
-        **{key: trace.tolist() for key, trace in metrics.traces(matrix, own_index, without).items()},
         "answer_ids": ids,
         "token_texts": texts,
         "pool_ids": [f"q{index}" for index in range(pool)],
-        "own_index": own_index,
-        "pool_logprobs_bits": matrix,
-        "baseline_logprobs_bits": without,
     }
     if references is True:
         reference = "".join(text if rng.random() < 0.5 else " other" for text in texts[:12]) or "nothing"
@@ -49,7 +48,7 @@ def record(number, *, seed=0, lift=2.0, length=None, pool=5, texts=None, baselin
         values |= {"chrf_stats": list(found.chrf_stats), "ter_stats": list(found.ter_stats)}
     elif references:
         values["references"] = references
-    return Record(**values | fields)
+    return record_of(matrix, own_index, without, **values | fields)
 
 
 def records(count=12, **options):
@@ -57,12 +56,13 @@ def records(count=12, **options):
 
 
 def about(name, rows, *, task="news", model=None, training=None, given=False, **options):
-    signature = Signature.of("d1", "p1", len(rows[0].pool_ids), Options(**options), None if given else Decoding())
+    pools = Pools(rows[0].pool_ids, len(rows[0].pool_ids), 0)
+    signed = signature("d1", "p1", pools, Options(**options), None if given else Decoding())
     described = {"name": name, "revision": "abc123", "dtype": "float32", "kind": "decoder-only", "tokenizer": "t"}
     described |= {"vocab_size": 50_000, "context_length": 2048, "prompt_variant": "plain", "chat_template": None}
     return {
         "task": task,
-        "signature": str(signature),
+        "signature": signed,
         "model": described | (model or {}),
         "data": {"source": "news.jsonl", "rows": 1000, "whole": True, "num_docs": 500, "limit": None},
         "date": next(_clock),
@@ -75,7 +75,8 @@ def store(folder, name, rows, *, reported=None, **options):
     names = dict.fromkeys(row.system for row in rows if row.system)
     systems = {system: summarize([row for row in rows if row.system == system], Layout()) for system in names}
     table = summarize(rows, Layout()) | (reported or {})
-    save_run(folder, about(name, rows, **options) | {"metrics": table, "systems": systems}, rows)
+    described = RunDescription.from_dict(about(name, rows, **options))
+    save(folder, "causal", described, {"metrics": table, "systems": systems}, map(Record.to_dict, rows))
     return folder
 
 
@@ -84,7 +85,7 @@ def store_as_harness(folder, name, rows, *, samples=True, layout=None, **options
     task, time = described["task"], "2026-01-01T00-00-00.000000"
     table = summarize(rows, layout or Layout())
     results = {
-        "configs": {task: {"metadata": {HARNESS_KEY: described}}},
+        "configs": {task: {"metadata": {"causal_run": described}}},
         "n-samples": {task: {"effective": table.pop("documents")}},
         "results": {task: {f"{key},none": value for key, value in table.items()}},
     }

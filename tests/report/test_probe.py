@@ -26,7 +26,7 @@ SOUND = {
 def audit(name="org/model", base=COMMAND, model=None, **values):
     """Passes every control, but for `values`. Each interval is 0.05 either way."""
     found = {key: Estimate(value, 0.025, value - 0.05, value + 0.05, 100) for key, value in (SOUND | values).items()}
-    return replace(base, model={**base.model, "name": name, **(model or {})}, estimates={**base.estimates, **found})
+    return replace(base, model=replace(base.model, name=name, **model or {}), estimates={**base.estimates, **found})
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def test_it_follows_training_and_leaves_it_untouched(kind, every, steps, tmp_pat
 
     assert losses(watched) == losses(alone)
     assert len(losses(alone)) == 6
-    assert logged == {run.training["step"]: run.metrics["qaci"] for run in load_runs([tmp_path])}
+    assert logged == {run.training.step: run.metrics["qaci"] for run in load_runs([tmp_path])}
     assert list(logged) == steps
     final = Scorer(alone.model, tiny_tokenizer()).score(QUESTIONS, **OPTIONS)
     assert logged[6] == pytest.approx(sum(record.qaci for record in final) / 3, abs=1e-3)
@@ -73,4 +73,4 @@ def test_an_earlier_trainings_runs_are_kept_unless_told(tmp_path):
     with pytest.raises(CausalError, match="overwrite=True"):
         train()
     train(overwrite=True, every_n_steps=5)
-    assert sorted(run.training["step"] for run in load_runs([tmp_path])) == [0, 5, 6]
+    assert sorted(run.training.step for run in load_runs([tmp_path])) == [0, 5, 6]

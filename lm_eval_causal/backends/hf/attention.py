@@ -16,7 +16,7 @@ from torch import Tensor
 from transformers import AttentionInterface, PreTrainedConfig
 
 from lm_eval_causal.backends.hf.kernels import AttentionSpec, by_key_head
-from lm_eval_causal.backends.hf.overrides import overridden
+from lm_eval_causal.core.overrides import overridden
 
 # (the call's number in this pass, queries from `by_key_head`, keys, values, style) -> (B, H, R, T, D)
 Attend = Callable[[int, Tensor, Tensor, Tensor, AttentionSpec], Tensor]

@@ -1,142 +1,132 @@
-"""Token ids in; answers and log-probabilities out, by the fastest path that is exact."""
-
-from __future__ import annotations
+"""A transformers model as a `Backend`, by the fastest path that is exact."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cached_property, partial
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from lm_eval_causal.backends.hf.allocator import reuse_pages
+from lm_eval_causal.backends.base import GenerateRequest, Ids, NotFinite, ScoreRequest
+from lm_eval_causal.backends.hf.allocator import release_pages, reuse_pages
 from lm_eval_causal.backends.hf.batching import generation_batches, scoring_batches
 from lm_eval_causal.backends.hf.decoder import DecoderPath
-from lm_eval_causal.backends.hf.head import Head, NotFinite
+from lm_eval_causal.backends.hf.generation import check_settings
+from lm_eval_causal.backends.hf.head import Head
+from lm_eval_causal.backends.hf.identity import model_info, weights_fingerprint
 from lm_eval_causal.backends.hf.matmul import fast_linears
-from lm_eval_causal.backends.hf.overrides import evaluating
-from lm_eval_causal.backends.hf.plain import Ids, PlainPath
+from lm_eval_causal.backends.hf.modes import evaluating
+from lm_eval_causal.backends.hf.plain import PlainPath
 from lm_eval_causal.backends.hf.selection import FastPathSupport, check_fast_path, fast_path
 from lm_eval_causal.backends.hf.seq2seq import Seq2SeqPath
 from lm_eval_causal.backends.hf.threads import WORKERS, can_overlap, map_in_threads
-from lm_eval_causal.core.options import Decoding, require_count
-from lm_eval_causal.metrics.causal import Floats
-from lm_eval_causal.prompts.codec import Codec
+from lm_eval_causal.core.decoding import Decoding
+from lm_eval_causal.core.description import ModelInfo
+from lm_eval_causal.core.options import require_count
+from lm_eval_causal.core.records import Floats
 from lm_eval_causal.prompts.stopping import StopRule
-from lm_eval_causal.prompts.truncation import context_length
 
 log = logging.getLogger(__name__)
 
 TOKEN_BUDGET = 12_288  # ten prompts of 1,024 tokens with their answers fit in one batch
-_CPU_PASS_TOKENS = 640  # in each lane: larger passes take more memory, and are no faster
+_CPU_PASS_TOKENS = 640  # in each thread: larger passes take more memory, and are no faster
 
 
-class Engine:
-    """A model and its tokenizer. Between runs it remembers only which path suits them."""
+class TransformersBackend:
+    """Between runs it remembers only which path suits the model. `known` overrides its description."""
+
+    batch_size = 10
 
     def __init__(
-        self, model: Any, tokenizer: Any, token_budget: int = TOKEN_BUDGET, max_length: int | None = None
+        self, model: Any, tokenizer: Any, token_budget: int = TOKEN_BUDGET, autocast: Any = None, **known: Any
     ) -> None:
         require_count("token_budget", token_budget)
-        self.model, self.tokenizer, self.token_budget = model, tokenizer, token_budget
-        self.context_length = max_length or context_length(model, tokenizer)
-        self.support: FastPathSupport | None = None
-        self.noticed = False
+        self.model, self._tokenizer, self._budget = model, tokenizer, token_budget
+        self._autocast, self._known = autocast, known
+        self._support: FastPathSupport | None = None
+        self._warned = False
 
-    @cached_property
-    def codec(self) -> Codec:
-        return Codec(self.tokenizer, self.model)
+    @property
+    def info(self) -> ModelInfo:
+        info = model_info(self.model, self._tokenizer)
+        return replace(info, description=replace(info.description, **self._known))
+
+    def fingerprint(self) -> str:
+        return weights_fingerprint(self.model)
 
     @contextmanager
-    def running(self) -> Iterator[Runner]:
-        """Borrow the model. Packed weights last for this block only, so a model may train between two."""
-        head = Head(self.model)
+    def running(self) -> Iterator[None]:
+        """Packed weights last for this block only, so a model may train between two."""
+        plain = PlainPath(self.model, Head(self.model))
         reuse_pages()
-        with evaluating(self.model), fast_linears(self.model):
-            plain = PlainPath(self.model, head)
-            self.support = self.support or check_fast_path(plain)
-            yield Runner(self, plain, self.support)
-
-
-class Runner:
-    def __init__(self, engine: Engine, plain: PlainPath, support: FastPathSupport) -> None:
-        self._engine, self._plain, self._support = engine, plain, support
-        self._fast = fast_path(plain) if support.max_tokens else None
-
-    def logprobs(self, prompts: Sequence[Sequence[int]], answers: Sequence[Sequence[int]]) -> list[Floats]:
-        """For each answer, its tokens' natural-log probabilities under each prompt. Equal inputs are computed once."""
-        distinct = list(dict.fromkeys(tuple(answer) for answer in answers if len(answer)))
-        budget = self._engine.token_budget
-        if self._plain.model.device.type == "cpu":
-            budget = min(budget, _CPU_PASS_TOKENS)
-        batches = [[distinct[index] for index in batch] for batch in scoring_batches(list(map(len, distinct)), budget)]
-        rows = self._under_each(list(dict.fromkeys(map(tuple, prompts))), batches) if batches and prompts else {}
-        results = []
-        for index, answer in enumerate(map(tuple, answers)):
-            matrix = np.array([rows[tuple(prompt)][answer] for prompt in prompts if answer], dtype=np.float64)
-            if not np.isfinite(matrix).all():
-                raise NotFinite(index, f"answer {index}")
-            results.append(matrix.reshape(len(prompts), len(answer)))
-        return results
+        with ExitStack() as stack:
+            if self._autocast is not None:
+                stack.enter_context(torch.autocast(self.model.device.type, dtype=self._autocast))
+            stack.enter_context(evaluating(self.model))
+            stack.enter_context(fast_linears(self.model))
+            self._support = self._support or check_fast_path(plain)
+            self._plain, self._fast_tokens = plain, self._support.max_tokens
+            self._fast = fast_path(plain) if self._fast_tokens else None
+            try:
+                yield
+            finally:
+                del self._plain, self._fast
 
     def generate(
-        self, prompts: Sequence[Sequence[int]], seeds: Sequence[int], decoding: Decoding, stop: StopRule
-    ) -> list[list[int]]:
-        """The tokens that follow each prompt, up to where `ending` is reached."""
-        requests = [
-            (tuple(prompt), seed if decoding.samples else 0) for prompt, seed in zip(prompts, seeds, strict=True)
-        ]
-        distinct = list(dict.fromkeys(requests))
+        self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule
+    ) -> Iterator[tuple[int, Ids]]:
+        check_settings(decoding)
+        lengths = [len(request.prompt) for request in requests]
         # In a batch, rows would share a random stream, and padding would count in a penalty or reach a recurrent state.
-        longest = max((len(prompt) for prompt in prompts), default=0) + decoding.max_new_tokens
-        alone = bool(decoding.settings) or longest > self._support.max_tokens
-        budget = 1 if alone else self._engine.token_budget
-        answers: dict[tuple[Ids, int], list[int]] = {}
-        for indices in generation_batches([len(prompt) for prompt, _ in distinct], decoding.max_new_tokens, budget):
-            batch = [distinct[index] for index in indices]
-            first, seed = batch[0]
-            fast = not decoding.settings or self._plain.start is not None
-            path = self._path(len(first) + decoding.max_new_tokens) if fast else self._plain
+        alone = decoding.settings or max(lengths) + decoding.max_new_tokens > self._fast_tokens
+        for batch in generation_batches(lengths, decoding.max_new_tokens, 1 if alone else self._budget):
+            fast = not decoding.settings or requests[0].start
+            path = self._path(lengths[batch[0]] + decoding.max_new_tokens) if fast else self._plain
             try:
-                with self._plain.head.generating(len(batch)):
-                    generated = path.generate([prompt for prompt, _ in batch], decoding, stop, seed)
+                with path.head.generating(len(batch)):
+                    generated = path.generate([requests[index] for index in batch], decoding, stop)
             except NotFinite as error:
-                raise NotFinite(requests.index(batch[error.index])) from None
-            answers.update(zip(batch, generated, strict=True))
-        return [answers[request] for request in requests]
+                raise NotFinite(batch[error.index]) from None
+            yield from zip(batch, map(tuple, generated), strict=True)
 
-    def _under_each(self, prompts: list[Ids], batches: list[list[Ids]]) -> dict[Ids, dict[Ids, Floats]]:
-        work, longest = partial(self._under, batches=batches), max(map(len, prompts)) + len(batches[0][0])
-        fits = (
-            longest <= self._support.max_tokens
-            and WORKERS * max(longest, _CPU_PASS_TOKENS) <= self._engine.token_budget
-        )
-        if not (self._fast and fits and self._plain.head.sliced and can_overlap(self._plain.model)):
-            return {prompt: work(prompt) for prompt in prompts}
-        with self._fast.attention.installed():
-            return dict(zip(prompts, map_in_threads(work, prompts), strict=True))
+    def score(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, Floats]]:
+        """Each distinct prompt is processed once, for all its answers."""
+        groups = defaultdict(list)
+        for index, request in enumerate(requests):
+            groups[request.prompt, request.start].append(index)
 
-    def _under(self, prompt: Ids, batches: list[list[Ids]]) -> dict[Ids, Floats]:
-        path = self._path(len(prompt) + len(batches[0][0]))
-        rows: dict[Ids, Floats] = {}
-        for answers, states in zip(batches, path.states(prompt, batches), strict=True):
-            targets = torch.tensor([token for answer in answers for token in answer])
-            values = self._plain.head.logprobs(states, targets).numpy()
-            ends = np.cumsum([len(answer) for answer in answers])
-            rows.update(zip(answers, np.split(values, ends[:-1]), strict=True))
-        return rows
+        def score_group(indices: list[int]) -> list[tuple[int, Floats]]:
+            return [(indices[place], row) for place, row in self._score_prompt([requests[i] for i in indices])]
+
+        longest = max(len(request.prompt) + len(request.answer) for request in requests)
+        fits = longest <= self._fast_tokens and WORKERS * max(longest, _CPU_PASS_TOKENS) <= self._budget
+        if self._fast and fits and self._plain.head.sliced and can_overlap(self.model):
+            with self._fast.attention.installed():
+                for rows in map_in_threads(score_group, list(groups.values())):
+                    yield from rows
+        else:
+            yield from (row for indices in groups.values() for row in score_group(indices))
+        release_pages()
+
+    def _score_prompt(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, Floats]]:
+        lengths = [len(request.answer) for request in requests]
+        budget = min(self._budget, _CPU_PASS_TOKENS) if self.model.device.type == "cpu" else self._budget
+        batches = scoring_batches(lengths, budget)
+        answers = [[requests[index].answer for index in batch] for batch in batches]
+        prompt, _, start = requests[0]
+        path = self._path(len(prompt) + max(lengths))
+        for batch, rows, states in zip(batches, answers, path.states(prompt, start, answers), strict=True):
+            values = path.head.logprobs(states, torch.tensor([token for row in rows for token in row])).numpy()
+            yield from zip(batch, np.split(values, np.cumsum(list(map(len, rows)))[:-1]), strict=True)
 
     def _path(self, tokens: int) -> PlainPath | DecoderPath | Seq2SeqPath:
-        if self._fast and tokens <= self._support.max_tokens:
+        if self._fast and tokens <= self._fast_tokens:
             return self._fast
-        if not self._engine.noticed:
-            self._engine.noticed = True
-            name = self._plain.model.config.model_type
-            log.warning(
-                "Using the plain path for this %s model, because %s. It is exact, but slower.",
-                name,
-                self._support.reason,
-            )
+        if self._support and not self._warned:
+            self._warned = True
+            message = "Using the plain path for this %s model, because %s. It is exact, but slower."
+            log.warning(message, self.model.config.model_type, self._support.reason)
         return self._plain

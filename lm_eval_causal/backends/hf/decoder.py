@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lm_eval_causal.backends.base import GenerateRequest, Ids
 from lm_eval_causal.backends.hf.attention import AttentionOverride, Unsupported
 from lm_eval_causal.backends.hf.generation import padded
 from lm_eval_causal.backends.hf.head import Head, StopPass
 from lm_eval_causal.backends.hf.kernels import AttentionSpec, attend, attend_to_self, attend_to_shared, mask
-from lm_eval_causal.backends.hf.plain import Ids
-from lm_eval_causal.core.options import Decoding
+from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.prompts.stopping import StopRule
 
 Layers = list[tuple[Tensor, Tensor]]  # keys and values (B, H, S, D) of each layer
@@ -39,7 +39,7 @@ class DecoderPath:
         with self.attention.using(survey):
             head.states(**self._inputs([(0,)], [0]))
 
-    def states(self, prompt: Ids, batches: Sequence[Sequence[Ids]]) -> Iterator[Tensor]:
+    def states(self, prompt: Ids, start: Ids, batches: Sequence[Sequence[Ids]]) -> Iterator[Tensor]:
         layers = self._generated.pop(prompt, None) or self._prefill(prompt)
 
         def attention(layer: int, query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> Tensor:
@@ -52,8 +52,9 @@ class DecoderPath:
                 states = self.head.states(**self._inputs(rows, [len(prompt) - 1] * len(rows)))
             yield states[padded(rows, states.device)[1]]
 
-    def generate(self, prompts: Sequence[Ids], decoding: Decoding, stop: StopRule, seed: int = 0) -> list[list[int]]:
+    def generate(self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule) -> list[list[int]]:
         """Greedy answers. Keys and values go into buffers made once, with the prompts aligned at their ends."""
+        prompts = [request.prompt for request in requests]
         width = max(map(len, prompts)) - 1
         gaps = [width + 1 - len(prompt) for prompt in prompts]
         buffers = self._fill_buffers(prompts, gaps, width + decoding.max_new_tokens)

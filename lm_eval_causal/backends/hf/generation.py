@@ -10,29 +10,20 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, StoppingCriteria, StoppingCriteriaList
 
-from lm_eval_causal.backends.hf.overrides import overridden
+from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.core.options import Decoding, nearest
+from lm_eval_causal.core.options import nearest
+from lm_eval_causal.core.overrides import overridden
 from lm_eval_causal.prompts.stopping import StopRule
-
-_OURS = {  # settings that the engine makes itself
-    "max_length": "max_gen_toks",
-    "stop_strings": "until",
-    "num_return_sequences": "the task's repeats",
-}
 
 
 def check_settings(decoding: Decoding) -> None:
     known = [name for name in vars(GenerationConfig()) if not name.startswith("_")]
     for name in decoding.settings:
-        if name in _OURS:
-            raise InputError(f"The generation setting {name} is not supported. Use {_OURS[name]} instead.")
         if name not in known:
             hint = nearest(name, [*known, "max_gen_toks", "until"])
             remedy = f"Did you mean {hint}?" if hint else "Use those of transformers' GenerationConfig."
             raise InputError(f"Unknown generation setting {name!r}. {remedy}")
-    if decoding.samples and decoding.settings.get("temperature", 1) <= 0:
-        raise InputError("Sampling needs a temperature above 0. Set one, or leave do_sample out.")
 
 
 def padded(rows: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor, Tensor]:

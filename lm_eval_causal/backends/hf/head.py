@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lm_eval_causal.backends.base import NotFinite
 from lm_eval_causal.backends.hf.matmul import Linear
 from lm_eval_causal.core.errors import ModelError
 
@@ -23,17 +24,6 @@ _LOGITS = 1 << 25  # held at once
 
 class StopPass(Exception):
     """Ends a forward pass that has given all that is needed of it."""
-
-
-class NotFinite(ModelError):
-    """`index` is that of the prompt or the answer at fault, so that a caller can name its document."""
-
-    def __init__(self, index: int, where: str = "") -> None:
-        self.index = index
-        super().__init__(
-            f"The model gave a NaN or infinite log-probability for {where or f'input {index}'}. "
-            "Half precision is the usual cause: load the model with dtype float32."
-        )
 
 
 class Head:

@@ -90,9 +90,8 @@ def attend_to_self(query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpe
         parts.append(attend(query[:, :, :, rows], key[:, :, seen], value[:, :, seen], bias, spec.softcap))
     if len(parts) == 1:
         return parts[0]
-    return PartialAttention(
-        torch.cat([part.output for part in parts], 3), torch.cat([part.log_mass for part in parts], 3)
-    )
+    outputs, log_masses = [part.output for part in parts], [part.log_mass for part in parts]
+    return PartialAttention(torch.cat(outputs, 3), torch.cat(log_masses, 3))
 
 
 def attend_to_shared(query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> PartialAttention:

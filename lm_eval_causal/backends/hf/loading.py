@@ -1,4 +1,4 @@
-"""Loading a model by name, and saying which model it is."""
+"""Loading a model and its tokenizer by name."""
 
 from __future__ import annotations
 
@@ -6,12 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import xxhash
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 from lm_eval_causal.core.errors import InputError, ModelError
-from lm_eval_causal.core.pools import fingerprint
-from lm_eval_causal.prompts.truncation import context_length
 from lm_eval_causal.store.files import read_json
 
 _DTYPES = ("auto", "float32", "bfloat16", "float16", "float64")
@@ -22,9 +19,17 @@ def default_dtype(device: torch.device) -> str:
     return "float32" if device.type == "cpu" else "auto"
 
 
+def default_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def has_accelerator() -> bool:
+    return torch.accelerator.is_available()
+
+
 def _device(name: str | None) -> torch.device:
     try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        device = torch.device(name or default_device())
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"The device {name!r} cannot be used ({error}). Use cpu, or one that is present.") from error
@@ -63,39 +68,3 @@ def load(
         ) from error
     model.name_or_path = str(name)
     return model.to(place), tokenizer
-
-
-def describe(model: Any, tokenizer: Any) -> dict[str, Any]:
-    """What belongs to the model, and is recorded beside a signature."""
-    return {
-        "name": model.name_or_path or model.config.model_type,
-        "revision": getattr(model.config, "_commit_hash", None),
-        "dtype": str(model.dtype).removeprefix("torch."),
-        "kind": "encoder-decoder" if model.config.is_encoder_decoder else "decoder-only",
-        "parameters": sum(parameter.numel() for parameter in model.parameters()),
-        "tokenizer": tokenizer.name_or_path,
-        "vocab_size": model.config.get_text_config(decoder=True).vocab_size,
-        "context_length": context_length(model, tokenizer),
-    }
-
-
-def weights_fingerprint(model: Any) -> str:
-    """A hash of every weight and of the configuration, so that no cache serves another model under the same name."""
-    digest = xxhash.xxh3_128()
-    for name, tensor in model.state_dict().items():
-        if not isinstance(tensor, torch.Tensor):
-            continue
-        if tensor.is_meta:
-            raise ModelError(
-                "Offloaded weights cannot be hashed for a cache. Run without the cache, or without offloading."
-            )
-        digest.update(f"{name}{tensor.dtype}{tensor.shape}".encode())
-        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-    config = {
-        key: value
-        for key, value in model.config.to_dict().items()
-        if key not in ("_name_or_path", "transformers_version")
-    }
-    # A LoRA adapter's strength is not among the weights.
-    scales = [module.scaling for module in model.modules() if isinstance(vars(module).get("scaling"), dict)]
-    return fingerprint(digest.hexdigest(), repr(sorted(config.items())), scales)

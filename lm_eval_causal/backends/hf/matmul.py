@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from lm_eval_causal.backends.hf.overrides import overridden
 from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.overrides import overridden
 
 CHOICE_VARIABLE = "LM_EVAL_CAUSAL_MATMUL"
 _PACKED_BYTES = 4 << 30  # a packed weight is a second copy, so a large model packs only some

@@ -8,13 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lm_eval_causal.backends.base import GenerateRequest, Ids
 from lm_eval_causal.backends.hf.generation import generate
 from lm_eval_causal.backends.hf.head import Head
-from lm_eval_causal.core.options import Decoding
-from lm_eval_causal.prompts.codec import decoder_start
+from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.prompts.stopping import StopRule
-
-Ids = tuple[int, ...]
 
 
 class PlainPath:
@@ -22,29 +20,28 @@ class PlainPath:
 
     def __init__(self, model: Any, head: Head) -> None:
         self.model, self.head = model, head
-        self.start = decoder_start(model) if model.config.is_encoder_decoder else None
 
-    def states(self, prompt: Ids, batches: Sequence[Sequence[Ids]]) -> list[Tensor]:
+    def states(self, prompt: Ids, start: Ids, batches: Sequence[Sequence[Ids]]) -> list[Tensor]:
         """For each batch of answers, the head's input for every token of each, one after another."""
-        return [torch.cat([self._states(prompt, answer) for answer in batch]) for batch in batches]
+        return [torch.cat([self._states(prompt, start, answer) for answer in batch]) for batch in batches]
 
-    def generate(self, prompts: Sequence[Ids], decoding: Decoding, stop: StopRule, seed: int = 0) -> list[list[int]]:
+    def generate(self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule) -> list[list[int]]:
         """One prompt only: not every model can ignore padding."""
-        (ids,) = map(self._tensor, prompts)
-        inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-        if self.start is not None:
-            inputs["decoder_input_ids"] = self._tensor(self.start)
+        ((prompt, seed, start),) = requests
+        inputs = {"input_ids": self._tensor(prompt), "attention_mask": self._tensor((1,) * len(prompt))}
+        if start:
+            inputs["decoder_input_ids"] = self._tensor(start)
         return generate(self.model, inputs, decoding, stop, seed)
 
     def _tensor(self, ids: Ids) -> Tensor:
         return torch.tensor([ids], device=self.model.device)
 
-    def _states(self, prompt: Ids, answer: Ids) -> Tensor:
-        if self.start is None:
+    def _states(self, prompt: Ids, start: Ids, answer: Ids) -> Tensor:
+        if not start:
             ids = self._tensor(prompt + answer[:-1])
             inputs = {}
         else:
             ids = self._tensor(prompt)
-            inputs = {"decoder_input_ids": self._tensor(self.start + answer[:-1])}
+            inputs = {"decoder_input_ids": self._tensor(start + answer[:-1])}
         states = self.head.states(input_ids=ids, attention_mask=torch.ones_like(ids), **inputs)
         return states[0, -len(answer) :].clone()  # a view would keep the prompt's states alive

@@ -10,6 +10,7 @@ import torch
 
 from lm_eval_causal.backends.hf.attention import Unsupported
 from lm_eval_causal.backends.hf.decoder import DecoderPath
+from lm_eval_causal.backends.hf.identity import decoder_start
 from lm_eval_causal.backends.hf.plain import PlainPath
 from lm_eval_causal.backends.hf.seq2seq import Seq2SeqPath
 
@@ -24,7 +25,7 @@ class FastPathSupport:
 
 
 def fast_path(plain: PlainPath) -> DecoderPath | Seq2SeqPath:
-    return (DecoderPath if plain.start is None else Seq2SeqPath)(plain.model, plain.head)
+    return (Seq2SeqPath if plain.model.config.is_encoder_decoder else DecoderPath)(plain.model, plain.head)
 
 
 def check_fast_path(plain: PlainPath) -> FastPathSupport:
@@ -51,7 +52,9 @@ def _compare(plain: PlainPath, fast: DecoderPath | Seq2SeqPath) -> None:
     ids = tuple(torch.randint(vocabulary // 4, vocabulary, (32,), generator=torch.Generator().manual_seed(0)).tolist())
     prompt, other, batches = ids[:11], ids[11:20], [[ids[20:25], ids[25:28]], [ids[28:]]]
     targets = torch.tensor(ids[20:])
-    states = [*plain.states(prompt, batches), *fast.states(prompt, batches), *plain.states(other, batches)]
+    start = decoder_start(plain.model) if isinstance(fast, Seq2SeqPath) else ()
+    trials = (plain, prompt), (fast, prompt), (plain, other)
+    states = [found for path, tokens in trials for found in path.states(tokens, start, batches)]
     expected, got, elsewhere = plain.head.logprobs(torch.cat(states), targets.repeat(3)).chunk(3)
     error, effect = (got - expected).abs().mean(), (elsewhere - expected).abs().mean()
     exact = plain.model.dtype.itemsize >= 4 and not torch.is_autocast_enabled(plain.model.device.type)

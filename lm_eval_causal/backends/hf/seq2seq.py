@@ -11,23 +11,21 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers.modeling_outputs import BaseModelOutput
 
+from lm_eval_causal.backends.base import GenerateRequest, Ids
 from lm_eval_causal.backends.hf.attention import AttentionOverride, Unsupported
 from lm_eval_causal.backends.hf.generation import generate, padded
 from lm_eval_causal.backends.hf.head import Head
 from lm_eval_causal.backends.hf.kernels import AttentionSpec, attend_to_self, attend_to_shared
-from lm_eval_causal.backends.hf.plain import Ids
-from lm_eval_causal.core.options import Decoding
-from lm_eval_causal.prompts.codec import decoder_start
+from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.prompts.stopping import StopRule
 
 
 class Seq2SeqPath:
     def __init__(self, model: Any, head: Head) -> None:
         self.model, self.head, self.attention = model, head, AttentionOverride(model)
-        self.start = decoder_start(model)
         self._generated: dict[Ids, Tensor] = {}  # the encodings of the last batch's prompts, which are scored next
 
-    def states(self, prompt: Ids, batches: Sequence[Sequence[Ids]]) -> Iterator[Tensor]:
+    def states(self, prompt: Ids, start: Ids, batches: Sequence[Sequence[Ids]]) -> Iterator[Tensor]:
         encoded = self._generated.pop(prompt) if prompt in self._generated else self._encode(prompt)
         cross: dict[int, tuple[Tensor, Tensor]] = {}
 
@@ -39,25 +37,26 @@ class Seq2SeqPath:
             return attend_to_shared(query, *cross[call], spec).output
 
         for answers in batches:
-            ids, real = padded([self.start + answer[:-1] for answer in answers], self.model.device)
+            ids, real = padded([start + answer[:-1] for answer in answers], self.model.device)
             # Once the keys are kept, one encoder position stands in for all, so that they are not projected again.
             outputs = BaseModelOutput(last_hidden_state=encoded[:, :1] if cross else encoded)
             with self.attention.using(attention):
                 states = self.head.states(encoder_outputs=outputs, decoder_input_ids=ids)
             if not cross:
                 raise Unsupported("it does not use transformers' attention interface")
-            real[:, : len(self.start) - 1] = False  # forced tokens are fed but not scored
+            real[:, : len(start) - 1] = False  # forced tokens are fed but not scored
             yield states[real.to(states.device)]
 
-    def generate(self, prompts: Sequence[Ids], decoding: Decoding, stop: StopRule, seed: int = 0) -> list[list[int]]:
+    def generate(self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule) -> list[list[int]]:
+        prompts, seeds, starts = zip(*requests, strict=True)
         self._generated = {prompt: self._encode(prompt) for prompt in prompts}
         encoded = pad_sequence([self._generated[prompt][0] for prompt in prompts], batch_first=True)
         inputs = {
             "encoder_outputs": BaseModelOutput(last_hidden_state=encoded),
             "attention_mask": padded(prompts, self.model.device)[1].long(),
-            "decoder_input_ids": torch.tensor([self.start] * len(prompts), device=self.model.device),
+            "decoder_input_ids": torch.tensor(starts, device=self.model.device),
         }
-        return generate(self.model, inputs, decoding, stop, seed)
+        return generate(self.model, inputs, decoding, stop, seeds[0])
 
     def _encode(self, prompt: Ids) -> Tensor:
         biases: list[Tensor] = []  # T5's layers share one strided bias: the last one seen, and a contiguous copy

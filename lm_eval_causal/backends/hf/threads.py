@@ -6,7 +6,7 @@ independent passes fill those gaps.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -14,8 +14,8 @@ import torch
 
 WORKERS = 2
 
-T = TypeVar("Item")
-R = TypeVar("Result")
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def can_overlap(model: Any) -> bool:
@@ -24,18 +24,17 @@ def can_overlap(model: Any) -> bool:
     return model.device.type == "cpu" and not torch.is_autocast_enabled("cpu") and not hooked
 
 
-def map_in_threads(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def map_in_threads(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     """`work` for each item, in order. One that is left over gets all the threads."""
-    threads, paired = torch.get_num_threads(), len(items) - len(items) % WORKERS
-    if threads % WORKERS or not paired:
-        return list(map(work, items))
+    threads = torch.get_num_threads()
+    paired = 0 if threads % WORKERS else len(items) - len(items) % WORKERS
     workers = ThreadPoolExecutor(WORKERS, initializer=_take_threads, initargs=(threads // WORKERS,))
     try:
-        results = list(workers.map(torch.no_grad()(work), items[:paired]))
+        yield from workers.map(torch.no_grad()(work), items[:paired])
     finally:
         workers.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)  # a lane's number would be the default of every thread started later
-    return results + list(map(work, items[paired:]))
+        torch.set_num_threads(threads)  # a worker's number would be the default of every thread started later
+    yield from map(work, items[paired:])
 
 
 def _take_threads(count: int) -> None:

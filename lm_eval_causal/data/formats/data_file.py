@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -56,6 +57,11 @@ def listed(names: Iterable[str], most: int = 12) -> str:
     """Names for a message: quoted, so that control characters cannot reach the terminal, and cut short."""
     shown = [repr(name if len(name) <= 40 else name[:40] + "...") for name in names]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+
+
+def repeated(names: Iterable[str]) -> str:
+    """The names that occur more than once, for a message; empty if none does."""
+    return listed(name for name, count in Counter(names).items() if count > 1)
 
 
 def too_long(where: str) -> InputError:

@@ -3,41 +3,26 @@
 from __future__ import annotations
 
 import csv
+import io
 import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
+from typing import Any
 
 from lm_eval_causal.core.errors import MAX_FIELD_CHARS, InputError
 from lm_eval_causal.data.formats.data_file import DataFile, fold, too_long
 from lm_eval_causal.data.formats.grid import HEAD_ROWS, Header, Line, blank, find_header, to_data_file
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _DELIMITERS = ",\t;|"
 _NO_DELIMITER = "\x1f"
 _MAX_LINE_CHARS = 32 * MAX_FIELD_CHARS
 _SEP_LINE = re.compile(r'"?sep=([^"\n])"?[,;\t]*\n', re.IGNORECASE)  # Excel's way to declare the delimiter
 _QUOTING = 'Put such a cell in double quotes, and write a quote inside it twice ("").'
-
-
-@dataclass
-class LineGuard:
-    """Refuses an endless line while it is being read."""
-
-    path: Path
-    line: int = 1
-    length: int = 0
-
-    def __call__(self, chunk: str) -> None:
-        breaks = chunk.count("\n")
-        self.line += breaks
-        self.length = len(chunk) - chunk.rfind("\n") if breaks else self.length + len(chunk)
-        if self.length > _MAX_LINE_CHARS:
-            raise too_long(f"{self.path.name}, line {self.line}")
 
 
 def read_lines(path: Path, text: str, expected: frozenset[str]) -> DataFile:
@@ -47,11 +32,14 @@ def read_lines(path: Path, text: str, expected: frozenset[str]) -> DataFile:
         return read_delimited(path, text, expected)
     lines = [(f"line {number}", line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if lines and fold(lines[0][1]) in expected:
-        logger.warning("%s: took %s as a header, not as a question.", path.name, lines.pop(0)[0])
+        log.warning("%s: took %s as a header, not as a question.", path.name, lines.pop(0)[0])
     return DataFile(path, ["question"], [{"question": line} for _, line in lines], [place for place, _ in lines])
 
 
 def read_delimited(path: Path, text: str, expected: frozenset[str]) -> DataFile:
+    for number, line in enumerate(text.split("\n"), 1):
+        if len(line) > _MAX_LINE_CHARS:
+            raise too_long(f"{path.name}, line {number}")
     if declared := _SEP_LINE.match(text):
         delimiter, text = declared[1], text[declared.end() - 1 :]
     else:
@@ -75,7 +63,7 @@ def read_delimited(path: Path, text: str, expected: frozenset[str]) -> DataFile:
         lines = list(_parse(path, text, delimiter, quoted=False))
         if names[0] not in lines[start].cells or any(len(line.cells) != len(names) for line in lines[start:]):
             raise
-        logger.warning("%s does not follow CSV's rules for quotes, so its quotes were kept as text.", path.name)
+        log.warning("%s does not follow CSV's rules for quotes, so its quotes were kept as text.", path.name)
     if lines:
         _check_widths(path, lines[find_header(lines, expected).position :], delimiter)
     return to_data_file(path, lines, expected)
@@ -91,10 +79,8 @@ def _parse(
     if padded:  # csv allows spaces before an opening quote, but not after a closing one
         cell = rf'(?<![^{re.escape(delimiter)}\n]) *("[^"]*(?:""[^"]*)*") *(?![^{re.escape(delimiter)}\n])'
         text = re.sub(cell, r"\1", text)
-    lines = (match[0] for match in re.finditer(r"[^\n]*\n|[^\n]+", text))
-    reader = csv.reader(
-        lines, delimiter=delimiter, quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE, strict=strict
-    )
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, quoting=quoting, strict=strict)
     while True:
         first = reader.line_num + 1
         limit = csv.field_size_limit(MAX_FIELD_CHARS)  # a global of the csv module, so it is put back
@@ -153,4 +139,4 @@ def _check_widths(path: Path, lines: list[Line], delimiter: str) -> None:
                 )
             short.append(fault)
     if short:
-        logger.warning("%s Read the missing cells as empty (%d such rows).", short[0], len(short))
+        log.warning("%s Read the missing cells as empty (%d such rows).", short[0], len(short))

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.data.formats.data_file import DataFile, fold, listed, tidy
+from lm_eval_causal.data.formats.data_file import DataFile, fold, repeated, tidy
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 HEAD_ROWS = 30  # how far down a header is looked for
 
@@ -50,15 +50,15 @@ def to_data_file(path: Path, lines: Sequence[Line], expected: frozenset[str]) ->
     start = find_header(lines, expected).position
     header, body = lines[start], lines[start + 1 :]
     if start:
-        logger.warning("%s: took %s as the header, and skipped what is above it.", path.name, header.place)
+        log.warning("%s: took %s as the header, and skipped what is above it.", path.name, header.place)
     repeats = [line.place for line in body if line.cells == header.cells]
     if repeats and len(header.cells) > 1:
-        logger.warning("%s, %s: skipped a repeat of the header (%d in all).", path.name, repeats[0], len(repeats))
+        log.warning("%s, %s: skipped a repeat of the header (%d in all).", path.name, repeats[0], len(repeats))
         body = [line for line in body if line.cells != header.cells]
 
     names = {at: tidy(str(cell)) for at, cell in enumerate(header.cells) if not blank(cell)}
-    if twice := [name for name, count in Counter(names.values()).items() if count > 1]:
-        raise InputError(f"{path.name}, {header.place}: the header has {listed(twice)} more than once. Rename one.")
+    if twice := repeated(names.values()):
+        raise InputError(f"{path.name}, {header.place}: the header has {twice} more than once. Rename one.")
     for at in {at for line in body for at, cell in enumerate(line.cells) if at not in names and not blank(cell)}:
         name = f"column {at + 1}"
         names[at] = f"unnamed {name}" if name in names.values() else name

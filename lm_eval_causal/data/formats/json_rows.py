@@ -4,53 +4,17 @@ from __future__ import annotations
 
 import json
 import re
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from lm_eval_causal.core.errors import MAX_FIELD_CHARS, MAX_JSON_DEPTH, InputError
-from lm_eval_causal.data.formats.data_file import DataFile, Number, fold, listed, too_long
+from lm_eval_causal.core.errors import MAX_JSON_DEPTH, InputError
+from lm_eval_causal.data.formats.data_file import DataFile, Number, fold, listed, repeated
 from lm_eval_causal.data.formats.samples import is_sample, sample_rows
 
 _MAX_COLUMNS = 1000  # every row is given every key, so keys that are really ids would need rows squared
-_MAX_ESCAPED_CHARS = 12 * MAX_FIELD_CHARS  # one character takes up to 12 in a file: \ud83d\ude00
 _GAP = re.compile(r"[\s,]*")
 _SHAPES = 'Give a list of objects such as [{"question": "...", "answer": "..."}], or one such object a line.'
-
-
-@dataclass
-class JsonGuard:
-    """Refuses deep nesting and endless strings while the file is being read, before a parser recurses into it."""
-
-    path: Path
-    line: int = 1
-    depth: int = 0
-    in_string: bool = False
-    run: int = 0  # characters since the last quote
-    carry: str = ""  # a backslash whose character is in the next chunk
-
-    def __call__(self, chunk: str) -> None:
-        chunk = (self.carry + chunk).replace("\\\\", "_").replace('\\"', "_")
-        self.carry = "\\" if chunk.endswith("\\") else ""
-        for at, line in enumerate(chunk.split("\n")):
-            if at:  # no string spans lines, so one broken line cannot turn the rest inside out
-                self.line, self.in_string, self.run = self.line + 1, False, 0
-            parts = line.split('"')
-            brackets = re.findall(r"[\[\]{}]", "".join(parts[self.in_string :: 2]))
-            depths = list(accumulate((1 if bracket in "[{" else -1 for bracket in brackets), initial=self.depth))
-            self.depth = depths[-1]
-            self.in_string ^= len(parts) % 2 == 0
-            self.run = len(parts[-1]) + (self.run if len(parts) == 1 else 0)
-            if max(depths) > MAX_JSON_DEPTH:
-                raise InputError(
-                    f"{self.path.name}, line {self.line}: JSON is nested deeper than the limit of {MAX_JSON_DEPTH}. "
-                    "Flatten it, or close the brackets that are left open."
-                )
-            if self.run > _MAX_ESCAPED_CHARS:
-                raise too_long(f"{self.path.name}, line {self.line}")
 
 
 def read_json(path: Path, text: str, expected: frozenset[str]) -> DataFile:
@@ -82,6 +46,11 @@ def _values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
         line, counted = line + text.count("\n", counted, start), start
         try:
             value, end = decoder.raw_decode(text, start)
+            _check_depth(value, MAX_JSON_DEPTH)
+        except RecursionError:
+            raise InputError(
+                f"{path.name}, line {line}: JSON is nested deeper than the limit of {MAX_JSON_DEPTH}. Flatten it."
+            ) from None
         except json.JSONDecodeError as error:
             begun = f" in the value that starts on line {line}" if error.lineno != line else ""
             raise InputError(
@@ -91,6 +60,14 @@ def _values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
         except InputError as error:
             raise InputError(f"{path.name}, from line {line}: {error}") from None
         yield f"line {line}", value
+
+
+def _check_depth(value: Any, levels: int) -> None:
+    if isinstance(value, list | dict):
+        if not levels:
+            raise RecursionError
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_depth(item, levels - 1)
 
 
 def _float(spelling: str) -> float:
@@ -109,8 +86,7 @@ def _constant(spelling: str) -> float | None:
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     result = dict(pairs)
     if len(result) < len(pairs):
-        twice = [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
-        raise InputError(f"an object has the key {listed(twice)} more than once. Keep one.")
+        raise InputError(f"an object has the key {repeated(key for key, _ in pairs)} more than once. Keep one.")
     return result
 
 

@@ -17,7 +17,7 @@ from lm_eval_causal.data.formats.data_file import DataFile, listed
 from lm_eval_causal.data.formats.displayed import displayed
 from lm_eval_causal.data.formats.grid import HEAD_ROWS, Line, blank, find_header, to_data_file
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 _MAX_INFLATION = 100  # prose and sheet markup shrink 3 to 30 times; one repeated byte shrinks 1,000 times
 _SMALL_BYTES = 8 * MAX_FIELD_CHARS
@@ -68,7 +68,7 @@ def _choose_sheet(path: Path, sheets: list[Any], expected: frozenset[str]) -> An
                 known_names[sheet] = find_header(head, expected).known_names
     chosen = max(known_names, key=known_names.__getitem__, default=sheets[0])
     if others := [sheet.title for sheet in known_names if sheet is not chosen]:
-        logger.warning(
+        log.warning(
             "%s: read the sheet %r, not %s. To read another, save it as a file of its own.",
             path.name,
             chosen.title,

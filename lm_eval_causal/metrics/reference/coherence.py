@@ -7,12 +7,12 @@ from statistics import fmean
 import numpy as np
 
 from lm_eval_causal.metrics.reference.embeddings import Embedder
+from lm_eval_causal.metrics.reference.keys import COHERENCE_KEYS
 from lm_eval_causal.metrics.reference.sentences import split_sentences
 from lm_eval_causal.metrics.reference.topics import TopicModel
 from lm_eval_causal.metrics.reference.words import split_words
 
 DEFAULT_EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-KEYS = ("cosine", "jaccard", "topic_js")
 
 
 class Coherence:
@@ -26,7 +26,7 @@ class Coherence:
         """Means over adjacent sentences. `topic_js` skips the pairs with a sentence that has no known term."""
         sentences = split_sentences(answer)
         if len(sentences) < 2:
-            return dict.fromkeys(KEYS)
+            return dict.fromkeys(COHERENCE_KEYS)
         words = [set(split_words(sentence)) for sentence in sentences]
         mixtures = self._topics.mixtures(sentences)
         values = (
@@ -34,7 +34,7 @@ class Coherence:
             [len(a & b) / len(a | b) for a, b in pairwise(words) if a or b],
             [jensen_shannon_bits(p, q) for p, q in pairwise(mixtures) if p is not None and q is not None],
         )
-        return {key: fmean(pairs) if pairs else None for key, pairs in zip(KEYS, values, strict=True)}
+        return {key: fmean(pairs) if pairs else None for key, pairs in zip(COHERENCE_KEYS, values, strict=True)}
 
 
 def jensen_shannon_bits(p: np.ndarray, q: np.ndarray) -> float:

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import regex
 
-from lm_eval_causal.metrics.reference.chrf import chrf_score as corpus_chrf
-from lm_eval_causal.metrics.reference.chrf import chrf_statistics
+from lm_eval_causal.core.records import Record
+from lm_eval_causal.metrics.reference.chrf import chrf_score, chrf_statistics
+from lm_eval_causal.metrics.reference.keys import OVERLAP_KEYS
 from lm_eval_causal.metrics.reference.rouge import rouge_l
-from lm_eval_causal.metrics.reference.ter.edits import ter_score as corpus_ter
-from lm_eval_causal.metrics.reference.ter.edits import ter_statistics
+from lm_eval_causal.metrics.reference.ter.edits import ter_score, ter_statistics
 from lm_eval_causal.metrics.reference.words import check_references, split_words
 
-__all__ = ["Overlap", "corpus_chrf", "corpus_ter", "overlap"]
+CORPUS_SCORES = {"chrf": chrf_score, "ter": ter_score}  # from statistics that are summed over answers
 
 _HAN = regex.compile(r"\p{Han}")
 _CHINESE_SHARE = 0.2  # low enough for "iPhone 15 Pro Max版", high enough for English that quotes a Chinese name
@@ -39,7 +39,17 @@ def overlap(answer: str, references: Sequence[str], *, chinese: bool | None = No
     if chinese is None:
         chinese = _is_chinese(" ".join(references))
     chrf, ter = chrf_statistics(answer, references), ter_statistics(answer, references, chinese=chinese)
-    return Overlap(rouge_l(answer, references), corpus_chrf(chrf), corpus_ter(ter), chrf, ter)
+    return Overlap(rouge_l(answer, references), chrf_score(chrf), ter_score(ter), chrf, ter)
+
+
+def add_overlap(record: Record, text: str, references: Sequence[str], chinese: bool | None = None) -> None:
+    """Give a record the scores and statistics of `text` against its references; None where it has none."""
+    record.references = list(references)
+    record.scores.update(dict.fromkeys(OVERLAP_KEYS))
+    if references:
+        found = overlap(text, references, chinese=chinese)
+        record.scores.update({key: getattr(found, key) for key in OVERLAP_KEYS})
+        record.chrf_stats, record.ter_stats = list(found.chrf_stats), list(found.ter_stats)
 
 
 def _is_chinese(text: str) -> bool:

@@ -1,10 +1,10 @@
 """ROUGE-L: rouge-score's stemmed value on English, extended to the scripts that rouge-score drops."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from rapidfuzz.distance import LCSseq
 
-from lm_eval_causal.metrics.reference.stemmer import stem
 from lm_eval_causal.metrics.reference.words import pack, split_words
 
 
@@ -15,7 +15,14 @@ def rouge_l(answer: str, references: Sequence[str]) -> float:
 
 
 def _stems(text: str) -> list[str]:
-    return [stem(word) if len(word) > 3 and word.isascii() else word for word in split_words(text)]
+    return [_stem(word) if len(word) > 3 and word.isascii() else word for word in split_words(text)]
+
+
+@lru_cache(maxsize=1 << 16)
+def _stem(word: str) -> str:
+    from nltk.stem.porter import PorterStemmer
+
+    return PorterStemmer().stem(word)
 
 
 def _f1(answer: list[str], reference: list[str]) -> float:

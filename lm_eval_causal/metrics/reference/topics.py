@@ -9,7 +9,7 @@ import numpy as np
 
 from lm_eval_causal.metrics.reference.words import split_words
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 TOPICS = 20
 MAX_SOURCES = 1000
@@ -33,7 +33,7 @@ class TopicModel:
         vocabulary = sorted(spread, key=lambda term: (-spread[term], term))[:MAX_TERMS]
         self._lda = None
         if not vocabulary:
-            logger.warning("The sources hold no words to fit a topic model on, so topic_js is null.")
+            log.warning("The sources hold no words to fit a topic model on, so topic_js is null.")
             return
         self._counter = CountVectorizer(analyzer=self._terms, vocabulary=vocabulary)
         self._lda = LatentDirichletAllocation(TOPICS, max_iter=10, random_state=0).fit(self._counter.transform(sample))

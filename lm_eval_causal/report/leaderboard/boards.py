@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
+from lm_eval_causal.core.description import Signature
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.core.options import Signature, nearest
-from lm_eval_causal.metrics.causal import SCALAR_KEYS
-from lm_eval_causal.metrics.summary import COHERENCE_KEYS
+from lm_eval_causal.core.options import nearest
+from lm_eval_causal.core.records import SCALAR_KEYS
+from lm_eval_causal.metrics.reference.keys import COHERENCE_KEYS
+from lm_eval_causal.metrics.registry import KEYS
 from lm_eval_causal.report.leaderboard.entries import Entry
 from lm_eval_causal.report.leaderboard.grouping import entries_of, grouped
-from lm_eval_causal.report.render.text import NAMES, RATING, count, listed, name_of
+from lm_eval_causal.report.render.text import RATING, count, listed, name_of
 from lm_eval_causal.store.runs import Run
 
 DEFAULT_SORT = "qaci_share"
-_LOWEST_FIRST = ("ter", "topic_js", "perplexity", "word_perplexity", "byte_perplexity", "bits_per_byte")
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Board:
 
     @property
     def lowest_first(self) -> bool:
-        return self.sort in _LOWEST_FIRST
+        return any(row.run.higher_is_better.get(self.sort) is False for row in self.rows)
 
     @property
     def noun(self) -> str:
@@ -45,7 +46,7 @@ class Board:
     @property
     def scores(self) -> list[str]:
         keys = dict.fromkeys(key for row in self.rows for key in row.scores if row.value(key) is not None)
-        return [key for key in NAMES if key in keys] + [key for key in keys if key not in NAMES]
+        return [key for key in KEYS if key in keys] + [key for key in keys if key not in KEYS]
 
     @property
     def ratings(self) -> list[str]:
@@ -64,7 +65,7 @@ class Board:
 
 
 def _conditions(run: Run) -> dict[str, str]:
-    conditions = {"task": run.task, **asdict(run.signature)}
+    conditions = {"task": run.task, **run.signature.parts}
     del conditions["pool_seed"]
     return conditions
 
@@ -104,8 +105,10 @@ def _board(runs: Sequence[Run], others: Sequence[Run]) -> Board:
             f"Not ranked with the other runs of this task, as the signatures differ: {'; '.join(differences)}."
         )
     title = first.task + (f" ({', '.join(f'{name} {own[name]}' for name in differing)})" if differing else "")
-    seeds = sorted({run.signature.pool_seed for run in runs}, key=int)
-    return Board(first.task, title, replace(first.signature, pool_seed=",".join(seeds)), rows, DEFAULT_SORT, notices)
+    seeds = ",".join(map(str, sorted({run.pool_seed for run in runs})))
+    return Board(
+        first.task, title, Signature.of(first.signature.parts | {"pool_seed": seeds}), rows, DEFAULT_SORT, notices
+    )
 
 
 def _ranked(board: Board, sort: str) -> Board:

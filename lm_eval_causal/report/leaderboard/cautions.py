@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from lm_eval_causal.core.records import Record
+from lm_eval_causal.metrics import cci
 from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.leaderboard.entries import Entry
 from lm_eval_causal.report.render.text import listed, name_of
@@ -24,7 +25,7 @@ def is_repetitive(record: Record) -> bool:
 
 
 def is_cut(record: Record, board: Board) -> bool:
-    return str(record.answer_tokens) == board.signature.max_new_tokens
+    return str(record.answer_tokens) == board.signature.parts["max_new_tokens"]
 
 
 def cautions(board: Board) -> list[str]:
@@ -33,9 +34,9 @@ def cautions(board: Board) -> list[str]:
 
 def _comparability(board: Board) -> Iterator[str]:
     def kinds(key: str) -> int:
-        return len({str(row.run.model.get(key)) for row in board.rows})
+        return len({getattr(row.run.model, key) for row in board.rows})
 
-    if board.sort in ("cci", "pmi", "cci_minus_pmi"):
+    if board.sort in (key.name for key in cci.KEYS):
         yield "CCI and PMI describe a model: higher is not better."
     if kinds("kind") > 1:
         yield (
@@ -58,8 +59,8 @@ def _cover_different_documents(board: Board) -> bool:
         return True
     if len(board.logged) == len(board.rows):
         return len({frozenset(document.question for document in row.documents) for row in board.rows}) > 1
-    seeds = {tuple(run.signature.pool_seed for run in row.runs) for row in board.rows}
-    return len(seeds) > 1 and any(row.size < (row.run.data.get("rows") or 0) for row in board.rows)
+    seeds = {tuple(run.pool_seed for run in row.runs) for row in board.rows}
+    return len(seeds) > 1 and any(row.size < row.run.data.rows for row in board.rows)
 
 
 def baseline_bits_per_token(row: Entry) -> float | None:
@@ -75,11 +76,11 @@ def baseline_bits_per_token(row: Entry) -> float | None:
 def _baselines(board: Board) -> Iterator[str]:
     worse = []
     for row in board.rows:
-        bits, vocabulary = baseline_bits_per_token(row), row.run.model.get("vocab_size")
+        bits, vocabulary = baseline_bits_per_token(row), row.run.model.vocab_size
         if bits is not None and vocabulary and bits > math.log2(vocabulary):
             worse.append(f"{row.label} ({bits:.1f} bits a token against {math.log2(vocabulary):.1f})")
     if worse:
-        remedy = " Try baseline=template." if board.signature.baseline == "none" else ""
+        remedy = " Try baseline=template." if board.signature.parts["baseline"] == "none" else ""
         yield f"The baseline predicts worse than uniform guessing, which inflates QACI: {listed(worse)}.{remedy}"
 
 
@@ -102,7 +103,7 @@ def _answers(board: Board) -> Iterator[str]:
     if rows := tally(lambda row: sum(map(is_repetitive, row.records)), records):
         yield f"Some answers mostly repeat themselves, and a loop is easy to predict without the question: {rows}."
     if rows := tally(lambda row: sum(is_cut(record, board) for record in row.records), records):
-        limit = board.signature.max_new_tokens
+        limit = board.signature.parts["max_new_tokens"]
         yield f"Answers ran into the limit of {limit} tokens, which then sets their length: {rows}."
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lm_eval_causal.metrics.causal import SCALAR_KEYS
+from lm_eval_causal.core.records import SCALAR_KEYS
 from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.leaderboard.entries import Entry, mean_values
 from lm_eval_causal.report.leaderboard.grouping import grouped, model_identity, model_label

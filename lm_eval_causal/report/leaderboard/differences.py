@@ -6,10 +6,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import combinations
 
-from lm_eval_causal.metrics.summary import average
 from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.leaderboard.entries import Entry
 from lm_eval_causal.report.leaderboard.grouping import grouped
+from lm_eval_causal.stats.means import average
 from lm_eval_causal.stats.paired import Difference, holm, paired
 
 ALPHA = 0.05

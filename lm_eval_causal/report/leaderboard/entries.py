@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,31 +11,25 @@ from functools import cached_property
 
 import numpy as np
 
+from lm_eval_causal.core.description import TrainingPoint
 from lm_eval_causal.core.records import Record
-from lm_eval_causal.metrics.causal import SCALAR_KEYS
-from lm_eval_causal.metrics.reference.overlap import corpus_chrf, corpus_ter
-from lm_eval_causal.metrics.summary import average, document_values
+from lm_eval_causal.metrics.reference.overlap import CORPUS_SCORES
+from lm_eval_causal.metrics.registry import KEYS
 from lm_eval_causal.report.render.tables import Interval
-from lm_eval_causal.report.render.text import NAMES, RATING
+from lm_eval_causal.report.render.text import RATING
+from lm_eval_causal.scoring.summary import document_values
 from lm_eval_causal.stats import means
 from lm_eval_causal.stats.columns import Column, Labels
+from lm_eval_causal.stats.means import average
 from lm_eval_causal.stats.student import t_interval
 from lm_eval_causal.store.runs import Run
-
-_CORPUS_SCORES = {"chrf": corpus_chrf, "ter": corpus_ter}
-_NOT_A_SCORE = re.compile(
-    r".*_stderr|.*_level\d+|(partial_)?(pearson|spearman)_.*|cci_band_.*|cci_rising"
-    r"|documents|pool_size|empty_answers|truncated_prompts|sample_len"
-)
-
-Question = tuple[str | None, str]
 
 
 @dataclass(frozen=True)
 class Document:
     """A document under one pool seed: its repeats, and the means of their values."""
 
-    seed: str
+    seed: int
     records: Sequence[Record]
     values: Mapping[str, float | None]
 
@@ -45,7 +38,7 @@ class Document:
         return self.records[0].id
 
     @property
-    def question(self) -> Question:
+    def question(self) -> tuple[str | None, str]:
         return self.records[0].context, self.records[0].question
 
     @property
@@ -72,7 +65,7 @@ def _documents(run: Run) -> list[Document]:
     for records in repeats.values():
         ratings = {RATING + name: average(r.ratings.get(name) for r in records) for name in records[0].ratings}
         values = {"level": records[0].level, **document_values(records), **ratings}
-        documents.append(Document(run.signature.pool_seed, records, values))
+        documents.append(Document(run.pool_seed, records, values))
     return documents
 
 
@@ -85,6 +78,12 @@ class Entry:
     def run(self) -> Run:
         """For what the row's runs have in common."""
         return self.runs[0]
+
+    @property
+    def point(self) -> TrainingPoint:
+        """For an entry that is a checkpoint."""
+        assert self.run.training
+        return self.run.training
 
     @property
     def size(self) -> int:
@@ -107,13 +106,12 @@ class Entry:
         same = defaultdict(list)
         for document in self.documents:
             same[document.id, document.question].append(document)
-        return [Document("", [r for d in group for r in d.records], mean_values(group)) for group in same.values()]
+        return [Document(0, [r for d in group for r in d.records], mean_values(group)) for group in same.values()]
 
     @cached_property
     def scores(self) -> list[str]:
         """The keys of the reference metrics, a foreign task's own among them."""
-        keys = [key for run in self.runs for key in run.metrics if not _NOT_A_SCORE.fullmatch(key)]
-        return [key for key in dict.fromkeys(keys) if key not in SCALAR_KEYS]
+        return list(dict.fromkeys(key for run in self.runs for key in run.higher_is_better))
 
     @cached_property
     def ratings(self) -> list[str]:
@@ -121,7 +119,7 @@ class Entry:
 
     def by_seed(self, key: str) -> list[float]:
         if key in self.ratings:
-            seeds = [run.signature.pool_seed for run in self.runs]
+            seeds = [run.pool_seed for run in self.runs]
             values = [average(d.values.get(key) for d in self.documents if d.seed == seed) for seed in seeds]
         else:
             values = [run.metrics.get(key) for run in self.runs]
@@ -144,7 +142,7 @@ class Entry:
         if value is None:
             return Interval(None)
         # A foreign metric need not be a mean over documents, so it keeps the standard error that its run stored.
-        ours = key in NAMES or key in SCALAR_KEYS or key in self.ratings
+        ours = key in KEYS or key in self.ratings
         if ours and all(run.records for run in self.runs):
             pooled = self._pooled(key)
             if pooled.lo is not None and pooled.hi is not None:
@@ -158,10 +156,10 @@ class Entry:
 
     def _pooled(self, key: str) -> means.Estimate:
         clusters = [document.cluster for document in self.documents]
-        if key in _CORPUS_SCORES:
+        if key in CORPUS_SCORES:
             stored = [[s for r in d.records if (s := getattr(r, f"{key}_stats"))] for d in self.documents]
             parts = [np.mean(rows, axis=0).tolist() if rows else None for rows in stored]
-            return means.corpus(parts, _CORPUS_SCORES[key], clusters)
+            return means.corpus(parts, CORPUS_SCORES[key], clusters)
         return means.mean([document.values.get(key) for document in self.documents], clusters)
 
 

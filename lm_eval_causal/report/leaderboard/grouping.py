@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from lm_eval_causal.core.pools import fingerprint
+from lm_eval_causal.core.description import TrainingPoint
+from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.report.leaderboard.entries import Entry
 from lm_eval_causal.report.render.text import count
 from lm_eval_causal.store.runs import Run
 
-T = TypeVar("Item")
+T = TypeVar("T")
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -21,37 +22,33 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     return list(groups.values())
 
 
-def _training(run: Run, key: str) -> Any:
-    return (run.training or {}).get(key)
-
-
 def _facets(run: Run) -> list[str]:
     """All that makes one model another, in words, the most telling first."""
-    model, step = run.model, _training(run, "step")
+    model = run.model
     return [
-        "" if step is None else f"step {step}",
-        str(model.get("name")),
-        str(model.get("dtype") or ""),
-        str(model.get("prompt_variant") or ""),
-        "chat template" if model.get("chat_template") else "no chat template",
-        f"revision {str(model.get('revision') or 'unknown')[:12]}",
-        f"revision {model.get('revision')}",
-        f"template {model.get('chat_template')}",
-        f"context {model.get('context_length')}",
-        f"tokenizer {model.get('tokenizer')}",
-        f"think end {model.get('think_end_token')}",
+        f"step {run.training.step}" if run.training else "",
+        model.name,
+        model.dtype or "",
+        model.prompt_variant or "",
+        "chat template" if model.chat_template else "no chat template",
+        f"revision {str(model.revision or 'unknown')[:12]}",
+        f"revision {model.revision}",
+        f"template {model.chat_template}",
+        f"context {model.context_length}",
+        f"tokenizer {model.tokenizer}",
+        f"think end {model.think_end_token}",
     ]
 
 
 def model_identity(run: Run) -> Hashable:
-    return _training(run, "run"), *_facets(run)
+    return run.training and run.training.run, *_facets(run)
 
 
 def _content(run: Run) -> str | None:
     """A fingerprint of the documents, and of the answers where they were given."""
     if run.records is None:
         return None
-    given = run.signature.decoding == "given"
+    given = run.signature.parts["decoding"] == "given"
     return fingerprint(sorted({(record.id, record.answer if given else "") for record in run.records}))
 
 
@@ -59,15 +56,13 @@ def entries_of(runs: Sequence[Run]) -> tuple[list[Entry], list[Run]]:
     """The rows, and the runs that a newer one replaces."""
     rows, replaced = [], []
     for alike in grouped(runs, lambda run: (model_identity(run), run.system, run.metrics.get("documents"))):
-        seeds = grouped(alike, lambda run: run.signature.pool_seed)
+        seeds = grouped(alike, lambda run: run.pool_seed)
         several_files = any(len(seed) > 1 and len({_content(run) for run in seed} - {None}) > 1 for seed in seeds)
         for same in grouped(alike, _content) if several_files else [alike]:
             by_date = sorted(same, key=lambda run: run.date, reverse=True)
-            reruns = grouped(by_date, lambda run: run.signature.pool_seed)
+            reruns = grouped(by_date, lambda run: run.pool_seed)
             replaced += [run for _, *older in reruns for run in older]
-            rows.append(
-                Entry("", sorted((newest for newest, *_ in reruns), key=lambda run: int(run.signature.pool_seed)))
-            )
+            rows.append(Entry("", sorted((newest for newest, *_ in reruns), key=lambda run: run.pool_seed)))
     _label(rows)
     return rows, replaced
 
@@ -76,16 +71,14 @@ def short_name(name: object) -> str:
     return str(name).replace("\\", "/").rstrip("/").rpartition("/")[2] or str(name)
 
 
-def checkpoint_name(run: Run) -> str:
-    """Where in training a checkpoint stands."""
-    epoch = _training(run, "epoch")
-    return f"step {_training(run, 'step')}" if epoch is None else f"epoch {epoch:.3g}"
+def checkpoint_name(point: TrainingPoint) -> str:
+    return f"step {point.step}" if point.epoch is None else f"epoch {point.epoch:.3g}"
 
 
 def model_label(run: Run) -> str:
     if run.training:
-        return f"{short_name(_training(run, 'run') or run.model.get('name'))} {checkpoint_name(run)}"
-    return short_name(run.model.get("name"))
+        return f"{short_name(run.training.run)} {checkpoint_name(run.training)}"
+    return short_name(run.model.name)
 
 
 def _label(rows: Sequence[Entry]) -> None:

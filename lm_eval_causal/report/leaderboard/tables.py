@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.metrics.causal import SCALAR_KEYS
+from lm_eval_causal.core.records import SCALAR_KEYS
+from lm_eval_causal.metrics.registry import CAUSAL_KEYS
 from lm_eval_causal.report.leaderboard.boards import DEFAULT_SORT, Board, boards_of
 from lm_eval_causal.report.leaderboard.cautions import cautions
 from lm_eval_causal.report.leaderboard.correlations import across_models, with_ratings
@@ -21,7 +22,7 @@ from lm_eval_causal.report.render.text import count, listed, name_of, spans
 from lm_eval_causal.store.audits import load_audits
 from lm_eval_causal.store.runs import load_runs
 
-_SHOWN = ("qaci_share", "qaci", "answer_tokens", "qaci_per_token", "cci", "cci_minus_pmi")
+_SHOWN = [key.name for key in sorted(CAUSAL_KEYS, key=lambda key: key.column or 0) if key.column]
 _MODEL_FACTS = ("kind", "parameters", "dtype", "revision", "prompt_variant", "chat_template", "context_length")
 _MOST_PAIRS_IN_TERMINAL = 10
 
@@ -57,24 +58,24 @@ def _metrics(board: Board) -> list[str]:
 
 
 def _facts(row: Entry) -> dict[str, Any]:
-    model, data, training = row.run.model, row.run.data, row.run.training or {}
+    model, data, training = row.run.model, row.run.data, row.run.training
     return {
         "label": row.label,
-        "model": model.get("name"),
+        "model": model.name,
         "system": row.run.system,
-        **{key: model.get(key) for key in (*_MODEL_FACTS, "tokenizer")},
-        "training_run": training.get("run"),
-        "step": training.get("step"),
-        "epoch": training.get("epoch"),
+        **{key: getattr(model, key) for key in (*_MODEL_FACTS, "tokenizer")},
+        "training_run": training and training.run,
+        "step": training and training.step,
+        "epoch": training and training.epoch,
         "documents": row.size,
         "seeds": len(row.runs),
-        "pool_size": int(row.run.signature.pool_size),
+        "pool_size": int(row.run.signature.parts["pool_size"]),
         "empty_answers": row.total("empty_answers"),
         "truncated_prompts": row.total("truncated_prompts"),
-        "data_source": data.get("source"),
-        "data_rows": data.get("rows"),
-        "num_docs": data.get("num_docs"),
-        "limit": data.get("limit"),
+        "data_source": data.source,
+        "data_rows": data.rows,
+        "num_docs": data.num_docs,
+        "limit": data.limit,
     }
 
 
@@ -104,7 +105,7 @@ def _ranking(board: Board, tests: Sequence[Comparison]) -> Table:
     if any(test.real is not None for test in tests):
         note += " Ahead of lists the rows that a paired test puts behind this one."
     documents = count(sizes[0], "document") if len(sizes) == 1 else f"{sizes[0]} to {sizes[-1]} documents"
-    title = f"{board.title}: {documents}, pools of {board.signature.pool_size}"
+    title = f"{board.title}: {documents}, pools of {board.signature.parts['pool_size']}"
     return Table("ranking", title, columns, rows, 2, [note], cautions(board), board.about)
 
 
@@ -186,8 +187,8 @@ def _models(board: Board) -> Table:
     rows = []
     for row in board.rows:
         model = row.run.model
-        prompt = [model.get("prompt_variant"), model.get("chat_template") and f"chat {str(model['chat_template'])[:8]}"]
-        revision = model.get("revision") and str(model["revision"])[:12]
+        prompt = [model.prompt_variant, model.chat_template and f"chat {str(model.chat_template)[:8]}"]
+        revision = model.revision and str(model.revision)[:12]
         rows.append(_facts(row) | {"prompt": ", ".join(map(str, filter(None, prompt))) or None, "commit": revision})
     titles = {"model": "Model", "kind": "Kind", "dtype": "dtype", "commit": "Revision", "prompt": "Prompt"}
     columns = [*(Column(key, title) for key, title in titles.items()), Column("context_length", "Context", "count")]
@@ -198,7 +199,6 @@ def _models(board: Board) -> Table:
 
 def _data_line(row: Entry) -> str:
     data = row.run.data
-    facts = [count(data["rows"], "row")] if data.get("rows") else []
-    facts += ["not the whole split"] if data.get("whole") is False else []
-    facts += [f"{key} {data[key]}" for key in ("num_docs", "limit") if data.get(key) is not None]
-    return f"Data: {'; '.join([str(data.get('source')), *facts])}."
+    facts = [str(data.source), count(data.rows, "row"), *([] if data.whole else ["not the whole split"])]
+    facts += [f"{key} {value}" for key, value in (("num_docs", data.num_docs), ("limit", data.limit)) if value]
+    return f"Data: {'; '.join(facts)}."

@@ -55,12 +55,12 @@ def _identity(audit: Audit) -> dict[str, Any]:
     """What tells apart two rows of a board."""
     model = audit.model
     return {
-        "name": model.get("name"),
-        "prompt": model.get("prompt_variant"),
-        "template": model.get("chat_template"),
-        "dtype": model.get("dtype"),
-        "revision": model.get("revision"),
-        "limit": audit.data.get("limit"),
+        "name": model.name,
+        "prompt": model.prompt_variant,
+        "template": model.chat_template,
+        "dtype": model.dtype,
+        "revision": model.revision,
+        "limit": audit.data.limit,
         "layers": spans(set(audit.lesion["layers"])) if audit.lesion.get("fixed") else None,
         "rank": None if audit.lesion.get("rank") in (None, DEFAULT_RANK) else audit.lesion["rank"],
     }
@@ -68,7 +68,7 @@ def _identity(audit: Audit) -> dict[str, Any]:
 
 def _label(audit: Audit, others: Sequence[Audit]) -> str:
     own = _identity(audit)
-    names = Counter(name.rpartition("/")[2] for name in {str(other.model.get("name")) for other in others})
+    names = Counter(name.rpartition("/")[2] for name in {str(other.model.name) for other in others})
     name = str(own["name"])
     name = short if names[short := name.rpartition("/")[2]] == 1 and short else name
     alike = [facts for other in others if (facts := _identity(other))["name"] == own["name"]]
@@ -80,8 +80,8 @@ def _rows(board: ProbeBoard) -> list[dict[str, Any]]:
     return [
         {
             "label": label,
-            "model": audit.model.get("name"),
-            **{key: audit.model.get(key) for key in ("parameters", "dtype", "revision", "prompt_variant")},
+            "model": audit.model.name,
+            **{key: getattr(audit.model, key) for key in ("parameters", "dtype", "revision", "prompt_variant")},
             "items": audit.estimates["gap"].n,
             "verdict": verdict(audit),
             **{name: interval(found) for name, found in audit.estimates.items()},
@@ -94,12 +94,12 @@ def _rows(board: ProbeBoard) -> list[dict[str, Any]]:
 def _cautions(board: ProbeBoard) -> list[str]:
     audits = board.audits
     cautions = []
-    if partial := [label for label, audit in audits.items() if audit.data.get("limit")]:
+    if partial := [label for label, audit in audits.items() if audit.data.limit]:
         cautions.append(f"Only some test items were used for {listed(partial)}.")
-    if any(not audit.data.get("whole") for audit in audits.values()):
-        rows = next(audit.data.get("rows") for audit in audits.values() if not audit.data.get("whole"))
+    if any(not audit.data.whole for audit in audits.values()):
+        rows = next(audit.data.rows for audit in audits.values() if not audit.data.whole)
         cautions.append(f"The stories come from {rows:,} rows, which are not CLadder's whole split.")
-    if len({audit.model.get("prompt_variant") for audit in audits.values()}) > 1:
+    if len({audit.model.prompt_variant for audit in audits.values()}) > 1:
         cautions.append("Some rows use a chat template and some do not, so their prompts differ.")
     return cautions
 

@@ -51,14 +51,14 @@ def by_size(audits: Audits, figure: Figure) -> None:
     titles = {"probe_acc": "Probe", "output_acc": "Output", "gap": "Gap"}
     for axes, (key, title) in zip(figure.subplots(1, 3, sharex=True), titles.items(), strict=True):
         for audit, style in zip(audits.values(), styles, strict=True):
-            found, size = audit.estimates[key], audit.model["parameters"]
+            found, size = audit.estimates[key], audit.model.parameters or 0
             if found.lo is not None:
                 axes.plot([size, size], [found.lo, found.hi], color=style["color"], alpha=0.55)
             axes.plot([size], [found.value], **style)
         axes.axhline(0 if key == "gap" else 0.5, **_CHANCE)
         axes.set(xscale="log", xlabel="Parameters", title=title, ylim=None if key == "gap" else (0, 1.02))
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    sizes = [audit.model["parameters"] for audit in audits.values()]
+    sizes = [audit.model.parameters or 0 for audit in audits.values()]
     axes.set_xlim(min(sizes) / 1.6, max(sizes) * 1.6)
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(sizes) < 30 * min(sizes) else (1,)))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda n, _: f"{n / 1e9:g}B" if n >= 1e9 else f"{n / 1e6:g}M"))

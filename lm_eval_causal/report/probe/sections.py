@@ -64,7 +64,7 @@ def _lacking(audits: Audits, shown: Audits, what: str) -> list[Element]:
 
 
 def _by_size(audits: Audits) -> list[Element]:
-    sized = {label: audit for label, audit in audits.items() if audit.model.get("parameters")}
+    sized = {label: audit for label, audit in audits.items() if audit.model.parameters}
     if len(sized) < 2:
         return []
     caption = "The gap is the probe's accuracy less the output's. Bars are 95% intervals over stories or groups."

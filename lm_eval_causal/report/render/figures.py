@@ -7,7 +7,6 @@ import logging
 import math
 import warnings
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import matplotlib
@@ -31,6 +30,7 @@ DASHES = ("-", "--", ":", "-.")
 
 _CJK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei", "SimHei", "WenQuanYi Zen Hei")
 _STYLE = {
+    "font.family": ["sans-serif", *(name for name in _CJK_FONTS if name in fontManager.get_font_names())],
     "font.size": 9,
     "text.color": INK,
     "text.parse_math": False,  # a $ in a model's name is a $
@@ -61,15 +61,9 @@ _METADATA: dict[str, dict[str, Any]] = {"svg": dict.fromkeys(("Date", "Creator",
 _METADATA["pdf"] = {"CreationDate": None}
 
 
-@cache
-def _fonts() -> list[str]:
-    installed = {font.name for font in fontManager.ttflist}
-    return ["sans-serif", *[name for name in _CJK_FONTS if name in installed][:1]]
-
-
 def render(plot: Plot, formats: Sequence[str]) -> dict[str, bytes]:
     files = {}
-    with matplotlib.style.context(["default", _STYLE | {"font.family": _fonts()}]):
+    with matplotlib.style.context(["default", _STYLE]):
         figure = Figure(figsize=(WIDTH, plot.height), layout="constrained")
         plot.draw(figure)
         # Journals ask for TrueType fonts, but the CJK fonts can be embedded only as Type 3.

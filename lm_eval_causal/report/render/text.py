@@ -6,41 +6,24 @@ import math
 import re
 from collections.abc import Iterable
 
-NAMES = {
-    "qaci": "QACI",
-    "qaci_share": "QACI share",
-    "qaci_per_token": "QACI/token",
-    "cci": "CCI",
-    "pmi": "PMI",
-    "cci_minus_pmi": "CCI-PMI",
-    "logp_with_question_bits": "log P with question",
-    "logp_without_question_bits": "log P without",
-    "answer_tokens": "Tokens",
-    "rougeL": "ROUGE-L",
-    "chrf": "chrF",
-    "ter": "TER",
-    "em": "EM",
-    "f1": "F1",
-    "cosine": "Cosine",
-    "jaccard": "Jaccard",
-    "topic_js": "Topic-JS",
-    "level": "Level",
-}
+from lm_eval_causal.metrics.registry import KEYS
+
 RATING = "rating_"  # before the name of a user's column, which may be any word, even one of ours
 
-_IN_BITS = ("qaci", "qaci_per_token", "cci", "pmi", "cci_minus_pmi")
 # Control characters, line separators, bidirectional overrides and lone surrogates.
 UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def name_of(key: str) -> str:
-    return f"{key.removeprefix(RATING)} (rated)" if key.startswith(RATING) else NAMES.get(key, key)
+    if key.startswith(RATING):
+        return f"{key.removeprefix(RATING)} (rated)"
+    return KEYS[key].label if key in KEYS else "Level" if key == "level" else key
 
 
 def axis_title(key: str) -> str:
     if key == "answer_tokens":
         return "Answer length (tokens)"
-    return f"{name_of(key)} (bits)" if key in _IN_BITS else name_of(key)
+    return f"{name_of(key)} ({KEYS[key].unit})" if key in KEYS and KEYS[key].unit else name_of(key)
 
 
 def printable(text: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from lm_eval_causal.metrics.summary import COHERENCE_KEYS
+from lm_eval_causal.metrics.reference.keys import COHERENCE_KEYS
 from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.leaderboard.correlations import across_documents, across_models, with_ratings
 from lm_eval_causal.report.leaderboard.grouping import grouped

@@ -14,8 +14,8 @@ from lm_eval_causal.report.render.text import listed
 
 def styles_of(board: Board, rows: Sequence[Entry]) -> list[dict[str, Any]]:
     """A row has the same colour in every figure of its board. The checkpoints of one training run darken in order."""
-    if len({(row.run.training or {}).get("run") for row in board.rows}) == 1 and board.noun == "checkpoint":
-        in_order = sorted(board.rows, key=lambda row: (row.run.training or {}).get("step") or 0)
+    if len({row.run.training and row.run.training.run for row in board.rows}) == 1 and board.noun == "checkpoint":
+        in_order = sorted(board.rows, key=lambda row: row.point.step)
         styles = dict(zip(in_order, ordered_styles(len(in_order)), strict=True))
         return [styles[row] for row in rows]
     return [line_style(board.rows.index(row)) for row in rows]

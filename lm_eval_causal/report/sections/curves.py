@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lm_eval_causal.core.records import Record
-from lm_eval_causal.metrics.causal import Floats, cci_trace, position_bands, trace_mean
-from lm_eval_causal.metrics.summary import average
+from lm_eval_causal.core.records import Floats, Record
+from lm_eval_causal.metrics.cci import cci_trace, position_bands, trace_mean
 from lm_eval_causal.report.leaderboard.entries import Document, mean_interval
 from lm_eval_causal.report.render.tables import Interval
+from lm_eval_causal.stats.means import average
 
 _LEAST_SHARE = 0.1  # of the answers must reach a position: beyond, the mean is that of a few long ones
 _POOL_SIZES = (1, 2, 5, 10, 25, 50, 100, 250, 500)  # the paper's Table 3 has 5 to 50

@@ -16,7 +16,7 @@ _TITLE = "Pool size"
 
 
 def pool(board: Board) -> Section | None:
-    sizes = curves.pool_sizes(int(board.signature.pool_size))
+    sizes = curves.pool_sizes(int(board.signature.parts["pool_size"]))
     if len(sizes) == 1:
         return Section(_TITLE, [Missing("With pools of one, CCI equals PMI. Raise pool_size to see what it changes.")])
     rows = [row for row in board.logged if row.value("cci") is not None]

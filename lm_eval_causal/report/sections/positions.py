@@ -10,9 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from lm_eval_causal.core.records import Record
-from lm_eval_causal.metrics.causal import BANDS, Floats, rises
-from lm_eval_causal.metrics.summary import average
+from lm_eval_causal.core.records import Floats, Record
+from lm_eval_causal.metrics.cci import BANDS, rises
 from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.leaderboard.entries import Document, Entry
 from lm_eval_causal.report.render import figures
@@ -20,6 +19,7 @@ from lm_eval_causal.report.render.elements import Element, Folded, Gallery, Miss
 from lm_eval_causal.report.render.tables import Column, Table
 from lm_eval_causal.report.sections import curves
 from lm_eval_causal.report.sections.common import styles_of, unlogged
+from lm_eval_causal.stats.means import average
 
 _STYLES: list[dict[str, Any]] = [{"color": figures.BLUE}, {"color": figures.ORANGE, "linestyle": (0, (3, 2))}]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -24,21 +23,17 @@ _MOST_TICKS = 8
 _WIDE_RANGE = 100  # last step over first: checkpoints such as Pythia's are spaced by powers of two
 
 
-def _at(row: Entry) -> Mapping[str, Any]:
-    return row.run.training or {}
-
-
 def histories(board: Board) -> dict[str, list[Entry]]:
     """The checkpoints of each training run, in order. Two rows at one step, such as two dtypes, part the run."""
-    rows = sorted((row for row in board.rows if _at(row)), key=lambda row: _at(row).get("step") or 0)
+    rows = sorted((row for row in board.rows if row.run.training), key=lambda row: row.point.step)
     found = {}
-    for run in grouped(rows, lambda row: _at(row).get("run")):
-        name = str(_at(run[0]).get("run") or run[0].run.model.get("name"))
-        if len({_at(row).get("step") for row in run}) == len(run):
+    for run in grouped(rows, lambda row: row.point.run):
+        name = run[0].point.run
+        if len({row.point.step for row in run}) == len(run):
             found[name] = run
             continue
-        for same in grouped(run, lambda row: row.label.replace(f" {checkpoint_name(row.run)}", "")):
-            label = same[0].label.replace(f" {checkpoint_name(same[0].run)}", "")
+        for same in grouped(run, lambda row: row.label.replace(f" {checkpoint_name(row.point)}", "")):
+            label = same[0].label.replace(f" {checkpoint_name(same[0].point)}", "")
             found[label if label not in found else f"{name}: {label}"] = same
     short = {short_name(name): found[name] for name in sorted(found)}
     return short if len(short) == len(found) else dict(sorted(found.items()))
@@ -48,7 +43,7 @@ def training(board: Board) -> Section | None:
     runs = histories(board)
     if not runs:
         return None
-    unit = "epoch" if all(_at(row).get("epoch") is not None for rows in runs.values() for row in rows) else "step"
+    unit = "epoch" if all(row.point.epoch is not None for rows in runs.values() for row in rows) else "step"
     blocks: list[Element] = [_trajectories(board, runs, unit)]
     logged = {name: kept for name, rows in runs.items() if (kept := [row for row in rows if row.documents])}
     if logged:
@@ -61,7 +56,7 @@ def _trajectories(board: Board, runs: Mapping[str, Sequence[Entry]], unit: str) 
     keys = [*_KEYS, *board.scores[:2]]
     styles = [figures.line_style(index) | {"marker": "o"} for index in range(len(runs))]
     across = 3 if len(keys) > 4 else 4
-    later = [place for rows in runs.values() for row in rows if (place := _at(row).get(unit))]
+    later = [place for rows in runs.values() for row in rows if (place := getattr(row.point, unit))]
     logarithmic = unit == "step" and bool(later) and max(later) > _WIDE_RANGE * min(later)
 
     def draw(figure: Figure) -> None:
@@ -75,7 +70,7 @@ def _trajectories(board: Board, runs: Mapping[str, Sequence[Entry]], unit: str) 
             else:
                 axes.xaxis.set_major_locator(MaxNLocator(6 if unit == "epoch" else 4, integer=True))
             for rows, style in zip(runs.values(), styles, strict=True):
-                places = [_at(row).get(unit) or 0 for row in rows]
+                places = [getattr(row.point, unit) or 0 for row in rows]
                 figures.band(axes, places, [row.estimate(key) for row in rows], **style)
             axes.set(title=figures.label(axis_title(key)), xlabel=unit.title())
         figures.legend(figure, list(runs), styles)
@@ -109,7 +104,7 @@ def _distributions(name: str, rows: Sequence[Entry], unit: str) -> Plot:
                 flierprops={"marker": ".", "markersize": 3, "markeredgewidth": 0, "markerfacecolor": figures.GREY},
             )
             axes.plot(places, np.array([row.value(key) for row in rows], dtype=float), "o-", color=figures.ORANGE)
-            ticks = [format(_at(row).get(unit) or 0, ".3g" if unit == "epoch" else "") for row in rows]
+            ticks = [format(getattr(row.point, unit) or 0, ".3g" if unit == "epoch" else "") for row in rows]
             every = -(-len(rows) * max(3, *map(len, ticks)) // (3 * _MOST_TICKS))
             axes.set_xticks(places[::every], ticks[::every])
             axes.set(title=axis_title(key), xlabel=unit.title())
@@ -124,9 +119,9 @@ def _distributions(name: str, rows: Sequence[Entry], unit: str) -> Plot:
 
 def _along(name: str, rows: Sequence[Entry]) -> Plot:
     shown = [rows[index] for index in np.unique(np.linspace(0, len(rows) - 1, _MOST_CURVES).round().astype(int))]
-    groups = {checkpoint_name(row.run): row.documents for row in shown}
+    groups = {checkpoint_name(row.point): row.documents for row in shown}
     if len(groups) < len(shown):  # epochs that round alike
-        groups = {f"step {_at(row).get('step')}": row.documents for row in shown}
+        groups = {f"step {row.point.step}": row.documents for row in shown}
     caption = (
         f"Mean CCI from the start of an answer to its end, with 95% bands, for up to {_MOST_CURVES} evenly spaced "
         "checkpoints; darker is later. CCI builds up along any answer, so compare the heights."

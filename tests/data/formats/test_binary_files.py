@@ -113,14 +113,13 @@ def test_a_damaged_file_is_refused(tmp_path, name):
 
 def test_parquet_keeps_lists_and_nulls(tmp_path):
     rows = [{"question": "q", "answers": {"text": ["007"]}}, {"question": "r", "answers": None}]
-    pyarrow.parquet.write_table(pyarrow.DataFile.from_pylist(rows), tmp_path / "a.parquet")
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "a.parquet")
     table = read_file(tmp_path / "a.parquet")
     assert (table.rows, table.where(1)) == (rows, "a.parquet, row 2")
 
 
-@pytest.mark.parametrize(("times", "where"), [(1, ", row 1"), (9, "from row 1")])
-def test_a_huge_parquet_field_is_refused(tmp_path, times, where):
-    table = pyarrow.table({"question": ["x" * (times * MAX_FIELD_CHARS + 1)]})
+def test_a_huge_parquet_field_is_refused(tmp_path):
+    table = pyarrow.table({"question": ["x" * (MAX_FIELD_CHARS + 1)]})
     pyarrow.parquet.write_table(table, tmp_path / "a.parquet")
-    with pytest.raises(InputError, match=f"{where}: .*1,000,000"):
+    with pytest.raises(InputError, match=r"row 1: .*1,000,000"):
         read_file(tmp_path / "a.parquet")

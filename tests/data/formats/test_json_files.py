@@ -3,12 +3,9 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from lm_eval_causal.core.errors import MAX_FIELD_CHARS, MAX_JSON_DEPTH, InputError
 from lm_eval_causal.data.formats import read_file
-from lm_eval_causal.data.formats.json_rows import JsonGuard
 
 ROWS = [{"question": "Why?", "answer": "007"}, {"question": "猫\u2028?", "answer": "NA"}]
 
@@ -103,15 +100,6 @@ def test_the_field_limit_counts_characters_not_escapes(read):
     assert len(read([{"question": "😀" * MAX_FIELD_CHARS}]).rows[0]["question"]) == MAX_FIELD_CHARS
     with pytest.raises(InputError, match=r"item 1: .*1,000,000"):
         read([{"question": "q", "references": ["x" * (MAX_FIELD_CHARS + 1)]}])
-
-
-@given(st.lists(st.text('\\"[]{}a\n', max_size=6), max_size=5), st.integers(1, 7))
-def test_the_guard_does_not_depend_on_where_chunks_end(tmp_path_factory, strings, size):
-    content = "[[" + json.dumps(strings)
-    guard = JsonGuard(tmp_path_factory.getbasetemp())
-    for start in range(0, len(content), size):
-        guard(content[start : start + size])
-    assert (guard.depth, guard.in_string) == (2, False)
 
 
 def sample(doc_id, response, settings=None, **fields):

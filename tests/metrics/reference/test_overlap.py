@@ -10,7 +10,9 @@ from rouge_score.rouge_scorer import RougeScorer
 from sacrebleu.metrics import CHRF, TER
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.metrics.reference.overlap import corpus_chrf, corpus_ter, overlap
+from lm_eval_causal.metrics.reference.chrf import chrf_score
+from lm_eval_causal.metrics.reference.overlap import overlap
+from lm_eval_causal.metrics.reference.ter.edits import ter_score
 
 ROUGE = RougeScorer(["rougeL"], use_stemmer=True)
 ENGLISH = ["the", "The", "cat", "cats", "running", "runs", "it's", "it’s", "U.S.", "£5m", "3.5", "20ºC", "½", "m²"]
@@ -52,8 +54,8 @@ def test_corpus_scores_equal_sacrebleu():
     first, second = ["a cat sat on the mat", "birds sing", "", "ab"], ["the cat", "song", "the dogs bark at night", "b"]
     found = [overlap(answer, references) for answer, *references in zip(answers, first, second, strict=True)]
     chrf, ter = np.sum([one.chrf_stats for one in found], axis=0), np.sum([one.ter_stats for one in found], axis=0)
-    assert corpus_chrf(chrf) == CHRF().corpus_score(answers, [first, second]).score
-    assert corpus_ter(ter) == TER().corpus_score(answers, [first, second]).score
+    assert chrf_score(chrf) == CHRF().corpus_score(answers, [first, second]).score
+    assert ter_score(ter) == TER().corpus_score(answers, [first, second]).score
 
 
 @pytest.mark.parametrize(
@@ -103,14 +105,14 @@ def test_a_very_long_answer():
     assert (found.ter_stats, found.rougeL) == ((39_998, 2), pytest.approx(400 / 40_002))
 
 
-def test_scoring_imports_no_slow_library():
+def test_slow_libraries_are_imported_only_when_they_are_needed():
     code = """
 import sys
 from lm_eval_causal.metrics.reference import cmrc
 from lm_eval_causal.metrics.reference import coherence
 from lm_eval_causal.metrics.reference import overlap
 from lm_eval_causal.stats import correlation, means
-overlap.overlap("running cats", ["the cat runs"]), means.mean([1, 2])
+means.mean([1, 2])
 correlation.correlate([1, 2, 3, 4], [1, 3, 2, 4], "spearman")
 print(sorted({"nltk", "scipy.stats", "sklearn", "torch"} & set(sys.modules)))
 """

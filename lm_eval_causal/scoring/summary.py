@@ -13,19 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from lm_eval_causal.core.records import Record
-from lm_eval_causal.metrics.causal import BANDS, SCALAR_KEYS, position_bands, rises
-from lm_eval_causal.metrics.reference.overlap import corpus_chrf, corpus_ter, overlap
+from lm_eval_causal.core.records import SCALAR_KEYS, Record
+from lm_eval_causal.metrics.cci import BANDS, position_bands, rises
+from lm_eval_causal.metrics.reference.overlap import CORPUS_SCORES
+from lm_eval_causal.metrics.registry import CAUSAL_KEYS
 from lm_eval_causal.stats import aggregators
 from lm_eval_causal.stats.aggregators import CORRELATIONS
+from lm_eval_causal.stats.means import average
 
 Aggregator = Callable[[list[Any]], Any]
 Cells = dict[str, tuple[Aggregator, Any]]  # key -> (its aggregator, this document's part)
-
-OVERLAP_KEYS = ("rougeL", "chrf", "ter")
-COHERENCE_KEYS = ("cosine", "jaccard", "topic_js")
-_LEVEL_KEYS = ("cci", "qaci", "qaci_per_token", "qaci_share", "answer_tokens")
-_CORPUS_SCORES = {"chrf": corpus_chrf, "ter": corpus_ter}
 
 
 @dataclass(frozen=True)
@@ -35,23 +32,6 @@ class Layout:
     correlate: tuple[tuple[str, str], ...] = ()
     levels: tuple[int, ...] = ()
     bands: bool = False
-
-
-def add_overlap(record: Record, text: str, references: Sequence[str], chinese: bool | None = None) -> None:
-    """Give a record the scores and statistics of `text` against its references; None where it has none."""
-    record.references = list(references)
-    record.scores.update(dict.fromkeys(OVERLAP_KEYS))
-    if references:
-        found = overlap(text, references, chinese=chinese)
-        record.scores.update({key: getattr(found, key) for key in OVERLAP_KEYS})
-        record.chrf_stats, record.ter_stats = list(found.chrf_stats), list(found.ter_stats)
-
-
-def average(values: Iterable[float | None]) -> float | None:
-    present = [value for value in values if value is not None]
-    if len(present) == 1:
-        return present[0]  # a count stays a whole number
-    return sum(present) / len(present) if present else None
 
 
 def document_values(repeats: Sequence[Record]) -> dict[str, float | None]:
@@ -75,7 +55,7 @@ def cells(repeats: Sequence[Record], layout: Layout, skip: Iterable[str] = ()) -
 
     for key in [*SCALAR_KEYS, *(key for key in first.scores if key not in skip)]:
         add_mean(key, values[key])
-    for key, score in _CORPUS_SCORES.items():
+    for key, score in CORPUS_SCORES.items():
         if key in first.scores and key not in skip:
             rows = [row for record in repeats if (row := getattr(record, f"{key}_stats")) is not None]
             part = tuple(np.mean(rows, axis=0)) if rows else None, first.cluster
@@ -89,7 +69,7 @@ def cells(repeats: Sequence[Record], layout: Layout, skip: Iterable[str] = ()) -
         for method in ("pearson", "spearman"):
             add_correlation(method, f"{x}_{y}", (values[x], values.get(y), first.cluster))
     if layout.levels:
-        for key in _LEVEL_KEYS:
+        for key in (key.name for key in CAUSAL_KEYS if key.by_level):
             for level in layout.levels:
                 add_mean(f"{key}_level{level}", values[key] if first.level == level else None)
         for key in ("cci", "qaci"):

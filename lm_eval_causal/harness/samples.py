@@ -3,55 +3,49 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.core.plan import question_and_context
-from lm_eval_causal.core.pools import question_id
+from lm_eval_causal.core.hashing import fingerprint
+from lm_eval_causal.core.questions import Question
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.data.columns import texts
 from lm_eval_causal.harness.config import Setup, TaskOptions
 from lm_eval_causal.harness.documents import Doc, Documents
 from lm_eval_causal.metrics.reference.cmrc import cmrc_scores
-from lm_eval_causal.metrics.summary import (
-    COHERENCE_KEYS,
-    OVERLAP_KEYS,
-    Cells,
-    Layout,
-    add_overlap,
-    cells,
-    document_values,
-)
+from lm_eval_causal.metrics.reference.keys import COHERENCE_KEYS, OVERLAP_KEYS
+from lm_eval_causal.metrics.registry import KEYS
+from lm_eval_causal.scoring.job import Item
+from lm_eval_causal.scoring.summary import Cells, Layout, cells, document_values
 
 
 class Tabulator:
     def __init__(self, setup: Setup, options: TaskOptions, documents: Documents) -> None:
-        self.setup, self.options, self.documents = setup, options, documents
+        self.setup, self.options = setup, options
         for name in filter(None, (setup.references, setup.cluster, setup.level)):
             if name not in documents.docs[0]:
                 raise InputError(f"The documents have no field {name!r}. They have {', '.join(documents.docs[0])}.")
         self._with_references = any(doc[setup.references] for doc in documents.docs) if setup.references else False
         self._levels = tuple(sorted({doc[setup.level] for doc in documents.docs})) if setup.level else ()
         self._coherence: Any = None
-        self.directions = {"rougeL": True, "chrf": True, "ter": False} if self._with_references else {}
-        if setup.cmrc:
-            self.directions |= {"em": True, "f1": True}
+        keys = (OVERLAP_KEYS if self._with_references else ()) + (("em", "f1") if setup.cmrc else ())
+        self.directions = {key: KEYS[key].higher_is_better for key in keys}
 
-    def prepare(self) -> None:
+    def prepare(self, questions: Iterable[Question]) -> None:
         """Load what scoring will need, so that a wrong name fails before any generating."""
         if self.options.coherence and self._coherence is None:
             from lm_eval_causal.metrics.reference.coherence import Coherence
 
-            shown = (question_and_context(self.documents.fields(doc)) for doc in self.documents.first.values())
+            shown = map(Question.shown, questions)
             self._coherence = Coherence(
                 [context or question for question, context in shown], self.options.embedding_model
             )
 
-    def tabulate(self, doc: Doc, repeats: Sequence[Record], own: Mapping[str, Any]) -> tuple[dict[str, Any], Cells]:
+    def tabulate(self, repeats: Sequence[Record], own: Mapping[str, Any]) -> tuple[dict[str, Any], Cells]:
         """`own` holds the task's own metrics. Those that are one number a document are correlated with QACI."""
         numbers = {
             key: float(value) if value is not None and math.isfinite(value) else None
@@ -59,7 +53,7 @@ class Tabulator:
             if value is None or isinstance(value, Real | np.bool_)
         }
         for record in repeats:
-            self._annotate(record, doc)
+            self._add_scores(record)
             record.scores.update(numbers)
         against = ("f1",) if self.setup.cmrc else OVERLAP_KEYS
         pairs = [("qaci", key) for key in (*(against if self._with_references else ()), *numbers)]
@@ -69,17 +63,19 @@ class Tabulator:
             logged["repeats"] = [record.to_dict() for record in repeats]
         return logged, cells(repeats, Layout(tuple(pairs), self._levels, self.setup.cmrc), skip=own)
 
-    def _annotate(self, record: Record, doc: Doc) -> None:
+    def item(self, name: str, question: Question, doc: Doc, repeat: int) -> Item:
         setup = self.setup
-        shared = doc[setup.cluster] if setup.cluster else None
-        record.cluster = question_id([(record.context or record.question) if shared is None else shared])
-        record.level = doc[setup.level] if setup.level else None
-        record.scores = {}
-        if self._with_references and setup.references:
-            references = texts(doc[setup.references], f"document {record.id!r}")
-            add_overlap(record, record.answer, references, chinese=setup.cmrc or None)
-            if setup.cmrc:
-                found = [100 * score for score in cmrc_scores(record.answer, references)] if references else [None] * 2
-                record.scores.update(zip(("em", "f1"), found, strict=True))
+        labels = {"level": doc[setup.level]} if setup.level else {}
+        if setup.cluster and doc[setup.cluster] is not None:
+            labels["cluster"] = fingerprint(doc[setup.cluster])
+        references = texts(doc[setup.references or ""], f"document {name!r}") if self._with_references else None
+        return Item(name, question, None, references, repeat, name, labels)
+
+    def _add_scores(self, record: Record) -> None:
+        if self._with_references and self.setup.cmrc:
+            found = (
+                [100 * s for s in cmrc_scores(record.answer, record.references)] if record.references else [None] * 2
+            )
+            record.scores.update(zip(("em", "f1"), found, strict=True))
         if self._coherence:
             record.scores.update(self._coherence.score(record.answer))

@@ -3,19 +3,19 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny import BOS, EOS, tiny_model, tiny_tokenizer
+from tiny import BOS, EOS, codec_of, tiny_model, tiny_tokenizer
 from tokenizers import normalizers
 from transformers import AutoTokenizer
 
 from lm_eval_causal import Scorer
-from lm_eval_causal.core.options import Decoding
-from lm_eval_causal.prompts.codec import Codec
+from lm_eval_causal.core.decoding import Decoding
+from lm_eval_causal.core.questions import Question
 from lm_eval_causal.prompts.stopping import StopRule
-from lm_eval_causal.prompts.truncation import chat_turn, fit
+from lm_eval_causal.prompts.truncation import fit
 
 
 def real_codec(name):
-    return Codec(AutoTokenizer.from_pretrained(name), tiny_model("t5" if "t5" in name else "llama"))
+    return codec_of(tiny_model("t5" if "t5" in name else "llama"), AutoTokenizer.from_pretrained(name))
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +38,7 @@ def test_a_given_answer_is_encoded_alone_with_the_space_the_model_would_write(py
 
 
 def test_a_tokenizer_that_adds_a_space_of_its_own_gives_only_one():
-    codec = Codec(tiny_tokenizer(), tiny_model())
+    codec = codec_of(tiny_model(), tiny_tokenizer())
     expected = codec.tokenizer.encode(" ball"), codec.tokenizer.encode("ball")
     codec.tokenizer.backend_tokenizer.normalizer = normalizers.Prepend(" ")
     assert (codec.encode_answer("ball", "A:"), codec.encode_answer("ball", "A\n")) == expected
@@ -46,8 +46,8 @@ def test_a_tokenizer_that_adds_a_space_of_its_own_gives_only_one():
 
 @pytest.mark.parametrize("chat", [True, False])
 def test_exactly_one_bos(chat):
-    tokenizer = tiny_tokenizer(adds_bos=True)
-    ids = Codec(tokenizer, tiny_model()).encode_prompt(chat_turn(tokenizer, "Hi") if chat else "Hi")
+    codec = codec_of(tiny_model(), tiny_tokenizer(adds_bos=True))
+    ids = codec.encode_prompt(codec.chat([{"role": "user", "content": "Hi"}]) if chat else "Hi")
     assert (ids[0], ids.count(BOS)) == (BOS, 1)
 
 
@@ -63,7 +63,7 @@ def test_a_special_tokens_name_is_text_in_a_field_and_a_token_in_the_template(na
     codec = real_codec(name)
     token = codec.tokenizer.convert_tokens_to_ids(special)
     plain, named = (
-        fit(codec, lambda f: f"Q {f['q']}{special} A", {"q": q}, None, "") for q in ("a b", f"a {special} b")
+        fit(codec, Question({"q": q}, lambda f: f"Q {f['q']}{special} A"), None) for q in ("a b", f"a {special} b")
     )
     assert named.ids.count(token) == plain.ids.count(token) > 0
     assert named.text == f"Q a {special} b{special} A"
@@ -79,7 +79,7 @@ def test_braces_in_a_question_stay_text():
 @pytest.mark.parametrize("word", ["news ", "龘"])
 def test_only_the_body_is_cut(pythia, word):
     fields = {"article": word * 200, "question": "Who won?"}
-    prompt = fit(pythia, lambda f: f"summarize: {f['article']}\n{f['question']}\nSummary:", fields, 64, "")
+    prompt = fit(pythia, Question(fields, lambda f: f"summarize: {f['article']}\n{f['question']}\nSummary:"), 64)
     assert prompt.truncated
     assert 61 <= len(prompt.ids) <= 64
     assert pythia.tokenizer.decode(prompt.ids) == prompt.text

@@ -1,7 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lm_eval_causal.core.pools import Pools, question_id
+from lm_eval_causal.core.pools import Pools
+from lm_eval_causal.core.questions import Question
 
 
 @given(st.lists(st.text(max_size=3), min_size=1, max_size=30), st.integers(1, 12), st.integers(), st.randoms())
@@ -24,4 +25,4 @@ def test_the_seed_changes_the_order():
 
 
 def test_fields_do_not_run_together():
-    assert question_id(["ab", "c"]) != question_id(["a", "bc"])
+    assert Question({"x": "ab", "y": "c"}, str).id != Question({"x": "a", "y": "bc"}, str).id

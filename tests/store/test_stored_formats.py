@@ -8,29 +8,24 @@ from pathlib import Path
 import pytest
 from lm_eval import simple_evaluate
 from lm_eval.tasks import TaskManager
+from metrics_by_hand import record_of
 
-from lm_eval_causal.backends.hf.backend import Runner
 from lm_eval_causal.cli.main import main
 from lm_eval_causal.core.errors import CausalError
-from lm_eval_causal.metrics.causal import scalars
 from lm_eval_causal.report.page import report_sections
 from lm_eval_causal.store.audits import load_audits
 from lm_eval_causal.store.runs import load_runs
 
-V1 = Path(__file__).parent / "fixtures" / "v1"
+V1 = Path(__file__).parents[1] / "fixtures" / "v1"
+OF_THE_HARNESS = {
+    *("doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter", "metrics", "signature"),
+    *("doc_hash", "prompt_hash", "target_hash"),
+}
 
 
 @pytest.fixture
 def stored(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(V1, tmp_path / "v1"))
-
-
-@pytest.fixture
-def computed(monkeypatch):
-    """The answers that the model is asked to score."""
-    seen, logprobs = [], Runner.logprobs
-    monkeypatch.setattr(Runner, "logprobs", lambda self, p, answers: logprobs(self, p, seen.extend(answers) or answers))
-    return seen
 
 
 @pytest.mark.parametrize(("folder", "count"), [("score", 8), ("harness", 4), ("training", 4)])
@@ -41,15 +36,17 @@ def test_every_stored_value_of_a_record_is_read(folder, count):
     assert len(records) == len(rows) == count
     for record in records:
         row, again = rows[record.id, record.system], record.to_dict()
-        assert {key: again[key] for key in row.keys() & again.keys()} == {key: row[key] for key in again if key in row}
-        assert folder == "harness" or row.keys() <= again.keys()  # a sample also has the harness's own keys
-        redone = scalars(record.pool_logprobs_bits, record.own_index, record.baseline_logprobs_bits)
-        assert redone == pytest.approx({key: getattr(record, key) for key in redone}, abs=0.01)
+        ours = row.keys() - OF_THE_HARNESS - {"format_version"}
+        assert {key: again.get(key, "missing") for key in ours} == {key: row[key] for key in ours}
+        redone = record_of(record.pool_logprobs_bits, record.own_index, record.baseline_logprobs_bits).values()
+        assert {key: redone[key] for key in row.keys() & redone} == pytest.approx(
+            {key: row[key] for key in row.keys() & redone}, abs=0.01
+        )
 
 
 def test_runs_and_audits_open_and_make_one_report():
     runs = load_runs([V1])
-    assert [(run.task, run.system, run.training and run.training["step"]) for run in runs] == [
+    assert [(run.task, run.system, run.training and run.training.step) for run in runs] == [
         *(("cnn_dm_causal", None, None), ("score", "x", None), ("score", "y", None), ("score", None, 0))
     ]
     for run in runs:
@@ -61,7 +58,7 @@ def test_runs_and_audits_open_and_make_one_report():
 
 
 @pytest.mark.usefixtures("stored", "no_environment_survey")
-def test_the_harness_cache_spares_all_the_work(computed):
+def test_the_harness_cache_spares_all_the_work(scored):
     results = simple_evaluate(
         model="hf-causal",
         model_args={"pretrained": "model"},
@@ -71,18 +68,18 @@ def test_the_harness_cache_spares_all_the_work(computed):
         gen_kwargs={"max_gen_toks": 4},
         use_cache="cache",
     )
-    assert computed == []
+    assert scored == []
     assert results["results"]["cnn_dm_causal"]["qaci,none"] == pytest.approx(load_runs(["harness"])[0].metrics["qaci"])
 
 
 @pytest.mark.usefixtures("stored")
 @pytest.mark.parametrize(("folder", "left"), [("interrupted", 4), ("score", 0)])
-def test_score_goes_on_from_what_is_stored(computed, monkeypatch, folder, left):
+def test_score_goes_on_from_what_is_stored(scored, monkeypatch, folder, left):
     flags = "answers.csv --model model --device cpu --pool-size 2 --rating-column stars --output"
     monkeypatch.setattr(sys, "argv", ["lm-eval-causal", "score", *flags.split(), folder])
     with pytest.raises(SystemExit) as stop:
         main()
-    assert (stop.value.code, len(computed)) == (0, left)
+    assert (stop.value.code, len({request.answer for request in scored})) == (0, left)
     found, expected = ([run.metrics["qaci"] for run in load_runs([path])] for path in (folder, V1 / "score"))
     assert found == pytest.approx(expected, abs=1e-3)
 

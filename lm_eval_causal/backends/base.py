@@ -1,0 +1,61 @@
+"""The interface between the pipeline and whatever runs a model."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
+
+from lm_eval_causal.core.decoding import Decoding
+from lm_eval_causal.core.description import ModelInfo
+from lm_eval_causal.core.errors import ModelError
+from lm_eval_causal.core.records import Floats
+from lm_eval_causal.prompts.stopping import StopRule
+
+Ids = tuple[int, ...]
+
+
+class ScoreRequest(NamedTuple):
+    prompt: Ids
+    answer: Ids  # never empty
+    start: Ids = ()  # what the decoder of an encoder-decoder model is fed before the answer
+
+
+class GenerateRequest(NamedTuple):
+    prompt: Ids
+    seed: int = 0  # of this answer's own random stream
+    start: Ids = ()
+
+
+class Backend(Protocol):
+    """Results come as they finish, in any order, each with the index of its request."""
+
+    @property
+    def info(self) -> ModelInfo: ...
+
+    @property
+    def batch_size(self) -> int:
+        """How many questions it needs at a time to be busy."""
+
+    def fingerprint(self) -> str:
+        """Equal only for models that give the same values, so that a cache never serves another."""
+
+    def running(self) -> AbstractContextManager[object]:
+        """`generate` and `score` are called inside this block, and the weights do not change during it."""
+
+    def generate(
+        self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule
+    ) -> Iterator[tuple[int, Ids]]:
+        """The tokens that follow each prompt, at least up to where `stop` is reached."""
+
+    def score(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, Floats]]:
+        """The natural-log probability of each answer token. The back end finds what the requests share."""
+
+
+class NotFinite(ModelError):
+    """`index` is that of the request at fault, so that a caller can name its document."""
+
+    def __init__(self, index: int, where: str = "") -> None:
+        self.index = index
+        super().__init__(
+            f"The model gave a NaN or infinite log-probability for {where or f'input {index}'}. "
+            "Half precision is the usual cause: load the model with dtype float32."
+        )

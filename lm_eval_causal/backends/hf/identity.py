@@ -1,0 +1,77 @@
+"""Which model this is: its description, its special tokens, and a hash of its weights."""
+
+from typing import Any
+
+import torch
+import xxhash
+
+from lm_eval_causal.core.description import ModelDescription, ModelInfo
+from lm_eval_causal.core.errors import ModelError
+from lm_eval_causal.core.hashing import fingerprint
+
+
+def model_info(model: Any, tokenizer: Any) -> ModelInfo:
+    seq2seq, eos = model.config.is_encoder_decoder, _generation_setting(model, "eos_token_id")
+    description = ModelDescription(
+        name=model.name_or_path or model.config.model_type,
+        kind="encoder-decoder" if seq2seq else "decoder-only",
+        revision=getattr(model.config, "_commit_hash", None),
+        dtype=str(model.dtype).removeprefix("torch."),
+        parameters=sum(parameter.numel() for parameter in model.parameters()),
+        vocab_size=model.config.get_text_config(decoder=True).vocab_size,
+        context_length=context_length(model, tokenizer),
+    )
+    return ModelInfo(
+        description,
+        embedding_size=model.get_input_embeddings().num_embeddings,
+        eos_ids=frozenset(eos if isinstance(eos, list) else {eos} - {None}),
+        decoder_start=decoder_start(model) if seq2seq else (),
+        decoder_length=getattr(model.config, "max_position_embeddings", None) if seq2seq else None,
+    )
+
+
+def _generation_setting(model: Any, name: str) -> Any:
+    sources = (getattr(model, "generation_config", None), model.config)
+    return next((value for source in sources if (value := getattr(source, name, None)) is not None), None)
+
+
+def decoder_start(model: Any) -> tuple[int, ...]:
+    """The tokens that an encoder-decoder model's answer is forced to begin with."""
+    start = _generation_setting(model, "decoder_start_token_id")
+    start = _generation_setting(model, "bos_token_id") if start is None else start
+    if start is None:
+        raise ModelError("This encoder-decoder model names no first token. Set decoder_start_token_id in its config.")
+    forced = _generation_setting(model, "forced_bos_token_id")
+    return (start,) if forced is None else (start, forced)
+
+
+def context_length(model: Any, tokenizer: Any) -> int | None:
+    """The most tokens that the model was made for, by the harness's rule; None where nothing says."""
+    config = model.config.get_text_config()
+    for name in ("n_positions", "max_position_embeddings", "n_ctx", "max_seq_len"):
+        if (length := getattr(config, name, None)) and length > 0:
+            return int(length)
+    length = getattr(tokenizer, "model_max_length", None)
+    return int(length) if length and length < 1e9 else None
+
+
+def weights_fingerprint(model: Any) -> str:
+    """A hash of every weight and of the configuration, so that no cache serves another model under the same name."""
+    digest = xxhash.xxh3_128()
+    for name, tensor in model.state_dict().items():
+        if not isinstance(tensor, torch.Tensor):
+            continue
+        if tensor.is_meta:
+            raise ModelError(
+                "Offloaded weights cannot be hashed for a cache. Run without the cache, or without offloading."
+            )
+        digest.update(f"{name}{tensor.dtype}{tensor.shape}".encode())
+        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    config = {
+        key: value
+        for key, value in model.config.to_dict().items()
+        if key not in ("_name_or_path", "transformers_version")
+    }
+    # A LoRA adapter's strength is not among the weights.
+    scales = [module.scaling for module in model.modules() if isinstance(vars(module).get("scaling"), dict)]
+    return fingerprint(digest.hexdigest(), repr(sorted(config.items())), scales)

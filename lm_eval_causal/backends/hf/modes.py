@@ -1,0 +1,39 @@
+"""Running a user's model without disturbing its training: its modes and random generators are restored."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+
+@contextmanager
+def evaluating(model: torch.nn.Module) -> Iterator[None]:
+    """No dropout and no gradients. Each module gets its own mode back, since a trainer may mix them."""
+    training = [module for module in model.modules() if module.training]
+    for module in training:
+        module.training = False
+    try:
+        # Not inference_mode: a tensor that the model caches meanwhile would break its later training.
+        with torch.no_grad():
+            yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+@contextmanager
+def random_state_kept() -> Iterator[None]:
+    """Some models draw random numbers even in evaluation, as for layer drop, which would shift training's dropout."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
+def initial_seed() -> int:
+    return torch.initial_seed()

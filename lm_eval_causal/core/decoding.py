@@ -1,0 +1,94 @@
+"""Generation settings. Every way in reads them here, so that a setting means the same everywhere."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+from urllib.parse import quote
+
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.options import require_count
+
+log = logging.getLogger(__name__)
+
+MAX_NEW_TOKENS = 128
+LENGTH_NAMES = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")  # the first given counts
+_SAMPLING_ONLY = ("temperature", "top_p", "top_k", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff")
+_UNSUPPORTED = {
+    "max_length": "Use max_gen_toks instead.",
+    "max_time": "It would make the answers depend on the machine. Use max_gen_toks instead.",
+    "stop_strings": "Use until instead.",
+    "num_return_sequences": "Use the task's repeats instead.",
+    "return_dict_in_generate": "Leave it out.",
+}
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How answers are generated: greedily, unless `settings` holds arguments of transformers' `generate`."""
+
+    max_new_tokens: int = MAX_NEW_TOKENS
+    stop: tuple[str, ...] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    seed: int = 0
+    think_end: str | int | None = None
+
+    def __post_init__(self) -> None:
+        require_count("max_new_tokens", self.max_new_tokens)
+        require_count("seed", self.seed, least=None)
+        if not all(isinstance(stop, str) and stop for stop in self.stop):
+            raise InputError(f"Stop strings must be text that is not empty; got {list(self.stop)!r}.")
+
+    @classmethod
+    def read(
+        cls,
+        gen_kwargs: Mapping[str, Any] | None,
+        max_new_tokens: int = MAX_NEW_TOKENS,
+        stop: str | Iterable[str] = (),
+        seed: int = 0,
+        think_end: str | int | None = None,
+    ) -> Self:
+        """From settings as the harness takes them. A length among them replaces `max_new_tokens`."""
+        settings = {name: value for name, value in (gen_kwargs or {}).items() if value is not None}
+        for name in settings.keys() & _UNSUPPORTED.keys():
+            raise InputError(f"The generation setting {name} is not supported. {_UNSUPPORTED[name]}")
+        lengths = [settings.pop(name) for name in LENGTH_NAMES if name in settings]
+        until = filter(None, _as_list(settings.pop("until", ())))
+        if settings.get("num_beams") == 1:
+            del settings["num_beams"]
+        stops = tuple(dict.fromkeys([*_as_list(stop), *until]))
+        return cls([*lengths, max_new_tokens][0], stops, _read_sampling(settings), seed, think_end)
+
+    @property
+    def samples(self) -> bool:
+        return bool(self.settings.get("do_sample"))
+
+    def describe(self) -> str:
+        """For the signature. `think_end` belongs to the model, and is recorded with it."""
+        parts = [f"{key}={value}" for key, value in sorted(self.settings.items())] or ["greedy"]
+        if self.samples:
+            parts.append(f"seed={self.seed}")
+        if self.stop:
+            parts.append(f"stop={'+'.join(quote(stop, safe='') for stop in sorted(self.stop))}")
+        return ",".join(parts).replace("|", "%7C")
+
+
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def _read_sampling(settings: dict[str, Any]) -> dict[str, Any]:
+    """As in the harness, a temperature above 0 turns sampling on, unless `do_sample` says otherwise."""
+    temperature = settings.get("temperature", 0)
+    samples = settings.get("do_sample", isinstance(temperature, int | float) and temperature > 0)
+    if not isinstance(temperature, int | float) or samples not in (True, False):
+        raise InputError(f"temperature must be a number and do_sample true or false, not {temperature!r}, {samples!r}.")
+    if not samples:
+        if temperature > 0:
+            log.warning("do_sample is false, so decoding is greedy and the temperature of %g is not used.", temperature)
+        return {name: value for name, value in settings.items() if name not in ("do_sample", *_SAMPLING_ONLY)}
+    if "temperature" not in settings:
+        return settings | {"do_sample": True}
+    if temperature <= 0:
+        raise InputError("Sampling needs a temperature above 0. Set one, or leave do_sample out.")
+    return settings | {"do_sample": True, "temperature": float(temperature)}

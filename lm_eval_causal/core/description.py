@@ -1,0 +1,90 @@
+"""The description of a run, as every way in writes it and every reader gets it back."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from lm_eval_causal.core.records import FORMAT_VERSION
+
+
+class Signature(str):
+    """All that must be equal for two runs to be ranked together, as `name:value|name:value`."""
+
+    @classmethod
+    def of(cls, parts: Mapping[str, Any]) -> Self:
+        return cls("|".join(f"{name}:{value}" for name, value in parts.items()))
+
+    @property
+    def parts(self) -> dict[str, str]:
+        return dict(part.partition(":")[::2] for part in self.split("|"))
+
+
+@dataclass(frozen=True)
+class ModelDescription:
+    """What belongs to the model, and so is recorded beside the signature. None is unknown, or does not apply."""
+
+    name: str
+    kind: str = "decoder-only"  # or "encoder-decoder"
+    revision: str | None = None
+    base_model: str | None = None  # of an adapter
+    dtype: str | None = None
+    parameters: int | None = None
+    vocab_size: int | None = None
+    context_length: int | None = None
+    tokenizer: str | None = None
+    baseline_ids: list[int] | None = None
+    prompt_variant: str | None = None  # base, chat or seq2seq
+    chat_template: str | None = None  # a fingerprint
+    think_end_token: str | int | None = None
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """What a back end tells the pipeline about its model."""
+
+    description: ModelDescription
+    embedding_size: int  # every id below it is valid
+    eos_ids: frozenset[int] = frozenset()
+    decoder_start: tuple[int, ...] = ()  # of an encoder-decoder model: its first token, and any that is forced
+    decoder_length: int | None = None  # of an encoder-decoder model
+
+    @property
+    def seq2seq(self) -> bool:
+        return self.description.kind == "encoder-decoder"
+
+
+@dataclass(frozen=True)
+class DataDescription:
+    source: str
+    rows: int
+    whole: bool = True  # whether the rows are the data set's whole split
+    num_docs: int | str | None = None
+    limit: int | None = None
+
+
+@dataclass(frozen=True)
+class TrainingPoint:
+    run: str
+    step: int
+    epoch: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunDescription:
+    format_version: int = FORMAT_VERSION  # that the run was written in
+    task: str
+    signature: Signature
+    date: float = field(default_factory=time.time)
+    model: ModelDescription
+    data: DataDescription
+    training: TrainingPoint | None = None
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any], **more: Any) -> Self:
+        """The inverse of `asdict`. `more` holds the fields that a subclass adds."""
+        known = {item.name: stored[item.name] for item in fields(RunDescription) if item.name in stored}
+        known["signature"] = Signature(stored["signature"])
+        known["model"], known["data"] = ModelDescription(**stored["model"]), DataDescription(**stored["data"])
+        known["training"] = TrainingPoint(**stored["training"]) if stored.get("training") else None
+        return cls(**known, **more)

@@ -1,0 +1,20 @@
+"""Hashes of content that are the same on every machine."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+
+def fingerprint(*parts: Any, digits: int = 16) -> str:
+    """A hash of JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:digits]
+
+
+def numbered(digests: Iterable[str]) -> Iterator[str]:
+    """Distinct ids from hashes: the second copy of a hash gets the suffix -2, and so on."""
+    copies: Counter[str] = Counter()
+    for digest in digests:
+        copies[digest] += 1
+        yield digest if copies[digest] == 1 else f"{digest}-{copies[digest]}"

@@ -1,0 +1,56 @@
+"""Every private name of lm-eval that we rely on. After an upgrade, test_internals.py says which of them is gone."""
+
+from collections.abc import Callable
+from typing import Any
+
+from lm_eval.tasks._index import Kind, TaskIndex
+from lm_eval.tasks._yaml_loader import load_yaml
+
+__all__ = ["Kind", "ModelInternals", "TaskIndex", "TaskInternals", "load_yaml"]
+
+
+class TaskInternals:
+    """Plain names for the private attributes of a `ConfigurableTask`."""
+
+    _instances: list[Any]
+    _filters: list[Any]
+    _metric_fn_list: dict[str, Any]
+    _aggregation_list: dict[str, Callable[..., Any]]
+    _higher_is_better: dict[str, bool]
+
+    def set_requests(self, requests: list[Any]) -> None:
+        self._instances = requests
+
+    @property
+    def first_filter(self) -> str:
+        return self._filters[0].name
+
+    @property
+    def own_metrics(self) -> list[str]:
+        """Those of the task's `metric_list`, or only "bypass" under --predict_only."""
+        return list(self._metric_fn_list)
+
+    @property
+    def own_aggregators(self) -> dict[str, Callable[..., Any]]:
+        return self._aggregation_list
+
+    @property
+    def own_directions(self) -> dict[str, bool]:
+        return self._higher_is_better
+
+
+class ModelInternals:
+    """The same for `HFLM`. It stands before `HFLM` among the base classes."""
+
+    _max_length: int | None
+    create_model: Callable[..., None]  # gets the method that loads the weights, and its arguments
+
+    @property
+    def named_max_length(self) -> int | None:
+        return self._max_length
+
+    def set_rank(self, rank: int, world_size: int) -> None:
+        self._rank, self._world_size = rank, world_size
+
+    def _create_model(self, **arguments: Any) -> None:
+        self.create_model(super()._create_model, arguments)  # type: ignore[misc]

@@ -1,0 +1,68 @@
+"""CCI: how much an answer rests on its own earlier words, with the question averaged out."""
+
+import numpy as np
+
+from lm_eval_causal.core.records import Floats
+from lm_eval_causal.metrics.base import Bits, Case, Key, Prompts, Values
+
+KEYS = (
+    Key("cci", "CCI", "bits", "How much the answer rests on its own earlier words.", column=5, by_level=True),
+    Key("pmi", "PMI", "bits"),
+    Key("cci_minus_pmi", "CCI-PMI", "bits", column=6),
+)
+BANDS = 5
+
+
+def prompts(case: Case) -> Prompts:
+    return {"pool": case.pool}
+
+
+def compute(case: Case, bits: Bits) -> Values:
+    pool = bits["pool"]
+    traces = cci_trace(pool), pmi_trace(pool[case.record.own_index])
+    cci, pmi = map(trace_mean, traces)
+    return {
+        "cci": cci,
+        "pmi": pmi,
+        "cci_minus_pmi": None if cci is None or pmi is None else cci - pmi,
+        "cci_trace": traces[0].tolist(),
+        "pmi_trace": traces[1].tolist(),
+        "pool_logprobs_bits": pool,
+    }
+
+
+def cci_trace(pool_bits: Floats) -> Floats:
+    """CCI at each token, from the (M, T) log-probabilities of one answer under its pool's prompts."""
+    # Both means run over the same M prompts, so their 1/M cancels.
+    token = np.logaddexp2.reduce(pool_bits, axis=0)
+    sequence = np.logaddexp2.reduce(np.cumsum(pool_bits, axis=1), axis=0)
+    return token - sequence
+
+
+def pmi_trace(own_bits: Floats) -> Floats:
+    """The surprise of the tokens before each token: CCI without the adjustment for the question."""
+    return own_bits - np.cumsum(own_bits)
+
+
+def trace_mean(trace: Floats) -> float | None:
+    """The mean of a CCI or PMI trace without its first token, where both are 0 by construction."""
+    return float(trace[1:].mean()) if len(trace) > 1 else None
+
+
+def position_bands(trace: Floats, bands: int = BANDS) -> list[float | None]:
+    """Means of a CCI or PMI trace in equal bands of relative position; None where a band holds no token.
+
+    Token t of T stands at (t - 1) / (T - 1). The first token is left out, as in `trace_mean`.
+    """
+    if len(trace) < 2:
+        return [None] * bands
+    band = np.minimum(np.arange(1, len(trace)) * bands // (len(trace) - 1), bands - 1)
+    return [float(trace[1:][band == b].mean()) if (band == b).any() else None for b in range(bands)]
+
+
+def rises(trace: Floats) -> bool | None:
+    """Whether a CCI trace's least-squares slope, without the first token, is positive. It takes three tokens."""
+    if len(trace) < 3:
+        return None
+    position = np.arange(len(trace) - 1)
+    return bool((position - position.mean()) @ trace[1:] > 0)

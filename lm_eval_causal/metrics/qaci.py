@@ -1,0 +1,37 @@
+"""QACI: how much more likely the question makes the answer than the baseline prompt does."""
+
+from lm_eval_causal.metrics.base import Bits, Case, Key, Prompts, Values
+
+KEYS = (
+    Key("qaci", "QACI", "bits", "How much more likely the question makes the answer.", column=2, by_level=True),
+    Key("qaci_per_token", "QACI/token", "bits", column=4, by_level=True),
+    Key(
+        "qaci_share",
+        "QACI share",
+        meaning="The part of the answer's surprise that the question removes; 1 is all of it.",
+        column=1,
+        by_level=True,
+    ),
+    Key("logp_with_question_bits", "log P with question", "bits"),
+    Key("logp_without_question_bits", "log P without", "bits"),
+    Key("answer_tokens", "Tokens", column=3, by_level=True),
+)
+
+
+def prompts(case: Case) -> Prompts:
+    return {"own": [case.own], "baseline": [case.baseline]}
+
+
+def compute(case: Case, bits: Bits) -> Values:
+    (own,), (baseline,) = bits["own"], bits["baseline"]
+    values = {"answer_tokens": len(own), "qaci_trace": (own - baseline).tolist(), "baseline_logprobs_bits": baseline}
+    if not len(own):
+        return values
+    qaci, without = float((own - baseline).sum()), float(baseline.sum())
+    return values | {
+        "qaci": qaci,
+        "qaci_per_token": qaci / len(own),
+        "qaci_share": qaci / -without if without else None,
+        "logp_with_question_bits": float(own.sum()),
+        "logp_without_question_bits": without,
+    }

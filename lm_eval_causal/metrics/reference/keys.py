@@ -1,0 +1,16 @@
+"""The keys of the conventional metrics. They stand in a record's `scores`."""
+
+from lm_eval_causal.metrics.base import Key
+
+REFERENCE_KEYS = (
+    Key("rougeL", "ROUGE-L", higher_is_better=True),
+    Key("chrf", "chrF", higher_is_better=True),
+    Key("ter", "TER", higher_is_better=False),
+    Key("em", "EM", higher_is_better=True),
+    Key("f1", "F1", higher_is_better=True),
+    Key("cosine", "Cosine", higher_is_better=True),
+    Key("jaccard", "Jaccard", higher_is_better=True),
+    Key("topic_js", "Topic-JS", higher_is_better=False),
+)
+OVERLAP_KEYS = ("rougeL", "chrf", "ter")
+COHERENCE_KEYS = ("cosine", "jaccard", "topic_js")

@@ -1,0 +1,51 @@
+"""A back end with no model behind it, and helpers for running the pipeline on it."""
+
+import zlib
+from contextlib import nullcontext
+
+import numpy as np
+from tiny import EOS, VOCABULARY, tiny_tokenizer
+
+from lm_eval_causal.core.description import ModelDescription, ModelInfo
+
+LETTERS = tiny_tokenizer().encode("abcdefghijklmnopqrstuvwxyz")
+
+
+def _generator(*parts):
+    return np.random.default_rng(zlib.crc32(repr(parts).encode()))
+
+
+def fake_logprobs(prompt, answer):
+    """Each token's value depends on all the ids before it, and on nothing else."""
+    ids = (*prompt, *answer)
+    return np.array([-_generator(ids[: end + 1]).exponential(2) for end in range(len(prompt), len(ids))])
+
+
+class FakeBackend:
+    """Keeps the requests that it answers. `answers` scripts its text, and it is interrupted after `lasts` scores."""
+
+    def __init__(self, answers=(), lasts=None, batch_size=1, context_length=1024):
+        self.info = ModelInfo(ModelDescription("fake", context_length=context_length), VOCABULARY, frozenset({EOS}))
+        self.answers, self.lasts, self.batch_size = list(answers), lasts, batch_size
+        self.generated, self.scored = [], []
+
+    def fingerprint(self):
+        return "fake"
+
+    def running(self):
+        return nullcontext()
+
+    def generate(self, requests, decoding, stop):
+        for index, request in enumerate(requests):
+            ids = _generator(request).choice(LETTERS, decoding.max_new_tokens).tolist()
+            if self.answers:
+                ids = tiny_tokenizer().encode(self.answers[len(self.generated) % len(self.answers)])
+            self.generated.append(request)
+            yield index, tuple(ids)
+
+    def score(self, requests):
+        for index in reversed(range(len(requests))):  # any order is allowed
+            if len(self.scored) == self.lasts:
+                raise KeyboardInterrupt
+            self.scored.append(requests[index])
+            yield index, fake_logprobs(*requests[index][:2])

@@ -1,0 +1,18 @@
+"""A record from log-probabilities that a test makes up, through the real metrics."""
+
+import numpy as np
+
+from lm_eval_causal.core.questions import NO_PROMPT
+from lm_eval_causal.core.records import Record
+from lm_eval_causal.metrics.base import Case
+from lm_eval_causal.metrics.registry import METRICS
+
+
+def record_of(pool_bits, own_index, baseline_bits, **fields):
+    text = {"id": "0", "question": "Why?", "answer": "", "answer_ids": [], "token_texts": [], "pool_ids": []}
+    record = Record(**text | fields, own_index=own_index)
+    pool, baseline = np.asarray(pool_bits, dtype=float), np.asarray([baseline_bits], dtype=float)
+    case = Case(record, NO_PROMPT, [NO_PROMPT] * len(pool), NO_PROMPT)
+    for metric in METRICS:
+        vars(record).update(metric.compute(case, {"pool": pool, "own": pool[[own_index]], "baseline": baseline}))
+    return record

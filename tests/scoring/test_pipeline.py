@@ -1,0 +1,92 @@
+"""The pipeline over a fake back end."""
+
+import math
+
+import numpy as np
+import pytest
+from fake import FakeBackend, fake_logprobs
+from tiny import BOS, tiny_tokenizer
+
+from lm_eval_causal import CausalError
+from lm_eval_causal.core.decoding import Decoding
+from lm_eval_causal.core.options import Options
+from lm_eval_causal.data.lists import rows_from_lists
+from lm_eval_causal.prompts.codec import Codec
+from lm_eval_causal.scoring.pipeline import Pipeline
+from lm_eval_causal.scoring.rows import job_from_rows
+
+QUESTIONS = [f"Why {n}?" for n in range(6)]
+TOKENIZER = tiny_tokenizer()
+
+
+def run(backend, cache=None, questions=QUESTIONS, answers=None, gen_kwargs=None, **options):
+    decoding = Decoding.read(gen_kwargs, max_new_tokens=5)
+    rows = rows_from_lists(questions, answers)
+    job = job_from_rows(rows, "", Options(**{"pool_size": 2} | options), decoding, None, False)
+    return [one.record for one in Pipeline(backend, Codec(TOKENIZER, backend.info), job, cache).run(progress=False)]
+
+
+def stored(records):
+    return [record.to_dict() for record in records]
+
+
+@pytest.mark.parametrize("batch_size", [1, 4, 100])
+def test_each_answer_is_scored_once_under_each_prompt_of_its_pool_and_the_baseline(batch_size):
+    backend = FakeBackend(batch_size=batch_size)
+    records = run(backend)
+    by_id = {record.pool_ids[record.own_index]: record.question for record in records}
+    assert [record.question for record in records] == QUESTIONS
+    for record in records:
+        prompts = [*(TOKENIZER.encode(by_id[question]) for question in record.pool_ids), [BOS]]
+        expected = [fake_logprobs(prompt, record.answer_ids) / math.log(2) for prompt in prompts]
+        np.testing.assert_allclose([*record.pool_logprobs_bits, record.baseline_logprobs_bits], expected)
+    assert (len(backend.generated), len(backend.scored), len(set(backend.scored))) == (6, 18, 18)
+
+
+@pytest.mark.parametrize("lasts", [0, 1, 5, 6, 17])
+@pytest.mark.parametrize("gen_kwargs", [None, {"do_sample": True}])
+def test_after_an_interruption_nothing_is_computed_twice(lasts, gen_kwargs):
+    cache, first, second = {}, FakeBackend(lasts=lasts), FakeBackend()
+    with pytest.raises(KeyboardInterrupt):
+        run(first, cache, gen_kwargs=gen_kwargs)
+    assert stored(run(second, cache, gen_kwargs=gen_kwargs)) == stored(run(FakeBackend(), gen_kwargs=gen_kwargs))
+    assert (len(first.generated + second.generated), len(first.scored + second.scored)) == (6, 18)
+
+
+def test_another_pool_reuses_the_answers_and_another_decoding_does_not():
+    cache, pooled, sampled = {}, FakeBackend(), FakeBackend()
+    run(FakeBackend(), cache)
+    assert stored(run(pooled, cache, pool_size=6)) == stored(run(FakeBackend(), pool_size=6))
+    run(sampled, cache, gen_kwargs={"temperature": 0.5})
+    assert (len(pooled.generated), len(pooled.scored), len(sampled.generated)) == (0, 6 * 4, 6)
+
+
+def test_a_value_that_is_not_finite_names_its_document_and_is_not_kept():
+    class Overflows(FakeBackend):
+        def score(self, requests):
+            bad = tuple(TOKENIZER.encode(" bad"))
+            return ((i, row * (math.nan if requests[i].answer == bad else 1)) for i, row in super().score(requests))
+
+    cache, answers = {}, ["So."] * 4 + ["bad", "So."]
+    with pytest.raises(CausalError, match="document '4'"):
+        run(Overflows(), cache, answers=answers)
+    assert all(math.isfinite(record.qaci) for record in run(FakeBackend(), cache, answers=answers))
+
+
+def test_a_metric_gets_the_prompts_that_it_asks_for():
+    class Shouted:
+        KEYS = ()
+
+        def prompts(self, case):
+            return {"loud": [case.own.with_fields({"question": case.record.question.upper()})]}
+
+        def compute(self, case, bits):
+            return {"qaci": bits["loud"].sum()}
+
+    backend, job = (
+        FakeBackend(),
+        job_from_rows(rows_from_lists(["why\n"], ["so"]), "", Options(), Decoding(), None, False),
+    )
+    (scored,) = Pipeline(backend, Codec(TOKENIZER, backend.info), job).run(False, [Shouted()])
+    assert scored.record.qaci == pytest.approx(fake_logprobs(*TOKENIZER(["WHY\n", "so"]).input_ids).sum() / math.log(2))
+    assert len(backend.scored) == 1
