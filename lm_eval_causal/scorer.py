@@ -1,11 +1,9 @@
 """The public way in from Python: questions in, records out."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -35,7 +33,7 @@ class Scorer:
         self._backend: Backend = TransformersBackend(model, tokenizer, token_budget)
 
     @classmethod
-    def from_backend(cls, backend: Backend, tokenizer: Any) -> Scorer:
+    def from_backend(cls, backend: Backend, tokenizer: Any) -> Self:
         scorer = cls.__new__(cls)
         scorer.model, scorer.tokenizer, scorer._backend = getattr(backend, "model", None), tokenizer, backend
         return scorer
@@ -50,7 +48,7 @@ class Scorer:
         device: str | None = None,
         trust_remote_code: bool = False,
         token_budget: int = TOKEN_BUDGET,
-    ) -> Scorer:
+    ) -> Self:
         """Load from the hub or a folder: on a GPU where there is one, and in float32 on a CPU."""
         loaded = load(name, revision=revision, dtype=dtype, device=device, trust_remote_code=trust_remote_code)
         return cls(*loaded, token_budget=token_budget)

@@ -69,7 +69,7 @@ def gain(name: str, records: Sequence[Record], metric: Metric) -> Difference:
 
     columns = np.array([[metric(r), mean_logp(r), r.ratings["consistency"]] for r in records]).T
     found = bootstrap(columns, difference, paired=True, n_resamples=2000, method="percentile", rng=0)
-    return Difference(difference(*columns), *found.confidence_interval, None, len(records))
+    return Difference(difference(*columns), None, *found.confidence_interval, len(records))
 
 
 def all_articles(results: Results) -> None:

@@ -10,8 +10,8 @@ import numpy as np
 from benchmarks.common import print_table
 from lm_eval_causal.cli.report import report
 from lm_eval_causal.metrics.cci import BANDS, position_bands, rises
-from lm_eval_causal.metrics.reference.chrf import chrf_score
 from lm_eval_causal.metrics.reference.keys import COHERENCE_KEYS, OVERLAP_KEYS
+from lm_eval_causal.metrics.reference.overlap import chrf_score
 from lm_eval_causal.metrics.reference.ter.edits import ter_score
 from lm_eval_causal.report.sections.curves import sub_pool_cci
 from lm_eval_causal.stats.correlation import METHODS, correlate

@@ -15,4 +15,5 @@ def record_of(pool_bits, own_index, baseline_bits, **fields):
     case = Case(record, NO_PROMPT, [NO_PROMPT] * len(pool), NO_PROMPT)
     for metric in METRICS:
         vars(record).update(metric.compute(case, {"pool": pool, "own": pool[[own_index]], "baseline": baseline}))
+    vars(record).update(fields)  # a test may set a metric itself
     return record

@@ -1,12 +1,9 @@
 """`lm-eval-causal leaderboard`: rank stored runs."""
 
-from __future__ import annotations
-
 import logging
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -17,17 +14,9 @@ Runs = Annotated[
     typer.Argument(metavar="RUNS...", help="Folders that lm_eval or lm-eval-causal wrote, searched to any depth."),
 ]
 Sort = Annotated[str, typer.Option(metavar="METRIC", help="The metric to rank by and to test, such as qaci or rougeL.")]
+Format = Literal["table", "csv", "markdown", "json", "latex"]
 
-
-class Format(StrEnum):
-    table = "table"
-    csv = "csv"
-    markdown = "markdown"
-    json = "json"
-    latex = "latex"
-
-
-_BY_SUFFIX = {".csv": Format.csv, ".md": Format.markdown, ".json": Format.json, ".tex": Format.latex}
+_BY_SUFFIX: dict[str, Format] = {".csv": "csv", ".md": "markdown", ".json": "json", ".tex": "latex"}
 _FILE_WIDTH = 120
 
 
@@ -71,11 +60,11 @@ def leaderboard(
     logger = logging.getLogger(__name__)
     if output:
         require_output_file(output)
-    form = form or _BY_SUFFIX.get(output.suffix.lower() if output else "", Format.table)
+    form = form or _BY_SUFFIX.get(output.suffix.lower() if output else "", "table")
 
     everything = tables_of(runs, sort)
     kinds = list(dict.fromkeys(table.kind for table in everything))
-    kind = kind or (kinds[0] if form is Format.csv else None)
+    kind = kind or (kinds[0] if form == "csv" else None)
     tables = [table for table in everything if kind in (None, table.kind)]
     if not tables:
         raise InputError(f"These runs have no table {kind!r}. Give --table one of: {', '.join(kinds)}.")
@@ -83,12 +72,12 @@ def leaderboard(
         raise InputError(f"The table {kind!r} is empty. {' '.join(tables[0].notes)}")
     for table in everything:
         # Warnings that the output has no place for still have to be seen.
-        if form is Format.csv or kind not in (None, table.kind):
+        if form == "csv" or kind not in (None, table.kind):
             for warning in table.warnings:
                 logger.warning("Warning (%s): %s", printable(table.about.get("task", table.title)), printable(warning))
 
-    if form is not Format.table:
-        text = EXPORTS[form.value](tables)
+    if form != "table":
+        text = EXPORTS[form](tables)
     elif output:
         print_tables(tables, Console(file=(file := io.StringIO()), width=_FILE_WIDTH, color_system=None))
         text = file.getvalue()

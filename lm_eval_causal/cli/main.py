@@ -1,7 +1,5 @@
 """The entry point: gathers the commands, and turns a user's mistake into one message."""
 
-from __future__ import annotations
-
 import logging
 import sys
 
@@ -38,6 +36,7 @@ def main() -> None:
     try:
         app(prog_name="lm-eval-causal")
     except CausalError as error:
+        from lm_eval_causal.report.render.text import printable
+
         # The message may quote a user's file, whose control characters must not reach the terminal.
-        message = "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in str(error))
-        sys.exit(f"Error: {message}")
+        sys.exit("\n".join(map(printable, f"Error: {error}".split("\n"))))

@@ -1,10 +1,7 @@
 """`lm-eval-causal probe`: does the model know more than it says?"""
 
-from __future__ import annotations
-
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -12,18 +9,8 @@ from lm_eval_causal.cli import shared
 from lm_eval_causal.core.description import DataDescription, RunDescription
 from lm_eval_causal.core.errors import InputError
 
-
-class Label(StrEnum):
-    direction = "direction"
-    answer = "answer"
-
-
-def _items(text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="Items (by default, CLadder's stories)")
-
-
-def _audit(text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="Audit")
+Label = Literal["direction", "answer"]
+_items, _audit = shared.panel("Items (by default, CLadder's stories)"), shared.panel("Audit")
 
 
 def probe(
@@ -34,7 +21,7 @@ def probe(
     demo: Annotated[bool, _items("The bundled stories, which need no download.", "--demo")] = False,
     data_file: Annotated[Path | None, _items("Stories in a file with CLadder's columns.")] = None,
     items: Annotated[Path | None, _items("Your own items: prompt, label, split and group.")] = None,
-    label: Annotated[Label, _items("An edge's direction, or the data set's own answer.")] = Label.direction,
+    label: Annotated[Label, _items("An edge's direction, or the data set's own answer.")] = "direction",
     encoding: shared.Encoding = None,
     quick: Annotated[bool, _audit("Stop after the probe, its controls and the layers.", "--quick")] = False,
     layer: Annotated[int | None, _audit("Where to lesion and patch, from 1. By default, the probe's layer.")] = None,
@@ -92,11 +79,11 @@ def _study(
     if demo + (data_file is not None) + (own is not None) > 1:
         raise InputError("--demo, --data-file and --items each name the items. Give one of them.")
     if own is not None:
-        if label is Label.answer:
+        if label == "answer":
             raise InputError("--items takes its labels from the file. Leave out --label.")
         study = items.read_items(own, encoding)
         return study, own.stem, DataDescription(str(own), len(study.items))
     loaded = sources.load("tongue_tie_demo" if demo else "cladder", data_file, encoding=encoding)
-    study = items.answers(loaded.rows) if label is Label.answer else items.directions(loaded.rows)
+    study = items.answers(loaded.rows) if label == "answer" else items.directions(loaded.rows)
     task = data_file.stem if data_file else "tongue_tie_demo" if demo else "cladder_tongue_tie"
-    return study, f"{task}_answers" if label is Label.answer else task, loaded.describe()
+    return study, f"{task}_answers" if label == "answer" else task, loaded.describe()

@@ -1,20 +1,14 @@
 """`lm-eval-causal report`: one HTML page about stored runs."""
 
-from __future__ import annotations
-
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from lm_eval_causal.cli.leaderboard import Runs, Sort, require_output_file
 from lm_eval_causal.core.errors import InputError
 
-
-class FigureFormat(StrEnum):
-    svg = "svg"
-    pdf = "pdf"
+FigureFormat = Literal["svg", "pdf"]
 
 
 def report(
@@ -34,6 +28,6 @@ def report(
     from lm_eval_causal.report.page import report_sections, write_report
     from lm_eval_causal.report.render.text import count, printable
 
-    files = write_report(report_sections(runs, sort), output, figures, (figure_format or FigureFormat.svg).value)
+    files = write_report(report_sections(runs, sort), output, figures, figure_format or "svg")
     also = f", and {count(len(files), 'figure')} in {figures}" if figures else ""
     typer.echo(printable(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB){also}"))

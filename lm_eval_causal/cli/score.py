@@ -1,12 +1,9 @@
 """`lm-eval-causal score`: the metrics for a file of questions, with answers or without."""
 
-from __future__ import annotations
-
 import logging
-from collections.abc import Mapping
 from dataclasses import astuple
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -14,17 +11,8 @@ from lm_eval_causal.cli import shared
 
 log = logging.getLogger(__name__)
 
-
-def _column(text: str) -> Any:
-    return typer.Option(help=text, rich_help_panel="Columns", metavar="NAME")
-
-
-def _scoring(text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="Scoring")
-
-
-def _generating(text: str) -> Any:
-    return typer.Option(help=text, rich_help_panel="Generating, where the file has no answers")
+_column, _scoring = shared.panel("Columns", metavar="NAME"), shared.panel("Scoring")
+_generating = shared.panel("Generating, where the file has no answers")
 
 
 def score(
@@ -57,11 +45,15 @@ def score(
     token_budget: Annotated[int | None, _scoring("The most tokens in a batch. Lower it to save memory.")] = None,
 ) -> None:
     """Score a file of questions and answers. After an interruption, the same command goes on where it stopped."""
+    from rich.console import Console
+
     from lm_eval_causal.core.decoding import Decoding
     from lm_eval_causal.core.hashing import fingerprint
     from lm_eval_causal.core.options import Options, require_count
     from lm_eval_causal.data.columns import Columns, read_rows
     from lm_eval_causal.prompts.codec import Codec
+    from lm_eval_causal.report.render.terminal import print_tables
+    from lm_eval_causal.report.summary import summary_tables
     from lm_eval_causal.scoring.pipeline import Pipeline
     from lm_eval_causal.scoring.results import save_results
     from lm_eval_causal.scoring.rows import job_from_rows
@@ -101,41 +93,11 @@ def score(
                 log.info("Going on from the work saved in %s.", output)
             pipeline = Pipeline(backend, Codec(tokenizer, backend.info), job, progress)
             save_results(output, job, pipeline.describe(), pipeline.run(), identity=identity)
-    _show(read_json(output / SUMMARY_FILE), output)
+    summary = read_json(output / SUMMARY_FILE)
+    print_tables(summary_tables(summary), Console())
+    typer.echo(f"Stored in {output}. Next: lm-eval-causal {'leaderboard' if summary['systems'] else 'report'} {output}")
 
 
 def _unescape(text: str) -> str:
     """A shell passes `\\n` as two characters."""
     return "\\".join(part.replace("\\n", "\n").replace("\\t", "\t") for part in text.split("\\\\"))
-
-
-def _show(summary: Mapping[str, Any], output: Path) -> None:
-    from rich.box import SIMPLE_HEAD
-    from rich.console import Console
-    from rich.table import Column, Table
-
-    def number(value: float | None) -> str:
-        return "" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:,.3f}"
-
-    def interval(found: Mapping[str, Any] | None) -> str:
-        if found is None or found["r"] is None:
-            return "-"
-        return f"{found['r']:.2f}" + ("" if found["lo"] is None else f" [{found['lo']:.2f}, {found['hi']:.2f}]")
-
-    def table(*headers: str) -> Table:
-        return Table(headers[0], *(Column(header, justify="right") for header in headers[1:]), box=SIMPLE_HEAD)
-
-    console, values = Console(markup=False, highlight=False, emoji=False), summary["metrics"]
-    means = table("Metric", "Value", "Standard error")
-    for key, value in values.items():
-        if not key.endswith("_stderr") and not key.startswith(("pearson_", "spearman_")):
-            means.add_row(key, number(value) or "-", number(values.get(f"{key}_stderr")))
-    console.print(means)
-    for rating, by_metric in summary["correlations"].items():
-        ranks = table(f"Spearman with {rating!r}", "Over all rows", "Within each question")
-        for key, found in by_metric.items():
-            ranks.add_row(key, interval(found["spearman"]), interval(found.get("spearman_within")))
-        console.print(ranks)
-    typer.echo(f"Signature: {summary['signature']}")
-    command = "leaderboard" if summary["systems"] else "report"
-    typer.echo(f"Stored in {output}. Next: lm-eval-causal {command} {output}")

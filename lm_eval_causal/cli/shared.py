@@ -1,26 +1,25 @@
 """Flags that several commands have."""
 
-from __future__ import annotations
-
 import json
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
 from lm_eval_causal.core.errors import InputError
 
-_MODEL = "Model"
 
-Model = Annotated[str, typer.Option(help="A name on the hub, or a folder.", rich_help_panel=_MODEL)]
-Revision = Annotated[str | None, typer.Option(help="A branch, tag or commit on the hub.", rich_help_panel=_MODEL)]
-Dtype = Annotated[
-    str | None,
-    typer.Option(help="By default float32 on a CPU, and the checkpoint's own on a GPU.", rich_help_panel=_MODEL),
-]
-Device = Annotated[str | None, typer.Option(help="By default cuda where there is one.", rich_help_panel=_MODEL)]
-TrustRemoteCode = Annotated[
-    bool, typer.Option("--trust-remote-code", help="Run code that comes with the model.", rich_help_panel=_MODEL)
-]
+def panel(title: str, **settings: Any) -> Callable[..., Any]:
+    """Makes options that --help shows together, each from its help text and any explicit names."""
+    return lambda text, *names: typer.Option(*names, help=text, rich_help_panel=title, **settings)
+
+
+_model = panel("Model")
+Model = Annotated[str, _model("A name on the hub, or a folder.")]
+Revision = Annotated[str | None, _model("A branch, tag or commit on the hub.")]
+Dtype = Annotated[str | None, _model("By default float32 on a CPU, and the checkpoint's own on a GPU.")]
+Device = Annotated[str | None, _model("By default cuda where there is one.")]
+TrustRemoteCode = Annotated[bool, _model("Run code that comes with the model.", "--trust-remote-code")]
 Encoding = Annotated[str | None, typer.Option(help="The file's text encoding, where the guess is wrong.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace another run that is in the output folder.")]
 

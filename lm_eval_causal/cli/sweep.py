@@ -1,9 +1,7 @@
 """`lm-eval-causal sweep`: tasks over several models, checkpoints or revisions, and then the leaderboard."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -11,13 +9,7 @@ from lm_eval_causal.cli import shared
 from lm_eval_causal.cli.leaderboard import leaderboard
 from lm_eval_causal.core.errors import CausalError, InputError
 
-
-def _which(text: str) -> Any:
-    return typer.Option(help=text, rich_help_panel="Which models")
-
-
-def _harness(text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel="As in lm_eval")
+_which, _harness = shared.panel("Which models"), shared.panel("As in lm_eval")
 
 
 def sweep(

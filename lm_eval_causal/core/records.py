@@ -1,10 +1,8 @@
 """One scored answer, with enough to redo every analysis without the model, and its stored form."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,7 +73,7 @@ class Record:
         return row | {key: value for key, value in self.scores.items() if key not in row}
 
     @classmethod
-    def from_dict(cls, row: Mapping[str, Any]) -> Record:
+    def from_dict(cls, row: Mapping[str, Any]) -> Self:
         known = {item.name: row[item.name] for item in fields(cls) if item.name in row}
         for name in _MATRICES:
             known[name] = np.asarray(row[name], dtype=np.float64)

@@ -1,19 +1,16 @@
 """Which column of a user's file is what, and its cells as questions, answers, references and ratings."""
 
-from __future__ import annotations
-
 import logging
 import math
 import re
-import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data.formats import DataFile, read_file
-from lm_eval_causal.data.formats.data_file import check_text, fold, listed
+from lm_eval_causal.data.formats.data_file import check_text, listed
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +22,8 @@ USUAL_NAMES = {
     "reference": ("reference", "references", "highlights", "target"),
     "system": ("system",),
 }
+_SINGLE_ROLES = ("question", "answer", "id", "context", "system")
+_ASCII_FORMS = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)} | {0x2212: ord("-")}
 _NO_RATING = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "none", "null"})
 _DECIMAL = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?")
 _PRINTED_LIST = re.compile(r"""\[['"]|\{['"](text|answer_start)['"]:""")
@@ -57,7 +56,7 @@ class Columns:
     ratings: tuple[str, ...] = ()
 
     def by_role(self) -> dict[str, Sequence[str]]:
-        single = {role: getattr(self, role) for role in ("question", "answer", "id", "context", "system")}
+        single = {role: getattr(self, role) for role in _SINGLE_ROLES}
         named = {role: () if name is None else (name,) for role, name in single.items()}
         return {**named, "reference": self.references, "rating": self.ratings}
 
@@ -76,7 +75,8 @@ def read_rows(path: str | Path, columns: Columns = Columns(), *, encoding: str |
         _row(table, index, roles, {name: values[index] for name, values in ratings.items()})
         for index in range(len(table.rows))
     ]
-    _check_ids(table, rows)
+    remedy = "An id may repeat only across systems: name their column with --system-column, or give --id-column."
+    table.require_unique(((row.id, row.system) for row in rows), remedy)
     return rows
 
 
@@ -109,12 +109,6 @@ def texts(value: Any, where: str) -> tuple[str, ...]:
     return (one,) if one.strip() else ()
 
 
-def matching(columns: Sequence[str], names: Collection[str]) -> list[str]:
-    """Those of `columns` that are among `names`, in any letter case."""
-    folded = set(map(fold, names))
-    return [column for column in columns if fold(column) in folded]
-
-
 def warn_of_printed_lists(table: DataFile, column: str) -> None:
     """Exporting to CSV prints a list of references as one text. It may also be a true text, so it is left alone."""
     for index, row in enumerate(table.rows):
@@ -130,9 +124,9 @@ def warn_of_printed_lists(table: DataFile, column: str) -> None:
 def _assign(table: DataFile, named: dict[str, Sequence[str]]) -> dict[str, list[str]]:
     """Flags come first, and what they name is not looked at again: `--reference-column summary` is then no answer."""
     roles = {role: [_named_column(table, name, role) for name in names] for role, names in named.items()}
-    free = [column for column in table.columns if not any(column in taken for taken in roles.values())]
+    free = _unused(table, roles)
     for role, usual in USUAL_NAMES.items():
-        roles[role] = roles[role] or matching(free, usual)
+        roles[role] = roles[role] or [column for column in table.matching(usual) if column in free]
         if len(roles[role]) > 1 and role != "reference":
             raise InputError(
                 f"{table.path.name}: {listed(roles[role])} could each be the {role}. Choose with --{role}-column."
@@ -145,8 +139,12 @@ def _assign(table: DataFile, named: dict[str, Sequence[str]]) -> dict[str, list[
     return roles
 
 
+def _unused(table: DataFile, roles: dict[str, list[str]]) -> list[str]:
+    return [column for column in table.columns if not any(column in taken for taken in roles.values())]
+
+
 def _named_column(table: DataFile, name: str, role: str) -> str:
-    found = [name] if name in table.columns else matching(table.columns, [name])
+    found = [name] if name in table.columns else table.matching([name])
     if len(found) != 1:
         raise InputError(
             f"--{role}-column: {table.path.name} has no column {name!r}. Choose from {listed(found or table.columns)}."
@@ -158,50 +156,33 @@ def _announce(table: DataFile, roles: dict[str, list[str]]) -> None:
     used = "; ".join(f"{role} from {listed(columns)}" for role, columns in roles.items() if columns)
     log.info("%s: %d rows; %s.", table.path.name, len(table.rows), used)
     if not roles["answer"]:
-        unused = [column for column in table.columns if not any(column in taken for taken in roles.values())]
+        unused = _unused(table, roles)
         hint = f" Unused columns: {listed(unused)}. If one holds answers, name it with --answer-column."
         log.warning("%s has no answer column, so answers are generated.%s", table.path.name, hint if unused else "")
 
 
 def _row(table: DataFile, index: int, roles: dict[str, list[str]], ratings: dict[str, float | None]) -> Row:
-    def where(column: str) -> str:
-        return f"{table.where(index)}, column {column!r}"
-
-    cells = table.rows[index]
-    found = {
-        role: text(cells[column], where(column))
-        for role in ("question", "answer", "id", "context", "system")
-        for column in roles[role]
-    }
+    found = {role: text(*table.cell(index, column)) for role in _SINGLE_ROLES for column in roles[role]}
     for role in ("question", "id", "system"):
         if role in found and not found[role].strip():
-            raise InputError(f"{where(roles[role][0])}: the {role} is empty. Fill it in, or remove the row.")
+            raise InputError(
+                f"{table.cell(index, roles[role][0])[1]}: the {role} is empty. Fill it in, or remove the row."
+            )
     answer = found.get("answer")
     return Row(
         id=found.get("id", str(index + 1)).strip(),
         question=found["question"],
         context=found["context"] if found.get("context", "").strip() else None,
         answer="" if answer is not None and not answer.strip() else answer,
-        references=tuple(one for column in roles["reference"] for one in texts(cells[column], where(column))),
+        references=tuple(one for column in roles["reference"] for one in texts(*table.cell(index, column))),
         system=found["system"].strip() if "system" in found else None,
         ratings=ratings,
     )
 
 
-def _check_ids(table: DataFile, rows: list[Row]) -> None:
-    seen: dict[tuple[str, str | None], int] = {}
-    for index, row in enumerate(rows):
-        if (first := seen.setdefault((row.id, row.system), index)) != index:
-            raise InputError(
-                f"{table.where(index)}: the id {listed([row.id])} is also at {table.where(first)}. An id may repeat "
-                "only across systems: name their column with --system-column, or unique ids with --id-column."
-            )
-
-
 def _plain(cell: str) -> str:
     """Without the full-width digits and the true minus sign that keyboards and word processors put in."""
-    wide = (unicodedata.normalize("NFKC", char) if "\uff01" <= char <= "\uff5e" else char for char in cell)
-    return "".join(wide).replace("\u2212", "-").strip().lower()
+    return cell.translate(_ASCII_FORMS).strip().lower()
 
 
 def _ratings(table: DataFile, column: str) -> list[float | None]:

@@ -1,7 +1,5 @@
 """Questions and answers given as Python lists, checked as a file's rows are."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A task's `causal:` section, and the options that reach it through `--metadata`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path

@@ -1,7 +1,5 @@
 """A task's documents in their hashed order, each with its question, and their division between processes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from typing import Any

@@ -1,7 +1,5 @@
 """Running the harness from our own code, and storing its results as its command does."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict

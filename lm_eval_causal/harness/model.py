@@ -1,7 +1,5 @@
 """`hf-causal`: the harness's `hf` model, which can also score an answer with its question and without."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Callable, Iterable, Sequence

@@ -1,14 +1,12 @@
 """A task's prompts, built by the harness's own `fewshot_context` for the document and its pool alike."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
-from lm_eval_causal.core.overrides import overridden
 from lm_eval_causal.core.questions import Fields, Question
 from lm_eval_causal.harness.documents import Doc, Documents
 
@@ -40,7 +38,7 @@ class PromptBuilder:
     def _render(self, question_id: str, doc: Doc, fields: Fields) -> str:
         count, doc = self.task.config.num_fewshot or 0, {**doc, **fields}
         shots = [self.protect(shot) for shot in self.shots if self.documents.question(shot) != question_id][:count]
-        with overridden(self.task, "sampler", SimpleNamespace(sample=lambda **_: shots)):
+        with patch.object(self.task, "sampler", SimpleNamespace(sample=lambda **_: shots)):
             return self.task.fewshot_context(
                 doc, num_fewshot=count, gen_prefix=self.task.doc_to_prefix(doc), **self.flags
             )

@@ -1,7 +1,5 @@
 """What the start-up hook adds to the harness. Each step stands down where the harness knows the name already."""
 
-from __future__ import annotations
-
 from functools import wraps
 from pathlib import Path
 from types import ModuleType

@@ -1,10 +1,8 @@
-"""Our request type. It carries its task, which knows how to answer it given `hf-causal`."""
+"""What our tasks hand to the harness: requests that carry their task, and results for its log and its table."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from lm_eval.api.instance import Instance
 from lm_eval.api.model import LM
@@ -21,8 +19,26 @@ class TaskRequest(Instance):
     task: Any = field(default=None, repr=False, compare=False)
 
     @classmethod
-    def of(cls, task: Any, doc_id: int, doc: dict[str, Any], arguments: tuple[Any, ...]) -> TaskRequest:
+    def of(cls, task: Any, doc_id: int, doc: dict[str, Any], arguments: tuple[Any, ...]) -> Self:
         return cls(REQUEST_TYPE, doc, arguments, 0, (task.config.task, doc_id, task.config.repeats), task=task)
+
+
+class SampleResult(dict[str, Any]):
+    """Logs as plain fields, and hands other parts to the aggregators.
+
+    The evaluator copies this into the logged sample as a dict, but reads `keys()` and `items()` for the metrics. So a
+    sample holds numbers and traces, while the table is fed (value, cluster) tuples and never sees a trace.
+    """
+
+    def __init__(self, logged: Mapping[str, Any], aggregated: Mapping[str, Any]) -> None:
+        super().__init__(logged)
+        self._aggregated = aggregated
+
+    def keys(self) -> Any:
+        return [key for key in self._aggregated if key in self]
+
+    def items(self) -> Any:
+        return self._aggregated.items()
 
 
 def _refuse(lm: LM, requests: Sequence[TaskRequest]) -> NoReturn:

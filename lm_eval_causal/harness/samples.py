@@ -1,7 +1,5 @@
 """From a document's records to its logged sample and its part of the table."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real

@@ -1,7 +1,5 @@
 """A `generate_until` task that also reports the causal metrics. Our own tasks and anyone's are this class."""
 
-from __future__ import annotations
-
 import logging
 import math
 from collections import Counter, defaultdict
@@ -23,8 +21,7 @@ from lm_eval_causal.harness.base_task import BaseTask
 from lm_eval_causal.harness.config import split_config, task_options
 from lm_eval_causal.harness.documents import Doc, Documents, question_fields
 from lm_eval_causal.harness.prompting import PromptBuilder, draw_shots
-from lm_eval_causal.harness.requests import TaskRequest
-from lm_eval_causal.harness.results import SampleResult
+from lm_eval_causal.harness.requests import SampleResult, TaskRequest
 from lm_eval_causal.harness.samples import Tabulator
 from lm_eval_causal.metrics.registry import METRICS
 from lm_eval_causal.prompts.codec import Codec

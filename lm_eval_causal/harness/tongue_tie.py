@@ -1,7 +1,5 @@
 """The probe as a harness task. A document is one test edge; the probes are always fitted on every training item."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
@@ -17,8 +15,7 @@ from lm_eval_causal.core.options import pick_options
 from lm_eval_causal.data import sources
 from lm_eval_causal.harness.base_task import BaseTask
 from lm_eval_causal.harness.documents import Doc
-from lm_eval_causal.harness.requests import TaskRequest
-from lm_eval_causal.harness.results import SampleResult
+from lm_eval_causal.harness.requests import SampleResult, TaskRequest
 from lm_eval_causal.probe.estimates import estimate
 from lm_eval_causal.probe.items import NONSENSE, TEST, TRAIN, ProbeItem, directions
 from lm_eval_causal.probe.reader import Reader

@@ -1,7 +1,5 @@
 """The whole audit of one model, stored as each part finishes."""
 
-from __future__ import annotations
-
 import logging
 from dataclasses import asdict
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Every layer's last-token state, and the next-token logits, for many prompts in few passes."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """What a probe could score with no knowledge in the states: from shuffled labels, or from the prompt's words."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 

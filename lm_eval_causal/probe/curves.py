@@ -1,7 +1,5 @@
 """Accuracy by layer, and by the way that the question is put."""
 
-from __future__ import annotations
-
 from dataclasses import asdict
 from typing import Any
 

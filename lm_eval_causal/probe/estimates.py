@@ -1,7 +1,5 @@
 """From the items' outcomes to the headline numbers. Intervals are a jackknife over stories, or groups."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -56,7 +54,7 @@ def ratio(tops: Sequence[float] | np.ndarray, bottoms: Sequence[float] | np.ndar
     with np.errstate(all="ignore"):
         found = corpus(rows, lambda sums: sums[0] / sums[1], groups)
     if found.value is not None and not np.isfinite(found.value):
-        return Estimate(None, None, None, None, found.n)
+        return Estimate(None, n=found.n)
     if found.stderr is not None and not np.isfinite(found.stderr):
         return replace(found, stderr=None, lo=None, hi=None)
     return found
@@ -82,7 +80,7 @@ def estimates(predictions: Sequence[Prediction]) -> dict[str, Estimate]:
 def _permutation_p(items: Sequence[Prediction]) -> Estimate:
     """How often shuffled labels score as well as the true ones, which count as one more shuffle."""
     if not items:
-        return Estimate(None, None, None, None, 0)
+        return Estimate(None)
     by_shuffle = np.sum([[mark == "1" for mark in item.shuffled] for item in items], axis=0)
     as_good = int((by_shuffle >= sum(map(_probe, items))).sum())
-    return Estimate((1 + as_good) / (1 + len(by_shuffle)), None, None, None, len(by_shuffle))
+    return Estimate((1 + as_good) / (1 + len(by_shuffle)), n=len(by_shuffle))

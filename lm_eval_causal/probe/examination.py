@@ -1,7 +1,5 @@
 """The core of every run: capture once, fit the probes and their controls, and judge each held-out item."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection
 

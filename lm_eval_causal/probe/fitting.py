@@ -1,7 +1,5 @@
 """L2 logistic probes, cross-fitted by group, with the layer chosen on training items alone."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The causal graph that a CLadder prompt states, and the commonsense twin of an anti-commonsense one."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Does the model use what the probe reads? Lesions and patches of the last token's state, at one layer a fold."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, replace

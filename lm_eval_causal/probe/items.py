@@ -1,7 +1,5 @@
 """What a probe is fitted and tested on: from CLadder's stories, from CLadder's own answers, or from a user's file."""
 
-from __future__ import annotations
-
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,7 +9,7 @@ from typing import Any
 
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.hashing import fingerprint
-from lm_eval_causal.data.columns import matching, text
+from lm_eval_causal.data.columns import text
 from lm_eval_causal.data.formats import read_file
 from lm_eval_causal.data.formats.data_file import listed
 from lm_eval_causal.probe import wording
@@ -184,7 +182,7 @@ def _label(value: str, where: str) -> bool:
 def read_items(path: str | Path, encoding: str | None = None) -> Study:
     """A user's file with the columns prompt, label, split and group. Its prompts are asked as they are."""
     table = read_file(path, encoding=encoding, expected=_OWN_COLUMNS)
-    columns = {name: matching(table.columns, [name]) for name in _OWN_COLUMNS}
+    columns = {name: table.matching([name]) for name in _OWN_COLUMNS}
     if wrong := [name for name, found in columns.items() if len(found) != 1]:
         raise InputError(
             f"{table.path.name} needs one column each named {listed(wrong)}, and has {listed(table.columns)}. "
@@ -192,9 +190,9 @@ def read_items(path: str | Path, encoding: str | None = None) -> Study:
         )
     items = []
     first: dict[tuple[str, str], tuple[str, str]] = {}  # the split and place in which a group or prompt first stood
-    for index, row in enumerate(table.rows):
+    for index in range(len(table.rows)):
         where = table.where(index)
-        cells = {name: text(row[column], f"{where}, column {column!r}") for name, (column,) in columns.items()}
+        cells = {name: text(*table.cell(index, column)) for name, (column,) in columns.items()}
         if empty := [name for name, cell in cells.items() if not cell.strip()]:
             raise InputError(f"{where}: the {empty[0]} is empty. Fill it in, or remove the row.")
         split = cells["split"].strip().casefold()

@@ -1,7 +1,5 @@
 """A decoder's residual stream, read and edited through hooks that always come off."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Prompts merged into trees of tokens, so that what they begin with in common is computed once."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Questions put to a model: its states at the last prompt token, and the answer that it would give."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

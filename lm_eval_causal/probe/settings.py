@@ -1,7 +1,5 @@
 """What a user can choose about the probe, and the signature that records it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

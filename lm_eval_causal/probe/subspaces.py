@@ -1,7 +1,5 @@
 """The directions that a lesion removes from a state."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Every word that we put to a model: the stories' frame, the question, and the other ways to ask it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial

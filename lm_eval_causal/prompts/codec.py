@@ -1,7 +1,5 @@
 """Text to token ids and back, keeping a user's text as text."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

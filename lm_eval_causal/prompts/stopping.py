@@ -1,7 +1,5 @@
 """Where a generated answer ends: at EOS or a stop string, neither of which is part of it."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """From a question's fields to the ids of its prompt, cutting only the body where it is too long."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from lm_eval_causal.core.errors import InputError

@@ -1,17 +1,15 @@
 """The report: a list of sections, written as one HTML file that needs nothing else."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
 from markupsafe import Markup
 
-from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.metrics.registry import CAUSAL_KEYS
 from lm_eval_causal.report.leaderboard.boards import DEFAULT_SORT, boards_of
 from lm_eval_causal.report.leaderboard.tables import nothing_found
@@ -19,15 +17,19 @@ from lm_eval_causal.report.probe.sections import probe_sections
 from lm_eval_causal.report.render import figures as drawing
 from lm_eval_causal.report.render.elements import Plot, Section
 from lm_eval_causal.report.render.templating import TEMPLATES, render_template
-from lm_eval_causal.report.sections.contents import board_sections
-from lm_eval_causal.report.sections.overview import LEADERBOARD
+from lm_eval_causal.report.sections import agreement, answers, levels, overview, pool, positions, training
 from lm_eval_causal.store.audits import load_audits
 from lm_eval_causal.store.files import write_atomically
 from lm_eval_causal.store.runs import load_runs
 
+_SECTIONS = (overview, training, answers, agreement, positions, levels, pool)
+
 
 def report_sections(paths: Sequence[str | Path], sort: str = DEFAULT_SORT) -> list[Section]:
-    sections = [section for board in boards_of(load_runs(paths), sort) for section in board_sections(board)]
+    boards = boards_of(load_runs(paths), sort)
+    sections = [
+        replace(one, part=board.title) for board in boards for part in _SECTIONS if (one := part.section(board))
+    ]
     sections += probe_sections(load_audits(paths))
     if not sections:
         raise nothing_found(paths)
@@ -38,13 +40,13 @@ def write_report(
     sections: Sequence[Section], output: Path, figures: Path | None = None, figure_format: str = "svg"
 ) -> list[Path]:
     """Write the page, and its figures into the folder `figures`. Returns the figures' files."""
-    files: dict[str, bytes] = {}
+    files: dict[Path, bytes] = {}
 
     def image(plot: Plot, part: str) -> str:
         drawn = drawing.render(plot, list({"svg", figure_format if figures else "svg"}))
         if figures:
             stem = "-".join(re.sub(r"\W+", "-", text.lower()).strip("-")[:60] for text in (part, plot.name) if text)
-            names = (f"{stem}{f'-{n}' if n > 1 else ''}.{figure_format}" for n in range(1, len(files) + 2))
+            names = (figures / f"{stem}{f'-{n}' if n > 1 else ''}.{figure_format}" for n in range(1, len(files) + 2))
             files[next(name for name in names if name not in files)] = drawn[figure_format]
         # As an image, a figure can run no script and shares no ids or styles with the page.
         return f"data:image/svg+xml;base64,{base64.b64encode(drawn['svg']).decode()}"
@@ -53,7 +55,7 @@ def write_report(
     page = render_template(
         "page.html",
         parts=[(part, list(members)) for part, members in groupby(sections, lambda section: section.part)],
-        glossary=[key for key in CAUSAL_KEYS if key.meaning and any(s.title == LEADERBOARD for s in sections)],
+        glossary=[key for key in CAUSAL_KEYS if key.meaning and any(s.title == overview.LEADERBOARD for s in sections)],
         image=image,
         figure_width=drawing.WIDTH,
         style=Markup((TEMPLATES / "page.css").read_text(encoding="utf-8")),
@@ -61,13 +63,6 @@ def write_report(
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     write_atomically(output, [page])
-    return [_write_figure(figures / name, content) for name, content in files.items()] if figures else []
-
-
-def _write_figure(path: Path, content: bytes) -> Path:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Give --figures another folder.") from error
-    return path
+    for name, content in files.items():
+        write_atomically(name, [content])
+    return list(files)

@@ -3,8 +3,6 @@
 The harness and `score` both build their tables here, so that a key means the same in either.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass

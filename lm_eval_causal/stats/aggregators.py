@@ -4,16 +4,14 @@ A mean's part is a value or (value, cluster). A correlation's is (x, y), (x, y, 
 (x, y, cluster, control). Parts that hold None are left out.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from lm_eval_causal.stats import means
-from lm_eval_causal.stats.correlation import correlate
+from lm_eval_causal.stats.correlation import METHODS, Method, correlate
 
 UNKNOWN = "N/A"  # a standard error that cannot be had: None would crash the harness's table
 
@@ -29,17 +27,13 @@ def _clusters(labels: Sequence[Any]) -> Sequence[Any] | None:
     return labels if any(label is not None for label in labels) else None
 
 
-def _mean(parts: Sequence[Any]) -> means.Estimate:
-    values, labels = _columns(parts, 2)
-    return means.mean(values, _clusters(labels))
-
-
 def mean(parts: Sequence[Any]) -> float | None:
-    return _mean(parts).value
+    return means.mean(_columns(parts, 1)[0]).value
 
 
 def stderr(parts: Sequence[Any]) -> float | str:
-    error = _mean(parts).stderr
+    values, labels = _columns(parts, 2)
+    error = means.mean(values, _clusters(labels)).stderr
     return UNKNOWN if error is None else error
 
 
@@ -54,17 +48,13 @@ def corpus_stderr(score: Callable[[np.ndarray], float], parts: Sequence[Any]) ->
     return UNKNOWN if error is None else error
 
 
-def _correlation(method: Literal["pearson", "spearman"], end: str, parts: Sequence[Any]) -> float | None:
+def _correlation(method: Method, end: str, parts: Sequence[Any]) -> float | None:
     x, y, labels, control = _columns(parts, 4)
     return getattr(correlate(x, y, method, control=control or None, clusters=_clusters(labels)), end)
 
 
+_ENDS = {"": "r", "_lo": "lo", "_hi": "hi"}
 CORRELATIONS = {
-    "pearson": partial(_correlation, "pearson", "r"),
-    "pearson_lo": partial(_correlation, "pearson", "lo"),
-    "pearson_hi": partial(_correlation, "pearson", "hi"),
-    "spearman": partial(_correlation, "spearman", "r"),
-    "spearman_lo": partial(_correlation, "spearman", "lo"),
-    "spearman_hi": partial(_correlation, "spearman", "hi"),
+    method + suffix: partial(_correlation, method, end) for method in METHODS for suffix, end in _ENDS.items()
 }
 BY_NAME: dict[str, Callable[..., Any]] = {"mean": mean, "stderr": stderr, **CORRELATIONS}

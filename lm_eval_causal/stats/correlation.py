@@ -2,14 +2,22 @@
 
 import math
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Literal
 
 import numpy as np
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.stats.columns import Column, Labels, complete_rows, count_clusters
+from lm_eval_causal.stats.basics import (
+    Labels,
+    Numbers,
+    complete_rows,
+    count_clusters,
+    jackknife_stderr,
+    t_interval,
+    t_test,
+)
 from lm_eval_causal.stats.paired import paired
-from lm_eval_causal.stats.student import NORMAL_QUANTILE, jackknife_stderr, t_interval, t_test
 
 Method = Literal["pearson", "spearman"]
 METHODS: tuple[Method, ...] = ("pearson", "spearman")
@@ -22,77 +30,68 @@ class Correlation:
     """r over n points, with its 95% interval and two-sided p-value. `reason` says why any of them is None."""
 
     r: float | None
-    lo: float | None
-    hi: float | None
-    p: float | None
-    n: int
+    lo: float | None = None
+    hi: float | None = None
+    p: float | None = None
+    n: int = 0
     reason: str | None = None
 
 
 def correlate(
-    x: Column, y: Column, method: str, *, control: Column | None = None, clusters: Labels | None = None
+    x: Numbers, y: Numbers, method: Method, *, control: Numbers | None = None, clusters: Labels | None = None
 ) -> Correlation:
     """The correlation of x and y with a Fisher interval; the partial correlation where `control` is given."""
-    _check(method)
+    if method not in METHODS:
+        raise InputError(f"Unknown correlation method {method!r}. Use 'pearson' or 'spearman'.")
     table, cluster = complete_rows([x, y] if control is None else [x, y, control], clusters)
     n, count = len(cluster), count_clusters(cluster)
     spent = len(table) + 1  # degrees of freedom that Fisher's z loses: 3, or 4 with a control
     if n <= spent:
-        return _no_interval(None, n, f"fewer than {spent + 1} points")
+        return Correlation(None, n=n, reason=f"fewer than {spent + 1} points")
     if _constant(table[:2]).any():
-        return _no_interval(None, n, "a column is constant")
+        return Correlation(None, n=n, reason="a column is constant")
     if _constant(table[2:]).any():
-        return _no_interval(None, n, "the control is constant, so the plain correlation already holds it fixed")
+        return Correlation(None, n=n, reason="the control is constant, so the plain correlation already holds it fixed")
 
     if method == "spearman":
         table = _levels(table)
     r = _coefficient(table, method)
     if r is None:
-        return _no_interval(None, n, "the control explains a column completely")
+        return Correlation(None, n=n, reason="the control explains a column completely")
     if count < 2:
-        return _no_interval(r, n, "an interval needs at least 2 clusters")
+        return Correlation(r, n=n, reason="an interval needs at least 2 clusters")
     if abs(r) == 1:
         return Correlation(r, r, r, 0.0, n)
     if count < n:
         return _jackknife(r, table, cluster, method)
 
     variance = (1 + r * r / 2 if method == "spearman" else 1) / (n - spent)
-    z, half = math.atanh(r), NORMAL_QUANTILE * math.sqrt(variance)
+    z, half = math.atanh(r), NormalDist().inv_cdf(0.975) * math.sqrt(variance)
     df = n - spent + 1
     return Correlation(r, math.tanh(z - half), math.tanh(z + half), t_test(r, math.sqrt((1 - r * r) / df), df), n)
 
 
-def correlate_within(x: Column, y: Column, groups: Labels, method: str) -> Correlation:
+def correlate_within(x: Numbers, y: Numbers, groups: Labels, method: Method) -> Correlation:
     """The mean correlation inside the groups where both columns vary, with a t interval over those n groups."""
-    _check(method)
     table, group = complete_rows([x, y], groups)
     parts = np.split(table[:, np.argsort(group, kind="stable")], np.cumsum(np.bincount(group))[:-1], axis=1)
     inside = [_coefficient(_levels(part) if method == "spearman" else part, method) for part in parts if part.size]
     test = paired(inside, np.zeros(len(inside)))
     if test.n == 0:
-        return _no_interval(None, 0, "no group in which both columns vary")
+        return Correlation(None, n=0, reason="no group in which both columns vary")
     if test.lo is None or test.hi is None:
-        return _no_interval(test.value, test.n, "an interval needs at least 2 groups")
+        return Correlation(test.value, n=test.n, reason="an interval needs at least 2 groups")
     return Correlation(test.value, max(test.lo, -1.0), min(test.hi, 1.0), test.p, test.n)
 
 
-def _check(method: str) -> None:
-    if method not in METHODS:
-        raise InputError(f"Unknown correlation method {method!r}. Use 'pearson' or 'spearman'.")
-
-
-def _no_interval(r: float | None, n: int, reason: str) -> Correlation:
-    return Correlation(r, None, None, None, n, reason)
-
-
-def _jackknife(r: float, table: np.ndarray, cluster: np.ndarray, method: str) -> Correlation:
+def _jackknife(r: float, table: np.ndarray, cluster: np.ndarray, method: Method) -> Correlation:
     """The interval and the test share one standard error, so p < 0.05 exactly where the interval excludes 0."""
     n, count = len(cluster), count_clusters(cluster)
     left_out = np.empty(count)
     for number in range(count):
         rest = _coefficient(table.compress(cluster != number, axis=1), method)
         if rest is None or abs(rest) == 1:
-            return _no_interval(r, n, "without one of its clusters the correlation is undefined or perfect")
+            return Correlation(r, n=n, reason="without one of its clusters the correlation is undefined or perfect")
         left_out[number] = math.atanh(rest)
     z, stderr = math.atanh(r), jackknife_stderr(left_out)
     lo, hi = t_interval(z, stderr, count - 1)
@@ -114,7 +113,7 @@ def _ranks(levels: np.ndarray) -> np.ndarray:
     return (np.cumsum(ties) - ties / 2)[levels]
 
 
-def _coefficient(table: np.ndarray, method: str) -> float | None:
+def _coefficient(table: np.ndarray, method: Method) -> float | None:
     """r of the first two columns, less any third; None where undefined. Spearman's table holds `_levels`."""
     constant = _constant(table)
     if constant[:2].any():

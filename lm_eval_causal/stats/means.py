@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from lm_eval_causal.stats.columns import Column, Labels, complete_rows, count_clusters
-from lm_eval_causal.stats.student import jackknife_stderr, t_interval
+from lm_eval_causal.stats.basics import Labels, Numbers, complete_rows, count_clusters, jackknife_stderr, t_interval
 
 
 @dataclass(frozen=True)
@@ -15,10 +15,17 @@ class Estimate:
     """A value with its standard error and 95% t interval, from n items. Those need two items or clusters."""
 
     value: float | None
-    stderr: float | None
-    lo: float | None
-    hi: float | None
-    n: int
+    stderr: float | None = None
+    lo: float | None = None
+    hi: float | None = None
+    n: int = 0
+
+    @classmethod
+    def of(cls, value: float | None, stderr: float | None, df: int, n: int = 0) -> Self:
+        """With the interval that follows from a standard error with `df` degrees of freedom, if there is one."""
+        if value is None or stderr is None or df < 1:
+            return cls(value, n=n)
+        return cls(value, stderr, *t_interval(value, stderr, df), n)
 
 
 def average(values: Iterable[float | None]) -> float | None:
@@ -29,7 +36,7 @@ def average(values: Iterable[float | None]) -> float | None:
     return sum(present) / len(present) if present else None
 
 
-def mean(values: Column, clusters: Labels | None = None) -> Estimate:
+def mean(values: Numbers, clusters: Labels | None = None) -> Estimate:
     """The mean over items, with a cluster-robust standard error."""
     (kept,), cluster = complete_rows([values], clusters)
     return clustered_mean(kept, cluster)
@@ -38,14 +45,12 @@ def mean(values: Column, clusters: Labels | None = None) -> Estimate:
 def clustered_mean(values: np.ndarray, cluster: np.ndarray) -> Estimate:
     """`mean` of values that have been through `complete_rows`."""
     n, count = len(values), count_clusters(cluster)
-    if n == 0:
-        return Estimate(None, None, None, None, 0)
-    value = math.fsum(values) / n
-    if count < 2:
-        return Estimate(value, None, None, None, n)
+    value = math.fsum(values) / n if n else None
+    if value is None or count < 2:
+        return Estimate(value, n=n)
     residuals = np.bincount(cluster, weights=values - value)
     stderr = math.sqrt(count / (count - 1) * (residuals @ residuals)) / n
-    return Estimate(value, stderr, *t_interval(value, stderr, count - 1), n)
+    return Estimate.of(value, stderr, count - 1, n)
 
 
 def corpus(
@@ -57,11 +62,8 @@ def corpus(
     table, cluster = complete_rows(list(zip(*rows, strict=True)) or [[]], clusters)
     n, count = len(cluster), count_clusters(cluster)
     if n == 0:
-        return Estimate(None, None, None, None, 0)
+        return Estimate(None)
     sums = np.stack([np.bincount(cluster, weights=column) for column in table], axis=1)  # (clusters, statistics)
     total = sums.sum(axis=0)
-    value = float(score(total))
-    if count < 2:
-        return Estimate(value, None, None, None, n)
-    stderr = jackknife_stderr(np.array([score(rest) for rest in total - sums]))
-    return Estimate(value, stderr, *t_interval(value, stderr, count - 1), n)
+    stderr = jackknife_stderr(np.array([score(rest) for rest in total - sums])) if count > 1 else None
+    return Estimate.of(float(score(total)), stderr, count - 1, n)

@@ -1,34 +1,28 @@
 """Whether two systems differ on the same documents."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lm_eval_causal.stats.columns import Column, Labels, complete_rows, count_clusters
-from lm_eval_causal.stats.means import clustered_mean
-from lm_eval_causal.stats.student import t_test
+from lm_eval_causal.stats.basics import Labels, Numbers, complete_rows, count_clusters, t_test
+from lm_eval_causal.stats.means import Estimate, clustered_mean
 
 
 @dataclass(frozen=True)
-class Difference:
-    """The mean of a - b over n pairs, with its 95% interval and two-sided p-value."""
+class Difference(Estimate):
+    """The mean of a - b over n pairs, with its two-sided p-value."""
 
-    value: float | None
-    lo: float | None
-    hi: float | None
-    p: float | None
-    n: int
+    p: float | None = None
 
 
-def paired(a: Column, b: Column, clusters: Labels | None = None) -> Difference:
+def paired(a: Numbers, b: Numbers, clusters: Labels | None = None) -> Difference:
     """A paired t test, with a cluster-robust standard error."""
     (first, second), cluster = complete_rows([a, b], clusters)
-    estimate = clustered_mean(first - second, cluster)
-    p = None
-    if estimate.value is not None and estimate.stderr is not None:
-        p = t_test(estimate.value, estimate.stderr, count_clusters(cluster) - 1)
-    return Difference(estimate.value, estimate.lo, estimate.hi, p, estimate.n)
+    found = Difference(**vars(clustered_mean(first - second, cluster)))
+    if found.value is None or found.stderr is None:
+        return found
+    return replace(found, p=t_test(found.value, found.stderr, count_clusters(cluster) - 1))
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:

@@ -1,7 +1,5 @@
 """Stored results of the probe, whether `lm-eval-causal probe` wrote them or the harness did, in one form."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,7 +8,6 @@ from typing import Any
 from lm_eval_causal.core.description import RunDescription
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.stats.means import Estimate
-from lm_eval_causal.stats.student import t_interval
 from lm_eval_causal.store import folders
 from lm_eval_causal.store.files import read_json
 from lm_eval_causal.store.folders import SUMMARY_FILE
@@ -108,5 +105,4 @@ def _harness_estimates(table: Mapping[str, float]) -> Iterator[tuple[str, Estima
     for name, value in table.items():
         if not name.endswith(("_stderr", "_lo", "_hi", "stories", "documents")):
             stderr, stories = table.get(f"{name}_stderr"), "nonsense_stories" if "nonsense" in name else "stories"
-            lo, hi = (None, None) if stderr is None else t_interval(value, stderr, int(table[stories]) - 1)
-            yield name, bounded(Estimate(value, stderr, lo, hi, 2 * int(table["documents"])), name)
+            yield name, bounded(Estimate.of(value, stderr, int(table[stories]) - 1, 2 * int(table["documents"])), name)

@@ -1,7 +1,5 @@
 """Reading and writing our own files: strict JSON, with a format version, written atomically."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterable, Iterator
@@ -15,14 +13,14 @@ def dumps(value: Any, indent: int | None = None) -> str:
     return json.dumps(value, ensure_ascii=False, allow_nan=False, indent=indent)
 
 
-def write_atomically(path: Path, chunks: Iterable[str]) -> None:
+def write_atomically(path: Path, chunks: Iterable[str | bytes]) -> None:
     """A reader sees the old file or the whole new one, whenever the process dies."""
     scratch = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with scratch.open("w", encoding="utf-8", newline="") as file:
-                file.writelines(chunks)
+            with scratch.open("wb") as file:
+                file.writelines(chunk.encode() if isinstance(chunk, str) else chunk for chunk in chunks)
                 file.flush()
                 os.fsync(file.fileno())
             scratch.replace(path)
@@ -47,16 +45,16 @@ def _parse(data: bytes, where: str) -> Any:
         raise InputError(f"{where} is not valid JSON ({error}). Restore the file, or repeat the run.") from error
 
 
-def read_json(path: Path) -> Any:
+def _read(path: Path) -> bytes:
     try:
-        return _parse(path.read_bytes(), str(path))
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def read_json(path: Path) -> Any:
+    return _parse(_read(path), str(path))
 
 
 def read_jsonl(path: Path) -> Iterator[Any]:
-    try:
-        with path.open("rb") as file:
-            yield from (_parse(line, f"{path}, line {n}") for n, line in enumerate(file, 1) if line.strip())
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    return (_parse(line, f"{path}, line {n}") for n, line in enumerate(_read(path).splitlines(), 1) if line.strip())

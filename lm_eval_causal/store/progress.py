@@ -1,7 +1,5 @@
 """The folder of a `score` run while it is under way: whose it is, and the work finished so far."""
 
-from __future__ import annotations
-
 import json
 import sqlite3
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """A `transformers` Trainer callback that follows the metrics through training."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The models of a sweep: names, the checkpoints in a folder, or revisions on the hub."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass

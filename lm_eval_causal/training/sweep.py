@@ -1,7 +1,5 @@
 """Tasks over many models and pool seeds: what is finished is skipped, and a failure stops only its own run."""
 
-from __future__ import annotations
-
 import gc
 import logging
 import re

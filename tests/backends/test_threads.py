@@ -7,8 +7,8 @@ import torch
 from tiny import forward_logprobs, tiny_model, tiny_tokenizer
 
 from lm_eval_causal import Scorer
+from lm_eval_causal.backends.hf.cpu import map_in_threads
 from lm_eval_causal.backends.hf.head import Head
-from lm_eval_causal.backends.hf.threads import map_in_threads
 
 
 @pytest.fixture(autouse=True)

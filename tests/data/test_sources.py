@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.data import sources
+from lm_eval_causal.data import paper, sources
 from lm_eval_causal.data.sources import DATA_VARIABLE, DATASETS, load
 
 NEWS = [
@@ -117,11 +117,12 @@ def served(tmp_path, monkeypatch):
     folder = tmp_path / "served/length_levels"
     files = [write(folder / "level1.json", '{"k": ["a", "b"]}'), write(folder / "level2.json", '{"k": ["c", "d"]}')]
     hashes = tuple(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)
-    monkeypatch.setitem(DATASETS, "length_zh", dataclasses.replace(DATASETS["length_zh"], sha256=hashes, size=4))
+    monkeypatch.setitem(DATASETS, "length_zh", dataclasses.replace(DATASETS["length_zh"], size=4))
+    monkeypatch.setitem(paper.SHA256, "length_levels", hashes)
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder.parent)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setattr(sources, "PAPER_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr(paper, "URL", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield files
         server.shutdown()

@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from lm_eval.tasks import TaskManager
 
 from lm_eval_causal import CausalError
 from lm_eval_causal.core.options import Options
@@ -20,9 +21,10 @@ def test_every_rank_gets_work_and_a_block_stays_on_one_where_there_are_enough(in
 
 
 def test_one_document_on_two_processes_is_refused_on_both():
+    task = TaskManager(include_defaults=False).load(["openended_length"])["tasks"]["openended_length"]
     for rank in (0, 1):
         with pytest.raises(CausalError, match="Use fewer"):
-            DOCUMENTS.shard([0], rank, 2)
+            task.build_all_requests(limit=1, rank=rank, world_size=2)
 
 
 def test_copies_of_a_document_have_ids_of_their_own():

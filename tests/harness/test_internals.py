@@ -27,7 +27,9 @@ def test_a_private_module_has_its_name(module, name):
 def test_a_stock_task_has_its_attribute(name):
     config = {"task": "t", "test_split": "test", "doc_to_text": "q", "doc_to_target": "q"}
     config["custom_dataset"] = lambda **_: {"test": datasets.Dataset.from_list([{"q": "a"}])}
-    assert name in vars(ConfigurableTask(config=config))
+    task = ConfigurableTask(config=config)
+    task.build_all_requests()
+    assert name in vars(task)
 
 
 @pytest.mark.parametrize("name", OF_MODELS)

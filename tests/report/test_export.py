@@ -13,16 +13,19 @@ from rich.console import Console
 
 from lm_eval_causal.report.leaderboard.tables import leaderboard
 from lm_eval_causal.report.render.export import EXPORTS, as_csv, as_json, as_latex, as_markdown
-from lm_eval_causal.report.render.tables import Column, Interval, Table
+from lm_eval_causal.report.render.tables import Column, Table
 from lm_eval_causal.report.render.terminal import print_tables
 from lm_eval_causal.report.render.text import printable
+from lm_eval_causal.stats.means import Estimate
 
 NASTY = st.text("=+-@|\\`*_[]()<>!&#$%^~{};,\"' a中\n\r\t\x1b\x9b\u202e", min_size=1, max_size=12)
 
 
 def table_of(text):
     columns = [Column("label", "Model"), Column("value", "Value", "mean")]
-    return Table("ranking", text, columns, [{"label": text, "value": Interval(-1.5, -2, -1)}], notes=[f"On {text}"])
+    return Table(
+        "ranking", text, columns, [{"label": text, "value": Estimate(-1.5, lo=-2, hi=-1)}], notes=[f"On {text}"]
+    )
 
 
 def terminal(tables, width=200):

@@ -65,7 +65,7 @@ def test_only_runs_of_one_signature_are_ranked_together_by_their_gap():
 
 
 def test_a_repeat_gives_way_to_the_fuller_run_and_a_variant_gets_its_own_row(caplog):
-    (board,) = probe_boards([COMMAND, TASK, replace(TASK, model={**TASK.model, "prompt_variant": "chat"})])
+    (board,) = probe_boards([COMMAND, TASK, replace(TASK, model=replace(TASK.model, prompt_variant="chat"))])
     assert set(board.audits) == {"tiny-llama (prompt base)", "tiny-llama (prompt chat)"}
     assert board.audits["tiny-llama (prompt base)"] is COMMAND
     assert "passed over" in caplog.text

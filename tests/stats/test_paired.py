@@ -22,10 +22,10 @@ def test_copies_inside_a_cluster_add_no_evidence():
 
 
 def test_degenerate_pairs():
-    assert paired(A, A) == Difference(0, 0, 0, 1, 30)
-    assert paired([2, 3], [1, 2]) == Difference(1, 1, 1, 0, 2)
-    assert paired([2], [1]) == Difference(1, None, None, None, 1)
-    assert paired([], []) == Difference(None, None, None, None, 0)
+    assert paired(A, A) == Difference(0, 0, 0, 0, n=30, p=1)
+    assert paired([2, 3], [1, 2]) == Difference(1, 0, 1, 1, n=2, p=0)
+    assert paired([2], [1]) == Difference(1, n=1)
+    assert paired([], []) == Difference(None)
 
 
 @pytest.mark.parametrize(

@@ -3,22 +3,20 @@
 The model keeps its own projections, positions, norms and feed-forward layers, so no architecture is named here.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from itertools import count
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
 from transformers import AttentionInterface, PreTrainedConfig
 
-from lm_eval_causal.backends.hf.kernels import AttentionSpec, by_key_head
-from lm_eval_causal.core.overrides import overridden
+from lm_eval_causal.backends.hf.kernels import AttentionSpec
 
-# (the call's number in this pass, queries from `by_key_head`, keys, values, style) -> (B, H, R, T, D)
+# (the call's number in this pass, queries, keys, values, how it attends) -> (B, H, T, D)
 Attend = Callable[[int, Tensor, Tensor, Tensor, AttentionSpec], Tensor]
 
 _NAME = "lm_eval_causal"
@@ -45,8 +43,8 @@ def _attention(
         bias=kwargs.get("position_bias"),
     )
     attend, calls = _current.get()
-    output = attend(next(calls), by_key_head(query, key, spec), key, value, spec)
-    return output.permute(0, 3, 1, 2, 4).contiguous().flatten(2, 3).to(query.dtype), None
+    output = attend(next(calls), query, key, value, spec)
+    return output.transpose(1, 2).contiguous().to(query.dtype), None
 
 
 AttentionInterface.register(_NAME, _attention)
@@ -71,5 +69,5 @@ class AttentionOverride:
         """Around passes that overlap, so that the first to end does not hand the attention back under the others."""
         with ExitStack() as stack:
             for config in self.configs:
-                stack.enter_context(overridden(config, "_attn_implementation_internal", _NAME))
+                stack.enter_context(patch.object(config, "_attn_implementation_internal", _NAME))
             yield

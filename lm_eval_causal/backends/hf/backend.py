@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from lm_eval_causal.backends.base import GenerateRequest, Ids, NotFinite, ScoreRequest
-from lm_eval_causal.backends.hf.allocator import release_pages, reuse_pages
-from lm_eval_causal.backends.hf.batching import generation_batches, scoring_batches
+from lm_eval_causal.backends.hf.batching import batches
+from lm_eval_causal.backends.hf.cpu import WORKERS, can_overlap, map_in_threads, release_pages, reuse_pages
 from lm_eval_causal.backends.hf.decoder import DecoderPath
 from lm_eval_causal.backends.hf.generation import check_settings
 from lm_eval_causal.backends.hf.head import Head
@@ -22,7 +22,6 @@ from lm_eval_causal.backends.hf.modes import evaluating
 from lm_eval_causal.backends.hf.plain import PlainPath
 from lm_eval_causal.backends.hf.selection import FastPathSupport, check_fast_path, fast_path
 from lm_eval_causal.backends.hf.seq2seq import Seq2SeqPath
-from lm_eval_causal.backends.hf.threads import WORKERS, can_overlap, map_in_threads
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.description import ModelInfo
 from lm_eval_causal.core.options import require_count
@@ -32,6 +31,7 @@ from lm_eval_causal.prompts.stopping import StopRule
 log = logging.getLogger(__name__)
 
 TOKEN_BUDGET = 12_288  # ten prompts of 1,024 tokens with their answers fit in one batch
+_MOST_PADDING = 24  # tokens of one answer: with more, another pass is cheaper
 _CPU_PASS_TOKENS = 640  # in each thread: larger passes take more memory, and are no faster
 
 
@@ -79,12 +79,12 @@ class TransformersBackend:
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule
     ) -> Iterator[tuple[int, Ids]]:
         check_settings(decoding)
-        lengths = [len(request.prompt) for request in requests]
+        lengths = [len(request.prompt) + decoding.max_new_tokens for request in requests]
         # In a batch, rows would share a random stream, and padding would count in a penalty or reach a recurrent state.
-        alone = decoding.settings or max(lengths) + decoding.max_new_tokens > self._fast_tokens
-        for batch in generation_batches(lengths, decoding.max_new_tokens, 1 if alone else self._budget):
+        alone = decoding.settings or max(lengths) > self._fast_tokens
+        for batch in batches(lengths, 1 if alone else self._budget):
             fast = not decoding.settings or requests[0].start
-            path = self._path(lengths[batch[0]] + decoding.max_new_tokens) if fast else self._plain
+            path = self._path(lengths[batch[0]]) if fast else self._plain
             try:
                 with path.head.generating(len(batch)):
                     generated = path.generate([requests[index] for index in batch], decoding, stop)
@@ -114,11 +114,11 @@ class TransformersBackend:
     def _score_prompt(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, Floats]]:
         lengths = [len(request.answer) for request in requests]
         budget = min(self._budget, _CPU_PASS_TOKENS) if self.model.device.type == "cpu" else self._budget
-        batches = scoring_batches(lengths, budget)
-        answers = [[requests[index].answer for index in batch] for batch in batches]
+        planned = list(batches(lengths, budget, _MOST_PADDING))
+        answers = [[requests[index].answer for index in batch] for batch in planned]
         prompt, _, start = requests[0]
         path = self._path(len(prompt) + max(lengths))
-        for batch, rows, states in zip(batches, answers, path.states(prompt, start, answers), strict=True):
+        for batch, rows, states in zip(planned, answers, path.states(prompt, start, answers), strict=True):
             values = path.head.logprobs(states, torch.tensor([token for row in rows for token in row])).numpy()
             yield from zip(batch, np.split(values, np.cumsum(list(map(len, rows)))[:-1]), strict=True)
 

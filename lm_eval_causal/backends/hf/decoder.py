@@ -1,7 +1,5 @@
 """The fast path for decoder-only models: a prompt's keys and values are computed once, and serve every answer."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -59,7 +57,7 @@ class DecoderPath:
         gaps = [width + 1 - len(prompt) for prompt in prompts]
         buffers = self._fill_buffers(prompts, gaps, width + decoding.max_new_tokens)
         column = torch.arange(width + decoding.max_new_tokens, device=self.model.device)
-        padding = mask(column < torch.tensor(gaps, device=column.device)[:, None])[:, None, None, None]
+        padding = (column < torch.tensor(gaps, device=column.device)[:, None])[:, None, None]
         answers: list[list[int]] = [[] for _ in prompts]
         going, tokens, end = set(range(len(prompts))), [prompt[-1] for prompt in prompts], width
 
@@ -67,8 +65,8 @@ class DecoderPath:
             keys, values = buffers[layer]
             keys[:, :, end : end + 1], values[:, :, end : end + 1] = key, value
             seen = slice(max(0, end + 1 - spec.window) if spec.window else 0, end + 1)
-            bias = padding[..., seen].to(key.device)
-            return attend(query, keys[:, :, seen], values[:, :, seen], bias, spec.softcap).output
+            bias = mask(padding[..., seen], query)
+            return attend(query, keys[:, :, seen], values[:, :, seen], spec, bias).output
 
         while going and end < len(column):
             inputs = self._inputs([(token,) for token in tokens], [end - gap for gap in gaps])

@@ -1,10 +1,9 @@
 """Generation through transformers' `generate`: sampling, beams, penalties, and models without a fast loop."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -13,7 +12,6 @@ from transformers import GenerationConfig, StoppingCriteria, StoppingCriteriaLis
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.options import nearest
-from lm_eval_causal.core.overrides import overridden
 from lm_eval_causal.prompts.stopping import StopRule
 
 
@@ -57,7 +55,7 @@ def generate(model: Any, inputs: dict[str, Any], decoding: Decoding, stop: StopR
     with ExitStack() as stack:
         for module in model.modules():
             if "generation_config" in vars(module):
-                stack.enter_context(overridden(module, "generation_config", GenerationConfig()))
+                stack.enter_context(patch.object(module, "generation_config", GenerationConfig()))
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         (torch.cuda.default_generators[device.index] if device.type == "cuda" else torch).manual_seed(seed)
         output = model.generate(

@@ -1,7 +1,5 @@
 """From final hidden states to the log-probabilities of given tokens, holding few logits at a time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress

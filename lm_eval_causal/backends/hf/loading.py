@@ -1,7 +1,5 @@
 """Loading a model and its tokenizer by name."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

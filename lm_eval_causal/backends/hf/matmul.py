@@ -3,20 +3,18 @@
 The default library leaves the widest vector units of AMD processors unused. Both compute in float32.
 """
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.core.overrides import overridden
 
 CHOICE_VARIABLE = "LM_EVAL_CAUSAL_MATMUL"
 _PACKED_BYTES = 4 << 30  # a packed weight is a second copy, so a large model packs only some
@@ -84,5 +82,5 @@ def fast_linears(model: nn.Module) -> Iterator[None]:
             if weight is not None and uses_onednn(weight):
                 packed += weight.nbytes
                 linear = Linear(weight.T if isinstance(module, Conv1D) else weight, bias, packed <= _PACKED_BYTES)
-                stack.enter_context(overridden(module, "forward", linear))
+                stack.enter_context(patch.object(module, "forward", linear))
         yield

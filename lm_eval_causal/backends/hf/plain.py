@@ -1,7 +1,5 @@
 """One ordinary forward pass for each prompt and answer: right for every model, and the fast paths' reference."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Whether a fast path is exact for the model at hand, and up to what length."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any

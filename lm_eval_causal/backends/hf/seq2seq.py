@@ -1,7 +1,5 @@
 """The fast path for encoder-decoder models: a prompt is encoded once, and its keys serve every answer."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,13 +1,11 @@
 """What every format is read into, and the checks that every format shares."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from lm_eval_causal.core.errors import MAX_FIELD_CHARS, InputError
 
@@ -20,7 +18,7 @@ class Number(float):
 
     text: str
 
-    def __new__(cls, value: float, text: str = "") -> Number:
+    def __new__(cls, value: float, text: str = "") -> Self:
         number = super().__new__(cls, value)
         number.text = text
         return number
@@ -41,6 +39,24 @@ class DataFile:
     def where(self, index: int) -> str:
         """Where the user finds `rows[index]`, as in "answers.csv, line 7"."""
         return f"{self.path.name}, {self.places[index] if self.places else f'row {index + 1}'}"
+
+    def cell(self, index: int, column: str) -> tuple[Any, str]:
+        """A cell, and where the user finds it."""
+        return self.rows[index][column], f"{self.where(index)}, column {column!r}"
+
+    def matching(self, names: Iterable[str]) -> list[str]:
+        """The columns that are among `names`, in any letter case."""
+        folded = set(map(fold, names))
+        return [column for column in self.columns if fold(column) in folded]
+
+    def require_unique(self, ids: Iterable[tuple[str, Any]], remedy: str) -> None:
+        """`ids` holds each row's id, and the group in which it must be unique."""
+        seen: dict[tuple[str, Any], int] = {}
+        for index, key in enumerate(ids):
+            if (first := seen.setdefault(key, index)) != index:
+                raise InputError(
+                    f"{self.where(index)}: the id {listed(key[:1])} is also at {self.where(first)}. {remedy}"
+                )
 
 
 def tidy(name: str) -> str:

@@ -1,7 +1,5 @@
 """CSV, TSV, and plain text with a question a line."""
 
-from __future__ import annotations
-
 import csv
 import io
 import logging

@@ -1,7 +1,5 @@
 """A spreadsheet cell as its author saw it: 7 under the format `000` is `007`."""
 
-from __future__ import annotations
-
 import datetime
 import math
 import re

@@ -1,7 +1,5 @@
 """A grid of cells, from CSV or a sheet, to a table: find the header, and pass over what is not data."""
 
-from __future__ import annotations
-
 import logging
 from collections import Counter
 from collections.abc import Sequence

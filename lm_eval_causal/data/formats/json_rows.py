@@ -1,7 +1,5 @@
 """JSON and JSON Lines, in the shapes in which people keep rows."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Tell a file's format by its suffix, and hand it to that format's reader."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The harness's samples_*.jsonl, as one row a document."""
 
-from __future__ import annotations
-
 import ast
 from contextlib import suppress
 from pathlib import Path

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
+import numpy as np
 import regex
 
 from lm_eval_causal.core.records import Record
-from lm_eval_causal.metrics.reference.chrf import chrf_score, chrf_statistics
 from lm_eval_causal.metrics.reference.keys import OVERLAP_KEYS
 from lm_eval_causal.metrics.reference.rouge import rouge_l
 from lm_eval_causal.metrics.reference.ter.edits import ter_score, ter_statistics
 from lm_eval_causal.metrics.reference.words import check_references, split_words
-
-CORPUS_SCORES = {"chrf": chrf_score, "ter": ter_score}  # from statistics that are summed over answers
 
 _HAN = regex.compile(r"\p{Han}")
 _CHINESE_SHARE = 0.2  # low enough for "iPhone 15 Pro Max版", high enough for English that quotes a Chinese name
@@ -38,7 +38,8 @@ def overlap(answer: str, references: Sequence[str], *, chinese: bool | None = No
     check_references(references)
     if chinese is None:
         chinese = _is_chinese(" ".join(references))
-    chrf, ter = chrf_statistics(answer, references), ter_statistics(answer, references, chinese=chinese)
+    chrf = tuple(_chrf()._extract_corpus_statistics([answer], [[reference] for reference in references])[0])
+    ter = ter_statistics(answer, references, chinese=chinese)
     return Overlap(rouge_l(answer, references), chrf_score(chrf), ter_score(ter), chrf, ter)
 
 
@@ -55,3 +56,18 @@ def add_overlap(record: Record, text: str, references: Sequence[str], chinese: b
 def _is_chinese(text: str) -> bool:
     characters = len(_HAN.findall(text))
     return characters > 0 and characters >= _CHINESE_SHARE * len(split_words(text))
+
+
+@cache
+def _chrf() -> Any:
+    from sacrebleu.metrics import CHRF
+
+    return CHRF()
+
+
+def chrf_score(statistics: Sequence[float] | np.ndarray) -> float:
+    """chrF from 0 to 100, from one answer's statistics or from their sum over a corpus."""
+    return _chrf()._compute_f_score(np.asarray(statistics).tolist())
+
+
+CORPUS_SCORES = {"chrf": chrf_score, "ter": ter_score}  # from statistics that are summed over answers

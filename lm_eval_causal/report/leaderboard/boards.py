@@ -1,7 +1,5 @@
 """Runs that may be ranked together: those of one task whose signatures differ at most in the pool seed."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Warnings drawn from the runs of one board: what could make its numbers mislead."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 

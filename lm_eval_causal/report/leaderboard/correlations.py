@@ -1,7 +1,5 @@
 """Tables of correlations: across models, across each model's documents, and with the user's ratings."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,10 +8,11 @@ from lm_eval_causal.core.records import SCALAR_KEYS
 from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.leaderboard.entries import Entry, mean_values
 from lm_eval_causal.report.leaderboard.grouping import grouped, model_identity, model_label
-from lm_eval_causal.report.render.tables import Column, Interval, Table
+from lm_eval_causal.report.render.tables import Column, Table
 from lm_eval_causal.report.render.text import RATING, count, name_of
-from lm_eval_causal.stats.columns import Labels
-from lm_eval_causal.stats.correlation import METHODS, Correlation, correlate, correlate_within
+from lm_eval_causal.stats.basics import Labels
+from lm_eval_causal.stats.correlation import METHODS, Correlation, Method, correlate, correlate_within
+from lm_eval_causal.stats.means import Estimate
 
 Points = Sequence[Mapping[str, float | None]]
 
@@ -35,11 +34,11 @@ _HOW = "Brackets hold 95% intervals. Length fixed is the partial correlation, wi
 
 
 def _cells(found: Correlation, prefix: str = "") -> dict[str, Any]:
-    cells = {"r": Interval(found.r, found.lo, found.hi), "p": found.p, "n": found.n, "reason": found.reason}
+    cells = {"r": Estimate(found.r, lo=found.lo, hi=found.hi), "p": found.p, "n": found.n, "reason": found.reason}
     return {prefix + key: cell for key, cell in cells.items()}
 
 
-def _entry(points: Points, x: str, y: str, method: str, clusters: Labels | None = None) -> dict[str, Any]:
+def _entry(points: Points, x: str, y: str, method: Method, clusters: Labels | None = None) -> dict[str, Any]:
     xs, ys, lengths = ([point.get(key) for point in points] for key in (x, y, "answer_tokens"))
     entry = {"pair": f"{name_of(x)}, {name_of(y)}", "x": x, "y": y, "method": method.title()}
     entry |= _cells(correlate(xs, ys, method, clusters=clusters))
@@ -80,7 +79,7 @@ def across_models(board: Board) -> Table | None:
     return Table("correlations", title, columns, entries, 2, [*notes, *_reasons(entries)], about=board.about)
 
 
-def across_documents(board: Board, pairs: Sequence[tuple[str, str]], methods: Sequence[str] = METHODS) -> Table:
+def across_documents(board: Board, pairs: Sequence[tuple[str, str]], methods: Sequence[Method] = METHODS) -> Table:
     entries = []
     for x, y in pairs:
         for row in board.logged:

@@ -1,7 +1,5 @@
 """Paired tests between the rows of a board, on the metric that it is sorted by."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from dataclasses import dataclass
 from itertools import combinations

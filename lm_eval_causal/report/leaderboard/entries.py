@@ -1,12 +1,10 @@
 """One row of a leaderboard: a model, system or checkpoint, with its runs under each pool seed."""
 
-from __future__ import annotations
-
 import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,13 +13,10 @@ from lm_eval_causal.core.description import TrainingPoint
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.reference.overlap import CORPUS_SCORES
 from lm_eval_causal.metrics.registry import KEYS
-from lm_eval_causal.report.render.tables import Interval
 from lm_eval_causal.report.render.text import RATING
 from lm_eval_causal.scoring.summary import document_values
 from lm_eval_causal.stats import means
-from lm_eval_causal.stats.columns import Column, Labels
-from lm_eval_causal.stats.means import average
-from lm_eval_causal.stats.student import t_interval
+from lm_eval_causal.stats.means import Estimate, average
 from lm_eval_causal.store.runs import Run
 
 
@@ -136,23 +131,17 @@ class Entry:
     def total(self, key: str) -> int:
         return int(sum(self.by_seed(key)))
 
-    def estimate(self, key: str) -> Interval:
+    def estimate(self, key: str) -> Estimate:
         """The mean over the seeds of what each run reported, with a 95% interval over documents."""
         value = self.value(key)
-        if value is None:
-            return Interval(None)
         # A foreign metric need not be a mean over documents, so it keeps the standard error that its run stored.
         ours = key in KEYS or key in self.ratings
-        if ours and all(run.records for run in self.runs):
-            pooled = self._pooled(key)
-            if pooled.lo is not None and pooled.hi is not None:
-                half = (pooled.hi - pooled.lo) / 2
-                return Interval(value, value - half, value + half)
+        pooled = self._pooled(key) if ours and all(run.records for run in self.runs) else None
+        if value is not None and pooled and pooled.lo is not None and pooled.hi is not None:
+            half = (pooled.hi - pooled.lo) / 2
+            return replace(pooled, value=value, lo=value - half, hi=value + half)
         # The seeds may hold the same documents, so more of them are not taken to narrow the interval.
-        stderr = self.value(f"{key}_stderr")
-        if stderr is None or self.size < 2:
-            return Interval(value)
-        return Interval(value, *t_interval(value, stderr, self.size - 1))
+        return Estimate.of(value, self.value(f"{key}_stderr"), self.size - 1)
 
     def _pooled(self, key: str) -> means.Estimate:
         clusters = [document.cluster for document in self.documents]
@@ -161,8 +150,3 @@ class Entry:
             parts = [np.mean(rows, axis=0).tolist() if rows else None for rows in stored]
             return means.corpus(parts, CORPUS_SCORES[key], clusters)
         return means.mean([document.values.get(key) for document in self.documents], clusters)
-
-
-def mean_interval(values: Column, clusters: Labels) -> Interval:
-    estimate = means.mean(values, clusters)
-    return Interval(estimate.value, estimate.lo, estimate.hi)

@@ -1,7 +1,5 @@
 """Which runs of one task and signature make one row, and what each row is called."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
@@ -87,17 +85,18 @@ def _label(rows: Sequence[Entry]) -> None:
     for row in rows:
         model, system = model_label(row.run), row.run.system
         row.label = model if system is None else system if one_model else f"{system} by {model}"
-    for twins in grouped(rows, lambda row: row.label):
-        extras: dict[Entry, list[str]] = {row: [] for row in twins}
-        facets = {
-            row: [*_facets(row.run), count(row.size, "document"), row.run.path.parent.name, str(row.run.path)]
-            for row in twins
-        }
-        for index in range(len(facets[twins[0]])):
-            for alike in grouped(twins, lambda row: tuple(extras[row])):  # noqa: B023 (called at once)
-                if len({facets[row][index] for row in alike}) > 1:
-                    for row in alike:
-                        extras[row].append(facets[row][index])
-        for row, words in extras.items():
-            if any(words):
-                row.label += f" ({', '.join(filter(None, words))})"
+    details = [
+        [*_facets(row.run), count(row.size, "document"), row.run.path.parent.name, str(row.run.path)] for row in rows
+    ]
+    for row, label in zip(rows, told_apart([row.label for row in rows], details), strict=True):
+        row.label = label
+
+
+def told_apart(names: Sequence[str], details: Sequence[Sequence[str]]) -> list[str]:
+    """Equal names, each followed by the first of its details that tell it from the others."""
+    words = [[name] for name in names]
+    for column in zip(*details, strict=True):
+        for alike in grouped(range(len(names)), lambda index: tuple(words[index])):
+            for index in alike if len({column[index] for index in alike}) > 1 else ():
+                words[index].append(column[index])
+    return [f"{name} ({', '.join(filter(None, rest))})" if any(rest) else name for name, *rest in words]

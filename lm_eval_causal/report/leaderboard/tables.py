@@ -1,7 +1,5 @@
 """The leaderboard, as a list of tables."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +15,7 @@ from lm_eval_causal.report.leaderboard.differences import ALPHA, Comparison, com
 from lm_eval_causal.report.leaderboard.entries import Entry
 from lm_eval_causal.report.leaderboard.grouping import grouped
 from lm_eval_causal.report.probe.boards import probe_tables
-from lm_eval_causal.report.render.tables import Column, Interval, Table
+from lm_eval_causal.report.render.tables import Column, Table
 from lm_eval_causal.report.render.text import count, listed, name_of, spans
 from lm_eval_causal.store.audits import load_audits
 from lm_eval_causal.store.runs import load_runs
@@ -144,7 +142,7 @@ def _pairs(board: Board, tests: Sequence[Comparison]) -> Table | None:
             "first": board.rows[test.first].label,
             "second": board.rows[test.second].label,
             "metric": board.sort,
-            "difference": Interval(test.difference.value, test.difference.lo, test.difference.hi),
+            "difference": test.difference,
             "n": test.difference.n,
             "p": test.difference.p,
             "p_holm": test.p_holm,

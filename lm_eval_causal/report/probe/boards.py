@@ -1,18 +1,19 @@
 """The probe's leaderboard: one board for each set of items and settings."""
 
-from __future__ import annotations
-
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from lm_eval_causal.report.leaderboard.grouping import grouped, short_name, told_apart
 from lm_eval_causal.report.probe.findings import verdict
-from lm_eval_causal.report.probe.tables import ARMS, CELLS, interval, share_column
+from lm_eval_causal.report.probe.tables import ARMS, CELLS, share_column
 from lm_eval_causal.report.render.tables import Column, Table
 from lm_eval_causal.report.render.text import listed, printable, spans
 from lm_eval_causal.store.audits import DEFAULT_RANK, Audit
+
+log = logging.getLogger(__name__)
 
 _CONTROLS = {
     "shuffled_acc": "Shuffled",
@@ -37,43 +38,31 @@ class ProbeBoard:
 
 def probe_boards(audits: Iterable[Audit]) -> list[ProbeBoard]:
     """Of repeated runs, the fullest is kept, and then the newest."""
-    kept: dict[str, dict[tuple[str, ...], Audit]] = defaultdict(dict)
-    for audit in sorted(audits, key=lambda one: (bool(one.ladder), bool(one.layers), one.date)):
-        key = tuple(f"{name} {value}" for name, value in _identity(audit).items())
-        if key in kept[audit.signature]:
-            older, newer = (printable(str(one.path)) for one in (kept[audit.signature][key], audit))
-            logging.getLogger(__name__).warning("%s is passed over for %s, which repeats it.", older, newer)
-        kept[audit.signature][key] = audit
     boards = []
-    for signature, distinct in kept.items():
-        ranked = sorted(distinct.values(), key=lambda audit: -(audit.estimates["gap"].value or 0))
-        boards.append(ProbeBoard(ranked[0].task, signature, {_label(audit, ranked): audit for audit in ranked}))
+    for alike in grouped(audits, lambda audit: audit.signature):
+        alike.sort(key=lambda one: (bool(one.ladder), bool(one.layers), one.date), reverse=True)
+        kept = []
+        for best, *others in grouped(alike, lambda audit: (audit.model.name, *_details(audit))):
+            kept.append(best)
+            for other in others:
+                log.warning(
+                    "%s is passed over for %s, which repeats it.", printable(str(other.path)), printable(str(best.path))
+                )
+        kept.sort(key=lambda audit: -(audit.estimates["gap"].value or 0))
+        short = Counter(map(short_name, {audit.model.name for audit in kept}))
+        names = [short_name(name) if short[short_name(name)] == 1 else name for name in (a.model.name for a in kept)]
+        labels = told_apart(names, list(map(_details, kept)))
+        boards.append(ProbeBoard(kept[0].task, kept[0].signature, dict(zip(labels, kept, strict=True))))
     return sorted(boards, key=lambda board: (board.task, board.signature))
 
 
-def _identity(audit: Audit) -> dict[str, Any]:
-    """What tells apart two rows of a board."""
-    model = audit.model
-    return {
-        "name": model.name,
-        "prompt": model.prompt_variant,
-        "template": model.chat_template,
-        "dtype": model.dtype,
-        "revision": model.revision,
-        "limit": audit.data.limit,
-        "layers": spans(set(audit.lesion["layers"])) if audit.lesion.get("fixed") else None,
-        "rank": None if audit.lesion.get("rank") in (None, DEFAULT_RANK) else audit.lesion["rank"],
-    }
-
-
-def _label(audit: Audit, others: Sequence[Audit]) -> str:
-    own = _identity(audit)
-    names = Counter(name.rpartition("/")[2] for name in {str(other.model.name) for other in others})
-    name = str(own["name"])
-    name = short if names[short := name.rpartition("/")[2]] == 1 and short else name
-    alike = [facts for other in others if (facts := _identity(other))["name"] == own["name"]]
-    details = [f"{key} {value}" for key, value in own.items() if value and any(one[key] != value for one in alike)]
-    return f"{name} ({', '.join(details)})" if details else name
+def _details(audit: Audit) -> list[str]:
+    """What tells apart two audits of one model."""
+    model, lesion = audit.model, audit.lesion
+    facts = {"prompt": model.prompt_variant, "template": model.chat_template, "dtype": model.dtype}
+    facts |= {"revision": model.revision, "layers": spans(set(lesion["layers"])) if lesion.get("fixed") else None}
+    counts = {"limit": audit.data.limit, "rank": None if lesion.get("rank") == DEFAULT_RANK else lesion.get("rank")}
+    return [f"{name} {value}" if value else "" for name, value in {**facts, **counts}.items()]
 
 
 def _rows(board: ProbeBoard) -> list[dict[str, Any]]:
@@ -84,7 +73,7 @@ def _rows(board: ProbeBoard) -> list[dict[str, Any]]:
             **{key: getattr(audit.model, key) for key in ("parameters", "dtype", "revision", "prompt_variant")},
             "items": audit.estimates["gap"].n,
             "verdict": verdict(audit),
-            **{name: interval(found) for name, found in audit.estimates.items()},
+            **audit.estimates,
             **{name: audit.estimates[name].value for name in ("yes_rate", "shuffled_p")},
         }
         for label, audit in board.audits.items()

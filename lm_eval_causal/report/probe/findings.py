@@ -1,7 +1,5 @@
 """What an audit shows, in plain words. Each sentence rests on a 95% interval, or on the permutation test."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
 from lm_eval_causal.report.render.text import fixed

@@ -1,7 +1,5 @@
 """The probe's figures."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
-from lm_eval_causal.report.probe.tables import ARMS, CELLS, LESIONS, PATCHES, best_layer, interfaces, interval
+from lm_eval_causal.report.probe.tables import ARMS, CELLS, LESIONS, PATCHES, best_layer, interfaces
 from lm_eval_causal.report.render import figures
 from lm_eval_causal.report.render.figures import BLUE, GREY, INK, ORANGE, PALETTE
 from lm_eval_causal.stats.means import Estimate
@@ -31,7 +29,7 @@ _CHANCE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": (0, (4,
 
 
 def _rows(axes: Axes, names: Sequence[str], found: Sequence[Estimate | None], colours: Sequence[str]) -> None:
-    figures.dots(axes, range(len(names)), list(map(interval, found)), colours)
+    figures.dots(axes, range(len(names)), [one or Estimate(None) for one in found], colours)
     figures.name_rows(axes, names)
 
 
@@ -94,7 +92,7 @@ def controls(audits: Audits, figure: Figure) -> None:
 def layers(audit: Audit, figure: Figure) -> None:
     axes, rows = figure.subplots(), audit.layers
     for key, colour in (("probe", BLUE), ("lens", ORANGE)):
-        figures.band(axes, [row["layer"] for row in rows], [interval(row[key]) for row in rows], color=colour)
+        figures.band(axes, [row["layer"] for row in rows], [row[key] for row in rows], color=colour)
     chosen: dict[str, Any] = {"color": BLUE, "marker": "o", "linestyle": "", "markersize": 6}
     ring: dict[str, Any] = {"color": INK, "marker": "o", "linestyle": "", "markersize": 11, "fillstyle": "none"}
     for marked, style in (([row for row in rows if row["chosen_by"]], chosen), ([best_layer(audit)], ring)):

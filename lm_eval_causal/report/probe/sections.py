@@ -1,7 +1,5 @@
 """The probe's part of the report."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -10,7 +8,7 @@ from lm_eval_causal.report.probe import plots
 from lm_eval_causal.report.probe.boards import ProbeBoard, board_tables, probe_boards
 from lm_eval_causal.report.probe.findings import findings, verdict
 from lm_eval_causal.report.probe.tables import arms_table, ladder_table, lesion_table, patching_table
-from lm_eval_causal.report.render.elements import Element, Folded, Gallery, Html, Missing, Plot, Section
+from lm_eval_causal.report.render.elements import Element, Folded, Gallery, Missing, Plot, Section
 from lm_eval_causal.report.render.tables import Table
 from lm_eval_causal.report.render.templating import render_template
 from lm_eval_causal.report.render.text import listed
@@ -33,7 +31,7 @@ def _contents(board: ProbeBoard) -> Iterator[tuple[str, list[Element]]]:
     ranking, controls, cells = board_tables(board)
     audits = board.audits
     summaries = [(label, verdict(audit), findings(audit)) for label, audit in audits.items()]
-    words = Html(render_template("probe.html", summaries=summaries, signature=board.signature))
+    words = render_template("probe.html", summaries=summaries, signature=board.signature)
     yield "Does it know more than it says?", [words, ranking, *_by_size(audits)]
     yield "The four cells", [_cells(audits), Folded(cells)]
     yield "Controls", [_controls(audits), Folded(controls), *_tables(audits, arms_table)]

@@ -1,7 +1,5 @@
 """The parts of one audit, as tables."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,10 +7,9 @@ from rich.console import Console
 from rich.text import Text
 
 from lm_eval_causal.report.probe.findings import findings, verdict
-from lm_eval_causal.report.render.tables import Column, Interval, Table
+from lm_eval_causal.report.render.tables import Column, Table
 from lm_eval_causal.report.render.terminal import print_tables
 from lm_eval_causal.report.render.text import count, spans
-from lm_eval_causal.stats.means import Estimate
 from lm_eval_causal.store.audits import Audit
 
 CELLS = {"both_right": "Both right", "tongue_tie": "Tongue-tie", "parrot": "Parrot", "both_wrong": "Both wrong"}
@@ -50,10 +47,6 @@ SURFACE_FORMS = {
 }
 
 
-def interval(estimate: Estimate | None) -> Interval:
-    return Interval(None) if estimate is None else Interval(estimate.value, estimate.lo, estimate.hi)
-
-
 def share_column(key: str, title: str) -> Column:
     return Column(key, title, "range", 2)
 
@@ -63,7 +56,7 @@ def arms_table(audit: Audit) -> Table:
     keys = {"Test items": ("probe_acc", "output_acc", "text_only_acc")}
     keys |= {title: (f"{arm}_acc", f"{arm}_output_acc", f"{arm}_text_acc") for arm, title in ARMS.items()}
     rows = [
-        {"items": title, **dict(zip(("probe", "output", "text"), map(interval, map(found.get, names)), strict=True))}
+        {"items": title, **dict(zip(("probe", "output", "text"), map(found.get, names), strict=True))}
         for title, names in keys.items()
         if names[0] in found
     ]
@@ -90,12 +83,7 @@ def best_layer(audit: Audit) -> Mapping[str, Any]:
 
 def lesion_table(audit: Audit) -> Table:
     conditions = audit.lesion["conditions"]
-    rows = [
-        {"removed": title, "kl_bits": found["kl_bits"]}
-        | {key: interval(found[key]) for key in ("kl_change", "probe_acc", "output_acc")}
-        for name, title in LESIONS.items()
-        if (found := conditions.get(name))
-    ]
+    rows = [{"removed": title, **conditions[name]} for name, title in LESIONS.items() if name in conditions]
     rows[0]["kl_change"] = None
     columns = [Column("removed", "Removed"), Column("kl_bits", "KL (bits)", "number")]
     columns += [
@@ -111,7 +99,7 @@ def lesion_table(audit: Audit) -> Table:
 
 def patching_table(audit: Audit) -> Table:
     patching = audit.patching
-    rows = [{"patch": PATCHES[name], "corrected": interval(found)} for name, found in patching["corrected"].items()]
+    rows = [{"patch": PATCHES[name], "corrected": found} for name, found in patching["corrected"].items()]
     note = "The output had no item wrong, so there was nothing to patch."
     if rows:
         note = f"Of {count(patching['items'], 'wrongly answered item')}. The output is right on "
@@ -128,8 +116,7 @@ def interfaces(audit: Audit) -> dict[str, Mapping[str, Any]]:
 
 def ladder_table(audit: Audit) -> Table:
     rows = [
-        {**found, "asked": title, "accuracy": interval(found["accuracy"]), "entropy": found["entropy_bits"].value}
-        for title, found in interfaces(audit).items()
+        {**found, "asked": title, "entropy": found["entropy_bits"].value} for title, found in interfaces(audit).items()
     ]
     columns = [
         Column("asked", "Interface"),

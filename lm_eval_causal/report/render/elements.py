@@ -1,7 +1,5 @@
 """What a page is made of: sections, each a list of blocks."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -20,7 +18,7 @@ class Plot:
 
     name: str  # of its file, and its text for those who cannot see it
     caption: str  # a plain sentence on how to read it
-    draw: Callable[[Figure], None]
+    draw: Callable[["Figure"], None]
     height: float = 3.2  # inches
 
 
@@ -38,26 +36,12 @@ class Folded:
     table: Table
 
 
-@dataclass(frozen=True)
-class Missing:
+class Missing(str):
     """A line on what a run lacks, and how to get it."""
 
-    text: str
 
-
-@dataclass(frozen=True)
-class Warnings:
-    texts: Sequence[str]
-
-
-@dataclass(frozen=True)
-class Html:
-    """Markup that one of our templates has rendered, and so escaped."""
-
-    markup: Markup
-
-
-Element = str | Table | Plot | Gallery | Folded | Missing | Warnings | Html  # a str is a paragraph
+# A str is a paragraph, and Markup is what one of our templates has rendered, and so escaped.
+Element = str | Markup | Missing | Table | Plot | Gallery | Folded
 
 
 @dataclass(frozen=True)

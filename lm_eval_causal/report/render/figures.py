@@ -1,7 +1,5 @@
 """How figures look, and their files. Matplotlib's global settings are the same afterwards as before."""
 
-from __future__ import annotations
-
 import io
 import logging
 import math
@@ -19,8 +17,10 @@ from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
 from lm_eval_causal.report.render.elements import Plot
-from lm_eval_causal.report.render.tables import Interval
 from lm_eval_causal.report.render.text import printable
+from lm_eval_causal.stats.means import Estimate
+
+log = logging.getLogger(__name__)
 
 WIDTH = 9.0  # inches
 INK, GREY, FAINT = "#22272e", "#667080", "#e6e9ed"
@@ -62,31 +62,21 @@ _METADATA["pdf"] = {"CreationDate": None}
 
 
 def render(plot: Plot, formats: Sequence[str]) -> dict[str, bytes]:
-    files = {}
     with matplotlib.style.context(["default", _STYLE]):
         figure = Figure(figsize=(WIDTH, plot.height), layout="constrained")
         plot.draw(figure)
         # Journals ask for TrueType fonts, but the CJK fonts can be embedded only as Type 3.
         wide = "pdf" in formats and any(max(text.get_text(), default="") >= "\u2e80" for text in figure.findobj(Text))
-        for kind in formats:
-            with (
-                matplotlib.rc_context({"pdf.fonttype": 3 if wide else 42}),
-                warnings.catch_warnings(record=True) as met,
-            ):
-                warnings.simplefilter("always")
-                figure.savefig(file := io.BytesIO(), format=kind, dpi=200, metadata=_METADATA.get(kind))
-            files[kind] = file.getvalue()
-            _pass_on([str(warning.message) for warning in met if warning.category is UserWarning], plot, kind)
-    return files
+        matplotlib.rcParams["pdf.fonttype"] = 3 if wide else 42
+        return {kind: _save(figure, kind) for kind in formats}
 
 
-def _pass_on(messages: Sequence[str], plot: Plot, kind: str) -> None:
-    """A missing glyph does no harm in an SVG, whose text is drawn by its viewer."""
-    notices = {message for message in messages if not message.startswith("Glyph")}
-    if kind != "svg" and any(message.startswith("Glyph") for message in messages):
-        notices.add("No installed font has some of its characters. Install Noto Sans CJK, or use SVG.")
-    for notice in notices:
-        logging.getLogger(__name__).warning("Figure '%s': %s", printable(plot.name), notice)
+def _save(figure: Figure, kind: str) -> bytes:
+    with warnings.catch_warnings(record=True, action="always") as raised:
+        figure.savefig(file := io.BytesIO(), format=kind, dpi=200, metadata=_METADATA.get(kind))
+    if kind != "svg" and any("Glyph" in str(warning.message) for warning in raised):  # an SVG's viewer draws its text
+        log.warning("No installed font has some of a figure's characters. Install Noto Sans CJK, or use SVG.")
+    return file.getvalue()
 
 
 def label(text: str, most: int = 44) -> str:
@@ -126,11 +116,11 @@ def legend(figure: Figure, names: Sequence[str], styles: Sequence[dict[str, Any]
     figure.legend(handles, list(map(label, names)), loc="outside upper left", ncols=_legend_columns(names))
 
 
-def _arrays(points: Sequence[Interval]) -> np.ndarray:
+def _arrays(points: Sequence[Estimate]) -> np.ndarray:
     return np.array([(point.value, point.lo, point.hi) for point in points], dtype=float).reshape(-1, 3).T
 
 
-def band(axes: Axes, x: Sequence[float], points: Sequence[Interval], **style: Any) -> None:
+def band(axes: Axes, x: Sequence[float], points: Sequence[Estimate], **style: Any) -> None:
     """A line with its 95% band. It passes over places that have no value."""
     value, lo, hi = _arrays(points)
     kept = ~np.isnan(value)
@@ -143,7 +133,7 @@ def band(axes: Axes, x: Sequence[float], points: Sequence[Interval], **style: An
     axes.plot(places, value[kept], **style)
 
 
-def dots(axes: Axes, y: Sequence[float], points: Sequence[Interval], colours: Sequence[Any], **style: Any) -> None:
+def dots(axes: Axes, y: Sequence[float], points: Sequence[Estimate], colours: Sequence[Any], **style: Any) -> None:
     """Values along the x axis, each with a bar for its 95% interval."""
     for place, value, lo, hi, colour in zip(y, *_arrays(points), colours, strict=True):
         axes.plot([lo, hi], [place, place], color=colour, alpha=0.55, solid_capstyle="butt")

@@ -1,7 +1,5 @@
 """A table as plain data, which the terminal, the exports and the page each draw in their own way."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -9,22 +7,14 @@ from typing import Any, Literal
 from rich.cells import cell_len
 
 from lm_eval_causal.report.render.text import decimals_for, fixed, printable
+from lm_eval_causal.stats.means import Estimate
 
 MISSING = "–"
 
 
 @dataclass(frozen=True)
-class Interval:
-    """A value with its 95% interval."""
-
-    value: float | None
-    lo: float | None = None
-    hi: float | None = None
-
-
-@dataclass(frozen=True)
 class Column:
-    """`style` says what the cells are: a "mean" is an Interval shown with ±, a "range" one shown with both ends."""
+    """`style` says what the cells are: a "mean" is an Estimate shown with ±, a "range" one shown with both ends."""
 
     key: str
     title: str | None = None  # None: for CSV and JSON only
@@ -42,7 +32,7 @@ class Table:
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
     about: Mapping[str, str] = field(default_factory=dict)  # the task and the signature
-    brief: Table | None = None  # a shorter form, for the terminal
+    brief: "Table | None" = None  # a shorter form, for the terminal
 
 
 @dataclass(frozen=True)
@@ -74,7 +64,7 @@ def formatted_columns(table: Table) -> list[FormattedColumn]:
     shown = []
     for index, column in enumerate(table.columns):
         cells = [row.get(column.key) for row in table.rows]
-        values = [cell.value if isinstance(cell, Interval) else cell for cell in cells]
+        values = [cell.value if isinstance(cell, Estimate) else cell for cell in cells]
         if column.title is None or (index >= table.keys and all(value is None for value in values)):
             continue
         numeric = column.style != "text"
@@ -88,20 +78,22 @@ def formatted_columns(table: Table) -> list[FormattedColumn]:
 
 def _reach(cell: Any) -> float | None:
     """How large a cell's numbers get: a value near zero with a wide interval needs no more decimals for that."""
-    if not isinstance(cell, Interval):
+    if not isinstance(cell, Estimate):
         return cell
     return max((abs(end) for end in (cell.value, cell.lo, cell.hi) if end is not None), default=None)
 
 
 def _cell(cell: Any, style: str, decimals: int) -> tuple[str, str]:
-    value = cell.value if isinstance(cell, Interval) else cell
+    value = cell.value if isinstance(cell, Estimate) else cell
     if value is None:
         return MISSING, ""
     if style in ("text", "count"):
         return printable(str(value)), ""
+    if isinstance(cell, int):
+        return f"{cell:,}", ""
     if style == "p":
         return "<0.001" if value < 0.001 else fixed(value, 3), ""
-    if not isinstance(cell, Interval) or cell.lo is None or cell.hi is None:
+    if not isinstance(cell, Estimate) or cell.lo is None or cell.hi is None:
         return fixed(value, decimals), ""
     if style == "mean":
         return fixed(value, decimals), f"±{fixed((cell.hi - cell.lo) / 2, decimals)}"
@@ -132,7 +124,7 @@ def flat_rows(table: Table) -> list[dict[str, Any]]:
         for column in table.columns:
             cell = row.get(column.key)
             if column.style in ("mean", "range"):
-                cell = cell if isinstance(cell, Interval) else Interval(cell)
+                cell = cell if isinstance(cell, Estimate) else Estimate(cell)
                 flat |= {column.key: cell.value, f"{column.key}_lo": cell.lo, f"{column.key}_hi": cell.hi}
             else:
                 flat[column.key] = cell

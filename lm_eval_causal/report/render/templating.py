@@ -1,7 +1,5 @@
 """Our Jinja templates, in which every value is escaped."""
 
-from __future__ import annotations
-
 from functools import cache
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Tables in the terminal. Everything goes to Rich as `Text`, so that nothing is read as markup."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from rich import box

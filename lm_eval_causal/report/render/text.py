@@ -1,7 +1,5 @@
 """How metrics, numbers and users' text are written."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable

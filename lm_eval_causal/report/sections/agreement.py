@@ -1,7 +1,5 @@
 """The causal metrics against reference metrics (the paper's Table 1) and against the user's ratings."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,16 +11,17 @@ from lm_eval_causal.report.leaderboard.correlations import across_documents, acr
 from lm_eval_causal.report.leaderboard.grouping import grouped
 from lm_eval_causal.report.render import figures
 from lm_eval_causal.report.render.elements import Element, Folded, Gallery, Missing, Plot, Section
-from lm_eval_causal.report.render.tables import Interval, Table
+from lm_eval_causal.report.render.tables import Table
 from lm_eval_causal.report.render.text import axis_title, name_of
 from lm_eval_causal.report.sections.common import labels_of, styles_of, unlogged
+from lm_eval_causal.stats.means import Estimate
 
 _MOST_VECTOR_DOTS = 600  # more are drawn as pixels, which keeps the files small and quick to open
 _MARKERS = dict(zip(figures.DASHES, "os^D", strict=True))  # for rows that share a colour
 _PLAIN, _FIXED, _WITHIN = figures.GREY, figures.BLUE, figures.ORANGE
 
 
-def agreement(board: Board) -> Section:
+def section(board: Board) -> Section:
     blocks: list[Element] = []
     for table in with_ratings(board):
         blocks += [*_ratings(table), Folded(table)]
@@ -71,7 +70,7 @@ def _scatter(board: Board, x: str, ys: Sequence[str]) -> Plot:
 
 
 def _forest_plot(
-    name: str, caption: str, names: Sequence[str], panels: dict[str, dict[str, list[Interval]]], across: int
+    name: str, caption: str, names: Sequence[str], panels: dict[str, dict[str, list[Estimate]]], across: int
 ) -> Plot:
     """`panels` maps a title to the series in it, each with a correlation for every name."""
     series = [
@@ -98,7 +97,7 @@ def _forest_plot(
 
 
 def _forest(board: Board, table: Table, x: str, ys: Sequence[str]) -> Plot:
-    def column(y: str, key: str) -> list[Interval]:
+    def column(y: str, key: str) -> list[Estimate]:
         return [e[key] for e in table.rows if (e["x"], e["y"], e["method"]) == (x, y, "Spearman")]
 
     panels = {
@@ -118,7 +117,7 @@ def _ratings(table: Table) -> list[Plot]:
     by_rating = grouped(entries, lambda entry: entry["rating"])
     series = {"All answers": "r", "Length fixed": "partial_r", "Within a question": "within_r"}
     panels = {
-        same[0]["rating"]: {name: [entry.get(key, Interval(None)) for entry in same] for name, key in series.items()}
+        same[0]["rating"]: {name: [entry.get(key, Estimate(None)) for entry in same] for name, key in series.items()}
         for same in by_rating
     }
     caption = (

@@ -1,7 +1,5 @@
 """Answers coloured token by token. The page holds them compressed, and unpacks a row's when it is chosen."""
 
-from __future__ import annotations
-
 import base64
 import gzip
 import json
@@ -13,7 +11,7 @@ from lm_eval_causal.core.records import Record
 from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.leaderboard.cautions import is_cut, is_repetitive
 from lm_eval_causal.report.leaderboard.entries import Entry
-from lm_eval_causal.report.render.elements import Element, Html, Section
+from lm_eval_causal.report.render.elements import Element, Section
 from lm_eval_causal.report.render.templating import render_template
 from lm_eval_causal.report.render.text import name_of
 from lm_eval_causal.report.sections.common import unlogged
@@ -22,12 +20,12 @@ _MOST_CHARACTERS = 10_000  # of a passage, a question or a reference
 _FULL_COLOUR = 95  # the percentile of a row's tokens that gets the strongest colour
 
 
-def answers(board: Board) -> Section:
+def section(board: Board) -> Section:
     blocks: list[Element] = []
     if board.logged:
         texts: dict[str, int] = {}  # the rows share their passages, which are stored once
         rows = [(row.label, _packed(_row(board, row, texts))) for row in board.logged]
-        blocks.append(Html(render_template("answers.html", noun=board.noun, rows=rows, texts=_packed(list(texts)))))
+        blocks.append(render_template("answers.html", noun=board.noun, rows=rows, texts=_packed(list(texts))))
     return Section("Answers, token by token", [*blocks, *unlogged(board, "the answers")])
 
 

@@ -1,7 +1,5 @@
 """Curves from the stored traces and pool matrices: by position, by relative position and by pool size."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 
@@ -9,9 +7,8 @@ import numpy as np
 
 from lm_eval_causal.core.records import Floats, Record
 from lm_eval_causal.metrics.cci import cci_trace, position_bands, trace_mean
-from lm_eval_causal.report.leaderboard.entries import Document, mean_interval
-from lm_eval_causal.report.render.tables import Interval
-from lm_eval_causal.stats.means import average
+from lm_eval_causal.report.leaderboard.entries import Document
+from lm_eval_causal.stats.means import Estimate, average, mean
 
 _LEAST_SHARE = 0.1  # of the answers must reach a position: beyond, the mean is that of a few long ones
 _POOL_SIZES = (1, 2, 5, 10, 25, 50, 100, 250, 500)  # the paper's Table 3 has 5 to 50
@@ -23,7 +20,7 @@ def last_position(documents: Sequence[Document]) -> int:
     return lengths[min(max(math.ceil(_LEAST_SHARE * answered), 2), answered) - 1] if answered else 0
 
 
-def by_position(documents: Sequence[Document], trace: Callable[[Record], Floats], order: int = 0) -> list[Interval]:
+def by_position(documents: Sequence[Document], trace: Callable[[Record], Floats], order: int = 0) -> list[Estimate]:
     """The mean of a trace, or of its first or second difference, at tokens 1 to `last_position`.
 
     Differences are taken within each answer, so that an answer that ends puts no step into them.
@@ -39,10 +36,10 @@ def by_position(documents: Sequence[Document], trace: Callable[[Record], Floats]
     return mean_intervals(documents, table)
 
 
-def mean_intervals(documents: Sequence[Document], table: Floats) -> list[Interval]:
+def mean_intervals(documents: Sequence[Document], table: Floats) -> list[Estimate]:
     """Of each column of a (documents, columns) table, in which NaN is missing."""
     clusters = [document.cluster for document in documents]
-    return [mean_interval(column, clusters) for column in table.T]
+    return [mean(column, clusters) for column in table.T]
 
 
 def bands_for(documents: Sequence[Document]) -> int:
@@ -55,7 +52,7 @@ def band_centres(bands: int) -> list[float]:
     return [100 * (band + 0.5) / bands for band in range(bands)]
 
 
-def by_relative_position(documents: Sequence[Document], bands: int) -> list[Interval]:
+def by_relative_position(documents: Sequence[Document], bands: int) -> list[Estimate]:
     table = []
     for document in documents:
         repeats = [position_bands(np.asarray(record.cci_trace), bands) for record in document.records]

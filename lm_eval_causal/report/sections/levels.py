@@ -1,26 +1,23 @@
 """Questions graded by difficulty or length (the paper's Figs. 7 and 8)."""
 
-from __future__ import annotations
-
 import re
 
 from matplotlib.figure import Figure
 
 from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.leaderboard.correlations import across_documents
-from lm_eval_causal.report.leaderboard.entries import Entry, mean_interval
+from lm_eval_causal.report.leaderboard.entries import Entry
 from lm_eval_causal.report.render import figures
 from lm_eval_causal.report.render.elements import Element, Folded, Gallery, Plot, Section
-from lm_eval_causal.report.render.tables import Interval
 from lm_eval_causal.report.render.text import axis_title
 from lm_eval_causal.report.sections.common import labels_of, styles_of, unlogged
 from lm_eval_causal.report.sections.positions import relative_plot
-from lm_eval_causal.stats.student import t_interval
+from lm_eval_causal.stats.means import Estimate, mean
 
 _KEYS = ("cci", "qaci", "qaci_share", "answer_tokens")
 
 
-def levels(board: Board) -> Section | None:
+def section(board: Board) -> Section | None:
     found = {document.level for row in board.rows for document in row.documents if document.level is not None}
     stored = [re.fullmatch(r"qaci_level(\d+)", key) for row in board.rows for key in row.run.metrics]
     grades = sorted(found | {int(match[1]) for match in stored if match})
@@ -33,16 +30,14 @@ def levels(board: Board) -> Section | None:
     return Section("By level", [*blocks, *unlogged(board, "curves and correlations by level")])
 
 
-def level_mean(row: Entry, key: str, level: int) -> Interval:
+def level_mean(row: Entry, key: str, level: int) -> Estimate:
     if row.documents:
         documents = [document for document in row.documents if document.level == level]
-        return mean_interval([d.values[key] for d in documents], [d.cluster for d in documents])
+        return mean([d.values[key] for d in documents], [d.cluster for d in documents])
     value, stderr = row.value(f"{key}_level{level}"), row.value(f"{key}_level{level}_stderr")
-    if value is None or stderr is None:
-        return Interval(value)
     # How many documents each level had is not stored; the bundled sets have equally many.
     stored = sum(bool(re.fullmatch(rf"{key}_level\d+", name)) for name in row.run.metrics)
-    return Interval(value, *t_interval(value, stderr, max(row.size // stored - 1, 1)))
+    return Estimate.of(value, stderr, max(row.size // max(stored, 1) - 1, 1))
 
 
 def _means(board: Board, grades: list[int]) -> Plot:

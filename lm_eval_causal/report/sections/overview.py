@@ -1,7 +1,5 @@
 """The leaderboard, and what to keep in mind when reading it."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from matplotlib.figure import Figure
@@ -9,21 +7,19 @@ from matplotlib.figure import Figure
 from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.leaderboard.tables import ranking_tables
 from lm_eval_causal.report.render import figures
-from lm_eval_causal.report.render.elements import Element, Folded, Plot, Section, Warnings
+from lm_eval_causal.report.render.elements import Element, Folded, Plot, Section
 from lm_eval_causal.report.render.text import axis_title
 from lm_eval_causal.report.sections.common import labels_of, styles_of
 
 LEADERBOARD = "Leaderboard"
 
 
-def overview(board: Board) -> Section:
+def section(board: Board) -> Section:
     ranking, *others, models = ranking_tables(board)
     others.append(replace(models, notes=[*models.notes, f"Signature: {board.signature}"]))
-    blocks: list[Element] = [replace(ranking, title=ranking.title.removeprefix(f"{board.title}: "), warnings=())]
+    blocks: list[Element] = [replace(ranking, title=ranking.title.removeprefix(f"{board.title}: "))]
     if len(board.rows) > 1:
         blocks.append(_means(board))
-    if ranking.warnings:
-        blocks.append(Warnings(ranking.warnings))
     return Section(LEADERBOARD, [*blocks, *(Folded(table) for table in others)])
 
 

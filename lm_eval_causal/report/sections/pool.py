@@ -1,7 +1,5 @@
 """How CCI depends on the size of the pool (the paper's Table 3), from parts of the stored pools."""
 
-from __future__ import annotations
-
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -15,7 +13,7 @@ from lm_eval_causal.report.sections.common import labels_of, styles_of, unlogged
 _TITLE = "Pool size"
 
 
-def pool(board: Board) -> Section | None:
+def section(board: Board) -> Section | None:
     sizes = curves.pool_sizes(int(board.signature.parts["pool_size"]))
     if len(sizes) == 1:
         return Section(_TITLE, [Missing("With pools of one, CCI equals PMI. Raise pool_size to see what it changes.")])

@@ -1,7 +1,5 @@
 """CCI along the answer: beside PMI (the paper's Figs. 2 and 3), and by relative position (Fig. 6, Table 2)."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -24,7 +22,7 @@ from lm_eval_causal.stats.means import average
 _STYLES: list[dict[str, Any]] = [{"color": figures.BLUE}, {"color": figures.ORANGE, "linestyle": (0, (3, 2))}]
 
 
-def positions(board: Board) -> Section:
+def section(board: Board) -> Section:
     rows = [row for row in board.logged if row.value("cci") is not None]
     blocks: list[Element] = []
     if rows:

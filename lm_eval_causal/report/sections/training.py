@@ -1,7 +1,5 @@
 """The metrics through training (the paper's Figs. 4 to 6), from runs that record their step."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -39,7 +37,7 @@ def histories(board: Board) -> dict[str, list[Entry]]:
     return short if len(short) == len(found) else dict(sorted(found.items()))
 
 
-def training(board: Board) -> Section | None:
+def section(board: Board) -> Section | None:
     runs = histories(board)
     if not runs:
         return None

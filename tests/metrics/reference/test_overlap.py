@@ -10,8 +10,7 @@ from rouge_score.rouge_scorer import RougeScorer
 from sacrebleu.metrics import CHRF, TER
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.metrics.reference.chrf import chrf_score
-from lm_eval_causal.metrics.reference.overlap import overlap
+from lm_eval_causal.metrics.reference.overlap import chrf_score, overlap
 from lm_eval_causal.metrics.reference.ter.edits import ter_score
 
 ROUGE = RougeScorer(["rougeL"], use_stemmer=True)

@@ -1,16 +1,18 @@
-"""The one rule for missing values and clusters, shared by every statistic."""
+"""What every statistic shares: the rule for missing values and clusters, and Student's t."""
 
+import math
 from collections.abc import Hashable, Sequence
 
 import numpy as np
+from scipy.special import stdtr, stdtrit  # scipy.stats would take a second to import
 
 from lm_eval_causal.core.errors import InputError
 
-Column = Sequence[float | None] | np.ndarray
+Numbers = Sequence[float | None] | np.ndarray
 Labels = Sequence[Hashable]
 
 
-def complete_rows(columns: Sequence[Column], clusters: Labels | None) -> tuple[np.ndarray, np.ndarray]:
+def complete_rows(columns: Sequence[Numbers], clusters: Labels | None) -> tuple[np.ndarray, np.ndarray]:
     """The rows with no missing value, as an array (columns, rows), and each row's cluster numbered from 0."""
     lengths = [len(column) for column in columns] + ([] if clusters is None else [len(clusters)])
     if len(set(lengths)) > 1:
@@ -28,3 +30,20 @@ def complete_rows(columns: Sequence[Column], clusters: Labels | None) -> tuple[n
 
 def count_clusters(cluster: np.ndarray) -> int:
     return int(cluster.max(initial=-1)) + 1
+
+
+def t_interval(value: float, stderr: float, df: int) -> tuple[float, float]:
+    half = stderr * float(stdtrit(df, 0.975))
+    return value - half, value + half
+
+
+def t_test(value: float, stderr: float, df: int) -> float:
+    """The two-sided p-value against a true value of 0."""
+    if stderr == 0:
+        return float(value == 0)
+    return 2 * float(stdtr(df, -abs(value) / stderr))
+
+
+def jackknife_stderr(left_out: np.ndarray) -> float:
+    """The standard error of a statistic, from its values with one cluster left out at a time."""
+    return math.sqrt((len(left_out) - 1) * left_out.var())

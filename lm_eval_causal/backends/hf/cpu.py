@@ -1,11 +1,7 @@
-"""Two prompts at a time on a CPU, each with half of PyTorch's threads.
+"""Making the most of a CPU: two prompts at a time, and hints to glibc's allocator."""
 
-The threads of one operation wait for each other at its end, and all wait while Python prepares the next. Two
-independent passes fill those gaps.
-"""
-
-from __future__ import annotations
-
+import ctypes
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -25,7 +21,7 @@ def can_overlap(model: Any) -> bool:
 
 
 def map_in_threads(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """`work` for each item, in order. One that is left over gets all the threads."""
+    """`work` for each item, in order, two at a time: one pass then runs while Python prepares the other's next step."""
     threads = torch.get_num_threads()
     paired = 0 if threads % WORKERS else len(items) - len(items) % WORKERS
     workers = ThreadPoolExecutor(WORKERS, initializer=_take_threads, initargs=(threads // WORKERS,))
@@ -40,3 +36,14 @@ def map_in_threads(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
 def _take_threads(count: int) -> None:
     torch.get_num_threads()  # a thread's first call applies the default, which must not come after our own
     torch.set_num_threads(count)
+
+
+def reuse_pages() -> None:
+    """Once a block this large has been freed, smaller ones are reused instead of being mapped anew for each pass."""
+    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
+
+
+def release_pages() -> None:
+    """Between blocks: their tensors differ in size, so the holes that one leaves do not all serve the next."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
