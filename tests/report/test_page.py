@@ -27,7 +27,7 @@ def drawn(plot):
 def test_what_a_run_lacks_is_a_line_on_how_to_get_it(tmp_path):
     store_as_harness(tmp_path, "a", records(), samples=False)
     sections = report_sections([tmp_path])
-    missing = {s.title: " ".join(b.text for b in s.blocks if isinstance(b, Missing)) for s in sections}
+    missing = {s.title: " ".join(b for b in s.blocks if isinstance(b, Missing)) for s in sections}
     for title in ("Answers, token by token", "Along the answer", "Pool size"):
         assert "--log_samples" in missing[title]
     assert "no references" in missing["Against reference metrics"]

@@ -1,5 +1,5 @@
 import math
-from dataclasses import astuple
+from operator import attrgetter
 
 import numpy as np
 import pytest
@@ -8,17 +8,18 @@ from scipy import stats
 from lm_eval_causal.stats.paired import Difference, holm, paired
 
 A, B = np.random.default_rng(0).normal([[0.5], [0]], 1, (2, 30))
+numbers = attrgetter("value", "lo", "hi", "p", "n")
 
 
 def test_equals_scipy():
     expected = stats.ttest_rel(A, B)
     found = paired([*A, None, 1], [*B, 1, math.nan])
-    assert astuple(found) == pytest.approx(((A - B).mean(), *expected.confidence_interval(), expected.pvalue, 30))
+    assert numbers(found) == pytest.approx(((A - B).mean(), *expected.confidence_interval(), expected.pvalue, 30))
 
 
 def test_copies_inside_a_cluster_add_no_evidence():
     copied = paired(A.repeat(5), B.repeat(5), np.arange(30).repeat(5))
-    assert astuple(copied)[:4] == pytest.approx(astuple(paired(A, B))[:4])
+    assert numbers(copied)[:4] == pytest.approx(numbers(paired(A, B))[:4])
 
 
 def test_degenerate_pairs():
