@@ -20,7 +20,7 @@ TOLERANCE_NATS = 0.05  # pythia-70m is ill-conditioned: two correct orders of su
 
 def against_a_loop() -> list[Target]:
     """The plain loop gets the same fits, and computes logits for the last token only."""
-    rows, (model, tokenizer) = sources.load("cladder").rows, load(PYTHIA, device="cpu")
+    rows, (model, tokenizer, _) = sources.load("cladder").rows, load(PYTHIA, device="cpu")
 
     def work(reader: Reader, running: AbstractContextManager) -> list[Prediction]:
         with running:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from lm_eval_causal.scorer import Scorer
     from lm_eval_causal.training.callback import CausalCallback
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["EVALUATE_MODULE", "CausalCallback", "CausalError", "CausalTask", "Record", "Scorer", "__version__"]
 
 _HOMES = {

@@ -31,11 +31,14 @@ class Scorer:
     def __init__(self, model: Any, tokenizer: Any, *, token_budget: int = TOKEN_BUDGET) -> None:
         self.model, self.tokenizer = model, tokenizer
         self._backend: Backend = TransformersBackend(model, tokenizer, token_budget)
+        self._prompt_settings: dict[str, Any] = {}
 
     @classmethod
-    def from_backend(cls, backend: Backend, tokenizer: Any) -> Self:
+    def from_backend(cls, backend: Backend, tokenizer: Any, **prompt_settings: Any) -> Self:
+        """Private. `prompt_settings` are those of `Codec`."""
         scorer = cls.__new__(cls)
         scorer.model, scorer.tokenizer, scorer._backend = getattr(backend, "model", None), tokenizer, backend
+        scorer._prompt_settings = prompt_settings
         return scorer
 
     @classmethod
@@ -51,14 +54,14 @@ class Scorer:
     ) -> Self:
         """Load from the hub or a folder: on a GPU where there is one, and in float32 on a CPU."""
         loaded = load(name, revision=revision, dtype=dtype, device=device, trust_remote_code=trust_remote_code)
-        return cls(*loaded, token_budget=token_budget)
+        return cls(loaded.model, loaded.tokenizer, token_budget=token_budget)
 
     def score(
         self,
         questions: Iterable[str],
         answers: Iterable[str] | None = None,
         *,
-        contexts: Iterable[str] | None = None,
+        contexts: Iterable[str | None] | None = None,
         references: Iterable[str | Iterable[str] | None] | None = None,
         ids: Iterable[Any] | None = None,
         pool_size: int = 10,
@@ -66,6 +69,7 @@ class Scorer:
         baseline: str = "none",
         template: str | None = None,
         chat: bool = False,
+        chat_template_args: Mapping[str, Any] | None = None,
         max_prompt_tokens: int | None = None,
         max_new_tokens: int = 128,
         stop: str | Iterable[str] = (),
@@ -84,7 +88,10 @@ class Scorer:
         if not rows:
             return []
         job = job_from_rows(rows, "Python lists", options, decoding, template, chat)
-        pipeline = Pipeline(self._backend, Codec(self.tokenizer, self._backend.info), job)
+        settings: dict[str, Any] = self._prompt_settings | (
+            {"chat_template_args": chat_template_args} if chat_template_args else {}
+        )
+        pipeline = Pipeline(self._backend, Codec(self.tokenizer, self._backend.info, **settings), job)
         return [scored.record for scored in pipeline.run(progress)]
 
     def token_logprobs(self, prompt_ids: Sequence[Sequence[int]], answer_ids: Sequence[Sequence[int]]) -> list[Floats]:

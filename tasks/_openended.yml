@@ -4,7 +4,6 @@ doc_to_text: "Question: {{question}}\nAnswer:"
 generation_kwargs:
   until: ["\n\n", "\nQuestion:"]
   max_gen_toks: 128
-  do_sample: false
 causal:
   level: level
   cluster: topic

@@ -3,7 +3,6 @@ doc_to_text: "问题：{{question}}\n回答："
 generation_kwargs:
   until: ["\n\n", "\n问题："]
   max_gen_toks: 128
-  do_sample: false
 causal:
   level: level
   cluster: topic

@@ -4,7 +4,6 @@ doc_to_text: "Article: {{article}}\n\nSummary:"
 generation_kwargs:
   until: ["\n\n", "\nArticle:"]
   max_gen_toks: 128
-  do_sample: false
 causal:
   references: highlights
   variants:

@@ -6,7 +6,6 @@ doc_to_text: "文章：{{context}}\n问题：{{question}}\n答案："
 generation_kwargs:
   until: ["\n"]  # not "。", which stands inside some answers
   max_gen_toks: 64
-  do_sample: false
 causal:
   body: context
   references: answers

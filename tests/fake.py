@@ -6,6 +6,7 @@ from contextlib import nullcontext
 import numpy as np
 from tiny import EOS, VOCABULARY, tiny_tokenizer
 
+from lm_eval_causal import Scorer
 from lm_eval_causal.core.description import ModelDescription, ModelInfo
 
 LETTERS = tiny_tokenizer().encode("abcdefghijklmnopqrstuvwxyz")
@@ -24,18 +25,22 @@ def fake_logprobs(prompt, answer):
 class FakeBackend:
     """Keeps the requests that it answers. `answers` scripts its text, and it is interrupted after `lasts` scores."""
 
-    def __init__(self, answers=(), lasts=None, batch_size=1, context_length=1024):
-        self.info = ModelInfo(ModelDescription("fake", context_length=context_length), VOCABULARY, frozenset({EOS}))
+    def __init__(self, answers=(), lasts=None, batch_size=1, context_length=4096, vocabulary=VOCABULARY):
+        self.info = ModelInfo(ModelDescription("fake", context_length=context_length), vocabulary, frozenset({EOS}))
         self.answers, self.lasts, self.batch_size = list(answers), lasts, batch_size
         self.generated, self.scored = [], []
 
     def fingerprint(self):
         return "fake"
 
+    def check(self, decoding):
+        pass
+
     def running(self):
         return nullcontext()
 
     def generate(self, requests, decoding, stop):
+        self.decoding = decoding
         for index, request in enumerate(requests):
             ids = _generator(request).choice(LETTERS, decoding.max_new_tokens).tolist()
             if self.answers:
@@ -49,3 +54,7 @@ class FakeBackend:
                 raise KeyboardInterrupt
             self.scored.append(requests[index])
             yield index, fake_logprobs(*requests[index][:2])
+
+
+def fake_scorer(tokenizer=None, **options):
+    return Scorer.from_backend(FakeBackend(**options), tokenizer or tiny_tokenizer())

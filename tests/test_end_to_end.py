@@ -72,6 +72,14 @@ def quick(tmp_path_factory):
     return folder, flags, logged(folder / "whole", "openended_difficulty")
 
 
+def test_a_mistake_in_the_stock_command_is_one_message(tmp_path):
+    flags = "--tasks", "news_demo_causal", "--model", "dummy", "--metadata", '{"poolsize": 2}'
+    done = python(tmp_path, "-m", "lm_eval", *flags)
+    assert done.returncode == 1
+    assert done.stderr.endswith("Error: Unknown option 'poolsize'. Did you mean pool_size?\n")
+    assert "Traceback" not in done.stderr
+
+
 @pytest.mark.parametrize("limit", [3, 23])  # less than a block, and an odd number of blocks
 def test_two_processes_give_the_scores_of_one(quick, limit):
     folder, flags, whole = quick

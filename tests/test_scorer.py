@@ -43,10 +43,11 @@ def test_one_token_has_both_scores_and_no_cci(scorer):
     assert (record.cci, record.pmi, record.cci_trace) == (None, None, [0])
 
 
-def test_without_a_bos_token_the_baseline_starts_from_eos():
-    model = tiny_model()
+@pytest.mark.parametrize(("in_config", "start"), [(3, 3), (None, EOS)])
+def test_where_the_tokenizer_has_no_bos_the_baseline_starts_from_the_configs_or_else_from_eos(in_config, start):
+    model = tiny_model(bos_token_id=in_config)
     (record,) = Scorer(model, tiny_tokenizer(bos=False)).score(["Why?"], ["So."])
-    expected = forward_logprobs(model, [[EOS]], record.answer_ids).sum() / math.log(2)
+    expected = forward_logprobs(model, [[start]], record.answer_ids).sum() / math.log(2)
     assert record.logp_without_question_bits == pytest.approx(expected, abs=1e-3)
 
 

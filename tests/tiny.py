@@ -84,6 +84,11 @@ PLAIN = {
     "mamba": ("mamba", {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4}),
     "rwkv": ("rwkv", {"hidden_size": 32, "num_hidden_layers": 2}),
     "lfm2": ("lfm2", _GQA | {"layer_types": ["conv", "full_attention"]}),  # a hybrid
+    "falcon_h1": (
+        "falcon_h1",
+        _GQA | {"mamba_d_ssm": 32, "mamba_n_heads": 4, "mamba_d_state": 8, "mamba_chunk_size": 8},
+    ),
+    "zaya": ("zaya", _GQA | {"num_experts": 2, "moe_intermediate_size": 16, "router_hidden_size": 8}),
     "gpt_oss": (
         "gpt_oss",
         _GQA | {"num_local_experts": 2, "num_experts_per_tok": 1, "sliding_window": 8},

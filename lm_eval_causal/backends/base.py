@@ -33,10 +33,13 @@ class Backend(Protocol):
 
     @property
     def batch_size(self) -> int:
-        """How many questions it needs at a time to be busy."""
+        """How many answers it needs at a time to be busy."""
 
     def fingerprint(self) -> str:
         """Equal only for models that give the same values, so that a cache never serves another."""
+
+    def check(self, decoding: Decoding) -> None:
+        """Refuse generation settings that it cannot honour."""
 
     def running(self) -> AbstractContextManager[object]:
         """`generate` and `score` are called inside this block, and the weights do not change during it."""

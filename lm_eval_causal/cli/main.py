@@ -1,10 +1,14 @@
 """The entry point: gathers the commands, and turns a user's mistake into one message."""
 
 import logging
+import signal
 import sys
+import threading
+from typing import Annotated
 
 import typer
 
+from lm_eval_causal import __version__
 from lm_eval_causal.cli.leaderboard import leaderboard
 from lm_eval_causal.cli.probe import probe
 from lm_eval_causal.cli.report import report
@@ -25,18 +29,30 @@ app.command()(sweep)
 app.command()(probe)
 
 
+def _version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"lm-eval-causal {__version__}")
+        raise typer.Exit
+
+
 @app.callback()
-def _show_notices() -> None:
+def _start(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_version)] = False,
+) -> None:
     logger = logging.getLogger("lm_eval_causal")
     logger.setLevel(logging.INFO)
     logger.handlers = [logging.StreamHandler()]
 
 
 def main() -> None:
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that finished work is saved, as on Ctrl-C
     try:
         app(prog_name="lm-eval-causal")
-    except CausalError as error:
+    except (CausalError, OSError) as error:
         from lm_eval_causal.report.render.text import printable
+        from lm_eval_causal.store.files import explain
 
+        message = explain(error, f"Cannot use {error.filename or 'a file'}") if isinstance(error, OSError) else error
         # The message may quote a user's file, whose control characters must not reach the terminal.
-        sys.exit("\n".join(map(printable, f"Error: {error}".split("\n"))))
+        sys.exit("\n".join(map(printable, f"Error: {message}".split("\n"))))

@@ -51,7 +51,7 @@ def probe(
 
     from rich.console import Console
 
-    from lm_eval_causal.backends.hf.identity import model_info
+    from lm_eval_causal.backends.hf.backend import TransformersBackend
     from lm_eval_causal.backends.hf.loading import load
     from lm_eval_causal.probe.audit import run_audit
     from lm_eval_causal.probe.reader import Reader
@@ -59,9 +59,12 @@ def probe(
     from lm_eval_causal.report.probe.tables import print_audit
     from lm_eval_causal.report.render.text import printable
 
-    network, tokenizer = load(model, revision=revision, dtype=dtype, device=device, trust_remote_code=trust_remote_code)
-    reader = Reader(network, Codec(tokenizer, model_info(network, tokenizer)), chat)
-    if tokenizer.chat_template and not chat:
+    network, tokenizer, origin = load(
+        model, revision=revision, dtype=dtype, device=device, trust_remote_code=trust_remote_code
+    )
+    codec = Codec(tokenizer, TransformersBackend(network, tokenizer, **origin).info)
+    reader = Reader(network, codec, chat)
+    if codec.chat.exists and not chat:
         logging.getLogger(__name__).warning("This model has a chat template, which is not used. Add --chat to use it.")
     about = RunDescription(task=task, signature=settings.signature(study), model=reader.describe(), data=data)
     audit = run_audit(reader, study, settings, output, about, rank=rank or DEFAULT_RANK, layer=layer, quick=quick)

@@ -1,7 +1,6 @@
 """`lm-eval-causal score`: the metrics for a file of questions, with answers or without."""
 
 import logging
-from dataclasses import astuple
 from pathlib import Path
 from typing import Annotated
 
@@ -30,6 +29,7 @@ def score(
     rating_column: Annotated[list[str] | None, _column("Numbers to correlate the metrics with. Repeatable.")] = None,
     template: Annotated[str | None, _scoring("The prompt around {question} and {context}. \\n breaks a line.")] = None,
     chat: Annotated[bool, _scoring("Put the prompt into the model's chat template.", "--chat")] = False,
+    chat_template_args: Annotated[str, _scoring('For the chat template, such as {"enable_thinking": false}.')] = "{}",
     pool_size: Annotated[int, _scoring("Questions that CCI averages over. QACI needs only 1.")] = 10,
     pool_seed: Annotated[int, _scoring("Decides which questions share a pool.")] = 0,
     baseline: Annotated[str, _scoring("'none' for no prompt, or 'template' for one with empty fields.")] = "none",
@@ -51,6 +51,7 @@ def score(
     from lm_eval_causal.core.hashing import fingerprint
     from lm_eval_causal.core.options import Options, require_count
     from lm_eval_causal.data.columns import Columns, read_rows
+    from lm_eval_causal.data.rows import rows_fingerprint
     from lm_eval_causal.prompts.codec import Codec
     from lm_eval_causal.report.render.terminal import print_tables
     from lm_eval_causal.report.summary import summary_tables
@@ -64,15 +65,16 @@ def score(
     options = Options(pool_size, pool_seed, baseline, max_prompt_tokens)
     settings = shared.json_object("--gen-kwargs", gen_kwargs, '{"num_beams": 4}')
     decoding = Decoding.read(settings, max_new_tokens, map(_unescape, stop or ()), seed)
+    chat_arguments = shared.json_object("--chat-template-args", chat_template_args, '{"enable_thinking": false}')
     if token_budget is not None:
         require_count("--token-budget", token_budget)
     references, ratings = tuple(reference_column or ()), tuple(rating_column or ())
     columns = Columns(question_column, answer_column, id_column, context_column, references, system_column, ratings)
     rows = read_rows(file, columns, encoding=encoding)
     job = job_from_rows(rows, str(file), options, decoding, template and _unescape(template), chat)
-    identity = {"rows": fingerprint(list(map(astuple, rows))), "options": f"{job.signature}|chat:{chat}"}
+    identity = {"rows": rows_fingerprint(rows), "options": f"{job.signature}|chat:{chat}"}
 
-    with progress_in(output, overwrite) as progress:
+    with progress_in(output, overwrite, {(item.id, item.question.shown()[0]) for item in job.items}) as progress:
         progress.holds_finished(identity)
 
         from lm_eval_causal.backends.hf.backend import TOKEN_BUDGET, TransformersBackend
@@ -80,18 +82,24 @@ def score(
         from lm_eval_causal.backends.hf.loading import load
 
         check_settings(decoding)
-        network, tokenizer = load(
+        network, tokenizer, origin = load(
             model, revision=revision, dtype=dtype, device=device, trust_remote_code=trust_remote_code
         )
-        backend = TransformersBackend(network, tokenizer, token_budget or TOKEN_BUDGET)
+        backend = TransformersBackend(network, tokenizer, token_budget or TOKEN_BUDGET, **origin)
+        codec = Codec(tokenizer, backend.info, chat_arguments or None)
         identity["model"] = backend.fingerprint()
+        identity["tokenizer"] = fingerprint(
+            codec.vocabulary.fingerprint, job.prompt_variant == "chat" and codec.chat.fingerprint
+        )
         if progress.holds_finished(identity):
             log.info("%s holds this run already.", output)
+            if read_json(output / SUMMARY_FILE)["format_version"] == 1:
+                log.warning("Release 0.1 made it. If docs/upgrading.md names its case, redo it with --overwrite.")
         else:
             progress.begin(identity)
             if progress.has_work():
                 log.info("Going on from the work saved in %s.", output)
-            pipeline = Pipeline(backend, Codec(tokenizer, backend.info), job, progress)
+            pipeline = Pipeline(backend, codec, job, progress)
             save_results(output, job, pipeline.describe(), pipeline.run(), identity=identity)
     summary = read_json(output / SUMMARY_FILE)
     print_tables(summary_tables(summary), Console())

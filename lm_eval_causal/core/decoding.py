@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -13,7 +13,10 @@ log = logging.getLogger(__name__)
 
 MAX_NEW_TOKENS = 128
 LENGTH_NAMES = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")  # the first given counts
+FORCED_TOKENS = ("decoder_start_token_id", "forced_bos_token_id")
+END_TOKENS = ("eos_token_id", "forced_eos_token_id")
 _SAMPLING_ONLY = ("temperature", "top_p", "top_k", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff")
+_NO_EFFECT = [("num_beams", 1), ("num_return_sequences", 1), ("repetition_penalty", 1), ("min_new_tokens", 0)]
 _UNSUPPORTED = {
     "max_length": "Use max_gen_toks instead.",
     "max_time": "It would make the answers depend on the machine. Use max_gen_toks instead.",
@@ -50,18 +53,20 @@ class Decoding:
     ) -> Self:
         """From settings as the harness takes them. A length among them replaces `max_new_tokens`."""
         settings = {name: value for name, value in (gen_kwargs or {}).items() if value is not None}
+        settings = {name: value for name, value in settings.items() if (name, value) not in _NO_EFFECT}
         for name in settings.keys() & _UNSUPPORTED.keys():
             raise InputError(f"The generation setting {name} is not supported. {_UNSUPPORTED[name]}")
         lengths = [settings.pop(name) for name in LENGTH_NAMES if name in settings]
         until = filter(None, _as_list(settings.pop("until", ())))
-        if settings.get("num_beams") == 1:
-            del settings["num_beams"]
         stops = tuple(dict.fromkeys([*_as_list(stop), *until]))
         return cls([*lengths, max_new_tokens][0], stops, _read_sampling(settings), seed, think_end)
 
     @property
     def samples(self) -> bool:
         return bool(self.settings.get("do_sample"))
+
+    def without(self, *names: str) -> Self:
+        return replace(self, settings={name: value for name, value in self.settings.items() if name not in names})
 
     def describe(self) -> str:
         """For the signature. `think_end` belongs to the model, and is recorded with it."""

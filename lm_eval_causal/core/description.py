@@ -26,13 +26,15 @@ class ModelDescription:
 
     name: str
     kind: str = "decoder-only"  # or "encoder-decoder"
-    revision: str | None = None
+    revision: str | None = None  # as it was named
+    commit: str | None = None
     base_model: str | None = None  # of an adapter
     dtype: str | None = None
     parameters: int | None = None
     vocab_size: int | None = None
     context_length: int | None = None
     tokenizer: str | None = None
+    tokenizer_fingerprint: str | None = None
     baseline_ids: list[int] | None = None
     prompt_variant: str | None = None  # base, chat or seq2seq
     chat_template: str | None = None  # a fingerprint
@@ -46,6 +48,7 @@ class ModelInfo:
     description: ModelDescription
     embedding_size: int  # every id below it is valid
     eos_ids: frozenset[int] = frozenset()
+    bos_id: int | None = None
     decoder_start: tuple[int, ...] = ()  # of an encoder-decoder model: its first token, and any that is forced
     decoder_length: int | None = None  # of an encoder-decoder model
 

@@ -1,49 +1,64 @@
 """A question: all that one document puts into a prompt, and how that becomes the prompt's text."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 from lm_eval_causal.core.hashing import fingerprint
 
-Fields = Mapping[str, Any]
+Fields = Mapping[str, Any]  # texts, numbers, or flat lists of them, in which None is an item that was removed
 Messages = list[dict[str, str]]  # turns for a chat template
+
+SEPARATOR = "\n\n"  # between the items of a list, wherever it is shown as one text
+EARLIER_TURNS = "earlier turns"  # a conversation's field that records do not show, and that the baseline keeps
 
 
 @dataclass(frozen=True, eq=False)
 class Question:
-    """`fields` begins with the body: the field that is cut from a prompt that is too long."""
+    """A record shows the first of several fields as the context, and the others as the question."""
 
     fields: Fields
     render: Callable[[Fields], str | Messages]
+    body: str = "question"  # the field that is cut from a prompt that is too long
+    logged: bool = False  # its one field is a whole prompt, special tokens included
+    foreign_template: bool = False  # it was rendered for some model, which may not be this one
 
     @cached_property
     def id(self) -> str:
         return fingerprint(*self.fields.values())
+
+    @property
+    def _own(self) -> Fields:
+        return {name: value for name, value in self.fields.items() if name != EARLIER_TURNS}
 
     def with_fields(self, changes: Fields) -> Self:
         return replace(self, fields={**self.fields, **changes})
 
     def blanked(self) -> Self:
         """The same template around empty fields."""
-        return self.with_fields(_blank(self.fields))
+        return self.with_fields({name: [""] * len(v) if isinstance(v, list) else "" for name, v in self._own.items()})
 
     def shown(self) -> tuple[str, str | None]:
-        """A record's question and context. A body that stands beside other fields is the context."""
-        body, *others = map(_as_text, self.fields.values())
-        return ("\n".join(others), body) if others else (body, None)
+        """A record's question and context."""
+        first, *others = map(as_text, self._own.values())
+        return ("\n".join(others), first) if others else (first, None)
 
 
 NO_PROMPT = Question({"question": ""}, lambda _: "")  # the paper's baseline
 
 
-def _blank(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _blank(item) for key, item in value.items()}
-    return [_blank(item) for item in value] if isinstance(value, list) else ""
-
-
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
+    if isinstance(value, list):
+        return SEPARATOR.join(as_text(item) for item in value if item is not None)
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def passages(items: Sequence[Any]) -> Iterator[tuple[Any, int, int]]:
+    """Each item of a list, with its start and end in `as_text` of the list."""
+    start = 0
+    for item in items:
+        length = 0 if item is None else len(as_text(item))
+        yield item, start, start + length
+        start += 0 if item is None else length + len(SEPARATOR)

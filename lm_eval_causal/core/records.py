@@ -46,6 +46,7 @@ class Record:
     pool_logprobs_bits: Floats = field(default_factory=lambda: np.empty((0, 0)))  # (M, T)
     baseline_logprobs_bits: Floats = field(default_factory=lambda: np.empty(0))  # (T,)
     truncated_prompt: bool = False
+    unfinished_thinking: bool = False  # then the metrics cover the thinking, and the references meet an empty answer
 
     repeat: int = 0
     system: str | None = None

@@ -1,16 +1,20 @@
 """Which column of a user's file is what, and its cells as questions, answers, references and ratings."""
 
+import json
 import logging
-import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
-from typing import Any
 
 from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.data.cells import has_words, read_ratings, text, texts
+from lm_eval_causal.data.conversations import read_prompt
 from lm_eval_causal.data.formats import DataFile, read_file
-from lm_eval_causal.data.formats.data_file import check_text, listed
+from lm_eval_causal.data.formats.data_file import listed
+from lm_eval_causal.data.rows import Logged, Row
 
 log = logging.getLogger(__name__)
 
@@ -23,24 +27,8 @@ USUAL_NAMES = {
     "system": ("system",),
 }
 _SINGLE_ROLES = ("question", "answer", "id", "context", "system")
-_ASCII_FORMS = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)} | {0x2212: ord("-")}
-_NO_RATING = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "none", "null"})
-_DECIMAL = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)(e[+-]?\d+)?")
+_SENTENCE = re.compile(r"\s\w{3,}[.!?]$|[.!?]\s+[A-Z]\w* \w+ \w|[。！？，\n]|(\S+\s+){8}|^[Yy]ou('re| are) |^你是")
 _PRINTED_LIST = re.compile(r"""\[['"]|\{['"](text|answer_start)['"]:""")
-_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-
-
-@dataclass(frozen=True)
-class Row:
-    """`answer` is None when the file has no answer column, and "" when its cell is empty."""
-
-    id: str
-    question: str
-    context: str | None
-    answer: str | None
-    references: tuple[str, ...]
-    system: str | None
-    ratings: dict[str, float | None]
 
 
 @dataclass(frozen=True)
@@ -67,46 +55,21 @@ def read_rows(path: str | Path, columns: Columns = Columns(), *, encoding: str |
     expected = [name for names in (*named.values(), *USUAL_NAMES.values()) for name in names]
     table = read_file(path, encoding=encoding, expected=expected)
     roles = _assign(table, named)
+    if not columns.system:
+        _refuse_system_prompts(table, roles["system"])
     _announce(table, roles)
     for column in roles["reference"]:
         warn_of_printed_lists(table, column)
-    ratings = {name: _ratings(table, column) for name, column in zip(columns.ratings, roles["rating"], strict=True)}
+    ratings = {name: read_ratings(table, column) for name, column in zip(columns.ratings, roles["rating"], strict=True)}
     rows = [
         _row(table, index, roles, {name: values[index] for name, values in ratings.items()})
         for index in range(len(table.rows))
     ]
+    if table.logged and roles["question"] == ["question"]:
+        rows = [_as_logged(row, table.logged[index], roles, table.where(index)) for index, row in enumerate(rows)]
     remedy = "An id may repeat only across systems: name their column with --system-column, or give --id-column."
     table.require_unique(((row.id, row.system) for row in rows), remedy)
     return rows
-
-
-def text(value: Any, where: str) -> str:
-    """A cell as text: numbers as they were typed, "" for an empty cell, and `\\n` for every line break."""
-    if isinstance(value, list) and len(value) <= 1:
-        return text(value[0] if value else None, where)
-    if isinstance(value, (list, tuple, dict)):
-        kind = "an object" if isinstance(value, dict) else "a list"
-        raise InputError(f"{where}: expected text but found {kind}. Put one text there, or use another column.")
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    if isinstance(value, bool):
-        return str(value).lower()
-    try:
-        result = value.decode() if isinstance(value, bytes) else str(value)
-    except UnicodeDecodeError:
-        raise InputError(f"{where}: expected text but found bytes that are not UTF-8. Store it as text.") from None
-    check_text(result, where)
-    return result.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def texts(value: Any, where: str) -> tuple[str, ...]:
-    """A cell as references: one text, a list of them, or SQuAD's `{"text": [...]}`. Blank ones are left out."""
-    if isinstance(value, dict) and "text" in value:
-        return texts(value["text"], where)
-    if isinstance(value, (list, tuple)):
-        return tuple(one for item in value for one in texts(item, where))
-    one = text(value, where)
-    return (one,) if one.strip() else ()
 
 
 def warn_of_printed_lists(table: DataFile, column: str) -> None:
@@ -155,10 +118,27 @@ def _named_column(table: DataFile, name: str, role: str) -> str:
 def _announce(table: DataFile, roles: dict[str, list[str]]) -> None:
     used = "; ".join(f"{role} from {listed(columns)}" for role, columns in roles.items() if columns)
     log.info("%s: %d rows; %s.", table.path.name, len(table.rows), used)
+    unused = _unused(table, roles)
     if not roles["answer"]:
-        unused = _unused(table, roles)
         hint = f" Unused columns: {listed(unused)}. If one holds answers, name it with --answer-column."
         log.warning("%s has no answer column, so answers are generated.%s", table.path.name, hint if unused else "")
+    elif worded := [column for column in unused if any(has_words(row[column]) for row in table.rows)]:
+        log.warning(
+            "%s: the text in %s is not used. If the model should see it, name it with --context-column.",
+            *(table.path.name, listed(worded, most=len(worded))),
+        )
+
+
+def _refuse_system_prompts(table: DataFile, columns: Sequence[str]) -> None:
+    """In logs, `system` is the system prompt. In a comparison of systems, it is the name of an answer's author."""
+    for column, index in product(columns, range(len(table.rows))):
+        cell, where = table.cell(index, column)
+        if isinstance(cell, str) and _SENTENCE.search(cell.strip()):
+            raise InputError(
+                f"{where}: {listed([cell])} could be the name of a system, or a system prompt. For names that group "
+                f"the answers, give --system-column {column}. For text that the model should see, give "
+                f"--context-column {column}."
+            )
 
 
 def _row(table: DataFile, index: int, roles: dict[str, list[str]], ratings: dict[str, float | None]) -> Row:
@@ -180,38 +160,11 @@ def _row(table: DataFile, index: int, roles: dict[str, list[str]], ratings: dict
     )
 
 
-def _plain(cell: str) -> str:
-    """Without the full-width digits and the true minus sign that keyboards and word processors put in."""
-    return cell.translate(_ASCII_FORMS).strip().lower()
-
-
-def _ratings(table: DataFile, column: str) -> list[float | None]:
-    """The whole column decides what a comma means: `1,250` is a decimal only beside the likes of `3,5`."""
-    cells = [row[column] for row in table.rows]
-    spelled = [_plain(cell) if isinstance(cell, str) else "" for cell in cells]
-    decimal_commas = any("," in one and not _MAYBE_THOUSANDS.fullmatch(one) for one in spelled)
-    decimal_points = any("." in one for one in spelled)
-    values: list[float | None] = []
-    for index, (cell, spelling) in enumerate(zip(cells, spelled, strict=True)):
-        where = f"{table.where(index)}, column {column!r}"
-        if not isinstance(cell, (str, int, float)):
-            cell = spelling = text(cell, where)
-        if not isinstance(cell, str):
-            value = float(cell)
-        elif spelling in _NO_RATING:
-            value = math.nan
-        elif spelling in ("true", "false"):
-            value = float(spelling == "true")
-        elif not _DECIMAL.fullmatch(spelling):
-            raise InputError(f"{where}: {listed([cell])} is not a number. Write one such as 3.5, or leave it empty.")
-        elif "," in spelling and (decimal_points or not decimal_commas):
-            raise InputError(
-                f"{where}: the comma in {listed([cell])} is ambiguous in this column. "
-                "Write all its numbers with a decimal point and no thousands separator."
-            )
-        else:
-            value = float(spelling.replace(",", "."))
-        if math.isinf(value):
-            raise InputError(f"{where}: a rating must be finite. Correct it, or leave it empty.")
-        values.append(None if math.isnan(value) else value)
-    return values
+def _as_logged(row: Row, logged: Logged, roles: dict[str, list[str]], where: str) -> Row:
+    """A chat model behind an API logs its messages as JSON, in place of a prompt."""
+    row = replace(row, logged=logged if roles["answer"] == ["answer"] else replace(logged, response=""))
+    if logged.stock and re.match(r'\[\s*\{\s*"(role|content)"', logged.prompt):
+        with suppress(json.JSONDecodeError):
+            system_prompt, turns, question, _ = read_prompt(json.loads(logged.prompt), where)
+            return replace(row, context=system_prompt, turns=turns, question=question)
+    return row

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.data.columns import Row
 from lm_eval_causal.data.formats.data_file import check_text
+from lm_eval_causal.data.rows import Row
 
 
 def rows_from_lists(
     questions: Iterable[str],
     answers: Iterable[str] | None = None,
-    contexts: Iterable[str] | None = None,
+    contexts: Iterable[str | None] | None = None,
     references: Iterable[str | Iterable[str] | None] | None = None,
     ids: Iterable[Any] | None = None,
 ) -> list[Row]:
@@ -25,10 +25,9 @@ def rows_from_lists(
     for index, question in enumerate(asked):
         if not _text(question, f"questions[{index}]").strip():
             raise InputError(f"questions[{index}] is empty. Fill it in, or leave it out.")
-        answer, context = (
-            _text(columns[name][index], f"{name}[{index}]") if name in columns else None
-            for name in ("answers", "contexts")
-        )
+        answer = _text(columns["answers"][index], f"answers[{index}]") if "answers" in columns else None
+        context = columns["contexts"][index] if "contexts" in columns else None
+        context = context if context is not None and _text(context, f"contexts[{index}]").strip() else None
         known = columns["references"][index] if "references" in columns else None
         known = [] if known is None else [known] if isinstance(known, str) else _listed(f"references[{index}]", known)
         texts = tuple(text for text in known if _text(text, f"references[{index}]").strip())

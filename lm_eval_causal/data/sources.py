@@ -14,7 +14,8 @@ from lm_eval_causal.core.description import DataDescription
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.hashing import numbered
 from lm_eval_causal.data import paper
-from lm_eval_causal.data.columns import USUAL_NAMES, text, texts, warn_of_printed_lists
+from lm_eval_causal.data.cells import text, texts
+from lm_eval_causal.data.columns import USUAL_NAMES, warn_of_printed_lists
 from lm_eval_causal.data.formats import DataFile, read_file
 from lm_eval_causal.data.formats.data_file import listed
 

@@ -10,7 +10,7 @@ from lm_eval.api.task import ConfigurableTask
 
 from lm_eval_causal.core.description import RunDescription
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.harness.documents import Doc
+from lm_eval_causal.harness.fields import Doc
 from lm_eval_causal.harness.internals import TaskInternals
 from lm_eval_causal.store.folders import HARNESS_KEYS
 
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 class BaseTask(TaskInternals, ConfigurableTask):
-    """A subclass has `docs`, and the methods `build_requests` and `respond`."""
+    """A subclass has `docs`, and the methods `build_requests` and `prepare`."""
 
     docs: Sequence[Doc]
 

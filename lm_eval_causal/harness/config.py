@@ -11,7 +11,7 @@ from lm_eval_causal.harness import internals
 from lm_eval_causal.harness.registration import stock_tasks
 
 _SCORING = [item.name for item in fields(Options)]
-_OUR_KEYS = ("class", "causal", "causal_data", "tag", "task_list")
+_OUR_KEYS = ("class", "causal", "causal_data", "tag", "task_list", "group")  # which a `TaskConfig` would refuse
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,16 @@ class TaskOptions:
     num_docs: int | str = 500
     data_file: str | None = None
     encoding: str | None = None
+    shared_examples: bool = True
     coherence: bool = False
     embedding_model: str = "sentence-transformers/all-MiniLM-L6-v2"
 
     def __post_init__(self) -> None:
         if self.num_docs != "all":
             require_count('num_docs, unless it is "all",', self.num_docs)
-        if not isinstance(self.coherence, bool):
-            raise InputError(f"coherence must be true or false, not {self.coherence!r}.")
+        for name in ("coherence", "shared_examples"):
+            if not isinstance(getattr(self, name), bool):
+                raise InputError(f"{name} must be true or false, not {getattr(self, name)!r}.")
         for name in ("data_file", "encoding", "embedding_model"):
             if not isinstance(getattr(self, name), str | Path | None):
                 raise InputError(f"{name} must be a string, not {getattr(self, name)!r}.")

@@ -1,93 +1,79 @@
 """A task's documents in their hashed order, each with its question, and their division between processes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from typing import Any
-
-from jinja2 import meta
-from lm_eval.utils import env
 
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.hashing import fingerprint, numbered
 from lm_eval_causal.core.options import Options
 from lm_eval_causal.core.pools import Pools
-from lm_eval_causal.core.questions import Fields
+from lm_eval_causal.core.questions import Fields, as_text
 from lm_eval_causal.data.formats.data_file import check_text
-
-Doc = dict[str, Any]
-
-
-class _Watched(dict[str, Any]):
-    """A document that notes which of its fields a function reads."""
-
-    def __init__(self, doc: Doc, read: set[str]) -> None:
-        super().__init__(doc)
-        self._read = read
-
-    def __getitem__(self, key: str) -> Any:
-        self._read.add(key)
-        return super().__getitem__(key)
-
-    def get(self, key: str, default: Any = None) -> Any:
-        self._read.add(key)
-        return super().get(key, default)
+from lm_eval_causal.harness import fields
+from lm_eval_causal.harness.fields import Doc
 
 
-def question_fields(
-    templates: Iterable[str | Callable[[Doc], Any]], docs: Sequence[Doc], body: str | None
-) -> list[str]:
-    """The fields that reach the prompt, body first."""
-    used: set[str] = set()
-    for template in templates:
-        if callable(template):
-            for doc in docs:
-                template(_Watched(doc, used))
-        else:
-            used |= {template} if template in docs[0] else meta.find_undeclared_variables(env.parse(template))
-    names = sorted(used & docs[0].keys())
-    if not names:
-        raise InputError("doc_to_text reads no field by its name, so there is no question. Write it as doc['field'].")
-    if body is not None and body not in names:
-        raise InputError(f"The body {body!r} is not in the prompt, which uses {', '.join(names)}. Name one of those.")
-    body = body or max(names, key=lambda name: sum(len(doc[name]) for doc in docs if isinstance(doc[name], str)))
-    return [body, *(name for name in names if name != body)]
+@dataclass(frozen=True)
+class Document:
+    doc: Doc
+    layout: fields.Layout
+    number: int  # its place in the data set
+
+    @cached_property
+    def fields(self) -> Fields:
+        return fields.read(self.doc, self.layout)
+
+    @cached_property
+    def question_id(self) -> str:
+        return fingerprint(*self.fields.values())
 
 
 class Documents:
-    def __init__(self, docs: Sequence[Doc], field_names: Sequence[str], options: Options) -> None:
-        self.field_names = field_names
-        for index, doc in enumerate(docs):
-            for name in field_names:
-                if isinstance(doc[name], str):
-                    check_text(doc[name], f"document {index}, field {name!r}")
-        questions = [self.question(doc) for doc in docs]
+    """Each question begins with the field `body`, or else with the one that is longest over all the documents."""
+
+    def __init__(self, docs: Sequence[Doc], templates: Sequence[Any], body: str | None, options: Options) -> None:
+        layouts = fields.layouts(templates, docs)
+        lengths: Counter[str] = Counter()
+        for number, (doc, layout) in enumerate(zip(docs, layouts, strict=True)):
+            if not layout:
+                raise InputError(f"doc_to_text reads no field of document {number}, so it has no question. Use one.")
+            for name, value in fields.read(doc, layout).items():
+                check_text(value, f"document {number}, field {name!r}")
+                lengths[name] += text_length(value)
+        self._lengths = dict(sorted(lengths.items()))
+        self.body = body and self.field_named(body, "body")
+        first = self.body or max(self._lengths, key=lengths.__getitem__)
+        ordered = [dict(sorted(layout.items(), key=lambda item: (item[0] != first, item[0]))) for layout in layouts]
+        self.as_listed = [Document(doc, layout, n) for n, (doc, layout) in enumerate(zip(docs, ordered, strict=True))]
         digests = [fingerprint(doc, digits=12) for doc in docs]
-        self.pools = Pools(questions, options.pool_size, options.pool_seed)
-        self.order = sorted(range(len(docs)), key=lambda index: (self.pools.position[questions[index]], digests[index]))
-        self.docs = [docs[index] for index in self.order]
-        self.questions = [questions[index] for index in self.order]
-        self.ids = _ids(self.docs, [digests[index] for index in self.order])
-        self.first = dict(zip(reversed(self.questions), reversed(self.docs), strict=True))  # of each question
+        self.pools = Pools((one.question_id for one in self.as_listed), options.pool_size, options.pool_seed)
+        self.hashed = sorted(
+            self.as_listed, key=lambda one: (self.pools.position[one.question_id], digests[one.number])
+        )
+        self.first = {one.question_id: one for one in reversed(self.hashed)}  # of each question
         self.fingerprint = fingerprint(sorted(digests), digits=12)
+        # The documents' own ids where those are unique, and otherwise hashes of their content.
+        own = [str(doc["id"]) for doc in docs if doc.get("id") is not None]
+        self.ids = own if len(set(own)) == len(docs) else list(numbered(digests))
 
-    def fields(self, doc: Doc) -> Fields:
-        return {name: doc.get(name) for name in self.field_names}
+    def field_named(self, name: str, role: str) -> str:
+        """For a name that holds nested fields, the longest of them."""
+        if found := [one for one in self._lengths if f"{one}.".startswith(f"{name}.")]:
+            return max(found, key=self._lengths.__getitem__)
+        raise InputError(f"The {role} {name!r} is not in the prompt, which uses {', '.join(self._lengths)}. Name one.")
 
-    def question(self, doc: Doc) -> str:
-        return fingerprint(*self.fields(doc).values())
-
-    def shard(self, indices: Sequence[int], rank: int, world_size: int) -> list[int]:
-        """This rank's places in `indices`. Whole blocks where there are enough, so that a prompt is prefilled once."""
-        places = sorted(range(len(indices)), key=indices.__getitem__)
-        blocks = [
-            list(b) for _, b in groupby(places, lambda place: self.pools.block_of(self.questions[indices[place]]))
-        ]
+    def shard(self, chosen: Sequence[Document], rank: int, world_size: int) -> list[int]:
+        """This rank's places in `chosen`. Whole pools where there are enough, so that a prompt is processed once."""
+        places = sorted(range(len(chosen)), key=lambda place: self.pools.position[chosen[place].question_id])
+        blocks = [list(b) for _, b in groupby(places, lambda place: self.pools.block_of(chosen[place].question_id))]
         if len(blocks) < world_size:
             return places[rank * len(places) // world_size : (rank + 1) * len(places) // world_size]
         return [place for block in blocks[rank::world_size] for place in block]
 
 
-def _ids(docs: Sequence[Doc], digests: Sequence[str]) -> list[str]:
-    """The documents' own ids where those are unique, and otherwise hashes of their content."""
-    own = [str(doc["id"]) for doc in docs if doc.get("id") is not None]
-    return own if len(set(own)) == len(docs) else list(numbered(digests))
+def text_length(value: Any) -> int:
+    return len(as_text(value)) if isinstance(value, str | list) else 0

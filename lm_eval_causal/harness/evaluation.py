@@ -18,7 +18,7 @@ from lm_eval_causal.harness.config import task_options
 from lm_eval_causal.harness.model import CausalHFLM
 from lm_eval_causal.harness.registration import add_our_tasks
 from lm_eval_causal.store.folders import HARNESS_KEYS
-from lm_eval_causal.store.runs import load_runs
+from lm_eval_causal.store.search import is_whole
 
 
 def parse_arguments(text: str) -> dict[str, Any]:
@@ -71,6 +71,8 @@ def evaluate_into(
     for name, rows in samples.items():
         tracker.save_results_samples(name, rows)
     # The harness only logs a failure to save.
-    if not scratch.exists() or sum(bool(run.records) for run in load_runs([scratch])) != len(described):
-        raise InputError(f"The results could not be stored in {folder}. Make room, and run the command again.")
+    if not is_whole(scratch):
+        shutil.rmtree(scratch, ignore_errors=True)
+        raise InputError(f"The results could not be stored in {folder}. Check that its disk has free space.")
+    shutil.rmtree(folder, ignore_errors=True)  # a damaged copy of this run
     scratch.rename(folder)

@@ -49,6 +49,9 @@ class ModelInternals:
     def named_max_length(self) -> int | None:
         return self._max_length
 
+    def set_model(self, model: Any) -> None:
+        self._model = model
+
     def set_rank(self, rank: int, world_size: int) -> None:
         self._rank, self._world_size = rank, world_size
 

@@ -2,21 +2,30 @@
 
 import logging
 import os
+import pickle
+import sqlite3
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from contextlib import ExitStack
+from functools import cached_property, partial
 from itertools import groupby
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 from lm_eval.models.huggingface import HFLM
 
+from lm_eval_causal.backends.hf import adapters
 from lm_eval_causal.backends.hf.backend import TOKEN_BUDGET, TransformersBackend
-from lm_eval_causal.backends.hf.loading import default_device, default_dtype, has_accelerator
+from lm_eval_causal.backends.hf.loading import default_device, default_dtype, has_accelerator, load_whole, origin
 from lm_eval_causal.backends.hf.modes import initial_seed
 from lm_eval_causal.core.options import require_count
 from lm_eval_causal.harness.internals import ModelInternals
 from lm_eval_causal.harness.requests import TaskRequest
 from lm_eval_causal.prompts.codec import Codec
 from lm_eval_causal.scorer import Scorer
+from lm_eval_causal.scoring.cache import Cache
+from lm_eval_causal.store.database import CacheTable
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +47,8 @@ def _default_model() -> str:
 class CausalHFLM(ModelInternals, HFLM):
     """Takes every argument of `hf`, and `token_budget`: the most tokens in one batch of our tasks."""
 
+    causal_cache: Cache | None = None
+
     def __init__(self, pretrained: Any = None, *args: Any, token_budget: int = TOKEN_BUDGET, **kwargs: Any) -> None:
         require_count("token_budget", token_budget)
         self.token_budget = token_budget
@@ -45,7 +56,24 @@ class CausalHFLM(ModelInternals, HFLM):
         kwargs.setdefault("device", default_device())
         if int(os.environ.get("WORLD_SIZE", "1")) > 1 and (kwargs["device"] == "cpu" or not has_accelerator()):
             os.environ.setdefault("ACCELERATE_USE_CPU", "true")  # or each process would do all the work
-        super().__init__(_default_model() if pretrained is None else pretrained, *args, **kwargs)
+        pretrained = _default_model() if pretrained is None else pretrained
+        if isinstance(pretrained, Path):
+            pretrained = str(pretrained)
+        revision = kwargs.get("revision")
+        if isinstance(pretrained, str) and (base := adapters.adapter_base(pretrained, revision)):
+            pretrained, kwargs["peft"] = base, pretrained
+        if (
+            (adapter := kwargs.get("peft"))
+            and not kwargs.get("tokenizer")
+            and adapters.has_tokenizer(adapter, revision)
+        ):
+            kwargs["tokenizer"] = adapter
+        # `hf` ties the head to the embeddings wherever the config says so, even where the checkpoint has a head of its
+        # own, as flan-t5 has. Loading has already tied those that should be.
+        with ExitStack() as self._loading:
+            if not isinstance(pretrained, str):
+                self._keep_head(pretrained)
+            super().__init__(pretrained, *args, **kwargs)
         if hasattr(self, "accelerator"):
             # `hf` sets these only with several GPUs, and then counts the rank within one host.
             self.set_rank(self.accelerator.process_index, self.accelerator.num_processes)
@@ -57,22 +85,37 @@ class CausalHFLM(ModelInternals, HFLM):
         return super().create_from_arg_obj(arg_dict, additional_config)
 
     def create_model(self, create: Callable[..., None], arguments: dict[str, Any]) -> None:
-        create(**arguments if self._dtype_named else arguments | {"dtype": default_dtype(self.device)})
+        adapter, revision, family = arguments["peft"], arguments["revision"], self.AUTO_MODEL_CLASS
+        changes = {"peft": None} | ({} if self._dtype_named else {"dtype": default_dtype(self.device)})
+        with patch.object(self, "AUTO_MODEL_CLASS", SimpleNamespace(from_pretrained=partial(load_whole, family))):
+            create(**arguments | changes | ({"peft": adapter} if arguments["delta"] else {}))
+        if adapter:  # `hf` would cut the embeddings down to the tokenizer's size, and so change every probability
+            from peft import PeftModel
+
+            adapters.apply_own_template(self.tokenizer, adapter, revision)
+            adapters.fit_embeddings(self.model, self.tokenizer, adapter, revision)
+            self.set_model(PeftModel.from_pretrained(self.model, adapter, revision=revision))
+        self._keep_head(self.model)
+
+    def _keep_head(self, model: Any) -> None:
+        self._loading.enter_context(patch.object(model, "tie_weights", lambda *_, **__: None))
 
     @cached_property
     def scorer(self) -> Scorer:
-        return Scorer.from_backend(self.causal_backend, self.tokenizer)
+        return Scorer.from_backend(self.causal_backend, self.tokenizer, **self._prompt_settings)
 
     @cached_property
     def causal_backend(self) -> TransformersBackend:
-        known = {
-            "context_length": self.named_max_length,
-            "revision": None if self.revision == "main" else self.revision,
-        }
-        if self.peft or self.delta:
-            known |= {"name": self.peft or self.delta, "base_model": self.pretrained}
-        known = {name: value for name, value in known.items() if value}
+        known: dict[str, Any] = {"context_length": self.named_max_length}
+        if isinstance(self.pretrained, str):
+            changes = self.peft or self.delta
+            known |= origin(changes or self.pretrained, self.revision, changes and self.pretrained)
         return TransformersBackend(self.model, self.tokenizer, self.token_budget, self.mixed_precision_dtype, **known)
+
+    @property
+    def _prompt_settings(self) -> dict[str, Any]:
+        settings = {"chat_template_args": self.chat_template_args, "add_bos_token": self.add_bos_token}
+        return settings | {"prefix_token_id": self.custom_prefix_token_id}
 
     @property
     def seed(self) -> int:
@@ -80,7 +123,7 @@ class CausalHFLM(ModelInternals, HFLM):
         return initial_seed()
 
     def codec(self) -> Codec:
-        return Codec(self.tokenizer, self.causal_backend.info, self.chat_template_args)
+        return Codec(self.tokenizer, self.causal_backend.info, **self._prompt_settings)
 
     def joint_logprobs(self, pairs: Iterable[tuple[str, str]]) -> list[JointLogprobs]:
         """Each (prompt, answer) pair's log-probability after its prompt, and after no prompt at all."""
@@ -91,13 +134,16 @@ class CausalHFLM(ModelInternals, HFLM):
     def causal_requests(self, requests: Sequence[TaskRequest]) -> list[Any]:
         """Makes no collective call, since the harness does not pad our requests to an equal number on each rank."""
         groups = (list(group) for _, group in groupby(requests, key=lambda request: id(request.task)))
-        return [response for group in groups for response in group[0].task.respond(self, group)]
+        checked = [group[0].task.prepare(self, group) for group in groups]
+        return [response for respond in checked for response in respond()]
 
     def set_cache_hook(self, cache_hook: Any) -> None:
         """Give these weights a table of their own in the cache, because the harness's keys omit the model."""
         super().set_cache_hook(cache_hook)
         if (store := cache_hook.dbdict) is not None:
-            store.tablename = f"model_{self.causal_backend.fingerprint()}_{self.mixed_precision_dtype}"
+            path, name = Path(store.filename), f"model_{self.causal_backend.fingerprint()}_{self.mixed_precision_dtype}"
             store.conn.execute("PRAGMA journal_mode = DELETE")  # with none, a kill during a write can ruin the file
-            store.conn.execute(f'CREATE TABLE IF NOT EXISTS "{store.tablename}" (key TEXT PRIMARY KEY, value BLOB)')
             store.commit()
+            # A connection of our own, since the harness's works in a thread that reports errors late.
+            self.causal_cache = CacheTable(path, sqlite3.connect(path, timeout=60), name, pickle.dumps, pickle.loads)
+            store.tablename = name

@@ -1,18 +1,38 @@
 """What the start-up hook adds to the harness. Each step stands down where the harness knows the name already."""
 
-from functools import wraps
+import sys
+from collections.abc import Callable
+from functools import partial, wraps
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+from lm_eval_causal.core.errors import CausalError
 
 MODEL_NAME = "hf-causal"
 
 _stock_index: dict[str, Any] = {}  # kept from a TaskManager that has built it, since that takes seconds
 
 
+def runs_as_command() -> bool:
+    """Whether this process is the `lm_eval` command, rather than somebody's program."""
+    words = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]  # up to the script, or the module after -m
+    return Path(words[-1]).stem in ("lm_eval", "lm-eval") if words else False
+
+
+def _print_error(usual: Callable[..., Any], kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+    """Our errors name their cause and remedy, which a traceback would only bury."""
+    if isinstance(error, CausalError):
+        print(f"Error: {error}", file=sys.stderr)
+    else:
+        usual(kind, error, traceback)
+
+
 def add_model(_: ModuleType) -> None:
     from lm_eval.api.registry import model_registry
 
+    if runs_as_command():
+        sys.excepthook = partial(_print_error, sys.excepthook)
     if MODEL_NAME not in model_registry:
         model_registry.register(MODEL_NAME, target="lm_eval_causal.harness.model:CausalHFLM")
 

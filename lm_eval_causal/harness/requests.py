@@ -1,9 +1,11 @@
 """What our tasks hand to the harness: requests that carry their task, and results for its log and its table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import wraps
 from typing import Any, NoReturn, Self
 
+from lm_eval.api.group import Group
 from lm_eval.api.instance import Instance
 from lm_eval.api.model import LM
 
@@ -14,7 +16,7 @@ REQUEST_TYPE = "causal_requests"  # the evaluator calls the model's method of th
 
 @dataclass
 class TaskRequest(Instance):
-    """`task.respond(lm, requests)` returns a response for each request. A repeat is the same request again."""
+    """`task.prepare(lm, requests)` checks them, and returns what answers them. A repeat is the same request again."""
 
     task: Any = field(default=None, repr=False, compare=False)
 
@@ -50,3 +52,17 @@ def _refuse(lm: LM, requests: Sequence[TaskRequest]) -> NoReturn:
 
 # Every other model would otherwise meet our requests with a bare AttributeError.
 setattr(LM, REQUEST_TYPE, _refuse)
+
+
+def _without_nulls(aggregate: Callable[..., Any]) -> Callable[..., Any]:
+    """A group averages its tasks' metrics, and would fail on one that is undefined. It can pass over an absent one."""
+
+    @wraps(aggregate)
+    def wrapper(group: Any, task_metrics: Mapping[str, Mapping[str, Any]]) -> Any:
+        present = {task: {k: v for k, v in table.items() if v is not None} for task, table in task_metrics.items()}
+        return aggregate(group, present)
+
+    return wrapper
+
+
+Group.aggregate = _without_nulls(Group.aggregate)

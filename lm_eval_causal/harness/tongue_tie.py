@@ -1,6 +1,6 @@
 """The probe as a harness task. A document is one test edge; the probes are always fitted on every training item."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.core.options import pick_options
 from lm_eval_causal.data import sources
 from lm_eval_causal.harness.base_task import BaseTask
-from lm_eval_causal.harness.documents import Doc
+from lm_eval_causal.harness.fields import Doc
 from lm_eval_causal.harness.requests import SampleResult, TaskRequest
 from lm_eval_causal.probe.estimates import estimate
 from lm_eval_causal.probe.items import NONSENSE, TEST, TRAIN, ProbeItem, directions
@@ -102,7 +102,10 @@ class TongueTieTask(BaseTask):
             )
         return [TaskRequest.of(self, place, doc, (doc["prompt"],)) for place, doc in docs]
 
-    def respond(self, lm: Any, requests: Sequence[TaskRequest]) -> list[str]:
+    def prepare(self, lm: Any, requests: Sequence[TaskRequest]) -> Callable[[], list[str]]:
+        return partial(self._respond, lm, requests)
+
+    def _respond(self, lm: Any, requests: Sequence[TaskRequest]) -> list[str]:
         """A response is the output's answers to the edge and to its reverse. Nothing is generated."""
         system = self.flags.get("system_instruction")
         reader = Reader(lm.model, lm.codec(), bool(self.flags.get("apply_chat_template")), system)
@@ -118,7 +121,7 @@ class TongueTieTask(BaseTask):
                 items = [item for pair in pairs for item in self._members[pair][:2]]
                 margins = reader.read(reader.prompts(items), "Answers", keep_states=False).margin.reshape(-1, 2)
             else:
-                self._predictions = self._examine(reader, pairs, lm.cache_hook.dbdict)
+                self._predictions = self._examine(reader, pairs, lm.causal_cache)
                 margins = np.array([[item.output for item in self._predictions[pair][:2]] for pair in pairs])
         return [", ".join("Yes" if margin > 0 else "No" for margin in both) for both in margins]
 
@@ -130,7 +133,7 @@ class TongueTieTask(BaseTask):
         if cache is not None:  # the table is the weights' own; the tokens cover the tokenizer and the template
             run = fingerprint(self.signature, [(one.ids, one.answers) for one in reader.prompts(self._study.items)])
             keys = {pair: f"probe:{run}:{pair}" for pair in pairs}
-            found = {pair: tuple(Prediction(**row) for row in cache[key]) for pair, key in keys.items() if key in cache}
+            found = {pair: tuple(Prediction(**row) for row in rows) for pair in keys if (rows := cache.get(keys[pair]))}
         if missing := [pair for pair in pairs if pair not in found]:
             wanted = {item.id for pair in missing for item in self._members[pair]}
             exam = Examination(reader, self._study, self._settings, wanted)
@@ -138,7 +141,6 @@ class TongueTieTask(BaseTask):
             found |= {pair: tuple(predictions[item.id] for item in self._members[pair]) for pair in missing}
             if cache is not None:
                 cache.update({keys[pair]: list(map(asdict, found[pair])) for pair in missing})
-                cache.commit()
         return found
 
     def process_results(self, doc: Doc, results: list[Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from lm_eval_causal.core.description import RunDescription
@@ -45,8 +46,8 @@ def run_audit(
             "layers": by_layer(exam),
         }
         rows = list(map(asdict, predictions))
+        for part in (partial(intervene, rank=rank, layer=layer), by_interface) if study.paired and not quick else ():
+            save(folder, "probe", about, summary | {"unfinished": True}, rows)
+            summary |= part(exam)
         save(folder, "probe", about, summary, rows)
-        if study.paired and not quick:
-            save(folder, "probe", about, summary := summary | intervene(exam, rank, layer), rows)
-            save(folder, "probe", about, summary | by_interface(exam), rows)
     return load_audits(folder / SUMMARY_FILE)[0]

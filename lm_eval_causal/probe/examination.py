@@ -6,6 +6,7 @@ from collections.abc import Collection
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from lm_eval_causal.core.progress import progress_bar
 from lm_eval_causal.probe.controls import shuffled_labels, text_margins
 from lm_eval_causal.probe.fitting import Fitter, Folds, cross_fit
 from lm_eval_causal.probe.items import TEST, TRAIN, Study
@@ -44,7 +45,7 @@ class Examination:
         shuffles = shuffled_labels(self.study, self.settings.permutations, self.settings.seed)
         found: dict[int, Prediction] = {}
         with threadpool_limits(1):
-            for fold in range(len(self.fitted)):
+            for fold in progress_bar("Controls", len(self.fitted), "folds", iterable=range(len(self.fitted))):
                 if places := self.places(fold):
                     found.update(zip(places, self._judge(fold, places, shuffles), strict=True))
         return [found[place] for place in sorted(found)]

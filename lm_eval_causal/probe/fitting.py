@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.hashing import fingerprint
+from lm_eval_causal.core.progress import progress_bar
 from lm_eval_causal.probe.items import TRAIN, Study
 
 PARTS = 5
@@ -110,4 +111,5 @@ def cross_fit(states: np.ndarray, folds: Folds) -> list[Fold]:
         margin = np.concatenate(margins, axis=1)
         return int(np.lexsort((np.logaddexp(0, -margin).sum(axis=1), (margin <= 0).sum(axis=1)))[0])
 
-    return [Fold(folds.rows(held), probes(held), best_layer(held)) for held in folds.held_out]
+    each = progress_bar("Fitting probes", len(folds.held_out), "folds", iterable=folds.held_out)
+    return [Fold(folds.rows(held), probes(held), best_layer(held)) for held in each]

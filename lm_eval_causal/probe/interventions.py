@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
+from lm_eval_causal.core.progress import progress_bar
 from lm_eval_causal.probe.estimates import ratio, share
 from lm_eval_causal.probe.examination import Examination
 from lm_eval_causal.probe.items import NONSENSE, TEST
@@ -27,7 +27,7 @@ def intervene(exam: Examination, rank: int, layer: int | None = None) -> dict[st
     lesions: dict[str, list[tuple[float, ...]]] = defaultdict(list)  # by pair: KL, output right, probe right
     patches: dict[str, list[bool]] = defaultdict(list)  # by wrongly answered item: right afterwards
     stories, patched = [], []
-    for number, at in enumerate(tqdm(layers, desc="Lesions and patches", unit="fold", leave=False, disable=None)):
+    for number, at in enumerate(progress_bar("Lesions and patches", len(layers), "folds", iterable=layers)):
         erasers, tested = _erasers(exam, number, at, rank), exam.places(number, TEST)
         for start in range(0, len(tested), 2 * _PAIRS_AT_ONCE):
             places = tested[start : start + 2 * _PAIRS_AT_ONCE]

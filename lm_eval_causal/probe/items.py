@@ -9,7 +9,7 @@ from typing import Any
 
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.hashing import fingerprint
-from lm_eval_causal.data.columns import text
+from lm_eval_causal.data.cells import text
 from lm_eval_causal.data.formats import read_file
 from lm_eval_causal.data.formats.data_file import listed
 from lm_eval_causal.probe import wording

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from lm_eval_causal.backends.hf.matmul import fast_linears
 from lm_eval_causal.backends.hf.modes import evaluating
 from lm_eval_causal.core.description import ModelDescription
 from lm_eval_causal.core.errors import InputError, ModelError
 from lm_eval_causal.core.hashing import fingerprint
+from lm_eval_causal.core.progress import progress_bar
 from lm_eval_causal.data.formats.data_file import listed
 from lm_eval_causal.probe.capture import Capture
 from lm_eval_causal.probe.items import ProbeItem
@@ -70,7 +70,7 @@ class Reader:
         if not self._chat:
             return f"{self._system}\n\n{text}\nAnswer:" if self._system else f"{text}\nAnswer:"
         opening = [{"role": "system", "content": self._system}] if self._system else []
-        return self._codec.chat([*opening, {"role": "user", "content": text}], enable_thinking=False)
+        return self._codec.chat.render([*opening, {"role": "user", "content": text}], enable_thinking=False)
 
     def describe(self) -> ModelDescription:
         template = fingerprint(self.frame("?"), digits=8) if self._chat else None
@@ -90,7 +90,7 @@ class Reader:
     def read(self, prompts: Sequence[EncodedQuestion], title: str, *, keep_states: bool = True) -> Readings:
         states = np.empty((len(prompts), 0, 0), dtype=np.float32)
         margin, mass, entropy = np.empty((3, len(prompts)))
-        with tqdm(total=len(prompts), desc=title, unit="prompt", leave=False, disable=None) as progress:
+        with progress_bar(title, len(prompts), "prompts") as progress:
             for places, found, logits in self.capture.run([prompt.ids for prompt in prompts]):
                 require_finite([prompts[place].name for place in places], found, logits)
                 if keep_states:
@@ -105,7 +105,7 @@ class Reader:
         return Readings(states, margin, mass, entropy)
 
     def _prompt(self, name: str, question: BinaryQuestion) -> EncodedQuestion:
-        opening = self.frame(self._codec.protect(question.text))
+        opening = self.frame(self._codec.vocabulary.protect(question.text))
         if question.lead:
             ids, answers = self._up_to_the_names(opening, question)
         else:
@@ -120,7 +120,9 @@ class Reader:
     def _up_to_the_names(self, opening: str, question: BinaryQuestion) -> tuple[list[int], tuple[list[int], list[int]]]:
         """The reply is written up to the first token in which the two names differ."""
         begun = opening + ("" if opening[-1:].isspace() else " ") + question.lead
-        first, second = (self._codec.encode_prompt(f"{begun} {self._codec.protect(n)}.") for n in question.answers)
+        first, second = (
+            self._codec.encode_prompt(f"{begun} {self._codec.vocabulary.protect(n)}.") for n in question.answers
+        )
         for place, (one, other) in enumerate(zip(first, second, strict=False)):
             if one != other:
                 return first[:place], ([one], [other])

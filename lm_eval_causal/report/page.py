@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,28 +13,30 @@ from markupsafe import Markup
 
 from lm_eval_causal.metrics.registry import CAUSAL_KEYS
 from lm_eval_causal.report.leaderboard.boards import DEFAULT_SORT, boards_of
-from lm_eval_causal.report.leaderboard.tables import nothing_found
+from lm_eval_causal.report.leaderboard.tables import stored_under
 from lm_eval_causal.report.probe.sections import probe_sections
 from lm_eval_causal.report.render import figures as drawing
-from lm_eval_causal.report.render.elements import Plot, Section
+from lm_eval_causal.report.render.elements import Missing, Plot, Section
 from lm_eval_causal.report.render.templating import TEMPLATES, render_template
+from lm_eval_causal.report.render.text import printable
 from lm_eval_causal.report.sections import agreement, answers, levels, overview, pool, positions, training
-from lm_eval_causal.store.audits import load_audits
 from lm_eval_causal.store.files import write_atomically
-from lm_eval_causal.store.runs import load_runs
+
+log = logging.getLogger(__name__)
 
 _SECTIONS = (overview, training, answers, agreement, positions, levels, pool)
 
 
 def report_sections(paths: Sequence[str | Path], sort: str = DEFAULT_SORT) -> list[Section]:
-    boards = boards_of(load_runs(paths), sort)
+    runs, audits, problems = stored_under(paths)
+    boards = boards_of(runs, sort)
     sections = [
         replace(one, part=board.title) for board in boards for part in _SECTIONS if (one := part.section(board))
     ]
-    sections += probe_sections(load_audits(paths))
-    if not sections:
-        raise nothing_found(paths)
-    return sections
+    for problem in problems:
+        log.warning("%s", printable(problem))
+    left_out = [Section("Runs that are not whole", list(map(Missing, problems)))] if problems else []
+    return [*left_out, *sections, *probe_sections(audits)]
 
 
 def write_report(

@@ -7,9 +7,11 @@ from functools import lru_cache
 import numpy as np
 
 from lm_eval_causal.backends.base import Ids
+from lm_eval_causal.core.decoding import END_TOKENS
 from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.core.records import Floats
 from lm_eval_causal.prompts.codec import Codec
+from lm_eval_causal.prompts.stopping import Generated, StopRule, open_thinking
 from lm_eval_causal.scoring.cache import Cache
 from lm_eval_causal.scoring.job import Job
 from lm_eval_causal.scoring.prompting import Prepared
@@ -18,19 +20,28 @@ _OPTIONS = ("pool_size", "pool_seed", "baseline", "max_prompt_tokens")
 
 
 def format1_entry(
-    cache: Cache | None, codec: Codec, job: Job, prepared: Prepared
-) -> tuple[Ids, str, dict[Ids, Floats]] | None:
-    """The answer's ids and text, and its log-probabilities under each prompt, if format 1 stored them."""
-    if cache is None:
+    cache: Cache | None, codec: Codec, job: Job, prepared: Prepared, start: Ids
+) -> tuple[Generated, dict[Ids, Floats]] | None:
+    """The answer, and its log-probabilities under each prompt, if format 1 stored them and they are right."""
+    # Format 1 scored forced tokens and named end tokens as part of the answer, or left them out.
+    if cache is None or start != codec.info.decoder_start or job.decoding.settings.keys() & END_TOKENS:
         return None
     item, prompts = prepared.item, tuple(prompt.ids for prompt in (*prepared.pool, prepared.baseline))
     options = {name: getattr(job.options, name) for name in _OPTIONS}
-    decoding = (asdict(job.decoding), sorted(codec.eos_ids)) if item.answer is None else None
+    eos_ids = sorted({*codec.info.eos_ids, codec.tokenizer.eos_token_id} - {None})
+    decoding = (asdict(job.decoding), eos_ids) if item.answer is None else None
     shared = _block_key(prompts, json.dumps([options, decoding], default=str))
     entry = cache.get(
         fingerprint(shared, item.question.id, item.answer, prepared.given, item.repeat, item.draw, digits=32)
     )
-    return entry and (tuple(entry["ids"]), entry["text"], dict(zip(prompts, np.array(entry["nats"]), strict=True)))
+    if not entry:
+        return None
+    if item.answer is None:  # and it let a stop string end the thinking
+        stop = StopRule(codec, job.decoding, open_thinking(codec, job.decoding, prepared.own.text))
+        again = stop.trim([*entry["ids"], *stop.eos_ids])
+        if again.unfinished_thinking or not entry["text"].startswith(again.text):
+            return None
+    return Generated(tuple(entry["ids"]), entry["text"]), dict(zip(prompts, np.array(entry["nats"]), strict=True))
 
 
 @lru_cache(1)

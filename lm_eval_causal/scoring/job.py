@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from lm_eval_causal.core.decoding import Decoding
+from lm_eval_causal.core.decoding import FORCED_TOKENS, Decoding
 from lm_eval_causal.core.description import DataDescription, Signature
 from lm_eval_causal.core.options import Options
 from lm_eval_causal.core.pools import Pools
 from lm_eval_causal.core.questions import Question
+from lm_eval_causal.prompts.answers import Spacing
 
 METRIC_VERSION = 1  # stands in every signature; it rises when a definition changes
 
@@ -23,6 +24,9 @@ class Item:
     repeat: int = 0
     draw: str | int = 0  # when sampling, this gives items with the same question different answers
     labels: Mapping[str, object] = field(default_factory=dict)  # fields of the record: system, level, ratings, cluster
+    written: str | None = None  # the text to score, where it differs from `answer` in the spaces around it
+    spacing: Spacing = "typed"
+    pool: Sequence[Question] | None = None  # where this item words its pool's questions in its own way
 
 
 @dataclass(frozen=True)
@@ -40,10 +44,13 @@ class Job:
     chinese: bool | None = None  # whether TER counts characters; None leaves it to each item's references
 
 
-def signature(data: str, prompt: str, pools: Pools, options: Options, decoding: Decoding | None) -> Signature:
-    """`data` and `prompt` are fingerprints of the data set and the wording. `decoding` is None for given answers."""
+def signature(
+    data: str, prompt: str, pools: Pools, options: Options, decoding: Decoding, given: bool = False
+) -> Signature:
+    """`data` and `prompt` are fingerprints of the data set and the wording. `given`: no answer is generated."""
+    forced = [f"{name}={decoding.settings[name]}" for name in FORCED_TOKENS if name in decoding.settings]
     parts = {"version": METRIC_VERSION, "data": data, "prompt": prompt, "pool_size": pools.size}
     parts |= {"pool_seed": options.pool_seed, "baseline": options.baseline}
-    parts["decoding"] = decoding.describe() if decoding else "given"
+    parts["decoding"] = ",".join(["given", *forced]) if given else decoding.describe()
     parts["max_prompt_tokens"] = options.max_prompt_tokens or "model"
-    return Signature.of(parts | {"max_new_tokens": decoding.max_new_tokens if decoding else "given"})
+    return Signature.of(parts | {"max_new_tokens": "given" if given else decoding.max_new_tokens})

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 
 from lm_eval_causal.backends.base import Ids
-from lm_eval_causal.core.errors import MAX_POOL_SIZE, InputError
+from lm_eval_causal.core.errors import MAX_POOL_SIZE, CausalError, InputError
 from lm_eval_causal.core.questions import NO_PROMPT, Question
+from lm_eval_causal.prompts.answers import encode_answer, preamble_for
 from lm_eval_causal.prompts.codec import Codec
 from lm_eval_causal.prompts.truncation import Prompt, TooLong, fit
 from lm_eval_causal.scoring.job import Item, Job
@@ -17,10 +18,12 @@ _REMEMBERED = 4 * MAX_POOL_SIZE  # prompts: several pools' worth
 @dataclass(frozen=True)
 class Prepared:
     item: Item
+    pool_ids: list[str]
     pool: Sequence[Prompt]
     baseline: Prompt
-    pool_ids: list[str]
     given: Ids | None  # the tokens of a given answer
+    room: int  # the tokens that the prompts leave for the answer
+    preamble: str  # see `TurnLayout`
 
     @property
     def own_index(self) -> int:
@@ -38,32 +41,45 @@ class Prompter:
 
     def prepare(self, item: Item) -> Prepared:
         """The prompts leave room for this item's answer, so they never depend on another's."""
-        job, given = self._job, None
+        job, given, preamble = self._job, None, ""
+        ids = job.pools.members(job.pools.block_of(item.question.id))
+        others = item.pool or [job.questions[question] for question in ids]
+        questions = [
+            item.question if one == item.question.id else other for one, other in zip(ids, others, strict=True)
+        ]
         try:
             if item.answer is not None:
-                given = tuple(self._codec.encode_answer(item.answer, self.prompt(item.question, 0).text))
-            length = job.decoding.max_new_tokens if given is None else len(given)
-            self._check_room("The length limit for answers is" if given is None else "The answer has", length)
-            ids = job.pools.members(job.pools.block_of(item.question.id))
-            pool = [self.prompt(job.questions[question], length) for question in ids]
+                preamble = preamble_for(self._codec, item.answer) if job.prompt_variant == "chat" else ""
+                prompt = self.prompt(item.question, 0, preamble).text
+                given = tuple(encode_answer(self._codec, item.written or item.answer, prompt, item.spacing))
+            room = job.decoding.max_new_tokens if given is None else len(given)
+            self._check_room("The length limit for answers is" if given is None else "The answer has", room)
+            self.prompt(item.question, room, preamble)
         except TooLong as error:
-            raise InputError(f"Document {item.id!r}, or a question of its pool: {error}") from None
-        return Prepared(item, pool, self.baseline(item.question), ids, given)
+            raise InputError(f"In document {item.id!r}: {error}") from None
+        try:
+            pool = [self.prompt(question, room, preamble) for question in questions]
+        except TooLong as error:
+            raise InputError(f"In another question of the pool of document {item.id!r}: {error}") from None
+        return Prepared(item, ids, pool, self.baseline(item.question, preamble), given, room, preamble)
 
-    def prompt(self, question: Question, answer_tokens: int) -> Prompt:
-        """Cut, where it has to be, to leave room for an answer of that length."""
+    def prompt(self, question: Question, room: int, preamble: str) -> Prompt:
+        """Cut, where it has to be, to leave `room` tokens for an answer."""
         context = self._codec.info.description.context_length
         limit = min(filter(None, (context, self._job.options.max_prompt_tokens)), default=None)
-        prompt = self._fit(question, limit)
-        if context and not self._codec.info.seq2seq and len(prompt.ids) + answer_tokens > context:
-            return self._fit(question, context - answer_tokens)
-        return prompt
+        if limit and context and not self._codec.info.seq2seq and limit + room > context:
+            whole = self._fit(question, limit, preamble) if self._job.items[0].answer is not None else None
+            if whole is None or len(whole.ids) + room > context:
+                return self._fit(question, context - room, preamble)
+        return self._fit(question, limit, preamble)
 
-    def baseline(self, question: Question) -> Prompt:
+    def baseline(self, question: Question, preamble: str = "") -> Prompt:
         if self._job.options.baseline == "none":
-            return self._fit(NO_PROMPT, None)
+            return self._fit(NO_PROMPT, None, "")
         try:
-            return fit(self._codec, question.blanked(), None)
+            return fit(self._codec, question.blanked(), None, preamble)
+        except CausalError:
+            raise
         except Exception as error:  # a task's own template or function may fail in any way
             raise InputError(f"The prompt cannot be built with empty fields ({error!r}). Use baseline=none.") from error
 

@@ -21,7 +21,8 @@ def save_results(
 ) -> dict[str, Any]:
     """Store the run. Returns what `summary.json` holds beside its description, which includes `more`."""
     records = [result.record for result in scored]
-    layout = Layout(correlate=tuple(("qaci", key) for key in OVERLAP_KEYS if key in records[0].scores))
+    pairs = tuple(("qaci", key) for key in OVERLAP_KEYS if key in records[0].scores)
+    layout = Layout(pairs, thinking=any(record.unfinished_thinking for record in records))
     systems = defaultdict(list)
     for record in records:
         if record.system is not None:

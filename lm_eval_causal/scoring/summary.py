@@ -30,6 +30,7 @@ class Layout:
     correlate: tuple[tuple[str, str], ...] = ()
     levels: tuple[int, ...] = ()
     bands: bool = False
+    thinking: bool = False
 
 
 def document_values(repeats: Sequence[Record]) -> dict[str, float | None]:
@@ -62,6 +63,8 @@ def cells(repeats: Sequence[Record], layout: Layout, skip: Iterable[str] = ()) -
     table["pool_size"] = max, len(first.pool_ids)
     table["empty_answers"] = sum, sum(not record.answer_tokens for record in repeats)
     table["truncated_prompts"] = sum, int(first.truncated_prompt)
+    if layout.thinking:
+        table["unfinished_thinking"] = sum, sum(record.unfinished_thinking for record in repeats)
 
     for x, y in layout.correlate:
         for method in ("pearson", "spearman"):

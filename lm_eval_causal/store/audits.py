@@ -1,6 +1,6 @@
 """Stored results of the probe, whether `lm-eval-causal probe` wrote them or the harness did, in one form."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,11 @@ from lm_eval_causal.core.description import RunDescription
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.stats.means import Estimate
 from lm_eval_causal.store import folders
-from lm_eval_causal.store.files import read_json
-from lm_eval_causal.store.folders import SUMMARY_FILE
+from lm_eval_causal.store.files import read_jsonl, require_writable
+from lm_eval_causal.store.folders import ROW_FILES, SUMMARY_FILE
 
 DEFAULT_RANK = 8  # of a lesion
+_ARM_ACCURACIES = ("probe_acc", "stated_acc", "reversed_acc", "reworded_acc", "nonsense_acc")
 _DIFFERENCES = ("gap", "probe_minus_text", "probe_minus_recalibrated")
 
 
@@ -59,30 +60,29 @@ def bounded(estimate: Estimate, name: str = "") -> Estimate:
 
 def require_free(folder: Path, overwrite: bool) -> None:
     """Before any work: an audit may replace another when asked to, but never results of another kind."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Give --output a folder.")
+    require_writable(folder)
     if (path := folder / SUMMARY_FILE).exists():
-        stored = read_json(path)
-        if not isinstance(stored, dict) or stored.get("kind") != "probe":
+        if b'"kind": "probe"' not in path.read_bytes()[:80] and not (folder / ROW_FILES["probe"]).exists():
             raise InputError(f"{folder} holds results of another kind. Give --output another folder.")
         if not overwrite:
             raise InputError(f"{folder} holds an audit already. Give --output another folder, or add --overwrite.")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot create {folder}: {error.strerror}. Give --output another folder.") from error
 
 
-def load_audits(paths: str | Path | Iterable[str | Path]) -> list[Audit]:
+def load_audits(paths: folders.Paths) -> list[Audit]:
     """The probe's results at or under `paths`. Other results are passed over."""
-    return folders.load(paths, "probe", _read)
+    return folders.find(paths, {"probe": read_audit}).announced()
 
 
-def _read(stored: folders.Stored) -> list[Audit]:
+def read_audit(stored: folders.Stored) -> list[Audit]:
     if stored.harness is None:
         parts = ("groups", "estimates", "layers", "lesion", "patching", "ladder", "surface_forms")
         results = {name: _with_estimates(stored.about[name]) for name in parts if name in stored.about}
+        # Every held-out item has a row, and counts towards the accuracy of its arm.
+        arms = [name for name in _ARM_ACCURACIES if name in results["estimates"]]
+        if stored.about["format_version"] > 1:
+            stored.require_rows(len(list(read_jsonl(stored.rows))), sum(results["estimates"][name].n for name in arms))
     elif "gap" in (table := {key: value for key, value in stored.table().items() if value is not None}):
+        stored.samples()  # which checks them
         results = {"groups": int(table["stories"]), "estimates": dict(_harness_estimates(table))}
     else:  # --predict_only
         return []

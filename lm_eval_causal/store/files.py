@@ -1,12 +1,38 @@
-"""Reading and writing our own files: strict JSON, with a format version, written atomically."""
+"""Reading and writing our own files: strict JSON, written atomically."""
 
+import errno
+import glob
 import json
 import os
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from lm_eval_causal.core.errors import InputError
+
+_REMEDIES = {
+    errno.ENOSPC: "Free some space, and run the same command again.",
+    errno.EDQUOT: "Free some space, and run the same command again.",
+    errno.ENAMETOOLONG: "Choose a shorter name.",
+    errno.EACCES: "Choose a place that you may use, or change its permissions.",
+    errno.EROFS: "Choose a place that can be written.",
+}
+
+
+def explain(error: OSError, what: str) -> InputError:
+    return InputError(f"{what}: {error.strerror or error}. {_REMEDIES.get(error.errno or 0, 'Choose another place.')}")
+
+
+def require_writable(folder: Path) -> None:
+    """Make the folder, and find out now, before any work, whether files can be written in it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise explain(error, f"Cannot write to the folder {folder}") from error
 
 
 def dumps(value: Any, indent: int | None = None) -> str:
@@ -14,10 +40,13 @@ def dumps(value: Any, indent: int | None = None) -> str:
 
 
 def write_atomically(path: Path, chunks: Iterable[str | bytes]) -> None:
-    """A reader sees the old file or the whole new one, whenever the process dies."""
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    """A reader sees the old file or the whole new one. What a killed writer left behind is removed."""
+    scratch = path.with_name(f".{path.name[:200]}.{os.getpid()}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        for stale in path.parent.glob(f".{glob.escape(path.name[:200])}.*.tmp"):
+            if (writer := stale.suffixes[-2][1:]).isdigit() and not psutil.pid_exists(int(writer)):
+                stale.unlink(missing_ok=True)
         try:
             with scratch.open("wb") as file:
                 file.writelines(chunk.encode() if isinstance(chunk, str) else chunk for chunk in chunks)
@@ -27,7 +56,7 @@ def write_atomically(path: Path, chunks: Iterable[str | bytes]) -> None:
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place, or make room.") from error
+        raise explain(error, f"Cannot write {path}") from error
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -38,23 +67,24 @@ def write_jsonl(path: Path, rows: Iterable[Any]) -> None:
     write_atomically(path, (dumps(row) + "\n" for row in rows))
 
 
-def _parse(data: bytes, where: str) -> Any:
-    try:
-        return json.loads(data)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{where} is not valid JSON ({error}). Restore the file, or repeat the run.") from error
+def read_json(path: Path) -> Any:
+    return _parse(b"".join(_lines(path)), str(path))
 
 
-def _read(path: Path) -> bytes:
+def read_jsonl(path: Path) -> Iterator[Any]:
+    return (_parse(line, f"{path}, line {n}") for n, line in enumerate(_lines(path), 1) if line.strip())
+
+
+def _lines(path: Path) -> Iterator[bytes]:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            yield from file
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def read_json(path: Path) -> Any:
-    return _parse(_read(path), str(path))
-
-
-def read_jsonl(path: Path) -> Iterator[Any]:
-    return (_parse(line, f"{path}, line {n}") for n, line in enumerate(_read(path).splitlines(), 1) if line.strip())
+def _parse(data: bytes, where: str) -> Any:
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{where} is incomplete or damaged: it is not valid JSON ({error}).") from error

@@ -1,28 +1,35 @@
 """Finding stored runs of any kind, whether the harness wrote them or one of our commands did, and writing ours."""
 
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from operator import itemgetter
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from lm_eval_causal.core.description import RunDescription
-from lm_eval_causal.core.errors import CausalError, InputError
-from lm_eval_causal.store.files import read_json, write_json, write_jsonl
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.store.files import read_json, read_jsonl, write_json, write_jsonl
 from lm_eval_causal.store.migrations import require_known_format
 
-T = TypeVar("T")
+log = logging.getLogger(__name__)
 
-SUMMARY_FILE = "summary.json"
+T = TypeVar("T")
+Paths = str | Path | Iterable[str | Path]
+
+SUMMARY_FILE, PROGRESS_FILE = "summary.json", "progress.sqlite"
 # For each kind of run: the key that describes it in a harness task's metadata, and our file of its rows.
 HARNESS_KEYS = {"causal": "causal_run", "probe": "probe_run"}
 ROW_FILES = {"causal": "records.jsonl", "probe": "items.jsonl"}
+_REMEDY = "Restore its files, or run it again."
 
 
 @dataclass(frozen=True)
 class Stored:
     """One run, as its files have it."""
 
+    kind: str
     path: Path
     about: Mapping[str, Any]  # a `RunDescription`; in our summaries, the results stand beside it
     rows: Path
@@ -33,12 +40,42 @@ class Stored:
         assert self.harness
         task, suffix = self.about["task"], f",{self.about.get('filter', 'none')}"
         table = {
-            key.removesuffix(suffix): value
-            for key, value in self.harness["results"][task].items()
-            if key.endswith(suffix)
+            k.removesuffix(suffix): value for k, value in self.harness["results"][task].items() if k.endswith(suffix)
         }
         table["documents"] = self.harness["n-samples"][task]["effective"]
         return {key: value if isinstance(value, int | float) else None for key, value in table.items()}
+
+    def samples(self) -> list[dict[str, Any]] | None:
+        """The harness's samples under that filter, in order; None where it logged none."""
+        assert self.harness
+        if not self.rows.exists():
+            return None
+        task, rows = self.about["task"], list(read_jsonl(self.rows))
+        filters = {key.partition(",")[2] for key in self.harness["results"][task] if "," in key}
+        self.require_rows(len(rows), len(filters) * self.harness["n-samples"][task]["effective"])
+        return sorted(
+            (row for row in rows if row["filter"] == self.about.get("filter", "none")), key=itemgetter("doc_id")
+        )
+
+    def require_rows(self, found: int, expected: Any) -> None:
+        if found != expected:
+            raise InputError(
+                f"The run in {self.path} is incomplete: {self.rows.name} has {found:,} of {expected:,} rows."
+            )
+
+
+@dataclass
+class Found(Generic[T]):
+    runs: list[T] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # a sentence or two for each run that is not whole
+
+    def announced(self) -> list[T]:
+        """The runs, after a warning about the rest. With nothing but problems, they are an error."""
+        if self.problems and not self.runs:
+            raise InputError("\n".join(self.problems))
+        for problem in self.problems:
+            log.warning("%s", problem)
+        return self.runs
 
 
 def save(folder: Path, kind: str, about: RunDescription, results: Mapping[str, Any], rows: Iterable[Any]) -> None:
@@ -48,43 +85,67 @@ def save(folder: Path, kind: str, about: RunDescription, results: Mapping[str, A
     write_json(folder / SUMMARY_FILE, {"kind": kind, **asdict(about), **results})
 
 
-def load(paths: str | Path | Iterable[str | Path], kind: str, read: Callable[[Stored], Iterable[T]]) -> list[T]:
-    """What `read` makes of each run of that kind at or under `paths`. Other files are passed over."""
-    found: list[T] = []
+def find(paths: Paths, readers: Mapping[str, Callable[[Stored], Iterable[T]]]) -> Found[T]:
+    """What its kind's reader makes of each run at or under `paths`. One that is not whole is left out, and named."""
+    found: Found[T] = Found()
     for path in _summaries([paths] if isinstance(paths, str | Path) else paths):
-        content = read_json(path)
         try:
-            for stored in _runs_in(path, content, kind) if isinstance(content, dict) else ():
+            runs = [stored for stored in _runs_in(path) if stored.kind in readers]
+        except InputError as error:
+            found.problems.append(str(error))
+            continue
+        for stored in runs:
+            try:
                 require_known_format(stored.about["format_version"], path)
-                found += read(stored)
-        except CausalError:
-            raise
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise InputError(f"The run in {path} is damaged ({error!r}). Restore it, or repeat the run.") from error
+                found.runs += readers[stored.kind](stored)
+                found.problems += _gaps(stored)
+            except InputError as error:
+                found.problems.append(f"{error} It is left out. {'' if 'Upgrade' in str(error) else _REMEDY}".strip())
+            except (LookupError, TypeError, ValueError, AttributeError) as error:
+                found.problems.append(f"The run in {path} is damaged ({error!r}), and is left out. {_REMEDY}")
     return found
 
 
-def _runs_in(path: Path, content: Mapping[str, Any], kind: str) -> Iterator[Stored]:
-    for task, config in content.get("configs", {}).items():
-        if about := (config.get("metadata") or {}).get(HARNESS_KEYS[kind]):
-            yield Stored(path, about, path.with_name(f"samples_{task}_{path.stem.rpartition('_')[2]}.jsonl"), content)
-    if content.keys() >= {"format_version", "signature"} and content.get("kind", "causal") == kind:
-        yield Stored(path, content, path.with_name(ROW_FILES[kind]))
+def _gaps(stored: Stored) -> Iterator[str]:
+    """What a run lacks whose means are whole."""
+    if stored.harness and stored.about["task"] in stored.harness.get("task_hashes", ()) and not stored.rows.exists():
+        yield f"The run in {stored.path} is incomplete: {stored.rows.name} is missing, so only its means are used."
+    if stored.about.get("unfinished"):
+        yield f"{stored.path} is incomplete: it stopped before its last parts. Redo it with --overwrite."
+
+
+def _runs_in(path: Path) -> list[Stored]:
+    if not path.exists():
+        raise InputError(f"The run in {path.parent} is incomplete: it has no {path.name}. Run its command again.")
+    try:
+        content = read_json(path)
+    except InputError as error:
+        raise InputError(f"{error} It is left out. {_REMEDY}") from error
+    content = content if isinstance(content, dict) else {}
+    if content.keys() >= {"format_version", "signature"} and (kind := content.get("kind", "causal")) in ROW_FILES:
+        return [Stored(kind, path, content, path.with_name(ROW_FILES[kind]))]
+    if not isinstance(content.get("configs"), dict):
+        raise InputError(f"{path} is not a run of lm-eval-causal, and is left out.")
+    return [
+        Stored(kind, path, about, path.with_name(f"samples_{task}_{path.stem.rpartition('_')[2]}.jsonl"), content)
+        for task, config in content["configs"].items()
+        for kind, key in HARNESS_KEYS.items()
+        if isinstance(config, dict) and (about := (config.get("metadata") or {}).get(key))
+    ]
 
 
 def _summaries(paths: Iterable[str | Path]) -> list[Path]:
+    """The file that describes each run, or would if the run had ended."""
     found: dict[Path, Path] = {}
     for path in map(Path, paths):
         if not path.exists():
             raise InputError(f"{path} does not exist. Name the folder given to --output_path or --output.")
-        if path.is_dir():
+        for file in sorted(_visible_files(path)) if path.is_dir() else [path]:
+            if file.name in (SUMMARY_FILE, PROGRESS_FILE, *ROW_FILES.values()):
+                found.setdefault(file.with_name(SUMMARY_FILE).resolve(), file.with_name(SUMMARY_FILE))
             # The harness ends the name of its results with the time, whatever --output_path makes it begin with.
-            files = [
-                f for f in sorted(_visible_files(path)) if f.name == SUMMARY_FILE or f.match("*_????-??-??T*.json")
-            ]
-        else:
-            files = [path.with_name(SUMMARY_FILE) if path.name in ROW_FILES.values() else path]
-        found.update({file.resolve(): file for file in files})
+            elif file == path or file.match("*_????-??-??T*.json"):
+                found.setdefault(file.resolve(), file)
     return list(found.values())
 
 

@@ -21,7 +21,7 @@ from lm_eval_causal.prompts.codec import Codec
 from lm_eval_causal.scoring.pipeline import Pipeline
 from lm_eval_causal.scoring.results import save_results
 from lm_eval_causal.scoring.rows import job_from_rows
-from lm_eval_causal.store.folders import SUMMARY_FILE
+from lm_eval_causal.store.folders import ROW_FILES, SUMMARY_FILE
 
 
 class CausalCallback(TrainerCallback):
@@ -43,13 +43,14 @@ class CausalCallback(TrainerCallback):
         output_dir: str | Path | None = None,
         overwrite: bool = False,
         tokenizer: Any = None,
-        contexts: Iterable[str] | None = None,
+        contexts: Iterable[str | None] | None = None,
         references: Iterable[str | Iterable[str] | None] | None = None,
         pool_size: int = 10,
         pool_seed: int = 0,
         baseline: str = "none",
         template: str | None = None,
         chat: bool = False,
+        chat_template_args: Mapping[str, Any] | None = None,
         max_prompt_tokens: int | None = None,
         max_new_tokens: int = 128,
         stop: str | Iterable[str] = (),
@@ -74,20 +75,25 @@ class CausalCallback(TrainerCallback):
         options = Options(pool_size, pool_seed, baseline, max_prompt_tokens)
         self._job = job_from_rows(rows, "the questions given to CausalCallback", options, decoding, template, chat)
         self._trainer, self._every, self._budget, self._overwrite = trainer, every_n_steps, token_budget, overwrite
+        self._chat_arguments = chat_template_args
         self._folder = Path(output_dir or Path(trainer.args.output_dir, "causal"))
         self._last_step: int | None = None
+        self._training = False
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._last_step = None
+        # With auto_find_batch_size, the trainer begins again after running out of memory, and the runs are our own.
+        restarted, self._training, self._last_step = self._training, True, None
         if state.global_step:  # resuming from a checkpoint: the earlier steps are this training's own
             return
         if state.is_world_process_zero and (earlier := sorted(self._folder.glob(f"step-*/{SUMMARY_FILE}"))):
-            if not self._overwrite:
+            if not (self._overwrite or restarted):
+                self._training = False
                 raise InputError(
                     f"{self._folder} holds an earlier training's runs. Pass output_dir=, or overwrite=True."
                 )
             for summary in earlier:
                 summary.unlink()
+                summary.with_name(ROW_FILES["causal"]).unlink(missing_ok=True)
         self._score(state, control)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -98,12 +104,15 @@ class CausalCallback(TrainerCallback):
         if not self._every or control.should_training_stop:
             self._score(state, control)
 
+    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._training = False
+
     def _score(self, state: Any, control: Any) -> None:
         if not state.is_world_process_zero or state.global_step == self._last_step:
             return
         self._last_step = state.global_step
         backend = TransformersBackend(self._trainer.model, self._tokenizer, self._budget)
-        pipeline = Pipeline(backend, Codec(self._tokenizer, backend.info), self._job)
+        pipeline = Pipeline(backend, Codec(self._tokenizer, backend.info, self._chat_arguments), self._job)
         name = self._trainer.args.run_name or Path(self._trainer.args.output_dir).resolve().name
         about = replace(pipeline.describe(), training=TrainingPoint(name, state.global_step, state.epoch or 0.0))
         with random_state_kept():

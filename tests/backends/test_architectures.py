@@ -68,7 +68,7 @@ def test_the_trial_catches_a_model_that_mixes_tokens_outside_attention(caplog):
     model = tiny_model("llama")
     model.model.layers[0].mlp.register_forward_hook(lambda _, __, out: out.cumsum(1))
     assert_exact(model, random_ids(9, 4), random_ids(5, seed=1))
-    assert "a trial differed" in caplog.text
+    assert "meet outside attention" in caplog.text
 
 
 @pytest.mark.parametrize("kind", ["lora", "prompt"])

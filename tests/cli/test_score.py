@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 from tiny import save_tiny, tiny_model, tiny_tokenizer
 
-from lm_eval_causal import Scorer
+from lm_eval_causal import Scorer, __version__
 from lm_eval_causal.backends.hf.backend import TransformersBackend
 from lm_eval_causal.cli.main import main
 from lm_eval_causal.store.progress import progress_in
@@ -127,3 +127,8 @@ def test_input_is_checked_before_the_model_loads(score, flags, message, tmp_path
 def test_a_folder_without_a_tokenizer_is_refused(score, tmp_path):
     tiny_model("gpt2").save_pretrained(tmp_path / "bare")
     assert "tokenizer" in score(model=tmp_path / "bare")
+
+
+def test_the_version_is_that_of_the_package(command, capsys):
+    assert command("--version") == 0
+    assert capsys.readouterr().out == f"lm-eval-causal {__version__}\n"

@@ -5,7 +5,9 @@ import sys
 import pytest
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.data.columns import Columns, Row, read_rows, text, texts
+from lm_eval_causal.data.cells import text, texts
+from lm_eval_causal.data.columns import Columns, read_rows
+from lm_eval_causal.data.rows import Row
 
 
 @pytest.fixture

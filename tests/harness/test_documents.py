@@ -7,15 +7,17 @@ from lm_eval_causal import CausalError
 from lm_eval_causal.core.options import Options
 from lm_eval_causal.harness.documents import Documents
 
-DOCUMENTS = Documents([{"q": f"question {n % 30}"} for n in range(40)], ["q"], Options(pool_size=4))
+DOCUMENTS = Documents([{"q": f"question {n % 30}"} for n in range(40)], ["q"], None, Options(pool_size=4))
 
 
 @given(st.lists(st.integers(0, 39), min_size=4, unique=True), st.integers(1, 4))
 def test_every_rank_gets_work_and_a_block_stays_on_one_where_there_are_enough(indices, world_size):
-    shares = [DOCUMENTS.shard(indices, rank, world_size) for rank in range(world_size)]
+    shares = [DOCUMENTS.shard([DOCUMENTS.hashed[n] for n in indices], rank, world_size) for rank in range(world_size)]
     assert all(shares)
     assert sorted(place for share in shares for place in share) == list(range(len(indices)))
-    blocks = [{DOCUMENTS.pools.block_of(DOCUMENTS.questions[indices[place]]) for place in share} for share in shares]
+    blocks = [
+        {DOCUMENTS.pools.block_of(DOCUMENTS.hashed[indices[place]].question_id) for place in share} for share in shares
+    ]
     distinct = len(set().union(*blocks))
     assert distinct < world_size or sum(map(len, blocks)) == distinct
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import datasets
 import pytest
+from harness.tasks import ROWS, task
 from harness_results import about, prompt, samples, table
 from scipy import stats
 from tiny import BOS, forward_logprobs, save_tiny, tiny_model, tiny_tokenizer
@@ -13,28 +14,6 @@ from lm_eval_causal import CausalError, CausalTask
 from lm_eval_causal.harness.model import CausalHFLM
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "tasks"
-ROWS = [{"story": f"A long story about {n} cats", "ask": f"Why {n}?", "gold": "ab"[n % 2]} for n in range(8)]
-
-
-def task(name="mine", **changes):
-    return {
-        "task": name,
-        "custom_dataset": lambda **_: {"test": datasets.Dataset.from_list(ROWS)},
-        "test_split": "test",
-        "output_type": "generate_until",
-        "doc_to_text": "{{ask | upper}} {{story}}:",
-        "doc_to_target": "gold",
-        "generation_kwargs": {"until": ["a"]},
-        "filter_list": [
-            {"name": "whole", "filter": [{"function": "take_first"}]},
-            {
-                "name": "letters",
-                "filter": [{"function": "regex", "regex_pattern": r"\w+", "fallback": ""}, {"function": "take_first"}],
-            },
-        ],
-        "process_results": lambda doc, results: {"size": len(results[0].encode())},
-        "metric_list": [{"metric": "size", "aggregation": "mean", "higher_is_better": True}],
-    } | changes
 
 
 def test_a_task_keeps_its_filters_and_metrics_and_gains_correlations(evaluate):

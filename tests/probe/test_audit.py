@@ -186,8 +186,8 @@ def test_an_items_outcome_does_not_depend_on_which_others_are_read():
     assert [vars(item) for item in part] == [pytest.approx(vars(item)) for item in whole]
 
 
-def test_finished_parts_survive_an_interruption(tmp_path, monkeypatch):
-    def interrupt(*_):
+def test_finished_parts_survive_an_interruption(tmp_path, monkeypatch, caplog):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(auditing, "intervene", interrupt)
@@ -195,3 +195,4 @@ def test_finished_parts_survive_an_interruption(tmp_path, monkeypatch):
         audit_of(tmp_path, the_truth)
     (audit,) = load_audits([tmp_path])
     assert (values(audit, "probe_acc"), len(audit.layers), audit.lesion) == ([1], 3, {})
+    assert "is incomplete" in caplog.text

@@ -3,13 +3,14 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tiny import BOS, EOS, codec_of, tiny_model, tiny_tokenizer
+from tiny import BOS, codec_of, tiny_model, tiny_tokenizer
 from tokenizers import normalizers
 from transformers import AutoTokenizer
 
 from lm_eval_causal import Scorer
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.questions import Question
+from lm_eval_causal.prompts.answers import encode_answer
 from lm_eval_causal.prompts.stopping import StopRule
 from lm_eval_causal.prompts.truncation import fit
 
@@ -27,27 +28,28 @@ def pythia():
     ("prompt", "answer", "written"),
     [
         ("foot", "ball", " ball"),
-        ("A:", "  ball", " ball"),
+        ("A:", "  ball", "  ball"),
+        ("def f():\n", "    pass", "    pass"),
         ("A: ", "ball", "ball"),
         ("A\n", "ball", "ball"),
         ("答案：", "北京", "北京"),
     ],
 )
 def test_a_given_answer_is_encoded_alone_with_the_space_the_model_would_write(pythia, prompt, answer, written):
-    assert pythia.encode_answer(answer, prompt) == pythia.tokenizer.encode(written)
+    assert encode_answer(pythia, answer, prompt) == pythia.tokenizer.encode(written)
 
 
 def test_a_tokenizer_that_adds_a_space_of_its_own_gives_only_one():
     codec = codec_of(tiny_model(), tiny_tokenizer())
     expected = codec.tokenizer.encode(" ball"), codec.tokenizer.encode("ball")
     codec.tokenizer.backend_tokenizer.normalizer = normalizers.Prepend(" ")
-    assert (codec.encode_answer("ball", "A:"), codec.encode_answer("ball", "A\n")) == expected
+    assert (encode_answer(codec, "ball", "A:"), encode_answer(codec, "ball", "A\n")) == expected
 
 
 @pytest.mark.parametrize("chat", [True, False])
 def test_exactly_one_bos(chat):
     codec = codec_of(tiny_model(), tiny_tokenizer(adds_bos=True))
-    ids = codec.encode_prompt(codec.chat([{"role": "user", "content": "Hi"}]) if chat else "Hi")
+    ids = codec.encode_prompt(codec.chat.render([{"role": "user", "content": "Hi"}]) if chat else "Hi")
     assert (ids[0], ids.count(BOS)) == (BOS, 1)
 
 
@@ -63,11 +65,11 @@ def test_a_special_tokens_name_is_text_in_a_field_and_a_token_in_the_template(na
     codec = real_codec(name)
     token = codec.tokenizer.convert_tokens_to_ids(special)
     plain, named = (
-        fit(codec, Question({"q": q}, lambda f: f"Q {f['q']}{special} A"), None) for q in ("a b", f"a {special} b")
+        fit(codec, Question({"q": q}, lambda f: f"Q {f['q']}{special} A", "q"), None) for q in ("a b", f"a {special} b")
     )
     assert named.ids.count(token) == plain.ids.count(token) > 0
     assert named.text == f"Q a {special} b{special} A"
-    assert token not in codec.encode_answer(f"a {special} b", "A:")
+    assert token not in encode_answer(codec, f"a {special} b", "A:")
 
 
 def test_braces_in_a_question_stay_text():
@@ -79,7 +81,9 @@ def test_braces_in_a_question_stay_text():
 @pytest.mark.parametrize("word", ["news ", "龘"])
 def test_only_the_body_is_cut(pythia, word):
     fields = {"article": word * 200, "question": "Who won?"}
-    prompt = fit(pythia, Question(fields, lambda f: f"summarize: {f['article']}\n{f['question']}\nSummary:"), 64)
+    prompt = fit(
+        pythia, Question(fields, lambda f: f"summarize: {f['article']}\n{f['question']}\nSummary:", "article"), 64
+    )
     assert prompt.truncated
     assert 61 <= len(prompt.ids) <= 64
     assert pythia.tokenizer.decode(prompt.ids) == prompt.text
@@ -114,21 +118,21 @@ def test_a_prompt_leaves_room_for_its_answer_and_is_counted():
 )
 def test_where_an_answer_ends(written, options, scored, text):
     tokenizer = tiny_tokenizer()
-    stop, ids = StopRule(tokenizer, [EOS], Decoding(**options)), tokenizer.encode(written)
+    stop, ids = StopRule(codec_of(tiny_model(), tokenizer), Decoding(**options)), tokenizer.encode(written)
     stopped = next((end for end in range(1, len(ids)) if stop.reached(ids[:end])), len(ids))
     for generated in (ids, ids[:stopped]):
-        kept, answer = stop.trim(generated)
-        assert (kept, answer.rstrip()) == (tokenizer.encode(scored), text)
+        kept, answer, _ = stop.trim(generated)
+        assert (list(kept), answer.rstrip()) == (tokenizer.encode(scored), text)
     assert stopped < len(ids) or not written.endswith(("more", "next", "c", "不", "z"))
 
 
 def test_a_token_that_runs_into_the_stop_string_is_not_scored(pythia):
     ids = pythia.tokenizer.encode("Yes). No")
-    assert StopRule(pythia.tokenizer, [], Decoding(stop=(".",))).trim(ids) == (ids[:1], "Yes)")
+    assert StopRule(pythia, Decoding(stop=(".",))).trim(ids) == (tuple(ids[:1]), "Yes)", False)
 
 
 @given(st.text("a 龘🙂é\n", max_size=12))
 def test_token_texts_are_whole_characters(pythia, text):
     ids = pythia.tokenizer.encode(text)
-    texts = pythia.token_texts(ids)
+    texts = pythia.vocabulary.token_texts(ids)
     assert (len(texts), "".join(texts)) == (len(ids), text)

@@ -57,7 +57,7 @@ def records(count=12, **options):
 
 def about(name, rows, *, task="news", model=None, training=None, given=False, **options):
     pools = Pools(rows[0].pool_ids, len(rows[0].pool_ids), 0)
-    signed = signature("d1", "p1", pools, Options(**options), None if given else Decoding())
+    signed = signature("d1", "p1", pools, Options(**options), Decoding(), given)
     described = {"name": name, "revision": "abc123", "dtype": "float32", "kind": "decoder-only", "tokenizer": "t"}
     described |= {"vocab_size": 50_000, "context_length": 2048, "prompt_variant": "plain", "chat_template": None}
     return {

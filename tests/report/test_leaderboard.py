@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import sacrebleu
@@ -6,6 +8,7 @@ from scipy import stats
 
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.report.leaderboard.tables import leaderboard
+from lm_eval_causal.report.render.export import as_markdown
 from lm_eval_causal.report.render.tables import flat_rows
 
 
@@ -253,3 +256,25 @@ def test_sorting_by_cci_warns_and_a_slip_is_named(tmp_path):
     assert "have no ROUGE-L, so they are sorted by QACI share" in warnings(tmp_path, sort="rougeL")
     with pytest.raises(InputError, match="Did you mean rougeL"):
         leaderboard([tmp_path], "rouge")
+
+
+def test_a_tasks_own_metric_sorts_in_the_tasks_direction(tmp_path):
+    for name, wer in (("good", 0.1), ("bad", 0.9)):
+        (path,) = store_as_harness(tmp_path / name, name, records(scores={"wer": wer})).glob("results_*")
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"higher_is_better": {"news": {"wer": False}}}))
+    assert [row["label"] for row in rows(tmp_path, sort="wer")] == ["good", "bad"]
+
+
+def test_a_mean_says_how_many_answers_it_covers(tmp_path):
+    store(tmp_path, "a", [*records(8), record(8, baseline=0), record(9, baseline=0)])
+    assert rows(tmp_path)[0]["qaci_share_n"] == 8
+    assert "Its mean covers the rest: a (8 of 10)" in warnings(tmp_path, sort="qaci_share")
+    assert "n=8" in as_markdown(tables(tmp_path, "ranking", sort="qaci_share"))
+
+
+def test_runs_of_the_first_release_are_not_ranked_with_later_ones_unawares(tmp_path):
+    store(tmp_path / "a", "a", records())
+    summary = store(tmp_path / "b", "b", records(seed=1)) / "summary.json"
+    assert "Release 0.1" not in warnings(tmp_path)
+    summary.write_text(json.dumps(json.loads(summary.read_text()) | {"format_version": 1}))
+    assert "Release 0.1 made the runs of b" in warnings(tmp_path)

@@ -87,6 +87,6 @@ def test_a_metric_gets_the_prompts_that_it_asks_for():
         FakeBackend(),
         job_from_rows(rows_from_lists(["why\n"], ["so"]), "", Options(), Decoding(), None, False),
     )
-    (scored,) = Pipeline(backend, Codec(TOKENIZER, backend.info), job).run(False, [Shouted()])
+    (scored,) = Pipeline(backend, Codec(TOKENIZER, backend.info), job, metrics=[Shouted()]).run(False)
     assert scored.record.qaci == pytest.approx(fake_logprobs(*TOKENIZER(["WHY\n", "so"]).input_ids).sum() / math.log(2))
     assert len(backend.scored) == 1

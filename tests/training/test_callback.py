@@ -2,7 +2,7 @@ import peft
 import pytest
 import torch
 from tiny import tiny_model, tiny_tokenizer
-from transformers import Trainer, TrainerCallback, TrainingArguments
+from transformers import Trainer, TrainerCallback, TrainingArguments, WhisperFeatureExtractor, WhisperProcessor
 
 from lm_eval_causal import CausalCallback, CausalError, Scorer
 from lm_eval_causal.store.runs import load_runs
@@ -74,3 +74,34 @@ def test_an_earlier_trainings_runs_are_kept_unless_told(tmp_path):
         train()
     train(overwrite=True, every_n_steps=5)
     assert sorted(run.training.step for run in load_runs([tmp_path])) == [0, 5, 6]
+
+
+def test_training_goes_on_after_the_trainer_lowers_its_batch_size(tmp_path):
+    class RunsOutOfMemoryOnce(TrainerCallback):
+        failed = False
+
+        def on_step_begin(self, *_, **__):
+            if not self.failed:
+                self.failed = True
+                raise RuntimeError("CUDA out of memory.")
+
+    trainer = trainer_for("decoder-only", tmp_path)
+    trainer.args.auto_find_batch_size = True
+    trainer.add_callback(CausalCallback(trainer, QUESTIONS, ["So."] * 3))
+    trainer.add_callback(RunsOutOfMemoryOnce())
+    trainer.train()
+    assert sorted(run.training.step for run in load_runs([tmp_path])) == [0, 6, 12]
+    with pytest.raises(CausalError, match="overwrite=True"):  # a second training is another matter
+        trainer.train()
+
+
+def test_a_processor_serves_as_the_tokenizer(tmp_path):
+    tokenizer = tiny_tokenizer()
+    template, tokenizer.chat_template = tokenizer.chat_template, None
+    processor = WhisperProcessor(WhisperFeatureExtractor(), tokenizer)
+    processor.chat_template = template
+    trainer = trainer_for("decoder-only", tmp_path)
+    trainer.processing_class = processor
+    CausalCallback(trainer, QUESTIONS, ["So."] * 3, chat=True).on_train_begin(None, trainer.state, trainer.control)
+    expected = Scorer(trainer.model, tiny_tokenizer()).score(QUESTIONS, ["So."] * 3, chat=True)
+    assert [record.qaci for record in load_runs(tmp_path)[0].records] == pytest.approx([r.qaci for r in expected])

@@ -52,10 +52,13 @@ class TransformersBackend:
     @property
     def info(self) -> ModelInfo:
         info = model_info(self.model, self._tokenizer)
-        return replace(info, description=replace(info.description, **self._known))
+        return replace(info, description=replace(info.description, **{k: v for k, v in self._known.items() if v}))
 
     def fingerprint(self) -> str:
         return weights_fingerprint(self.model)
+
+    def check(self, decoding: Decoding) -> None:
+        check_settings(decoding)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -78,7 +81,6 @@ class TransformersBackend:
     def generate(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule
     ) -> Iterator[tuple[int, Ids]]:
-        check_settings(decoding)
         lengths = [len(request.prompt) + decoding.max_new_tokens for request in requests]
         # In a batch, rows would share a random stream, and padding would count in a penalty or reach a recurrent state.
         alone = decoding.settings or max(lengths) > self._fast_tokens

@@ -22,6 +22,10 @@ def check_settings(decoding: Decoding) -> None:
             hint = nearest(name, [*known, "max_gen_toks", "until"])
             remedy = f"Did you mean {hint}?" if hint else "Use those of transformers' GenerationConfig."
             raise InputError(f"Unknown generation setting {name!r}. {remedy}")
+    try:
+        GenerationConfig(**decoding.settings)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The generation settings are not valid: {error}") from error
 
 
 def padded(rows: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor, Tensor]:

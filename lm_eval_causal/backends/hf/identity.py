@@ -15,7 +15,6 @@ def model_info(model: Any, tokenizer: Any) -> ModelInfo:
     description = ModelDescription(
         name=model.name_or_path or model.config.model_type,
         kind="encoder-decoder" if seq2seq else "decoder-only",
-        revision=getattr(model.config, "_commit_hash", None),
         dtype=str(model.dtype).removeprefix("torch."),
         parameters=sum(parameter.numel() for parameter in model.parameters()),
         vocab_size=model.config.get_text_config(decoder=True).vocab_size,
@@ -25,6 +24,7 @@ def model_info(model: Any, tokenizer: Any) -> ModelInfo:
         description,
         embedding_size=model.get_input_embeddings().num_embeddings,
         eos_ids=frozenset(eos if isinstance(eos, list) else {eos} - {None}),
+        bos_id=getattr(model.config.get_text_config(decoder=True), "bos_token_id", None),
         decoder_start=decoder_start(model) if seq2seq else (),
         decoder_length=getattr(model.config, "max_position_embeddings", None) if seq2seq else None,
     )
@@ -51,7 +51,8 @@ def context_length(model: Any, tokenizer: Any) -> int | None:
     for name in ("n_positions", "max_position_embeddings", "n_ctx", "max_seq_len"):
         if (length := getattr(config, name, None)) and length > 0:
             return int(length)
-    length = getattr(tokenizer, "model_max_length", None)
+    length = getattr(getattr(tokenizer, "tokenizer", None), "model_max_length", None)
+    length = getattr(tokenizer, "model_max_length", length)  # a Processor has it on the tokenizer inside
     return int(length) if length and length < 1e9 else None
 
 

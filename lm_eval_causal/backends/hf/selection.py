@@ -9,8 +9,10 @@ import torch
 from lm_eval_causal.backends.hf.attention import Unsupported
 from lm_eval_causal.backends.hf.decoder import DecoderPath
 from lm_eval_causal.backends.hf.identity import decoder_start
+from lm_eval_causal.backends.hf.independence import require_tokens_independent
 from lm_eval_causal.backends.hf.plain import PlainPath
 from lm_eval_causal.backends.hf.seq2seq import Seq2SeqPath
+from lm_eval_causal.core.errors import ModelError
 
 # Lengths past which a model changes how it attends, in ways that a short trial cannot show.
 _LIMITS = ("attention_chunk_size", "window_size", "attention_window", "keep_window_size", "index_topk", "block_size")
@@ -28,20 +30,34 @@ def fast_path(plain: PlainPath) -> DecoderPath | Seq2SeqPath:
 
 def check_fast_path(plain: PlainPath) -> FastPathSupport:
     try:
-        if getattr(plain.model, "_is_stateful", False):
-            raise Unsupported("it has recurrent layers")
         fast = fast_path(plain)
         config = plain.model.config.get_text_config(decoder=True)
         if isinstance(fast, DecoderPath) and len(fast.specs) < getattr(config, "num_hidden_layers", 1):
             raise Unsupported("not all of its layers use transformers' attention interface")
+        if isinstance(fast, DecoderPath):
+            require_tokens_independent(plain.model, plain.head)
         _compare(plain, fast)
     except Unsupported as reason:
+        _require_causal(plain)
         return FastPathSupport(0, str(reason))
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # a model can fail in any way under an attention that it does not expect
+        _require_causal(plain)
         return FastPathSupport(0, f"a trial raised {type(error).__name__}: {error}")
     return _length_limit(config, isinstance(fast, DecoderPath) and any(spec.window for spec in fast.specs))
+
+
+def _require_causal(plain: PlainPath) -> None:
+    """An encoder such as BERT loads as a language model too, and would see the very token that it is to predict."""
+    if plain.model.config.is_encoder_decoder:
+        return
+    first, second = (plain.states((5, 6), (), [[(7, *[token] * 6, 0)]])[0][:2].float() for token in (8, 9))
+    if (first - second).norm() > 20 * torch.finfo(plain.model.dtype).eps ** 0.75 * first.norm():
+        raise ModelError(
+            f"{type(plain.model).__name__} sees the tokens that come later, so it has no probability for an answer. "
+            "Use a causal or an encoder-decoder language model."
+        )
 
 
 def _compare(plain: PlainPath, fast: DecoderPath | Seq2SeqPath) -> None:

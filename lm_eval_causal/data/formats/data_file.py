@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from lm_eval_causal.core.errors import MAX_FIELD_CHARS, InputError
+from lm_eval_causal.data.rows import Logged
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
@@ -35,6 +36,7 @@ class DataFile:
     columns: list[str]
     rows: list[dict[str, Any]]
     places: list[str] = field(default_factory=list, repr=False)
+    logged: list[Logged] = field(default_factory=list, repr=False)  # for each row of the harness's samples
 
     def where(self, index: int) -> str:
         """Where the user finds `rows[index]`, as in "answers.csv, line 7"."""

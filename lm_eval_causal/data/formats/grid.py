@@ -32,13 +32,19 @@ def blank(cell: Any) -> bool:
 
 
 def find_header(lines: Sequence[Line], expected: frozenset[str]) -> Header:
-    """The line with the most expected names. Among equals the first, but not a lone cell above a wider table."""
+    """The line with the most expected names, but not a lone cell above a wider table.
+
+    An earlier line that is as wide and has any of them is the header all the same: a row of data may hold such words.
+    """
     filled = [[fold(str(cell)) for cell in line.cells if not blank(cell)] for line in lines[:HEAD_ROWS]]
     candidates = [Header(len(expected.intersection(cells)), len(cells), at) for at, cells in enumerate(filled)]
     if not candidates:
         return Header(0, 0, 0)
     usual = Counter(header.width for header in reversed(candidates)).most_common(1)[0][0]
-    return max(candidates, key=lambda header: (header.known_names, header.width >= min(usual, 2), -header.position))
+    best = max(candidates, key=lambda header: (header.known_names, header.width >= min(usual, 2), -header.position))
+    unnamed_index = [blank(line.cells[0]) and not blank(lines[best.position].cells[0]) for line in lines[:HEAD_ROWS]]
+    wide = (one for one in candidates if one.width + unnamed_index[one.position] >= max(best.width, 2))
+    return next((one for one in wide if one.known_names and one.position < best.position), best)
 
 
 def to_data_file(path: Path, lines: Sequence[Line], expected: frozenset[str]) -> DataFile:

@@ -9,6 +9,7 @@ from typing import Any
 from lm_eval_causal.core.errors import MAX_JSON_DEPTH, InputError
 from lm_eval_causal.data.formats.data_file import DataFile, Number, fold, listed, repeated
 from lm_eval_causal.data.formats.samples import is_sample, sample_rows
+from lm_eval_causal.data.rows import Logged
 
 _MAX_COLUMNS = 1000  # every row is given every key, so keys that are really ids would need rows squared
 _GAP = re.compile(r"[\s,]*")
@@ -17,11 +18,11 @@ _SHAPES = 'Give a list of objects such as [{"question": "...", "answer": "..."}]
 
 def read_json(path: Path, text: str, expected: frozenset[str]) -> DataFile:
     """One parser serves both suffixes, since each is often saved under the other's name."""
-    items = list(_values(path, text))
+    items, logged = list(_values(path, text)), list[Logged]()
     if len(items) == 1 and not _is_row(items[0][1], expected):
         items = [(f"item {number}", item) for number, item in enumerate(_unwrap(path, items[0][1], expected), 1)]
     if items and is_sample(items[0][1]):
-        items = sample_rows(path, items)
+        items, logged = sample_rows(path, items)
     if all(isinstance(item, str) for _, item in items):
         items = [(place, {"question": item}) for place, item in items]
     for place, item in items:
@@ -32,7 +33,7 @@ def read_json(path: Path, text: str, expected: frozenset[str]) -> DataFile:
     if len(columns) > _MAX_COLUMNS:
         raise InputError(f"{path.name}: the rows have over {_MAX_COLUMNS:,} different keys. {_SHAPES}")
     rows = [{name: item.get(name) for name in columns} for _, item in items]
-    return DataFile(path, columns, rows, [place for place, _ in items])
+    return DataFile(path, columns, rows, [place for place, _ in items], logged)
 
 
 def _values(path: Path, text: str) -> Iterator[tuple[str, Any]]:

@@ -1,15 +1,20 @@
 """Tell a file's format by its suffix, and hand it to that format's reader."""
 
+import bz2
+import gzip
+import lzma
 import re
+import zlib
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from lm_eval_causal.core.errors import MAX_FIELD_CHARS, InputError
 from lm_eval_causal.data.formats.data_file import DataFile, check_text, fold
 from lm_eval_causal.data.formats.decoding import decode
 from lm_eval_causal.data.formats.delimited import read_delimited, read_lines
 from lm_eval_causal.data.formats.json_rows import read_json
-from lm_eval_causal.data.formats.parquet import read_parquet
+from lm_eval_causal.data.formats.parquet import read_parquet, read_saved_dataset
 from lm_eval_causal.data.formats.workbook import read_workbook
 
 _FORMATS = "JSON Lines, JSON, CSV, TSV, xlsx, Parquet or plain text"
@@ -18,6 +23,7 @@ _TEXT_READERS = {
     **dict.fromkeys((".csv", ".tsv", ".tab"), read_delimited),
     **dict.fromkeys((".txt", ".text", ""), read_lines),
 }
+_COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _JSON_START = re.compile(r'\s*(\{\s*"[^\n]*"\s*:|\[\s*(\{\s*"|"))')
 
 
@@ -47,9 +53,12 @@ def read_file(path: str | Path, *, encoding: str | None = None, expected: Collec
 
 
 def _read(path: Path, encoding: str | None, expected: frozenset[str]) -> DataFile:
+    if any((path / name).is_file() for name in ("dataset_info.json", "dataset_dict.json")):
+        return read_saved_dataset(path)
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is {'a folder' if path.is_dir() else 'not a regular file'}. Name a file: {_FORMATS}.")
-    suffix = path.suffix.lower()
+    compressed = path.suffix.lower() in _COMPRESSED
+    suffix = (path.with_suffix("") if compressed else path).suffix.lower()
     if not path.stat().st_size:
         raise InputError(f"{path.name} is empty. Give a file with at least one row of data.")
     if suffix in (".xlsx", ".xlsm"):
@@ -61,8 +70,16 @@ def _read(path: Path, encoding: str | None, expected: frozenset[str]) -> DataFil
             f"{path.name}: cannot tell the format from {suffix!r}. End its name in .jsonl, .json, .csv, .tsv, .xlsx, "
             ".parquet, or .txt for a question a line."
         )
-    text = _unfenced(decode(path.name, path.read_bytes(), encoding))
+    text = _unfenced(decode(path.name, _unpacked(path) if compressed else path.read_bytes(), encoding))
     return (read_json if _JSON_START.match(text[:4096]) else _TEXT_READERS[suffix])(path, text, expected)
+
+
+def _unpacked(path: Path) -> bytes:
+    try:
+        with _COMPRESSED[path.suffix.lower()](path, "rb") as file:
+            return file.read()
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"{path.name} cannot be unpacked ({error}). Fetch or compress it again.") from error
 
 
 def _unfenced(text: str) -> str:

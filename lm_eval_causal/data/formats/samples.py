@@ -1,12 +1,18 @@
 """The harness's samples_*.jsonl, as one row a document."""
 
 import ast
+import glob
+import json
+import logging
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data.formats.data_file import check_text
+from lm_eval_causal.data.rows import Logged
+
+log = logging.getLogger(__name__)
 
 _OUR_COLUMNS = ("id", "question", "context", "answer", "references")
 
@@ -15,17 +21,18 @@ def is_sample(item: Any) -> bool:
     return isinstance(item, dict) and item.keys() >= {"doc_id", "arguments", "resps"}
 
 
-def sample_rows(path: Path, items: list[tuple[str, Any]]) -> list[tuple[str, dict[str, Any]]]:
+def sample_rows(path: Path, items: list[tuple[str, Any]]) -> tuple[list[tuple[str, dict[str, Any]]], list[Logged]]:
     """The harness logs a document once for each filter. Its metrics become columns, to correlate with."""
     documents: dict[str, tuple[str, dict[str, Any]]] = {}
+    logged: dict[str, Logged] = {}
     for place, sample in items:
         where = f"{path.name}, {place}"
         if not is_sample(sample):
             raise InputError(f"{where}: this is not a harness sample, as the first line is. Remove the line.")
-        if "format_version" in sample:
+        row, ours = _stock_row(sample, where), "format_version" in sample
+        logged.setdefault(str(sample["doc_id"]), Logged(row["question"], str(row["answer"]), stock=not ours))
+        if ours:
             row = {name: sample.get(name) for name in _OUR_COLUMNS}
-        else:
-            row = _stock_row(sample, where)
         first, kept = documents.setdefault(str(sample["doc_id"]), (place, row))
         if any(kept.get(name) != row[name] for name in ("question", "answer")):
             raise InputError(f"{where}: same doc_id as {first}, but other text. Give one run of one task at a time.")
@@ -34,7 +41,17 @@ def sample_rows(path: Path, items: list[tuple[str, Any]]) -> list[tuple[str, dic
         for name in metrics if isinstance(metrics, list) else ():
             if isinstance(name, str) and isinstance(sample.get(name), (int, float)):
                 kept.setdefault(name + suffix, sample[name])
-    return list(documents.values())
+    _warn_if_incomplete(path, len(documents))
+    return list(documents.values()), list(logged.values())
+
+
+def _warn_if_incomplete(path: Path, documents: int) -> None:
+    """The results that the harness wrote beside the samples say how many documents there were."""
+    task, _, date = path.stem.removeprefix("samples_").rpartition("_")
+    for results in path.parent.glob(f"*_{glob.escape(date)}.json"):
+        with suppress(ValueError, LookupError, TypeError):
+            if (expected := json.loads(results.read_bytes())["n-samples"][task]["effective"]) != documents:
+                log.warning("%s is incomplete: it has %d of its run's %d documents.", path.name, documents, expected)
 
 
 def _stock_row(sample: dict[str, Any], where: str) -> dict[str, Any]:
@@ -51,8 +68,16 @@ def _stock_row(sample: dict[str, Any], where: str) -> dict[str, Any]:
             f"{where}: this sample is from a loglikelihood or multiple-choice task, so it holds no written answer. "
             "Give the samples of a generate_until task."
         )
-    if isinstance(prompt, list) and len(prompt) == 1:  # API models wrap a chat in a tuple
+    if (
+        isinstance(prompt, list) and len(prompt) == 1 and not isinstance(prompt[0], dict)
+    ):  # API models wrap a chat in a tuple
         prompt = prompt[0]
+    if isinstance(prompt, list) and all(isinstance(message, dict) for message in prompt):
+        prompt = json.dumps(prompt, ensure_ascii=False)
+    if not isinstance(prompt, str) or (len(settings) > 1 and isinstance(settings[1], dict)):
+        raise InputError(
+            f"{where}: the logged prompt holds token ids, images or sound. Give the samples of a text task."
+        )
     target = sample.get("target")
     check_text(target, where)
     return {"id": sample["doc_id"], "question": prompt, "answer": response, "reference": _references(target)}

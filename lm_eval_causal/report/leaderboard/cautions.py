@@ -5,21 +5,14 @@ from collections.abc import Callable, Iterator
 
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics import cci
+from lm_eval_causal.metrics.flags import signs_of_breakage
 from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.leaderboard.entries import Entry
 from lm_eval_causal.report.render.text import listed, name_of
 from lm_eval_causal.stats.correlation import correlate
 
-_GRAM = 4
 _TRACKS_LENGTH = 0.8  # Spearman's rho
 _FEWEST_TO_TELL = 10
-
-
-def is_repetitive(record: Record) -> bool:
-    """Whether over half of the answer's runs of four tokens have come before in it."""
-    ids = record.answer_ids
-    grams = list(zip(*(ids[start:] for start in range(_GRAM)), strict=False))
-    return 2 * len(set(grams)) < len(grams)
 
 
 def is_cut(record: Record, board: Board) -> bool:
@@ -27,7 +20,32 @@ def is_cut(record: Record, board: Board) -> bool:
 
 
 def cautions(board: Board) -> list[str]:
-    return [*board.notices, *_comparability(board), *_baselines(board), *_answers(board), *_length(board)]
+    return [
+        *_broken(board),
+        *board.notices,
+        *_comparability(board),
+        *_coverage(board),
+        *_baselines(board),
+        *_answers(board),
+        *_length(board),
+    ]
+
+
+def _broken(board: Board) -> Iterator[str]:
+    for row in board.rows:
+        if signs := next(filter(None, (signs_of_breakage(run.counts) for run in row.runs if run.counts)), None):
+            yield f"The answers of {row.label} look broken: {'; '.join(signs)}."
+
+
+def _coverage(board: Board) -> Iterator[str]:
+    """Empty answers have their own warning."""
+    partial = []
+    for row in board.rows:
+        covered, answered = row.count(board.sort), row.size * len(row.runs) - row.total("empty_answers")
+        if covered is not None and covered < answered:
+            partial.append(f"{row.label} ({covered} of {row.size * len(row.runs)})")
+    if partial:
+        yield f"{name_of(board.sort)} is undefined for some answers. Its mean covers the rest: {listed(partial)}."
 
 
 def _comparability(board: Board) -> Iterator[str]:
@@ -41,8 +59,15 @@ def _comparability(board: Board) -> Iterator[str]:
             "Encoder-decoder and decoder-only models are mixed. Their baselines are not alike, "
             "so compare QACI within each kind."
         )
-    if kinds("tokenizer") > 1 or kinds("vocab_size") > 1:
+    known = all(row.run.model.tokenizer_fingerprint for row in board.rows)
+    if kinds("tokenizer_fingerprint") > 1 if known else kinds("tokenizer") > 1 or kinds("vocab_size") > 1:
         yield "The tokenizers differ, and per-token values (QACI/token, CCI, PMI, length) depend on the tokenizer."
+    earlier = [row.label for row in board.rows if any(run.format_version == 1 for run in row.runs)]
+    if earlier and any(run.format_version > 1 for row in board.rows for run in row.runs):
+        yield (
+            f"Release 0.1 made the runs of {listed(earlier)}, and a later one the others. Some of its numbers were "
+            "wrong and have changed: see docs/upgrading.md for the cases, or run these again."
+        )
     if _cover_different_documents(board):
         sizes = sorted({row.size for row in board.rows})
         how = f"{sizes[0]} to {sizes[-1]} of them" if len(sizes) > 1 else "other pool seeds or other questions"
@@ -92,13 +117,15 @@ def _answers(board: Board) -> Iterator[str]:
         return row.size * len(row.runs)
 
     def records(row: Entry) -> int:
-        return len(row.records)
+        return row.count("answers") or 0
 
     if rows := tally(lambda row: row.total("truncated_prompts"), documents):
         yield f"Long prompts lost the end of their text: {rows}."
     if rows := tally(lambda row: row.total("empty_answers"), lambda row: max(documents(row), records(row))):
         yield f"Empty answers have no causal metrics, and are left out of those means: {rows}."
-    if rows := tally(lambda row: sum(map(is_repetitive, row.records)), records):
+    if rows := tally(lambda row: row.count("unfinished_thinking") or 0, records):
+        yield f"Thinking that is unfinished counts as an empty answer against references; raise max_gen_toks: {rows}."
+    if rows := tally(lambda row: row.count("repetitive_answers") or 0, records):
         yield f"Some answers mostly repeat themselves, and a loop is easy to predict without the question: {rows}."
     if rows := tally(lambda row: sum(is_cut(record, board) for record in row.records), records):
         limit = board.signature.parts["max_new_tokens"]

@@ -128,6 +128,11 @@ class Entry:
         values = self.by_seed(key)
         return statistics.stdev(values) if len(values) > 1 else None
 
+    def count(self, name: str) -> int | None:
+        """One of `Run.counts`, over all the seeds; None where a run does not say."""
+        counts = [run.counts.get(name) for run in self.runs]
+        return None if None in counts else sum(filter(None, counts))
+
     def total(self, key: str) -> int:
         return int(sum(self.by_seed(key)))
 

@@ -1,7 +1,7 @@
 """Which runs of one task and signature make one row, and what each row is called."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from lm_eval_causal.core.description import TrainingPoint
@@ -29,7 +29,7 @@ def _facets(run: Run) -> list[str]:
         model.dtype or "",
         model.prompt_variant or "",
         "chat template" if model.chat_template else "no chat template",
-        f"revision {str(model.revision or 'unknown')[:12]}",
+        f"revision {(model.revision or 'main')[:12]}",
         f"revision {model.revision}",
         f"template {model.chat_template}",
         f"context {model.context_length}",
@@ -46,14 +46,21 @@ def _content(run: Run) -> str | None:
     """A fingerprint of the documents, and of the answers where they were given."""
     if run.records is None:
         return None
-    given = run.signature.parts["decoding"] == "given"
+    given = run.answers_given
     return fingerprint(sorted({(record.id, record.answer if given else "") for record in run.records}))
+
+
+def _same_model_and_size(runs: Sequence[Run]) -> Iterator[list[Run]]:
+    """A branch may move between two runs. One that recorded no commit is taken for the newest that did."""
+    for alike in grouped(runs, lambda run: (model_identity(run), run.system, run.metrics.get("documents"))):
+        newest = max(alike, key=lambda run: (bool(run.model.commit), run.date)).model.commit
+        yield from grouped(alike, lambda run: run.model.commit or newest)  # noqa: B023 (called at once)
 
 
 def entries_of(runs: Sequence[Run]) -> tuple[list[Entry], list[Run]]:
     """The rows, and the runs that a newer one replaces."""
     rows, replaced = [], []
-    for alike in grouped(runs, lambda run: (model_identity(run), run.system, run.metrics.get("documents"))):
+    for alike in _same_model_and_size(runs):
         seeds = grouped(alike, lambda run: run.pool_seed)
         several_files = any(len(seed) > 1 and len({_content(run) for run in seed} - {None}) > 1 for seed in seeds)
         for same in grouped(alike, _content) if several_files else [alike]:
@@ -86,7 +93,14 @@ def _label(rows: Sequence[Entry]) -> None:
         model, system = model_label(row.run), row.run.system
         row.label = model if system is None else system if one_model else f"{system} by {model}"
     details = [
-        [*_facets(row.run), count(row.size, "document"), row.run.path.parent.name, str(row.run.path)] for row in rows
+        [
+            *_facets(row.run),
+            f"commit {(row.run.model.commit or 'unknown')[:8]}",
+            count(row.size, "document"),
+            row.run.path.parent.name,
+            str(row.run.path),
+        ]
+        for row in rows
     ]
     for row, label in zip(rows, told_apart([row.label for row in rows], details), strict=True):
         row.label = label

@@ -1,6 +1,6 @@
 """The leaderboard, as a list of tables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,27 +17,39 @@ from lm_eval_causal.report.leaderboard.grouping import grouped
 from lm_eval_causal.report.probe.boards import probe_tables
 from lm_eval_causal.report.render.tables import Column, Table
 from lm_eval_causal.report.render.text import count, listed, name_of, spans
-from lm_eval_causal.store.audits import load_audits
-from lm_eval_causal.store.runs import load_runs
+from lm_eval_causal.store.search import Contents, search
 
 _SHOWN = [key.name for key in sorted(CAUSAL_KEYS, key=lambda key: key.column or 0) if key.column]
-_MODEL_FACTS = ("kind", "parameters", "dtype", "revision", "prompt_variant", "chat_template", "context_length")
+_MODEL_FACTS = (
+    "kind",
+    "parameters",
+    "dtype",
+    "revision",
+    "commit",
+    "prompt_variant",
+    "chat_template",
+    "context_length",
+)
 _MOST_PAIRS_IN_TERMINAL = 10
 
 
 def leaderboard(paths: Sequence[str | Path], sort: str = DEFAULT_SORT) -> list[Table]:
-    tables = [table for board in boards_of(load_runs(paths), sort) for table in board_tables(board)]
-    tables += probe_tables(load_audits(paths))
-    if not tables:
-        raise nothing_found(paths)
-    return tables
+    runs, audits, problems = stored_under(paths)
+    first, *others = [
+        *(table for board in boards_of(runs, sort) for table in board_tables(board)),
+        *probe_tables(audits),
+    ]
+    return [replace(first, warnings=[*problems, *first.warnings]), *others]
 
 
-def nothing_found(paths: Iterable[str | Path]) -> InputError:
-    return InputError(
-        f"Found no run of lm-eval-causal in {listed(map(str, paths))}. Name the folder given to lm_eval's "
-        "--output_path, or to the --output of an lm-eval-causal command."
-    )
+def stored_under(paths: Sequence[str | Path]) -> Contents:
+    found = search(paths)
+    if not found.runs and not found.audits:
+        advice = "Name the folder given to lm_eval's --output_path, or to the --output of an lm-eval-causal command."
+        raise InputError(
+            "\n".join([f"Found no run of lm-eval-causal in {listed(map(str, paths))}. {advice}", *found.problems])
+        )
+    return found
 
 
 def board_tables(board: Board) -> list[Table]:
@@ -84,7 +96,9 @@ def _ranking(board: Board, tests: Sequence[Comparison]) -> Table:
     for index, row in enumerate(board.rows):
         rank = None if row.value(board.sort) is None else index + 1
         spreads = {f"{key}_seed_sd": row.spread(key) for key in keys}
-        estimates = {key: row.estimate(key) for key in keys}
+        estimates: dict[str, Any] = {key: row.estimate(key) for key in keys}
+        estimates |= {f"{key}_n": row.count(key) for key in keys}
+        spreads["answers"] = row.size * len(row.runs)
         rows.append({"rank": rank, "ahead_of": _ahead_of(board, index, tests), **_facts(row), **estimates, **spreads})
 
     sizes = sorted({row.size for row in board.rows})
@@ -93,6 +107,7 @@ def _ranking(board: Board, tests: Sequence[Comparison]) -> Table:
     columns += [Column("ahead_of", "Ahead of"), *metrics[1:]]
     columns += [Column("documents", "Documents" if len(sizes) > 1 else None, "count")]
     columns += [Column(key) for key in _facts(board.rows[0]) if key not in ("label", "documents")]
+    columns += [Column(f"{key}_n") for key in keys]
     if any(len(row.runs) > 1 for row in board.rows):
         columns += [Column(f"{key}_seed_sd") for key in keys]
 
@@ -100,6 +115,8 @@ def _ranking(board: Board, tests: Sequence[Comparison]) -> Table:
         f"Sorted by {name_of(board.sort)}, {'lowest' if board.lowest_first else 'highest'} first; ± gives the 95% "
         "interval. QACI and CCI are in bits, and per-token values depend on the tokenizer."
     )
+    if any(row[f"{key}_n"] not in (None, 0, row["answers"]) for row in rows for key in shown):
+        note += " n gives the number of documents behind a mean where the metric is undefined for the others."
     if any(test.real is not None for test in tests):
         note += " Ahead of lists the rows that a paired test puts behind this one."
     documents = count(sizes[0], "document") if len(sizes) == 1 else f"{sizes[0]} to {sizes[-1]} documents"
@@ -186,9 +203,11 @@ def _models(board: Board) -> Table:
     for row in board.rows:
         model = row.run.model
         prompt = [model.prompt_variant, model.chat_template and f"chat {str(model.chat_template)[:8]}"]
-        revision = model.revision and str(model.revision)[:12]
-        rows.append(_facts(row) | {"prompt": ", ".join(map(str, filter(None, prompt))) or None, "commit": revision})
-    titles = {"model": "Model", "kind": "Kind", "dtype": "dtype", "commit": "Revision", "prompt": "Prompt"}
+        revision = (
+            " ".join(filter(None, [model.revision and model.revision[:12], model.commit and model.commit[:8]])) or None
+        )
+        rows.append(_facts(row) | {"prompt": ", ".join(map(str, filter(None, prompt))) or None, "version": revision})
+    titles = {"model": "Model", "kind": "Kind", "dtype": "dtype", "version": "Revision", "prompt": "Prompt"}
     columns = [*(Column(key, title) for key, title in titles.items()), Column("context_length", "Context", "count")]
     distinct = {tuple(str(row[column.key]) for column in columns): row for row in rows}
     notes = list(dict.fromkeys(_data_line(row) for row in board.rows))

@@ -72,6 +72,9 @@ def formatted_columns(table: Table) -> list[FormattedColumn]:
         if decimals is None:
             decimals = decimals_for(map(_reach, cells)) if numeric else 0
         texts = [_cell(cell, column.style, decimals) for cell in cells]
+        for place, row in enumerate(table.rows):
+            if (covered := row.get(f"{column.key}_n")) and covered < row.get("answers", 0):
+                texts[place] = texts[place][0], f"{texts[place][1]} n={covered}".lstrip()
         shown.append(FormattedColumn(column.key, printable(column.title), numeric, texts))
     return shown
 

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from lm_eval_causal.core.records import Record
+from lm_eval_causal.metrics.flags import is_repetitive
 from lm_eval_causal.report.leaderboard.boards import Board
-from lm_eval_causal.report.leaderboard.cautions import is_cut, is_repetitive
+from lm_eval_causal.report.leaderboard.cautions import is_cut
 from lm_eval_causal.report.leaderboard.entries import Entry
 from lm_eval_causal.report.render.elements import Element, Section
 from lm_eval_causal.report.render.templating import render_template
@@ -63,6 +64,9 @@ def _row(board: Board, row: Entry, texts: dict[str, int]) -> dict[str, Any]:
             tokens, qaci, cci = whole_characters(record)
             flags = {
                 "empty": not record.answer_tokens,
+                f"{name_of(board.sort)} undefined": bool(record.answer_tokens)
+                and record.values().get(board.sort, 0) is None,
+                "thinking unfinished": record.unfinished_thinking,
                 "repetitive": is_repetitive(record),
                 "at the length limit": is_cut(record, board),
                 "prompt truncated": record.truncated_prompt,

@@ -66,7 +66,8 @@ function explore(root) {
       .some(text => String(text).toLowerCase().includes(wanted));
     const found = answers.filter(answer => !wanted || holds(answer));
     if (key === "place") return found;
-    return found.sort((a, b) => (a[key] === null) - (b[key] === null) || sign * (a[key] - b[key]));
+    // An answer with no share was certain without its question, so it counts as the lowest. Empty ones come last.
+    return found.sort((a, b) => !a.length - !b.length || sign * ((b[key] === null) - (a[key] === null)) || sign * (a[key] - b[key]));
   }
 
   async function show() {

@@ -1,0 +1,52 @@
+"""PEFT adapters: their base model, their own tokenizer, and any tokens that they add."""
+
+from pathlib import Path
+from typing import Any
+
+from transformers.utils import cached_file
+
+from lm_eval_causal.core.errors import ModelError
+from lm_eval_causal.store.files import read_json
+
+
+def _file(name: str | Path, filename: str, revision: str | None) -> str | None:
+    try:
+        return cached_file(str(name), filename, revision=revision, _raise_exceptions_for_missing_entries=False)
+    except (OSError, ValueError):  # loading the model will say what is wrong with the name
+        return None
+
+
+def adapter_base(name: str | Path, revision: str | None = None) -> str | None:
+    """The model that an adapter belongs on; None for anything that is no adapter."""
+    path = _file(name, "adapter_config.json", revision)
+    return read_json(Path(path))["base_model_name_or_path"] if path else None
+
+
+def has_tokenizer(adapter: str | Path, revision: str | None = None) -> bool:
+    return _file(adapter, "tokenizer_config.json", revision) is not None
+
+
+def apply_own_template(tokenizer: Any, adapter: str | Path, revision: str | None = None) -> None:
+    """An adapter may come with a chat template, and no other file of a tokenizer."""
+    if not has_tokenizer(adapter, revision) and (path := _file(adapter, "chat_template.jinja", revision)):
+        tokenizer.chat_template = Path(path).read_text(encoding="utf-8")
+
+
+def fit_embeddings(model: Any, tokenizer: Any, adapter: str | Path, revision: str | None = None) -> None:
+    """Give the base model as many tokens as the adapter was trained with."""
+    from peft import load_peft_weights
+
+    size = model.get_input_embeddings().num_embeddings
+    layers = (model.get_input_embeddings(), model.get_output_embeddings())
+    names = [f"{name}." for name, module in model.named_modules() if module in layers]
+    weights = load_peft_weights(str(adapter), device="cpu", revision=revision)
+    saved = [
+        len(weight) for key, weight in weights.items() if "lora_" not in key and any(name in key for name in names)
+    ]
+    if not saved and len(tokenizer) > size:
+        raise ModelError(
+            f"The tokenizer of {adapter} has {len(tokenizer):,} tokens, and neither it nor its base model has "
+            f"embeddings for more than {size:,}. Save the adapter with its embedding layers."
+        )
+    if saved and saved[0] != size:
+        model.resize_token_embeddings(saved[0], mean_resizing=False)

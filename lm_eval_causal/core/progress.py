@@ -1,0 +1,15 @@
+"""Progress bars that also show in a log file."""
+
+import sys
+from typing import Any
+
+from tqdm.auto import tqdm
+
+_FORMAT = "{l_bar}{bar}| {n:.0f}/{total} {unit} [{elapsed}<{remaining}]"
+_LOG_SECONDS = 10
+
+
+def progress_bar(title: str, total: int, unit: str, **options: Any) -> tqdm:
+    """It may advance by fractions of a `unit`."""
+    interval = 0.1 if sys.stderr.isatty() else _LOG_SECONDS
+    return tqdm(desc=title, total=total, unit=unit, bar_format=_FORMAT, mininterval=interval, miniters=0, **options)
