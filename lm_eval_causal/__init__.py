@@ -10,10 +10,20 @@ if TYPE_CHECKING:
     from lm_eval_causal.evaluate_module import EVALUATE_MODULE
     from lm_eval_causal.harness.task import CausalTask
     from lm_eval_causal.scorer import Scorer
+    from lm_eval_causal.store.runs import load_runs
     from lm_eval_causal.training.callback import CausalCallback
 
 __version__ = "0.2.0"
-__all__ = ["EVALUATE_MODULE", "CausalCallback", "CausalError", "CausalTask", "Record", "Scorer", "__version__"]
+__all__ = [
+    "EVALUATE_MODULE",
+    "CausalCallback",
+    "CausalError",
+    "CausalTask",
+    "Record",
+    "Scorer",
+    "__version__",
+    "load_runs",
+]
 
 _HOMES = {
     "EVALUATE_MODULE": "evaluate_module",
@@ -22,6 +32,7 @@ _HOMES = {
     "CausalTask": "harness.task",
     "Record": "core.records",
     "Scorer": "scorer",
+    "load_runs": "store.runs",
 }
 
 

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from lm_eval_causal import __version__
+from lm_eval_causal.cli.compare import compare
 from lm_eval_causal.cli.leaderboard import leaderboard
 from lm_eval_causal.cli.probe import probe
 from lm_eval_causal.cli.report import report
@@ -24,6 +25,7 @@ app = typer.Typer(
 )
 app.command()(score)
 app.command()(leaderboard)
+app.command()(compare)
 app.command()(report)
 app.command()(sweep)
 app.command()(probe)

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from lm_eval_causal.cli.leaderboard import Runs, Sort, require_output_file
+from lm_eval_causal.cli.leaderboard import Runs, Sort
+from lm_eval_causal.cli.output import require_output_file
 from lm_eval_causal.core.errors import InputError
 
 FigureFormat = Literal["svg", "pdf"]
@@ -16,7 +17,7 @@ def report(
     output: Annotated[Path, typer.Option(metavar="FILE", help="The page to write.")] = Path("report.html"),
     figures: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write each figure here.")] = None,
     figure_format: Annotated[FigureFormat | None, typer.Option(help="Of those files; svg by default.")] = None,
-    sort: Sort = "qaci_share",
+    sort: Sort = None,
 ) -> None:
     """Write one HTML page that works offline: the leaderboard, figures, and answers coloured token by token."""
     require_output_file(output)

@@ -61,6 +61,7 @@ def score(
     from lm_eval_causal.store.files import read_json
     from lm_eval_causal.store.folders import SUMMARY_FILE
     from lm_eval_causal.store.progress import progress_in
+    from lm_eval_causal.store.runs import load_runs
 
     options = Options(pool_size, pool_seed, baseline, max_prompt_tokens)
     settings = shared.json_object("--gen-kwargs", gen_kwargs, '{"num_beams": 4}')
@@ -102,7 +103,7 @@ def score(
             pipeline = Pipeline(backend, codec, job, progress)
             save_results(output, job, pipeline.describe(), pipeline.run(), identity=identity)
     summary = read_json(output / SUMMARY_FILE)
-    print_tables(summary_tables(summary), Console())
+    print_tables(summary_tables(summary, load_runs(output / SUMMARY_FILE)), Console())
     typer.echo(f"Stored in {output}. Next: lm-eval-causal {'leaderboard' if summary['systems'] else 'report'} {output}")
 
 

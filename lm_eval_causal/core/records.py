@@ -34,11 +34,15 @@ class Record:
     qaci_share: float | None = field(default=None, metadata=_SCALAR)
     logp_with_question_bits: float | None = field(default=None, metadata=_SCALAR)
     logp_without_question_bits: float | None = field(default=None, metadata=_SCALAR)
+    qaci_pool: float | None = field(default=None, metadata=_SCALAR)
+    qaci_pool_share: float | None = field(default=None, metadata=_SCALAR)
+    copied_share: float | None = field(default=None, metadata=_SCALAR)
     answer_tokens: int = field(default=0, metadata=_SCALAR)
     cci_trace: list[float] = field(default_factory=list, metadata=_TRACE)
     pmi_trace: list[float] = field(default_factory=list, metadata=_TRACE)
     qaci_trace: list[float] = field(default_factory=list, metadata=_TRACE)
 
+    qaci_pool_trace: list[float] | None = field(default=None, metadata=_TRACE)
     answer_ids: list[int]
     token_texts: list[str]  # one for each id; "" for a token that only begins a character, which a later one completes
     pool_ids: list[str]
@@ -59,7 +63,7 @@ class Record:
     ter_stats: list[float] | None = None
 
     def __repr__(self) -> str:
-        shown = ("id", "answer", "qaci", "qaci_share", "cci", "answer_tokens")
+        shown = ("id", "answer", "qaci_pool_share", "qaci", "qaci_share", "cci", "answer_tokens")
         return f"Record({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)}, ...)"
 
     def values(self) -> dict[str, float | None]:
@@ -75,10 +79,14 @@ class Record:
 
     @classmethod
     def from_dict(cls, row: Mapping[str, Any]) -> Self:
+        """From the stored form of any release. What an earlier one lacks is worked out."""
+        from lm_eval_causal.store.migrations import upgrade_record
+
         known = {item.name: row[item.name] for item in fields(cls) if item.name in row}
         for name in _MATRICES:
             known[name] = np.asarray(row[name], dtype=np.float64)
-        return cls(**known)
+        upgrade_record(record := cls(**known), row.get("format_version", FORMAT_VERSION))
+        return record
 
 
 SCALAR_KEYS = tuple(item.name for item in fields(Record) if item.metadata == _SCALAR)

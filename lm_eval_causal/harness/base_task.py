@@ -52,14 +52,18 @@ class BaseTask(TaskInternals, ConfigurableTask):
         docs = self.doc_iterator(rank=rank, limit=limit, world_size=world_size, samples=samples)
         self.set_requests(self.build_requests(list(docs)))
 
+    def prompt_variant(self, seq2seq: bool) -> str:
+        return "chat" if self.flags.get("apply_chat_template") else "seq2seq" if seq2seq else "base"
+
     @property
     def predicts_only(self) -> bool:
         return "bypass" in self.own_metrics
 
     def record_run(self, lm: Any, kind: str, about: RunDescription, **more: Any) -> None:
         """Into the task's metadata, which the harness stores with the results."""
+        announced = getattr(self, "signature", None) == about.signature
         self.signature = str(about.signature)
         described = asdict(about) | {"signature": self.signature, "filter": self.first_filter, **more}
         self.config.metadata = {**(self.config.metadata or {}), HARNESS_KEYS[kind]: described}
-        if lm.rank == 0:
+        if lm.rank == 0 and not announced:
             print(f"{self.config.task} signature: {self.signature}", file=sys.stderr)

@@ -10,6 +10,7 @@ from lm_eval_causal.core.options import Options, nearest, pick_options, require_
 from lm_eval_causal.harness import internals
 from lm_eval_causal.harness.registration import stock_tasks
 
+CHOICE_TYPES = ("multiple_choice", "loglikelihood")
 _SCORING = [item.name for item in fields(Options)]
 _OUR_KEYS = ("class", "causal", "causal_data", "tag", "task_list", "group")  # which a `TaskConfig` would refuse
 
@@ -65,14 +66,17 @@ def split_config(config: Mapping[str, Any]) -> tuple[Setup, dict[str, Any]]:
     if setup.extends:
         stock = _stock_config(setup.extends)
         merged = stock | merged | {"metadata": {**stock.get("metadata", {}), **config.get("metadata", {})}}
-    if merged.get("output_type", "generate_until") != "generate_until":
+    output_type = merged.get("output_type", "generate_until")
+    if output_type not in ("generate_until", *CHOICE_TYPES):
         raise InputError(
-            f"{config['task']} has output_type {merged['output_type']}, so it generates no answer to score. "
-            "Use a generate_until task."
+            f"{config['task']} has output_type {output_type}, so it has no question and answer. "
+            "Use a generate_until, multiple_choice or loglikelihood task."
         )
+    if output_type in CHOICE_TYPES and setup.variants:
+        raise InputError(f"{config['task']} generates nothing, so it has one wording for all models. Remove variants.")
     if setup.data:
         merged |= {"test_split": "test", "fewshot_split": "test"}
-    merged.setdefault("metric_list", None if setup.extends else [])
+    merged.setdefault("metric_list", None if setup.extends or output_type in CHOICE_TYPES else [])
     return setup, {key: value for key, value in merged.items() if key not in _OUR_KEYS}
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, Self
@@ -16,11 +16,14 @@ from lm_eval.utils import warning_once
 from lm_eval_causal.core.errors import ModelError
 from lm_eval_causal.core.questions import Fields, Messages, Question
 from lm_eval_causal.harness import fields
+from lm_eval_causal.harness.config import CHOICE_TYPES
 from lm_eval_causal.harness.documents import Document, text_length
 from lm_eval_causal.harness.fields import Doc
 from lm_eval_causal.prompts.codec import Codec
 
 log = logging.getLogger(__name__)
+
+OPTIONS = "causal options"  # a key that a document gains where each of its options is a prompt
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class PromptBuilder:
     shared_examples: Sequence[Doc] = ()  # one set for the whole run, with one to spare where it can be had
     own_examples: Mapping[int, Sequence[Doc]] | None = None  # or else each document's own, by its number
     protect: Callable[[Any], Any] = lambda value: value
+    option: int = 0  # which prompt, where each option is one
+    _questions: dict[int, Question] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, task: Any, flags: Mapping[str, Any], seed: int | None, drawn_for: Sequence[Document] | None) -> Self:
@@ -50,26 +55,36 @@ class PromptBuilder:
 
     def question(self, document: Document, beside: Document | None = None) -> Question:
         """`beside` is the document in whose pool it stands. A pool's prompts differ in their question alone."""
+        if beside is None and document.number in self._questions:  # the same object, so it is tokenised once
+            return self._questions[document.number]
+        task, examples = self.task, self._examples(document, beside or document)
+        longest = max(document.fields, key=lambda name: text_length(document.fields[name]))
+        body = task.documents.body if task.documents.body in document.fields else longest
+        question = Question(document.fields, partial(self._render, document, examples), body)
+        return question if beside else self._questions.setdefault(document.number, question)
+
+    def stock_context(self, doc: Doc, document: Document) -> str | list[str]:
+        return self._context(doc, self._examples(document, document))
+
+    def _examples(self, document: Document, beside: Document) -> Sequence[Doc]:
         task, examples = self.task, self.shared_examples
         if self.own_examples:
-            examples = self.own_examples[(beside or document).number]
+            examples = self.own_examples.get(beside.number, ())
         elif examples and (
             task.fewshot_cfg.split == task.config.test_split or not isinstance(task.sampler, FirstNSampler)
         ):
             examples = [example for example in examples if not _asks_the_same(example, document)]
-        longest = max(document.fields, key=lambda name: text_length(document.fields[name]))
-        body = task.documents.body if task.documents.body in document.fields else longest
-        return Question(
-            document.fields, partial(self._render, document, examples[: task.config.num_fewshot or 0]), body
-        )
+        return examples[: task.config.num_fewshot or 0]
 
     def _render(self, document: Document, examples: Sequence[Doc], values: Fields) -> str:
         try:
-            return self._context(fields.written(document.doc, document.layout, values, shorten=True), examples)
+            text = self._context(fields.written(document.doc, document.layout, values, shorten=True), examples)
         except (LookupError, ValueError, UndefinedError):  # the task reads a list's items by their places
-            return self._context(fields.written(document.doc, document.layout, values, shorten=False), examples)
+            text = self._context(fields.written(document.doc, document.layout, values, shorten=False), examples)
+        text = text if isinstance(text, str) else text[self.option % len(text)]
+        return text.rstrip() if self.task.OUTPUT_TYPE in CHOICE_TYPES else text  # those blanks go to the answer
 
-    def _context(self, doc: Doc, examples: Sequence[Doc]) -> str:
+    def _context(self, doc: Doc, examples: Sequence[Doc]) -> str | list[str]:
         sampler = SimpleNamespace(sample=lambda **_: self.protect(list(examples)))
         with patch.object(self.task, "sampler", sampler, create=True):
             prefix = self.task.doc_to_prefix(doc)

@@ -1,42 +1,47 @@
 """A harness task that also reports the causal metrics. Our own tasks and anyone's are this class."""
 
+import atexit
 import logging
 import math
 import re
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 import datasets
 
 from lm_eval_causal.core.decoding import LENGTH_NAMES, Decoding
-from lm_eval_causal.core.description import DataDescription
+from lm_eval_causal.core.description import DataDescription, Signature
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.data import sources
 from lm_eval_causal.data.cells import texts
 from lm_eval_causal.harness.base_task import BaseTask
-from lm_eval_causal.harness.config import split_config, task_options
+from lm_eval_causal.harness.chosen import ChosenAnswers
+from lm_eval_causal.harness.config import CHOICE_TYPES, split_config, task_options
 from lm_eval_causal.harness.documents import Document, Documents
 from lm_eval_causal.harness.fields import Doc
-from lm_eval_causal.harness.prompting import PromptBuilder
+from lm_eval_causal.harness.generated import GeneratedAnswers
+from lm_eval_causal.harness.prompting import OPTIONS, PromptBuilder
+from lm_eval_causal.harness.registration import runs_as_command
 from lm_eval_causal.harness.requests import SampleResult, TaskRequest
 from lm_eval_causal.harness.samples import Tabulator
 from lm_eval_causal.metrics.flags import count_answers
 from lm_eval_causal.metrics.registry import METRICS
 from lm_eval_causal.prompts.codec import Codec
 from lm_eval_causal.prompts.stopping import can_think
-from lm_eval_causal.scoring.job import Job, signature
+from lm_eval_causal.report.render.text import printable
+from lm_eval_causal.report.summary import run_verdict
+from lm_eval_causal.scoring.job import Item, Job, signature
 from lm_eval_causal.scoring.pipeline import Pipeline
 from lm_eval_causal.store.folders import HARNESS_KEYS
+from lm_eval_causal.store.runs import Run, with_missing_means
 
 log = logging.getLogger(__name__)
 
-_HF_MAX_GEN_TOKS = 256
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+(?=>)")
 _PROMPT_KEYS = ("doc_to_text", "description", "gen_prefix", "target_delimiter", "fewshot_delimiter")
 _PROMPT_FLAGS = ("system_instruction", "apply_chat_template", "fewshot_as_multiturn", "chat_template")
@@ -47,16 +52,18 @@ class CausalTask(BaseTask):
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         self.setup, config = split_config(config)
-        self.options = task_options(config.get("metadata") or {})
+        chooses = config.get("output_type") in CHOICE_TYPES
+        self.answers = ChosenAnswers(self) if chooses else GeneratedAnswers(self)
+        self.options = task_options({**self.answers.DEFAULT_OPTIONS, **(config.get("metadata") or {})})
+        self.records: dict[int, list[Record]] = {}  # by the identity of each document, for `process_results`
         self._loaded: sources.Loaded | None = None
         self._example_seed: int | None = None
-        self._records: dict[int, list[Record]] = {}
         super().__init__(config=config)
         written = self.config.to_dict()
-        wording = (written.get(key) for key in _PROMPT_KEYS)  # a partial function is written with its address
+        keys = (*_PROMPT_KEYS, "doc_to_choice", "doc_to_target") if chooses else _PROMPT_KEYS
+        wording = (written.get(key) for key in keys)  # a partial function is written with its address
         self._wording = [text and _ADDRESS.sub("", str(text)) for text in wording], self.setup.variants
-        self._base = {"doc_to_text": self.config.doc_to_text, "until": self.config.generation_kwargs["until"]}
-        self.docs = [document.doc for document in self._ordered]
+        self.docs = self.answers.docs()
         self._tabulator = Tabulator(self.setup, self.options, self.documents)
 
     # Documents
@@ -72,30 +79,31 @@ class CausalTask(BaseTask):
             super().download(dataset_kwargs, **kwargs)
 
     @cached_property
-    def _whole_split(self) -> Any:
+    def whole_split(self) -> Any:
         return super().eval_docs
 
     @cached_property
     def documents(self) -> Documents:
-        docs = list(self._whole_split)
-        if not docs:
-            raise InputError(f"{self.config.task} has no documents. Check its data set and split.")
-        templates = [self.config.doc_to_text, self.config.description, self.config.gen_prefix]
-        templates += [variant.get("doc_to_text") for variant in self.setup.variants.values()]
+        docs, templates = self.answers.sources()
+        templates = [*templates, self.config.description, self.config.gen_prefix]
         return Documents(docs, list(filter(None, templates)), self.setup.body, self.options.scoring)
-
-    @property
-    def _ordered(self) -> list[Document]:
-        return self.documents.hashed
 
     @cached_property
     def eval_docs(self) -> Any:
         """The first `num_docs`. Pools draw on all the documents, so no score depends on that number."""
+        if not len(self.whole_split):
+            raise InputError(f"{self.config.task} has no documents. Check its data set and split.")
         count = None if self.options.num_docs == "all" else int(self.options.num_docs)
-        return self._whole_split.select([document.number for document in self._ordered[:count]], keep_in_memory=True)
+        return self.whole_split.select(self.answers.order[:count], keep_in_memory=True)
+
+    def document(self, index: int) -> Document:
+        return self.documents.as_listed[self.answers.order[index]]
 
     def shard(self, indices: Sequence[int], rank: int, world_size: int) -> Sequence[int]:
-        return self.documents.shard([self._ordered[index] for index in indices], rank, world_size)
+        return self.documents.shard(list(map(self.document, indices)), rank, world_size)
+
+    def doc_to_choice(self, doc: Any, doc_to_choice: Any = None) -> list[str]:
+        return doc[OPTIONS] if OPTIONS in doc else super().doc_to_choice(doc, doc_to_choice)
 
     def doc_to_target(self, doc: Mapping[str, Any], doc_to_target: Any = None) -> Any:
         if self.config.doc_to_target is not None:
@@ -106,7 +114,12 @@ class CausalTask(BaseTask):
 
     def set_config(self, key: str, value: Any, update: bool = False) -> None:
         """A length from --gen_kwargs replaces the task's own, under whichever of its names either is given."""
-        if key == "generation_kwargs" and update and any(value.get(name) is not None for name in LENGTH_NAMES):
+        if (
+            key == "generation_kwargs"
+            and update
+            and self.config.generation_kwargs
+            and any(value.get(name) is not None for name in LENGTH_NAMES)
+        ):
             kept = {name: one for name, one in self.config.generation_kwargs.items() if name not in LENGTH_NAMES}
             super().set_config(key, kept)
         super().set_config(key, value, update)
@@ -123,84 +136,49 @@ class CausalTask(BaseTask):
             message = "%s takes %d of %d documents. The option num_docs changes that."
             log.warning(message, self.config.task, available, len(self.docs))
         flags = {key: self.flags[key] for key in _PROMPT_FLAGS if key in self.flags}
-        drawn_for = None if self.options.shared_examples else self.documents.as_listed
-        self._prompts = PromptBuilder.of(self, flags, self._example_seed, drawn_for)
-        self._use_variant(seq2seq=False)
-        requests, pools = [], self.documents.pools
-        for place, doc in docs:
-            document = self._document(place)
-            pool = fingerprint(pools.members(pools.block_of(document.question_id)))
-            arguments = self._prompts.question(document).render(document.fields), self.config.generation_kwargs, pool
-            requests.append(TaskRequest.of(self, place, doc, arguments))
-        return requests
+        drawn_for = None if self.options.shared_examples else self.answers.drawn_for()
+        self.prompts = PromptBuilder.of(self, flags, self._example_seed, drawn_for)
+        return self.answers.build_requests(docs)
 
-    def _document(self, place: int) -> Document:
-        return self._ordered[self.indices[place]]
+    def prepare(self, lm: Any, requests: Sequence[TaskRequest]) -> Callable[[], list[Any]]:
+        return self.answers.prepare(lm, requests)
 
-    def _use_variant(self, seq2seq: bool) -> tuple[str, Any]:
-        """Word the prompt for this kind of model. Returns the variant's name and its stop strings."""
-        name = "chat" if self.flags.get("apply_chat_template") else "seq2seq" if seq2seq else "base"
-        variant = {**self._base, **self.setup.variants.get(name, {})}
-        if self.setup.variants:
-            self.config.doc_to_text = self.fewshot_cfg.doc_to_text = variant["doc_to_text"]
-        requested = self.config.generation_kwargs["until"]
-        return name, variant["until"] if requested is self._base["until"] else requested
+    def item(self, prompts: PromptBuilder, place: int) -> Item:
+        documents, document = self.documents, self.document(self.indices[place])
+        item = self._tabulator.item(documents.ids[document.number], prompts.question(document), document.doc)
+        if not (prompts.own_examples or prompts.option):
+            return item
+        pool = documents.pools.members(documents.pools.block_of(document.question_id))
+        return replace(item, pool=[prompts.question(documents.first[one], beside=document) for one in pool])
 
-    def prepare(self, lm: Any, requests: Sequence[TaskRequest]) -> Callable[[], list[str]]:
-        """Filters get the text, and the records wait here for `process_results`."""
-        codec = lm.codec()
-        variant, until = self._use_variant(codec.info.seq2seq)
-        settings = {**self.config.generation_kwargs, "until": until}
-        decoding = Decoding.read(settings, _HF_MAX_GEN_TOKS, think_end=lm.think_end_token)
-        decoding = replace(decoding, seed=lm.seed) if decoding.samples else decoding
-        job = self._job(codec, [request.doc_id for request in requests], variant, decoding)
-        pipeline = Pipeline(lm.causal_backend, codec, job, lm.causal_cache, () if self.predicts_only else METRICS)
-        self.record_run(lm, "causal", pipeline.describe())
-        if not self.predicts_only:
-            self._tabulator.prepare(job.questions.values(), can_think(codec, decoding))
-
-        def respond() -> list[str]:
-            results = pipeline.run(progress=lm.rank == 0)
-            self._records = defaultdict(list)
-            for request, result in zip(requests, results, strict=True):
-                request.arguments = (result.prompt, settings, request.arguments[2])
-                self._records[id(request.doc)].append(result.record)
-            return [result.response for result in results]
-
-        return respond
-
-    def _job(self, codec: Codec, places: Sequence[int], variant: str, decoding: Decoding) -> Job:
-        """A place that comes again is a repeat."""
-        documents, options, prompts = self.documents, self.options.scoring, self._prompts.for_model(codec)
+    def pipeline(
+        self, lm: Any, codec: Codec, prompts: PromptBuilder, items: Sequence[Item], variant: str, decoding: Decoding
+    ) -> Pipeline:
+        documents, options = self.documents, self.options.scoring
         questions = {question: prompts.question(document) for question, document in documents.first.items()}
-        items = []
-        for place, repeats in groupby(places):
-            document = self._document(place)
-            pool = [
-                documents.first[one] for one in documents.pools.members(documents.pools.block_of(document.question_id))
-            ]
-            item = self._tabulator.item(documents.ids[document.number], questions[document.question_id], document.doc)
-            if prompts.own_examples or documents.first[document.question_id] is not document:
-                item = replace(item, question=prompts.question(document))
-            if prompts.own_examples:
-                item = replace(item, pool=[prompts.question(other, beside=document) for other in pool])
-            items += [replace(item, repeat=number) for number, _ in enumerate(repeats)]
-
-        # The signature has the task's stop strings, not the variant's, so that all kinds of model share it.
-        asked = replace(decoding, stop=Decoding.read({"until": self.config.generation_kwargs["until"]}).stop)
         count, system = self.config.num_fewshot or 0, self.flags.get("system_instruction")
         examples = [self._example_seed if count else None, *["own"] * bool(prompts.own_examples)]
         wording = fingerprint(self._wording, system, count, *examples, digits=12)
-        signed = signature((self._loaded or documents).fingerprint, wording, documents.pools, options, asked)
+        signed = signature((self._loaded or documents).fingerprint, wording, documents.pools, options, decoding)
+        signed = Signature.of(signed.parts | self.answers.signature_parts(decoding))
         data = self._loaded.describe() if self._loaded else DataDescription(self.config.dataset_path, len(self.docs))
         data = replace(data, num_docs=self.options.num_docs, limit=self.limit)
         task, chinese = self.config.task, self.setup.cmrc or None
-        return Job(task, items, questions, documents.pools, options, decoding, signed, data, variant, chinese=chinese)
+        job = Job(task, items, questions, documents.pools, options, decoding, signed, data, variant, chinese=chinese)
+        pipeline = Pipeline(lm.causal_backend, codec, job, lm.causal_cache, () if self.predicts_only else METRICS)
+        self.record_run(lm, "causal", pipeline.describe())
+        if not self.predicts_only:
+            self._tabulator.prepare(questions.values(), items[0].answer is None and can_think(codec, decoding))
+        return pipeline
 
     # Results
 
+    def apply_filters(self) -> Any:
+        self.answers.finish()
+        return super().apply_filters()
+
     def process_results(self, doc: Doc, results: list[Any]) -> dict[str, Any]:
-        records = self._records[id(doc)]
+        records = self.records[id(doc)]
         if self.predicts_only:
             return SampleResult({"id": records[0].id, "bypass": None}, {"bypass": None})
         own = super().process_results(doc, results) if self.own_metrics or self.config.process_results else {}
@@ -212,9 +190,21 @@ class CausalTask(BaseTask):
         return SampleResult(logged | {"signature": self.signature}, parts | own)
 
     def _conclude(self, documents: Sequence[Sequence[Record]]) -> int:
-        """Record what the table has no row for, and return the number of empty answers."""
-        counts = self.config.metadata[HARNESS_KEYS["causal"]].setdefault("counts", count_answers(documents))
-        return counts["empty_answers"]
+        """Record what the table has no row for, give the verdict, and return the number of empty answers."""
+        about = self.config.metadata[HARNESS_KEYS["causal"]]
+        if "counts" not in about:  # this is called once for each filter
+            about["counts"] = count_answers(documents)
+            records = [record for repeats in documents for record in repeats]
+            table = {"documents": len(documents), "empty_answers": about["counts"]["empty_answers"]}
+            table["truncated_prompts"] = sum(record.truncated_prompt for record in records)
+            means = with_missing_means(table, records)
+            run = Run.from_dict(about, path=Path(), metrics=means, records=records, higher_is_better={})
+            text = "\n  ".join(map(printable, [run.task, *run_verdict(run)]))
+            if runs_as_command():  # whose last act is to print its table
+                atexit.register(print, text)
+            else:
+                log.info("%s", text)
+        return about["counts"]["empty_answers"]
 
     def higher_is_better(self) -> dict[str, Any]:
         """The causal metrics describe a model, so they have no arrow."""

@@ -20,7 +20,7 @@ class Key:
     label: str
     unit: str = ""
     meaning: str = ""  # a sentence for the report's glossary
-    higher_is_better: bool | None = None  # None: it describes a model, and is no measure of quality
+    higher_is_better: bool | None = None  # None: it describes a model, and neither direction is worse
     column: int | None = None  # its place among the columns that a ranking shows; exports hold every key
     by_level: bool = False  # whether graded tasks report it for each level
 

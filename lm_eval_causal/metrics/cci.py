@@ -6,9 +6,9 @@ from lm_eval_causal.core.records import Floats
 from lm_eval_causal.metrics.base import Bits, Case, Key, Prompts, Values
 
 KEYS = (
-    Key("cci", "CCI", "bits", "How much the answer rests on its own earlier words.", column=5, by_level=True),
+    Key("cci", "CCI", "bits", "How much the answer rests on its own earlier words.", column=10, by_level=True),
     Key("pmi", "PMI", "bits"),
-    Key("cci_minus_pmi", "CCI-PMI", "bits", column=6),
+    Key("cci_minus_pmi", "CCI-PMI", "bits", column=11),
 )
 BANDS = 5
 

@@ -3,18 +3,20 @@
 from lm_eval_causal.metrics.base import Bits, Case, Key, Prompts, Values
 
 KEYS = (
-    Key("qaci", "QACI", "bits", "How much more likely the question makes the answer.", column=2, by_level=True),
-    Key("qaci_per_token", "QACI/token", "bits", column=4, by_level=True),
     Key(
-        "qaci_share",
-        "QACI share",
-        meaning="The part of the answer's surprise that the question removes; 1 is all of it.",
-        column=1,
+        "qaci",
+        "QACI",
+        "bits",
+        "How much more likely the question makes the answer than no prompt at all does.",
+        higher_is_better=True,
+        column=8,
         by_level=True,
     ),
-    Key("logp_with_question_bits", "log P with question", "bits"),
+    Key("qaci_per_token", "QACI/token", "bits", higher_is_better=True, column=9, by_level=True),
+    Key("qaci_share", "QACI share", higher_is_better=True, column=7, by_level=True),
+    Key("logp_with_question_bits", "log P with question", "bits", higher_is_better=True),
     Key("logp_without_question_bits", "log P without", "bits"),
-    Key("answer_tokens", "Tokens", column=3, by_level=True),
+    Key("answer_tokens", "Tokens", column=4, by_level=True),
 )
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from lm_eval_causal.metrics.registry import CAUSAL_KEYS
-from lm_eval_causal.report.leaderboard.boards import DEFAULT_SORT, boards_of
+from lm_eval_causal.metrics.registry import SHOWN_KEYS
+from lm_eval_causal.report.leaderboard.boards import boards_of
 from lm_eval_causal.report.leaderboard.tables import stored_under
 from lm_eval_causal.report.probe.sections import probe_sections
 from lm_eval_causal.report.render import figures as drawing
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 _SECTIONS = (overview, training, answers, agreement, positions, levels, pool)
 
 
-def report_sections(paths: Sequence[str | Path], sort: str = DEFAULT_SORT) -> list[Section]:
+def report_sections(paths: Sequence[str | Path], sort: str | None = None) -> list[Section]:
     runs, audits, problems = stored_under(paths)
     boards = boards_of(runs, sort)
     sections = [
@@ -58,7 +58,7 @@ def write_report(
     page = render_template(
         "page.html",
         parts=[(part, list(members)) for part, members in groupby(sections, lambda section: section.part)],
-        glossary=[key for key in CAUSAL_KEYS if key.meaning and any(s.title == overview.LEADERBOARD for s in sections)],
+        glossary=[key for key in SHOWN_KEYS if key.meaning and any(s.title == overview.LEADERBOARD for s in sections)],
         image=image,
         figure_width=drawing.WIDTH,
         style=Markup((TEMPLATES / "page.css").read_text(encoding="utf-8")),

@@ -1,31 +1,82 @@
-"""What `score` prints when it has finished."""
+"""What a run prints when it has finished."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from lm_eval_causal.core.records import SCALAR_KEYS
+from lm_eval_causal.metrics.registry import SHOWN_KEYS
+from lm_eval_causal.report.leaderboard.boards import Board, boards_of, ranked
+from lm_eval_causal.report.leaderboard.correlations import AUROC_NOTE
+from lm_eval_causal.report.leaderboard.differences import comparisons
+from lm_eval_causal.report.leaderboard.verdict import verdict
 from lm_eval_causal.report.render.tables import Column, Table
+from lm_eval_causal.report.render.text import name_of
 from lm_eval_causal.stats.means import Estimate
+from lm_eval_causal.store.runs import Run
+
+_LOWEST, _CHARACTERS = 5, 70
 
 
-def summary_tables(summary: Mapping[str, Any]) -> list[Table]:
-    values = summary["metrics"]
-    means = [
-        {"key": key, "value": value, "stderr": values.get(f"{key}_stderr")}
-        for key, value in values.items()
-        if not key.endswith("_stderr") and not key.startswith(("pearson_", "spearman_"))
+def _board(runs: Sequence[Run]) -> Board:
+    """Its headline is a form of QACI, even where a leaderboard would rank by a reference metric."""
+    (board,) = boards_of(runs)
+    return ranked(board, board.share)
+
+
+def run_verdict(run: Run) -> list[str]:
+    return verdict(_board([run]))
+
+
+def summary_tables(summary: Mapping[str, Any], runs: Sequence[Run]) -> list[Table]:
+    """For `score`. The verdict comes last, where a terminal leaves it in view."""
+    board = _board(runs)
+    means = replace(_means(summary["metrics"]), about={"signature": summary["signature"]})
+    ratings = [_ratings(rating, by_metric) for rating, by_metric in summary["correlations"].items()]
+    closing = Table("verdict", board.title, [], [], verdict=verdict(board, comparisons(board)))
+    return [means, *ratings, _lowest(board), closing]
+
+
+def _in_order(keys: Sequence[str]) -> list[str]:
+    return [key for key in dict.fromkeys([*(key.name for key in SHOWN_KEYS), *keys]) if key in keys]
+
+
+def _means(values: Mapping[str, Any]) -> Table:
+    keys = [key for key in values if not key.endswith("_stderr") and not key.startswith(("pearson_", "spearman_"))]
+    rows = [
+        {"key": key, "value": values[key], "stderr": values.get(f"{key}_stderr")}
+        for key in _in_order(keys)
+        if values[key] is not None
     ]
-    columns = [
-        Column("key", "Metric"),
-        Column("value", "Value", "number", 3),
-        Column("stderr", "Standard error", "number", 3),
+    columns = [Column("value", "Value", "number", 3), Column("stderr", "Standard error", "number", 3)]
+    return Table("means", "Means", [Column("key", "Metric"), *columns], rows)
+
+
+def _ratings(rating: str, by_metric: Mapping[str, Any]) -> Table:
+    titles = {"auroc": "AUROC", "spearman": "Spearman", "spearman_within": "Within each question"}
+    rows = [
+        {"key": key}
+        | {name: Estimate(one.get("r", one.get("value")), lo=one["lo"], hi=one["hi"]) for name, one in found.items()}
+        for key in _in_order(list(by_metric))
+        if (found := by_metric[key])["spearman"]["n"] or key not in SCALAR_KEYS
     ]
-    tables = [Table("means", "Means", columns, means, about={"signature": summary["signature"]})]
-    titles = {"spearman": "Over all rows", "spearman_within": "Within each question"}
-    columns = [columns[0], *(Column(key, title, "range", 2) for key, title in titles.items())]
-    for rating, by_metric in summary["correlations"].items():
-        rows = [
-            {"key": key} | {name: Estimate(one["r"], lo=one["lo"], hi=one["hi"]) for name, one in found.items()}
-            for key, found in by_metric.items()
-        ]
-        tables.append(Table("ratings", f"Spearman with {rating!r}", columns, rows))
-    return tables
+    columns = [Column("key", "Metric"), *(Column(key, title, "range", 2) for key, title in titles.items())]
+    return Table("ratings", f"Against {rating!r}", columns, rows, notes=[AUROC_NOTE] * any("auroc" in r for r in rows))
+
+
+def _lowest(board: Board) -> Table:
+    """An answer without a value is empty, or was certain without its question, so those come first."""
+    records = [record for row in board.rows for record in row.records]
+    records.sort(key=lambda record: ((value := getattr(record, board.sort)) is not None, value))
+    rows = [
+        {"id": record.id, "system": record.system, "value": getattr(record, board.sort)}
+        | {"answer": _start(record.answer) or "(empty)"}
+        for record in records[:_LOWEST]
+    ]
+    columns = [Column("id", "Id"), Column("system", "System"), Column("value", name_of(board.sort), "number", 2)]
+    return Table("lowest", "The least question-driven answers", [*columns, Column("answer", "Answer")], rows)
+
+
+def _start(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= _CHARACTERS else f"{text[: _CHARACTERS - 1]}…"

@@ -12,6 +12,7 @@ from lm_eval_causal.metrics.reference.keys import OVERLAP_KEYS
 from lm_eval_causal.scoring.job import Job
 from lm_eval_causal.scoring.pipeline import Scored
 from lm_eval_causal.scoring.summary import Layout, summarize
+from lm_eval_causal.stats.auroc import auroc, is_binary
 from lm_eval_causal.stats.correlation import METHODS, Correlation, correlate, correlate_within
 from lm_eval_causal.store.folders import save
 
@@ -49,4 +50,6 @@ def _correlations(job: Job, records: Sequence[Record], rating: str) -> dict[str,
         within = METHODS if len(job.questions) < len(records) else ()
         found |= {f"{method}_within": correlate_within(values, ratings, questions, method) for method in within}
         table[key] = {name: asdict(correlation) for name, correlation in found.items()}
+        if is_binary(ratings):
+            table[key]["auroc"] = asdict(auroc(values, ratings, clusters))
     return table

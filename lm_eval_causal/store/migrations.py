@@ -1,14 +1,23 @@
 """Bringing what an earlier release stored up to today's format, as it is read. No file is rewritten."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.records import FORMAT_VERSION, Record
+from lm_eval_causal.metrics.copied import copied_share
+from lm_eval_causal.metrics.qaci_pool import against_others
+
+
+def _add_pool_metrics(record: Record) -> None:
+    record.copied_share = copied_share(record)
+    if len(record.pool_logprobs_bits):
+        vars(record).update(against_others(record.pool_logprobs_bits, record.own_index))
+
 
 # For each format, what turns a record of the one before into one of it.
-_RECORD_STEPS: dict[int, Callable[[Record], None]] = {}
+_RECORD_STEPS: dict[int, Callable[[Record], None]] = {2: _add_pool_metrics}
 
 
 def require_known_format(version: Any, path: Path) -> None:
@@ -19,9 +28,7 @@ def require_known_format(version: Any, path: Path) -> None:
         )
 
 
-def read_record(row: Mapping[str, Any]) -> Record:
-    record = Record.from_dict(row)
+def upgrade_record(record: Record, stored_version: int) -> None:
     for version, step in _RECORD_STEPS.items():
-        if version > row["format_version"]:
+        if version > stored_version:
             step(record)
-    return record

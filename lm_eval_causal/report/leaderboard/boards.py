@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 from lm_eval_causal.core.description import Signature
 from lm_eval_causal.core.errors import InputError
@@ -10,11 +11,11 @@ from lm_eval_causal.core.records import SCALAR_KEYS
 from lm_eval_causal.metrics.reference.keys import COHERENCE_KEYS
 from lm_eval_causal.metrics.registry import KEYS
 from lm_eval_causal.report.leaderboard.entries import Entry
-from lm_eval_causal.report.leaderboard.grouping import entries_of, grouped
+from lm_eval_causal.report.leaderboard.grouping import entries_of, grouped, model_label, short_name
 from lm_eval_causal.report.render.text import RATING, count, listed, name_of
 from lm_eval_causal.store.runs import Run
 
-DEFAULT_SORT = "qaci_share"
+POOL_SHARE = "qaci_pool_share"
 
 
 @dataclass(frozen=True)
@@ -30,16 +31,55 @@ class Board:
     def about(self) -> dict[str, str]:
         return {"task": self.task, "signature": str(self.signature)}
 
+    def higher_is_better(self, key: str) -> bool | None:
+        """None where neither direction is worse, or the task does not say."""
+        if key in SCALAR_KEYS:
+            return KEYS[key].higher_is_better
+        declared = (row.run.higher_is_better[key] for row in self.rows if key in row.run.higher_is_better)
+        return next(declared, True)  # of a rating
+
     @property
     def lowest_first(self) -> bool:
-        return any(row.run.higher_is_better.get(self.sort) is False for row in self.rows)
+        return self.higher_is_better(self.sort) is False
+
+    def is_ranked(self, row: Entry) -> bool:
+        """The causal means leave out empty answers, so a model could win with one answer and otherwise silence."""
+        silent = self.sort in SCALAR_KEYS and 2 * row.total("empty_answers") > row.answers
+        return row.value(self.sort) is not None and not silent
+
+    @property
+    def given(self) -> bool:
+        """Whether the models only scored the answers."""
+        return self.rows[0].run.answers_given
 
     @property
     def noun(self) -> str:
         """What the rows are."""
         if all(row.run.system is not None for row in self.rows):
             return "system"
-        return "checkpoint" if all(row.run.training for row in self.rows) else "model"
+        return "checkpoint" if all(row.run.training for row in self.rows) else "file" if self.given else "model"
+
+    @property
+    def without_pool_share(self) -> str | None:
+        """Why the rows cannot be ranked by it, if they cannot."""
+        if self.signature.parts["pool_size"] == "1":
+            return "a pool of 1 has no other questions"
+        older = [row.label for row in self.rows if any(POOL_SHARE not in run.metrics for run in row.runs)]
+        return f"release 0.1 stored {listed(older)} without --log_samples" if older else None
+
+    @property
+    def share(self) -> str:
+        """The form of QACI that plots and colours show first."""
+        return "qaci_share" if self.without_pool_share else POOL_SHARE
+
+    @property
+    def quality(self) -> list[str]:
+        """The reference metrics, a task's own among them."""
+        return [key for key in self.scores if key not in COHERENCE_KEYS]
+
+    @property
+    def default_sort(self) -> str:
+        return next(iter(self.quality), self.share) if self.without_pool_share else POOL_SHARE
 
     @property
     def scores(self) -> list[str]:
@@ -57,33 +97,36 @@ class Board:
 
     def pairs(self) -> list[tuple[str, str]]:
         """What is worth correlating: QACI with the answer's quality, and CCI with its coherence."""
-        quality = [key for key in self.scores if key not in COHERENCE_KEYS]
-        pairs = [(ours, key) for ours in ("qaci", "qaci_share") for key in quality]
+        pairs = list(product(dict.fromkeys((self.share, "qaci", "qaci_share")), self.quality))
         return pairs + [("cci", key) for key in self.scores if key in COHERENCE_KEYS]
 
 
-def _conditions(run: Run) -> dict[str, str]:
+def conditions_of(run: Run) -> dict[str, str]:
+    """All that must be equal for two runs to be compared."""
     conditions = {"task": run.task, **run.signature.parts}
     del conditions["pool_seed"]
     return conditions
 
 
-def boards_of(runs: Sequence[Run], sort: str = DEFAULT_SORT) -> list[Board]:
-    groups = grouped(runs, lambda run: tuple(_conditions(run).values()))
-    groups.sort(key=lambda group: [(len(part) * part.isdigit(), part) for part in _conditions(group[0]).values()])
+def boards_of(runs: Sequence[Run], sort: str | None = None) -> list[Board]:
+    groups = grouped(runs, lambda run: tuple(conditions_of(run).values()))
+    groups.sort(key=lambda group: [(len(part) * part.isdigit(), part) for part in conditions_of(group[0]).values()])
     boards = [_board(group, [other[0] for other in groups if other is not group]) for group in groups]
+    sort = known_metric(sort, boards, "sort by") if sort and boards else None
+    return [ranked(board, sort) for board in boards]
+
+
+def known_metric(name: str, boards: Sequence[Board], purpose: str) -> str:
+    """The key that a user's name for a metric stands for."""
     known = [*SCALAR_KEYS, *dict.fromkeys(key for board in boards for key in (*board.scores, *board.ratings))]
-    if sort not in known and RATING + sort in known:
-        sort = RATING + sort
-    if boards and sort not in known:
-        guess = nearest(sort, known)
-        hint = f"Did you mean {guess}? " if guess else ""
-        raise InputError(f"These runs have no metric {sort!r} to sort by. {hint}They have: {', '.join(known)}.")
-    return [_ranked(board, sort) for board in boards]
+    if found := next((key for key in (name, RATING + name) if key in known), None):
+        return found
+    hint = f"Did you mean {guess}? " if (guess := nearest(name, known)) else ""
+    raise InputError(f"These runs have no metric {name!r} to {purpose}. {hint}They have: {', '.join(known)}.")
 
 
 def _board(runs: Sequence[Run], others: Sequence[Run]) -> Board:
-    first, own = runs[0], _conditions(runs[0])
+    first, own = runs[0], conditions_of(runs[0])
     rows, replaced = entries_of(runs)
     notices = []
     if replaced:
@@ -92,7 +135,7 @@ def _board(runs: Sequence[Run], others: Sequence[Run]) -> Board:
             f"Left out {count(len(paths), 'older run')} of the same model, signature and documents; "
             f"the newest counts. Not used: {listed(paths, most=3)}."
         )
-    siblings = [_conditions(run) for run in others if run.task == first.task]
+    siblings = [conditions_of(run) for run in others if run.task == first.task]
     differing = [name for name in own if any(sibling[name] != own[name] for sibling in siblings)]
     if siblings:
         differences = [
@@ -102,22 +145,31 @@ def _board(runs: Sequence[Run], others: Sequence[Run]) -> Board:
         notices.append(
             f"Not ranked with the other runs of this task, as the signatures differ: {'; '.join(differences)}."
         )
-    title = first.task + (f" ({', '.join(f'{name} {own[name]}' for name in differing)})" if differing else "")
+    title = _subject(rows) + (f" ({', '.join(f'{name} {own[name]}' for name in differing)})" if differing else "")
     seeds = ",".join(map(str, sorted({run.pool_seed for run in runs})))
-    return Board(
-        first.task, title, Signature.of(first.signature.parts | {"pool_seed": seeds}), rows, DEFAULT_SORT, notices
-    )
+    return Board(first.task, title, Signature.of(first.signature.parts | {"pool_seed": seeds}), rows, "", notices)
 
 
-def _ranked(board: Board, sort: str) -> Board:
-    if sort in (*SCALAR_KEYS, *board.scores, *board.ratings):
-        board = replace(board, sort=sort)
-    else:
-        notice = f"These runs have no {name_of(sort)}, so they are sorted by {name_of(DEFAULT_SORT)}."
-        board = replace(board, notices=[*board.notices, notice])
+def _subject(rows: Sequence[Entry]) -> str:
+    """A task's name, or the files that `score` read."""
+    first = rows[0].run
+    if first.task != "score" or first.training:
+        return first.task
+    files = listed(dict.fromkeys(short_name(row.run.data.source) for row in rows), most=3)
+    scorers = listed(dict.fromkeys(model_label(row.run) for row in rows), most=3)
+    return f"{files}, scored by {scorers}" if first.answers_given else files
+
+
+def ranked(board: Board, sort: str | None = None) -> Board:
+    default, notice = board.default_sort, None
+    if sort is None and board.without_pool_share:
+        notice = f"There is no pool share, as {board.without_pool_share}, so the order is by {name_of(default)}."
+    elif sort and all(row.value(sort) is None for row in board.rows):
+        notice = f"These runs have no {name_of(sort)}, so they are sorted by {name_of(default)}."
+        sort = None
+    board = replace(board, sort=sort or default, notices=[*board.notices, *filter(None, [notice])])
 
     def place(row: Entry) -> tuple[bool, float, str]:
-        value = row.value(board.sort)
-        return value is None, (value or 0) * (1 if board.lowest_first else -1), row.label
+        return not board.is_ranked(row), (row.value(board.sort) or 0) * (1 if board.lowest_first else -1), row.label
 
     return replace(board, rows=sorted(board.rows, key=place))

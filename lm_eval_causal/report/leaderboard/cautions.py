@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics import cci
+from lm_eval_causal.metrics.copied import MOSTLY_COPIED
 from lm_eval_causal.metrics.flags import signs_of_breakage
 from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.leaderboard.entries import Entry
@@ -13,6 +14,7 @@ from lm_eval_causal.stats.correlation import correlate
 
 _TRACKS_LENGTH = 0.8  # Spearman's rho
 _FEWEST_TO_TELL = 10
+AGAINST_BASELINE = ("qaci", "qaci_per_token", "qaci_share")
 
 
 def is_cut(record: Record, board: Board) -> bool:
@@ -22,8 +24,10 @@ def is_cut(record: Record, board: Board) -> bool:
 def cautions(board: Board) -> list[str]:
     return [
         *_broken(board),
+        *_copying(board),
         *board.notices,
-        *_comparability(board),
+        *_order(board),
+        *comparability(board),
         *_coverage(board),
         *_baselines(board),
         *_answers(board),
@@ -31,10 +35,32 @@ def cautions(board: Board) -> list[str]:
     ]
 
 
+def breakage(row: Entry) -> list[str]:
+    return next(filter(None, (signs_of_breakage(run.counts) for run in row.runs if run.counts)), [])
+
+
+def copies(row: Entry) -> bool:
+    return (row.value("copied_share") or 0) >= MOSTLY_COPIED
+
+
 def _broken(board: Board) -> Iterator[str]:
     for row in board.rows:
-        if signs := next(filter(None, (signs_of_breakage(run.counts) for run in row.runs if run.counts)), None):
+        if signs := breakage(row):
             yield f"The answers of {row.label} look broken: {'; '.join(signs)}."
+    if silent := [row.label for row in board.rows if row.value(board.sort) is not None and not board.is_ranked(row)]:
+        yield f"Not ranked, since the mean leaves out empty answers and most are empty: {listed(silent)}."
+
+
+def _copying(board: Board) -> Iterator[str]:
+    if rows := [f"{row.label} ({row.value('copied_share'):.0%})" for row in board.rows if copies(row)]:
+        yield f"Answers are mostly copied from the input, which scores high on every form of QACI: {listed(rows)}."
+
+
+def _order(board: Board) -> Iterator[str]:
+    if board.sort in (key.name for key in cci.KEYS):
+        yield "CCI and PMI describe a model: higher is not better."
+    if board.sort in AGAINST_BASELINE:
+        yield f"{name_of(board.sort)} also rewards the template, so a stock reply or a copied example can rank first."
 
 
 def _coverage(board: Board) -> Iterator[str]:
@@ -48,16 +74,14 @@ def _coverage(board: Board) -> Iterator[str]:
         yield f"{name_of(board.sort)} is undefined for some answers. Its mean covers the rest: {listed(partial)}."
 
 
-def _comparability(board: Board) -> Iterator[str]:
+def comparability(board: Board) -> Iterator[str]:
     def kinds(key: str) -> int:
         return len({getattr(row.run.model, key) for row in board.rows})
 
-    if board.sort in (key.name for key in cci.KEYS):
-        yield "CCI and PMI describe a model: higher is not better."
     if kinds("kind") > 1:
         yield (
             "Encoder-decoder and decoder-only models are mixed. Their baselines are not alike, "
-            "so compare QACI within each kind."
+            "so compare QACI and QACI share within each kind. The pool share uses no baseline."
         )
     known = all(row.run.model.tokenizer_fingerprint for row in board.rows)
     if kinds("tokenizer_fingerprint") > 1 if known else kinds("tokenizer") > 1 or kinds("vocab_size") > 1:
@@ -96,14 +120,17 @@ def baseline_bits_per_token(row: Entry) -> float | None:
     return -bits * answered / length if bits is not None and length else None
 
 
+def worse_than_uniform(row: Entry) -> str | None:
+    """By how much the row's baseline predicts worse than uniform guessing, if it does."""
+    bits, uniform = baseline_bits_per_token(row), math.log2(row.run.model.vocab_size or math.inf)
+    return f"{bits:.1f} bits a token against {uniform:.1f}" if bits is not None and bits > uniform else None
+
+
 def _baselines(board: Board) -> Iterator[str]:
-    worse = []
-    for row in board.rows:
-        bits, vocabulary = baseline_bits_per_token(row), row.run.model.vocab_size
-        if bits is not None and vocabulary and bits > math.log2(vocabulary):
-            worse.append(f"{row.label} ({bits:.1f} bits a token against {math.log2(vocabulary):.1f})")
+    worse = [f"{row.label} ({how})" for row in board.rows if (how := worse_than_uniform(row))]
     if worse:
         remedy = " Try baseline=template." if board.signature.parts["baseline"] == "none" else ""
+        remedy = remedy if board.without_pool_share else " The pool share does not use it."
         yield f"The baseline predicts worse than uniform guessing, which inflates QACI: {listed(worse)}.{remedy}"
 
 
@@ -133,7 +160,7 @@ def _answers(board: Board) -> Iterator[str]:
 
 
 def _length(board: Board) -> Iterator[str]:
-    for key in ("qaci", "qaci_share", "cci"):
+    for key in dict.fromkeys((board.share, "qaci", "qaci_share", "cci")):
         tracking = []
         for row in board.logged:
             values, lengths = ([point.values[name] for point in row.points] for name in (key, "answer_tokens"))

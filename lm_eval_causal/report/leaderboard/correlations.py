@@ -5,11 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from lm_eval_causal.core.records import SCALAR_KEYS
+from lm_eval_causal.metrics.registry import SHOWN_KEYS
 from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.leaderboard.entries import Entry, mean_values
 from lm_eval_causal.report.leaderboard.grouping import grouped, model_identity, model_label
 from lm_eval_causal.report.render.tables import Column, Table
 from lm_eval_causal.report.render.text import RATING, count, name_of
+from lm_eval_causal.stats.auroc import auroc, is_binary
 from lm_eval_causal.stats.basics import Labels
 from lm_eval_causal.stats.correlation import METHODS, Correlation, Method, correlate, correlate_within
 from lm_eval_causal.stats.means import Estimate
@@ -17,7 +19,8 @@ from lm_eval_causal.stats.means import Estimate
 Points = Sequence[Mapping[str, float | None]]
 
 _FEWEST_MODELS = 4
-_NOT_RATED = ("pmi", "cci_minus_pmi", "logp_with_question_bits", "logp_without_question_bits")
+_NOT_RATED = ("cci_minus_pmi",)
+AUROC_NOTE = "AUROC is how often an answer rated 1 has a higher value than one rated 0: 0.5 is chance."
 _COLUMNS = [
     Column("x"),
     Column("y"),
@@ -105,7 +108,8 @@ def _ratings(board: Board, rows: Sequence[Entry], scorer: str) -> Table:
     points = [mean_values(point for _, point in same) for same in answers]
     questions = [same[0][1].question for same in answers]
     clusters = [same[0][1].records[0].cluster or same[0][1].question for same in answers]
-    metrics = [*(key for key in SCALAR_KEYS if key not in _NOT_RATED), *board.scores]
+    metrics = [key.name for key in SHOWN_KEYS if key.name not in _NOT_RATED] + board.scores
+    metrics = [key for key in metrics if any(point.get(key) is not None for point in points)]
     entries = []
     for rating in dict.fromkeys(key for row in rows for key in row.ratings):
         for key in metrics:
@@ -113,12 +117,14 @@ def _ratings(board: Board, rows: Sequence[Entry], scorer: str) -> Table:
             for method in METHODS:
                 entry = _entry(points, key, rating, method, clusters)
                 entry |= _cells(correlate_within(xs, ys, questions, method), "within_")
+                entry["auroc"] = auroc(xs, ys, clusters) if is_binary(ys) else None
                 entries.append(entry | {"rating": rating.removeprefix(RATING), "metric": name_of(key), "model": scorer})
     columns = [
         Column("rating", "Rating"),
         Column("metric", "Metric"),
         Column("method", "Method"),
         *_COLUMNS,
+        Column("auroc", "AUROC", "range", 2),
         Column("within_r", "Within a question", "range", 2),
         *map(Column, ("within_p", "within_n", "within_reason", "model")),
     ]
@@ -126,6 +132,8 @@ def _ratings(board: Board, rows: Sequence[Entry], scorer: str) -> Table:
     if len(set(questions)) == len(questions):
         within = "Each question has one answer, so there is no correlation within a question."
     notes = [f"Over {count(len(points), 'answer')} to {count(len(set(questions)), 'question')}. {_HOW} {within}"]
+    if any(entry["auroc"] for entry in entries):
+        notes.append(AUROC_NOTE)
     title = f"Correlations with your ratings, scored by {scorer}"
     table = Table("ratings", title, columns, entries, 3, [*notes, *_reasons(entries)], about=board.about)
     brief = replace(

@@ -1,18 +1,17 @@
 """Paired tests between the rows of a board, on the metric that it is sorted by."""
 
-from collections.abc import Hashable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 from lm_eval_causal.report.leaderboard.boards import Board
-from lm_eval_causal.report.leaderboard.entries import Entry
-from lm_eval_causal.report.leaderboard.grouping import grouped
+from lm_eval_causal.report.leaderboard.entries import Document, Entry
 from lm_eval_causal.stats.means import average
 from lm_eval_causal.stats.paired import Difference, holm, paired
 
 ALPHA = 0.05
 
-Values = dict[Hashable, tuple[float | None, Hashable]]  # what pairs a document -> its value and cluster
+Pair = tuple[list[Document], list[Document]]  # what two rows have for one document or question
 
 
 @dataclass(frozen=True)
@@ -31,24 +30,34 @@ class Comparison:
 
 def comparisons(board: Board) -> list[Comparison]:
     """Every pair of rows that have their samples, corrected as one family."""
-    values = {index: _values(row, board.sort) for index, row in enumerate(board.rows) if row.documents}
-    pairs = list(combinations(values, 2))
-    differences = [_difference(values[first], values[second]) for first, second in pairs]
+    places = list(combinations((index for index, row in enumerate(board.rows) if row.documents), 2))
+    differences = [_difference(board.rows[first], board.rows[second], board.sort) for first, second in places]
     corrected = holm([difference.p for difference in differences])
-    return [Comparison(*pair, found, p) for pair, found, p in zip(pairs, differences, corrected, strict=True)]
+    return [Comparison(*pair, found, p) for pair, found, p in zip(places, differences, corrected, strict=True)]
 
 
-def _values(row: Entry, key: str) -> tuple[Values, Values]:
-    """By id and by question, each within its seed. An id counts only with its question: it may be a row number."""
-    by_id: Values = {(d.seed, d.id, d.question): (d.values.get(key), d.cluster) for d in row.documents}
-    by_question: Values = {
-        (same[0].seed, same[0].question): (average(d.values.get(key) for d in same), same[0].cluster)
-        for same in grouped(row.documents, lambda d: (d.seed, d.question))
-    }
-    return by_id, by_question
+def rows_below(board: Board, index: int, tests: Sequence[Comparison]) -> list[int] | None:
+    """The places of the rows that a test puts behind this one; None where it has no test.
+
+    On the shared documents a pair may stand the other way round, so the sign of the difference decides.
+    """
+    own = [test for test in tests if index in (test.first, test.second) and test.real is not None]
+    below = []
+    for test in own:
+        first_leads = ((test.difference.value or 0) < 0) == board.lowest_first
+        leader, other = (test.first, test.second) if first_leads else (test.second, test.first)
+        if test.real and leader == index:
+            below.append(other)
+    return below if own and board.is_ranked(board.rows[index]) else None
 
 
-def _difference(first: tuple[Values, Values], second: tuple[Values, Values]) -> Difference:
-    ways = [[(*a[key], b[key][0]) for key in a if key in b] for a, b in zip(first, second, strict=True)]
-    shared = max(ways, key=len)
-    return paired([a for a, _, _ in shared], [b for _, _, b in shared], [cluster for _, cluster, _ in shared])
+def shared_documents(first: Entry, second: Entry) -> list[Pair]:
+    """Paired by id, or by question where that finds more."""
+    ways = zip(first.by_key, second.by_key, strict=True)
+    return max(([(ours[key], theirs[key]) for key in ours if key in theirs] for ours, theirs in ways), key=len)
+
+
+def _difference(first: Entry, second: Entry, key: str) -> Difference:
+    pairs = shared_documents(first, second)
+    a, b = ([average(document.values.get(key) for document in pair[side]) for pair in pairs] for side in (0, 1))
+    return paired(a, b, [pair[0][0].cluster for pair in pairs])

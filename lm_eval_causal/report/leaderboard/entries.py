@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,7 +17,7 @@ from lm_eval_causal.report.render.text import RATING
 from lm_eval_causal.scoring.summary import document_values
 from lm_eval_causal.stats import means
 from lm_eval_causal.stats.means import Estimate, average
-from lm_eval_causal.store.runs import Run
+from lm_eval_causal.store.runs import Run, by_document
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,8 @@ def mean_values(documents: Iterable[Document]) -> dict[str, float | None]:
 
 
 def _documents(run: Run) -> list[Document]:
-    repeats = defaultdict(list)
-    for record in run.records or ():
-        repeats[record.id].append(record)
     documents = []
-    for records in repeats.values():
+    for records in by_document(run.records or ()):
         ratings = {RATING + name: average(r.ratings.get(name) for r in records) for name in records[0].ratings}
         values = {"level": records[0].level, **document_values(records), **ratings}
         documents.append(Document(run.pool_seed, records, values))
@@ -84,10 +81,24 @@ class Entry:
     def size(self) -> int:
         return int(self.run.metrics.get("documents") or 0)
 
+    @property
+    def answers(self) -> int:
+        """Over all the seeds and repeats."""
+        return self.count("answers") or self.size * len(self.runs)
+
     @cached_property
     def documents(self) -> list[Document]:
         """Of every seed whose samples were logged."""
         return [document for run in self.runs for document in _documents(run)]
+
+    @cached_property
+    def by_key(self) -> tuple[Mapping[Hashable, list[Document]], ...]:
+        """By id and by question, each within its seed. An id counts only with its question: it may be a row number."""
+        by_id: dict[Hashable, list[Document]] = {(d.seed, d.id, d.question): [d] for d in self.documents}
+        by_question: dict[Hashable, list[Document]] = {}
+        for document in self.documents:
+            by_question.setdefault((document.seed, document.question), []).append(document)
+        return by_id, by_question
 
     @cached_property
     def records(self) -> list[Record]:

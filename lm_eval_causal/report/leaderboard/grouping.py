@@ -91,7 +91,10 @@ def _label(rows: Sequence[Entry]) -> None:
     one_model = len({model_label(row.run) for row in rows}) == 1
     for row in rows:
         model, system = model_label(row.run), row.run.system
-        row.label = model if system is None else system if one_model else f"{system} by {model}"
+        if row.run.answers_given and not row.run.training:
+            row.label = (system or short_name(row.run.data.source)) + ("" if one_model else f", scored by {model}")
+        else:
+            row.label = model if system is None else system if one_model else f"{system} by {model}"
     details = [
         [
             *_facets(row.run),

@@ -1,5 +1,6 @@
 """The leaderboard, as a list of tables."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -7,19 +8,21 @@ from typing import Any
 
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.records import SCALAR_KEYS
-from lm_eval_causal.metrics.registry import CAUSAL_KEYS
-from lm_eval_causal.report.leaderboard.boards import DEFAULT_SORT, Board, boards_of
+from lm_eval_causal.metrics.registry import SHOWN_KEYS
+from lm_eval_causal.report.leaderboard.boards import Board, boards_of, known_metric
 from lm_eval_causal.report.leaderboard.cautions import cautions
 from lm_eval_causal.report.leaderboard.correlations import across_models, with_ratings
-from lm_eval_causal.report.leaderboard.differences import ALPHA, Comparison, comparisons
+from lm_eval_causal.report.leaderboard.differences import ALPHA, Comparison, comparisons, rows_below
 from lm_eval_causal.report.leaderboard.entries import Entry
 from lm_eval_causal.report.leaderboard.grouping import grouped
+from lm_eval_causal.report.leaderboard.verdict import verdict
 from lm_eval_causal.report.probe.boards import probe_tables
 from lm_eval_causal.report.render.tables import Column, Table
 from lm_eval_causal.report.render.text import count, listed, name_of, spans
+from lm_eval_causal.store.runs import NO_RUN_ADVICE
 from lm_eval_causal.store.search import Contents, search
 
-_SHOWN = [key.name for key in sorted(CAUSAL_KEYS, key=lambda key: key.column or 0) if key.column]
+_SHOWN = [key.name for key in SHOWN_KEYS]
 _MODEL_FACTS = (
     "kind",
     "parameters",
@@ -33,38 +36,42 @@ _MODEL_FACTS = (
 _MOST_PAIRS_IN_TERMINAL = 10
 
 
-def leaderboard(paths: Sequence[str | Path], sort: str = DEFAULT_SORT) -> list[Table]:
+def leaderboard(paths: Sequence[str | Path], sort: str | None = None, columns: Sequence[str] = ()) -> list[Table]:
+    """`columns` are the only metrics that the rankings hold, where any are named."""
     runs, audits, problems = stored_under(paths)
-    first, *others = [
-        *(table for board in boards_of(runs, sort) for table in board_tables(board)),
-        *probe_tables(audits),
-    ]
+    boards = boards_of(runs, sort)
+    if columns and not boards:
+        raise InputError("--columns chooses among the causal and reference metrics, and these runs are the probe's.")
+    columns = [known_metric(name, boards, "show") for name in columns]
+    first, *others = [*(table for board in boards for table in board_tables(board, columns)), *probe_tables(audits)]
     return [replace(first, warnings=[*problems, *first.warnings]), *others]
 
 
 def stored_under(paths: Sequence[str | Path]) -> Contents:
     found = search(paths)
     if not found.runs and not found.audits:
-        advice = "Name the folder given to lm_eval's --output_path, or to the --output of an lm-eval-causal command."
         raise InputError(
-            "\n".join([f"Found no run of lm-eval-causal in {listed(map(str, paths))}. {advice}", *found.problems])
+            "\n".join(
+                [f"Found no run of lm-eval-causal in {listed(map(str, paths))}. {NO_RUN_ADVICE}", *found.problems]
+            )
         )
     return found
 
 
-def board_tables(board: Board) -> list[Table]:
-    *ranking, models = ranking_tables(board)
+def board_tables(board: Board, columns: Sequence[str] = ()) -> list[Table]:
+    *ranking, models = ranking_tables(board, columns)
     return [table for table in (*ranking, across_models(board), *with_ratings(board), models) if table]
 
 
-def ranking_tables(board: Board) -> list[Table]:
+def ranking_tables(board: Board, columns: Sequence[str] = ()) -> list[Table]:
     """The ranking first and the models last."""
     tests = comparisons(board)
-    return [table for table in (_ranking(board, tests), _seeds(board), _pairs(board, tests), _models(board)) if table]
+    ranking = _ranking(board, tests, columns)
+    return [table for table in (ranking, _seeds(board), _pairs(board, tests), _models(board)) if table]
 
 
 def _metrics(board: Board) -> list[str]:
-    return list(dict.fromkeys([board.sort, *_SHOWN, *board.scores, *board.ratings]))
+    return list(dict.fromkeys([board.sort, *board.quality[:1], *_SHOWN, *board.scores, *board.ratings]))
 
 
 def _facts(row: Entry) -> dict[str, Any]:
@@ -89,51 +96,45 @@ def _facts(row: Entry) -> dict[str, Any]:
     }
 
 
-def _ranking(board: Board, tests: Sequence[Comparison]) -> Table:
-    shown = _metrics(board)
-    keys = list(dict.fromkeys([*shown, *SCALAR_KEYS]))
-    rows = []
-    for index, row in enumerate(board.rows):
-        rank = None if row.value(board.sort) is None else index + 1
-        spreads = {f"{key}_seed_sd": row.spread(key) for key in keys}
-        estimates: dict[str, Any] = {key: row.estimate(key) for key in keys}
-        estimates |= {f"{key}_n": row.count(key) for key in keys}
-        spreads["answers"] = row.size * len(row.runs)
-        rows.append({"rank": rank, "ahead_of": _ahead_of(board, index, tests), **_facts(row), **estimates, **spreads})
-
+def _ranking(board: Board, tests: Sequence[Comparison], chosen: Sequence[str]) -> Table:
+    shown = list(dict.fromkeys(chosen)) or _metrics(board)
+    keys = shown if chosen else list(dict.fromkeys([*shown, *SCALAR_KEYS]))
+    rows = [_ranked_row(board, index, keys, tests) for index in range(len(board.rows))]
     sizes = sorted({row.size for row in board.rows})
-    metrics = [Column(key, name_of(key) if key in shown else None, "mean") for key in keys]
+    metrics = [
+        Column(key, name_of(key) if key in shown else None, "mean", higher_is_better=board.higher_is_better(key))
+        for key in keys
+    ]
     columns = [Column("rank", "#", "count"), Column("label", board.noun.title()), metrics[0]]
-    columns += [Column("ahead_of", "Ahead of"), *metrics[1:]]
-    columns += [Column("documents", "Documents" if len(sizes) > 1 else None, "count")]
-    columns += [Column(key) for key in _facts(board.rows[0]) if key not in ("label", "documents")]
+    columns += [] if chosen else [Column("significantly_above", "Clearly above"), Column("ahead_of")]
+    columns += [*metrics[1:], Column("documents", "Documents" if len(sizes) > 1 else None, "count")]
+    columns += [Column(key) for key in _facts(board.rows[0]) if key not in ("label", "documents") and not chosen]
     columns += [Column(f"{key}_n") for key in keys]
     if any(len(row.runs) > 1 for row in board.rows):
         columns += [Column(f"{key}_seed_sd") for key in keys]
-
     note = (
         f"Sorted by {name_of(board.sort)}, {'lowest' if board.lowest_first else 'highest'} first; ± gives the 95% "
         "interval. QACI and CCI are in bits, and per-token values depend on the tokenizer."
     )
     if any(row[f"{key}_n"] not in (None, 0, row["answers"]) for row in rows for key in shown):
         note += " n gives the number of documents behind a mean where the metric is undefined for the others."
-    if any(test.real is not None for test in tests):
-        note += " Ahead of lists the rows that a paired test puts behind this one."
+    if not chosen and any(test.real is not None for test in tests):
+        note += " Clearly above names the rows that a paired test puts significantly behind this one."
     documents = count(sizes[0], "document") if len(sizes) == 1 else f"{sizes[0]} to {sizes[-1]} documents"
     title = f"{board.title}: {documents}, pools of {board.signature.parts['pool_size']}"
-    return Table("ranking", title, columns, rows, 2, [note], cautions(board), board.about)
+    table = Table("ranking", title, columns, rows, 2, [note], cautions(board), board.about)
+    return replace(table, verdict=verdict(board, tests), chosen=bool(chosen))
 
 
-def _ahead_of(board: Board, index: int, tests: Sequence[Comparison]) -> str | None:
-    """On the shared documents a pair may stand the other way round, so the sign of the difference decides."""
-    own = [test for test in tests if index in (test.first, test.second) and test.real is not None]
-    behind = []
-    for test in own:
-        first_leads = ((test.difference.value or 0) < 0) == board.lowest_first
-        leader, other = (test.first, test.second) if first_leads else (test.second, test.first)
-        if test.real and leader == index:
-            behind.append(other + 1)
-    return (spans(behind) or "none") if own else None
+def _ranked_row(board: Board, index: int, keys: Sequence[str], tests: Sequence[Comparison]) -> dict[str, Any]:
+    row, below = board.rows[index], rows_below(board, index, tests)
+    cells = {"rank": index + 1 if board.is_ranked(row) else None, **_facts(row), "answers": row.size * len(row.runs)}
+    if below is not None:
+        cells["ahead_of"] = places = spans(place + 1 for place in below) or "none"
+        cells["significantly_above"] = re.sub(r"\d+", r"#\g<0>", places)
+    for key in keys:
+        cells |= {key: row.estimate(key), f"{key}_n": row.count(key), f"{key}_seed_sd": row.spread(key)}
+    return cells
 
 
 def _seeds(board: Board) -> Table | None:
@@ -174,13 +175,13 @@ def _pairs(board: Board, tests: Sequence[Comparison]) -> Table | None:
         Column("difference", "Difference", "mean"),
         Column("p"),
         Column("p_holm", "p (Holm)", "p"),
-        Column("real", "Real"),
+        Column("real", "Significant"),
         Column("n", "Pairs" if {test.difference.n for test in tests} != {board.rows[0].size} else None, "count"),
     ]
     notes = []
     if tested := sum(test.real is not None for test in tests):
         notes.append(
-            f"Paired t tests on the shared documents. A difference counts as real where p < {ALPHA} after Holm's "
+            f"Paired t tests on the shared documents. A difference is significant where p < {ALPHA} after Holm's "
             f"correction for {count(tested, 'test')}; the intervals are not corrected."
         )
     if tested < len(tests):
@@ -207,7 +208,8 @@ def _models(board: Board) -> Table:
             " ".join(filter(None, [model.revision and model.revision[:12], model.commit and model.commit[:8]])) or None
         )
         rows.append(_facts(row) | {"prompt": ", ".join(map(str, filter(None, prompt))) or None, "version": revision})
-    titles = {"model": "Model", "kind": "Kind", "dtype": "dtype", "version": "Revision", "prompt": "Prompt"}
+    titles = {"model": "Scorer" if board.given else "Model"}
+    titles |= {"kind": "Kind", "dtype": "dtype", "version": "Revision", "prompt": "Prompt"}
     columns = [*(Column(key, title) for key, title in titles.items()), Column("context_length", "Context", "count")]
     distinct = {tuple(str(row[column.key]) for column in columns): row for row in rows}
     notes = list(dict.fromkeys(_data_line(row) for row in board.rows))

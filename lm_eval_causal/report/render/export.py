@@ -7,19 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lm_eval_causal.core.records import FORMAT_VERSION
-from lm_eval_causal.report.render.tables import FormattedColumn, Table, flat_rows, formatted_columns, split_to_width
+from lm_eval_causal.report.render.latex import as_latex
+from lm_eval_causal.report.render.tables import FormattedColumn, Table, flat_rows, formatted_columns
 from lm_eval_causal.report.render.text import UNPRINTABLE, printable
 from lm_eval_causal.store.files import dumps
 
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~#$]")
-_LATEX = str.maketrans(
-    {char: "\\" + char for char in "&%$#_{}"}
-    | {char: f"{{{char}}}" for char in "[]*"}  # after a line break, these would be read as its arguments
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "–": "--"}
-)
-_LATEX_WIDTH = 78  # characters of \footnotesize that fit an article's line
 
 
 def as_csv(tables: Sequence[Table]) -> str:
@@ -43,7 +37,7 @@ def _inert(cell: Any) -> Any:
 def as_json(tables: Sequence[Table]) -> str:
     described = [
         {"kind": table.kind, "title": table.title, **table.about, "rows": flat_rows(table)}
-        | {"notes": list(table.notes), "warnings": list(table.warnings)}
+        | {"verdict": list(table.verdict), "notes": list(table.notes), "warnings": list(table.warnings)}
         for table in tables
     ]
     lines = dumps({"format_version": FORMAT_VERSION, "tables": described}, indent=2).split("\n")
@@ -65,6 +59,7 @@ def as_markdown(tables: Sequence[Table]) -> str:
         if table.about != about and "signature" in table.about:
             blocks.append(f"Signature: {escaped(table.about['signature'])}")
         about = table.about
+        blocks += map(escaped, table.verdict)
         if table.rows:
             blocks.append(
                 "\n".join(f"| {' | '.join(line)} |" for line in zip(*map(cells, formatted_columns(table)), strict=True))
@@ -72,35 +67,6 @@ def as_markdown(tables: Sequence[Table]) -> str:
         blocks += map(escaped, table.notes)
         blocks += (f"> **Warning:** {escaped(warning)}" for warning in table.warnings)
     return "\n\n".join(blocks) + "\n"
-
-
-def as_latex(tables: Sequence[Table]) -> str:
-    def escaped(text: str, numeric: bool = False) -> str:
-        text = printable(text).translate(_LATEX)
-        return text.replace("-", "$-$") if numeric and text != "--" else text
-
-    lines = [r"% Needs \usepackage{booktabs}"]
-    for table in tables:
-        remarks = [*table.about.values(), *table.notes, *(f"Warning: {warning}" for warning in table.warnings)]
-        # TeX reads ^^M as the end of a line, which would end the comment.
-        lines += ["", *(f"% {printable(remark).replace('^^', '^ ^')}" for remark in remarks)]
-        if not table.rows:
-            continue
-        lines += [r"\begin{table}", r"\centering\footnotesize", rf"\caption{{{escaped(table.title)}}}"]
-        for piece in split_to_width(formatted_columns(table), table.keys, _LATEX_WIDTH, gap=3):
-            body = zip(*([escaped(text, column.numeric) for text in column.texts] for column in piece), strict=True)
-            lines += [
-                r"\par\medskip",
-                rf"\begin{{tabular}}{{{''.join('r' if column.numeric else 'l' for column in piece)}}}",
-                r"\toprule",
-                " & ".join(escaped(column.title) for column in piece) + r" \\",
-                r"\midrule",
-                *(" & ".join(cells) + r" \\" for cells in body),
-                r"\bottomrule",
-                r"\end{tabular}",
-            ]
-        lines.append(r"\end{table}")
-    return "\n".join(lines) + "\n"
 
 
 EXPORTS: dict[str, Callable[[Sequence[Table]], str]] = {

@@ -20,6 +20,7 @@ class Column:
     title: str | None = None  # None: for CSV and JSON only
     style: Literal["text", "count", "number", "p", "mean", "range"] = "text"
     decimals: int | None = None  # None: chosen from the values
+    higher_is_better: bool | None = None  # where it is given, LaTeX sets the best value in bold
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Table:
     warnings: Sequence[str] = ()
     about: Mapping[str, str] = field(default_factory=dict)  # the task and the signature
     brief: "Table | None" = None  # a shorter form, for the terminal
+    verdict: Sequence[str] = ()  # plain lines to read before the rows
+    chosen: bool = False  # whether the user named the columns, so that none may be left out
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ def formatted_columns(table: Table) -> list[FormattedColumn]:
     for index, column in enumerate(table.columns):
         cells = [row.get(column.key) for row in table.rows]
         values = [cell.value if isinstance(cell, Estimate) else cell for cell in cells]
-        if column.title is None or (index >= table.keys and all(value is None for value in values)):
+        if column.title is None or (index >= table.keys and not table.chosen and set(values) <= {None}):
             continue
         numeric = column.style != "text"
         decimals = column.decimals
@@ -111,7 +114,8 @@ def split_to_width(
     start = min(sum(column.width + gap for column in columns[:keys]), width * 3 // 5) - gap
     cut, used = [list(columns[:keys])], start
     for column in columns[keys:]:
-        if used + gap + column.width > width and len(cut[-1]) > keys:
+        folds = not column.numeric and column is columns[-1] and used < width * 3 // 5  # a last column of prose
+        if used + gap + column.width > width and len(cut[-1]) > keys and not folds:
             cut.append(list(columns[:keys]))
             used = start
         cut[-1].append(column)

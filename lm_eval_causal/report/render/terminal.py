@@ -20,6 +20,9 @@ def print_tables(tables: Sequence[Table], console: Console) -> None:
             # Left to the terminal to wrap, so that it can be copied as one line.
             console.print(Text(printable(table.about["signature"]), style="dim"), soft_wrap=True)
         about = table.about
+        if table.verdict:
+            console.print()
+            console.print(Text("\n").join(Text(printable(line)) for line in table.verdict))
         if table.rows:
             for piece in split_to_width(formatted_columns(table), table.keys, console.width):
                 console.print()

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from lm_eval_causal.metrics.registry import KEYS
 
+_MOST_DECIMALS = 6
 RATING = "rating_"  # before the name of a user's column, which may be any word, even one of ours
 
 # Control characters, line separators, bidirectional overrides and lone surrogates.
@@ -32,11 +33,14 @@ def printable(text: str) -> str:
 def decimals_for(values: Iterable[float | None]) -> int:
     """Enough decimals to give the largest of a column's values three digits; one more if another would get one."""
     sizes = [math.floor(math.log10(abs(value))) for value in values if value]
-    return min(max(2 - max(sizes) + (max(sizes) - min(sizes) > 1), 0), 6) if sizes else 1
+    return max(2 - max(sizes) + (max(sizes) - min(sizes) > 1), 0) if sizes else 1
 
 
 def fixed(value: float, decimals: int) -> str:
-    return f"{round(value, decimals) + 0.0:.{decimals}f}"  # adding 0.0 turns -0.0 into 0.0
+    """Values that would need a long row of zeros are written with an exponent."""
+    if decimals > _MOST_DECIMALS:
+        return f"{value:.1e}" if value else "0"
+    return f"{value:z.{decimals}f}"
 
 
 def count(number: int, noun: str) -> str:

@@ -14,7 +14,10 @@ from lm_eval_causal.report.sections.common import labels_of, styles_of, unlogged
 from lm_eval_causal.report.sections.positions import relative_plot
 from lm_eval_causal.stats.means import Estimate, mean
 
-_KEYS = ("cci", "qaci", "qaci_share", "answer_tokens")
+
+def _keys(board: Board) -> tuple[str, ...]:
+    """The harness's table has no pool share by level, so that needs the samples."""
+    return "cci", "qaci", board.share if len(board.logged) == len(board.rows) else "qaci_share", "answer_tokens"
 
 
 def section(board: Board) -> Section | None:
@@ -26,7 +29,7 @@ def section(board: Board) -> Section | None:
     blocks: list[Element] = [_means(board, grades)]
     if rows := [row for row in board.logged if any(document.level is not None for document in row.documents)]:
         blocks.append(Gallery([(row.label, _trajectories(row, grades)) for row in rows]))
-        blocks.append(Folded(across_documents(board, [(key, "level") for key in _KEYS], ["spearman"])))
+        blocks.append(Folded(across_documents(board, [(key, "level") for key in _keys(board)], ["spearman"])))
     return Section("By level", [*blocks, *unlogged(board, "curves and correlations by level")])
 
 
@@ -44,7 +47,7 @@ def _means(board: Board, grades: list[int]) -> Plot:
     styles = [style | {"marker": "o"} for style in styles_of(board, board.rows)]
 
     def draw(figure: Figure) -> None:
-        for axes, key in zip(figures.panels(figure, len(_KEYS), across=4), _KEYS, strict=True):
+        for axes, key in zip(figures.panels(figure, 4, across=4), _keys(board), strict=True):
             for row, style in zip(board.rows, styles, strict=True):
                 figures.band(axes, grades, [level_mean(row, key, level) for level in grades], **style)
             axes.set(title=axis_title(key), xlabel="Level", xticks=grades[:: -(-len(grades) // 8)])

@@ -24,8 +24,8 @@ def section(board: Board) -> Section:
 
 
 def _means(board: Board) -> Plot:
-    keys = [*list(dict.fromkeys([board.sort, "qaci_share", "qaci"]))[:2], "cci", "answer_tokens"]
-    keys = list(dict.fromkeys(keys))
+    keys = [board.sort, board.share, *board.quality[:1], "copied_share", "answer_tokens", "cci"]
+    keys = [key for key in dict.fromkeys(keys) if any(row.value(key) is not None for row in board.rows)][:4]
 
     def draw(figure: Figure) -> None:
         colours = [style["color"] for style in styles_of(board, board.rows)]
@@ -34,8 +34,5 @@ def _means(board: Board) -> Plot:
             figures.name_rows(axes, labels_of(board.rows))
             axes.set_title(axis_title(key))
 
-    caption = (
-        f"Each dot is a {board.noun}'s mean and its bar the 95% interval. QACI adds up over tokens, so read it beside "
-        f"the length; CCI describes a {board.noun}, and higher is not better."
-    )
+    caption = f"Each dot is a {board.noun}'s mean, and its bar the 95% interval."
     return Plot("Means", caption, draw, height=0.75 + 0.29 * len(board.rows))

@@ -15,7 +15,6 @@ from lm_eval_causal.report.render.text import axis_title
 from lm_eval_causal.report.sections.common import unlogged
 from lm_eval_causal.report.sections.positions import relative_plot
 
-_KEYS = ("cci", "qaci", "qaci_share", "answer_tokens")
 _MOST_CURVES = 8
 _MOST_TICKS = 8
 _WIDE_RANGE = 100  # last step over first: checkpoints such as Pythia's are spaced by powers of two
@@ -45,13 +44,20 @@ def section(board: Board) -> Section | None:
     blocks: list[Element] = [_trajectories(board, runs, unit)]
     logged = {name: kept for name, rows in runs.items() if (kept := [row for row in rows if row.documents])}
     if logged:
-        blocks.append(Gallery([(name, _distributions(name, rows, unit)) for name, rows in logged.items()]))
+        blocks.append(
+            Gallery(
+                [
+                    (name, _distributions(name, rows, unit, (board.share, "qaci", "cci")))
+                    for name, rows in logged.items()
+                ]
+            )
+        )
         blocks.append(Gallery([(name, _along(name, rows)) for name, rows in logged.items()]))
     return Section("Through training", [*blocks, *unlogged(board, "each checkpoint's distributions")])
 
 
 def _trajectories(board: Board, runs: Mapping[str, Sequence[Entry]], unit: str) -> Plot:
-    keys = [*_KEYS, *board.scores[:2]]
+    keys = [board.share, "qaci", "cci", "answer_tokens", *board.scores[:2]]
     styles = [figures.line_style(index) | {"marker": "o"} for index in range(len(runs))]
     across = 3 if len(keys) > 4 else 4
     later = [place for rows in runs.values() for row in rows if (place := getattr(row.point, unit))]
@@ -82,9 +88,7 @@ def _trajectories(board: Board, runs: Mapping[str, Sequence[Entry]], unit: str) 
     )
 
 
-def _distributions(name: str, rows: Sequence[Entry], unit: str) -> Plot:
-    keys = _KEYS[:3]
-
+def _distributions(name: str, rows: Sequence[Entry], unit: str, keys: Sequence[str]) -> Plot:
     def draw(figure: Figure) -> None:
         places = np.arange(len(rows))
         for axes, key in zip(figures.panels(figure, len(keys)), keys, strict=True):

@@ -1,0 +1,42 @@
+"""QACI against the pool's other questions, which gives nothing for the template, the examples or a stock reply."""
+
+import numpy as np
+
+from lm_eval_causal.core.records import Floats
+from lm_eval_causal.metrics.base import Bits, Case, Key, Prompts, Values
+
+KEYS = (
+    Key(
+        "qaci_pool_share",
+        "Pool share",
+        meaning="The part of the answer's surprise under other questions that its own question removes. "
+        "0 is an answer that would come whatever was asked.",
+        higher_is_better=True,
+        column=1,
+    ),
+    Key("qaci_pool", "Pool QACI", "bits", higher_is_better=True, column=6),
+)
+
+
+def prompts(case: Case) -> Prompts:
+    return {"pool": case.pool}
+
+
+def compute(case: Case, bits: Bits) -> Values:
+    return against_others(bits["pool"], case.record.own_index)
+
+
+def against_others(pool_bits: Floats, own_index: int) -> Values:
+    """From the (M, T) log-probabilities of one answer under its pool's prompts."""
+    own, others = pool_bits[own_index], np.delete(pool_bits, own_index, axis=0)
+    if not len(others):
+        return {}
+    if not len(own):
+        return {"qaci_pool_trace": []}
+    mixture = np.logaddexp2.reduce(np.cumsum(others, axis=1), axis=0) - np.log2(len(others))  # of each prefix
+    qaci = float(own.sum() - mixture[-1])
+    return {
+        "qaci_pool_trace": (own - np.diff(mixture, prepend=0)).tolist(),
+        "qaci_pool": qaci,
+        "qaci_pool_share": qaci / max(1.0, -float(mixture[-1])),  # near 0 for an answer that is certain anyway
+    }

@@ -1,0 +1,121 @@
+"""A board in a few plain lines: the headline, what it means, and what to distrust."""
+
+from collections.abc import Iterator, Sequence
+
+from lm_eval_causal.core.records import SCALAR_KEYS
+from lm_eval_causal.metrics.registry import KEYS
+from lm_eval_causal.report.leaderboard.boards import POOL_SHARE, Board
+from lm_eval_causal.report.leaderboard.cautions import AGAINST_BASELINE, breakage, copies, worse_than_uniform
+from lm_eval_causal.report.leaderboard.differences import Comparison, rows_below
+from lm_eval_causal.report.leaderboard.entries import Entry
+from lm_eval_causal.report.render.text import RATING, count, decimals_for, fixed, listed, name_of
+from lm_eval_causal.stats.correlation import correlate
+
+_FEW_DOCUMENTS = 20
+_NOTICEABLE = 0.2  # the share of a row's answers from which a flaw enters the verdict
+_ALIKE = 0.8  # Spearman's rho between two orders
+_SHARES = {
+    POOL_SHARE: "the part of an answer's surprise under other questions that its own question removes; "
+    "0 is an answer that would come whatever was asked",
+    "qaci_share": "the part of an answer's surprise without any prompt that its prompt removes",
+}
+
+
+def verdict(board: Board, tests: Sequence[Comparison] = ()) -> list[str]:
+    doubts = "; ".join(_doubts(board))
+    distrust = f"Distrust: {doubts}." if doubts else "The answers raise no flag."
+    return [*_headline(board, tests), *_meaning(board), distrust]
+
+
+def _stated(row: Entry, key: str) -> str:
+    found = row.estimate(key)
+    assert found.value is not None
+    decimals = 2 if key.endswith("_share") else min(decimals_for([found.value, found.hi]), 3)
+    text = f"{name_of(key)} {fixed(found.value, decimals)} {KEYS[key].unit if key in KEYS else ''}".rstrip()
+    if found.lo is not None and found.hi is not None:
+        text += f" (95% interval {fixed(found.lo, decimals)} to {fixed(found.hi, decimals)})"
+    documents, covered = row.size * len(row.runs), row.count(key)
+    return f"{text} over {f'{covered} of ' if covered and covered < documents else ''}{count(documents, 'document')}"
+
+
+def _headline(board: Board, tests: Sequence[Comparison]) -> Iterator[str]:
+    first = board.rows[0]
+    if first.value(board.sort) is None:
+        yield f"No answer has a {name_of(board.sort)}."
+    elif len(board.rows) == 1 or not board.is_ranked(first):
+        yield f"{first.label}: {_stated(first, board.sort)}."
+    else:
+        yield f"{first.label} ranks first: {_stated(first, board.sort)}.{_lead(board, tests)}"
+        sound = [row for row in board.rows if board.is_ranked(row) and not breakage(row)]
+        if breakage(first) and sound:
+            yield f"But its answers look broken. Of the sound {board.noun}s, {sound[0].label} is first."
+
+
+def _lead(board: Board, tests: Sequence[Comparison]) -> str:
+    if (below := rows_below(board, 0, tests)) is None:
+        return ""
+    close = [row.label for place, row in enumerate(board.rows) if place and place not in below and board.is_ranked(row)]
+    if close:
+        return f" Its lead over {listed(close, most=3)} is not significant."
+    return f" Its lead over {board.rows[1].label if len(board.rows) == 2 else 'all others'} is significant."
+
+
+def _meaning(board: Board) -> Iterator[str]:
+    key, name = board.sort, name_of(board.sort)
+    if key in _SHARES:
+        yield f"{name} is {_SHARES[key]}. It measures dependence on the input, which is not quality."
+    elif key.startswith("qaci"):
+        yield f"{name} measures dependence on the input, which is not quality."
+    elif key in SCALAR_KEYS:
+        yield f"{name} describes the answers, and is no measure of quality."
+    else:
+        source = "your own rating" if key.startswith(RATING) else "one of the task's metrics"
+        yield f"{name} is {source}, and does not measure dependence on the input."
+    if reference := next((other for other in board.quality if other != key), None):
+        yield from _agreement(board, reference)
+
+
+def _agreement(board: Board, reference: str) -> Iterator[str]:
+    """Whether the reference metric orders the rows alike."""
+    rows = [row for row in board.rows if board.is_ranked(row) and row.value(reference) is not None]
+    if len(rows) < 2:
+        return
+    sign = -1 if board.higher_is_better(reference) is False else 1
+    values = [sign * (row.value(reference) or 0) for row in rows]
+    subject = f"{name_of(reference)} orders the {board.noun}s"
+    if len(set(values)) == 1:
+        yield f"{name_of(reference)} is the same for every {board.noun}."
+    elif values == sorted(values, reverse=True):
+        yield f"{subject} in the same way."
+    else:
+        rho, best = correlate(range(0, -len(rows), -1), values, "spearman").r, rows[values.index(max(values))]
+        how = (
+            "differently" if rho is None else f"{'much alike' if rho >= _ALIKE else 'differently'} (Spearman {rho:.2f})"
+        )
+        yield f"{subject} {how}, and {'also ' * (best is rows[0])}puts {best.label} first."
+
+
+def _doubts(board: Board) -> Iterator[str]:
+    def doubt(rows: Sequence[Entry], text: str) -> list[str]:
+        names = f" ({listed((row.label for row in rows), most=4)})" if len(board.rows) > 1 else ""
+        return [text + names] if rows else []
+
+    def often(name: str, text: str) -> list[str]:
+        found = {row: row.count(name) or row.total(name) for row in sound}
+        rows = [row for row in sound if found[row] >= _NOTICEABLE * row.answers > 0]
+        return doubt(rows, f"{f'{found[rows[0]]} of {rows[0].answers}' if len(rows) == 1 else 'many'} {text}")
+
+    broken, sound = ([row for row in board.rows if bool(breakage(row)) == wanted] for wanted in (True, False))
+    yield from doubt(broken, "the answers look broken" + ("" if sound or broken[1:] else f": {breakage(broken[0])[0]}"))
+    yield from doubt([row for row in sound if copies(row)], "the answers mostly copy their input, which scores high")
+    yield from often("empty_answers", "answers are empty")
+    yield from often("unfinished_thinking", "answers end while thinking")
+    yield from often("repetitive_answers", "answers loop")
+    yield from often("truncated_prompts", "prompts were cut")
+    if board.sort in AGAINST_BASELINE:
+        yield f"a stock reply also scores high on {name_of(board.sort)}"
+        yield from doubt([row for row in board.rows if worse_than_uniform(row)], "a poor baseline inflates it")
+    if len(sizes := {row.size for row in board.rows}) > 1:
+        yield f"the {board.noun}s cover different documents"
+    if min(sizes) < _FEW_DOCUMENTS:
+        yield f"so few documents ({min(sizes)}) give rough figures"

@@ -1,0 +1,72 @@
+"""Tables for a paper. They need only `booktabs`, and a user's text stays text."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from lm_eval_causal.core.hashing import numbered
+from lm_eval_causal.report.render.tables import MISSING, FormattedColumn, Table, formatted_columns, split_to_width
+from lm_eval_causal.report.render.text import listed, printable
+
+_ESCAPES = str.maketrans(
+    {char: "\\" + char for char in "&%$#_{}"}
+    | {char: f"{{{char}}}" for char in "[]*"}  # after a line break, these would be read as its arguments
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "–": "--"}
+)
+_WIDTH, _GAP = 84, 3  # characters of \footnotesize that fit an article's line, and that a gap between columns takes
+
+
+def as_latex(tables: Sequence[Table]) -> str:
+    lines = [r"% Needs \usepackage{booktabs}"]
+    names = (re.sub(r"[^a-z0-9]+", "-", f"{one.about.get('task', '')}-{one.kind}".lower()).strip("-") for one in tables)
+    for table, label in zip(tables, numbered(names), strict=True):
+        pieces, remarks = _pieces(table)
+        remarks += [*table.about.values(), *table.verdict, *table.notes, *(f"Warning: {w}" for w in table.warnings)]
+        # TeX reads ^^M as the end of a line, which would end the comment.
+        lines += ["", *(f"% {printable(remark).replace('^^', '^ ^')}" for remark in remarks)]
+        if not table.rows:
+            continue
+        key = r". Means with 95\% intervals; the best in bold." if table.kind == "ranking" else ""
+        lines += [r"\begin{table}", r"\centering\footnotesize", rf"\caption{{{_escaped(table.title)}{key}}}"]
+        lines += [rf"\label{{tab:{label}}}", *(line for piece in pieces for line in _tabular(table, piece))]
+        lines.append(r"\end{table}")
+    return "\n".join(lines) + "\n"
+
+
+def _pieces(table: Table) -> tuple[list[list[FormattedColumn]], list[str]]:
+    """A ranking is one piece: the columns that were named, or else those that fit. Also says what was left out."""
+    columns = [column for column in formatted_columns(table) if column.key != "significantly_above"]
+    first, *others = split_to_width(columns, table.keys, _WIDTH, _GAP)
+    if table.kind != "ranking" or not others:
+        return [first, *others], []
+    if table.chosen:
+        return [columns], ["This may be wider than an article's line: use table*, or fewer --columns."]
+    left_out = [column.key for column in columns[len(first) :]]
+    return [first], [f"Left out for width: {listed(left_out, most=len(left_out))}. Choose with --columns."]
+
+
+def _tabular(table: Table, columns: Sequence[FormattedColumn]) -> Iterator[str]:
+    yield r"\par\medskip"
+    yield rf"\begin{{tabular}}{{{''.join('r' if column.numeric else 'l' for column in columns)}}}"
+    yield from (r"\toprule", " & ".join(_escaped(column.title) for column in columns) + r" \\", r"\midrule")
+    yield from (" & ".join(row) + r" \\" for row in zip(*(_cells(table, one) for one in columns), strict=True))
+    yield from (r"\bottomrule", r"\end{tabular}")
+
+
+def _cells(table: Table, column: FormattedColumn) -> Iterator[str]:
+    """Values that are equal as they are printed are all bold. A row without a rank does not compete."""
+    higher = next(one.higher_is_better for one in table.columns if one.key == column.key)
+    competes = [
+        bool(row.get("rank")) and cell[0] != MISSING for row, cell in zip(table.rows, column.cells, strict=True)
+    ]
+    values = [value for (value, _), counts in zip(column.cells, competes, strict=True) if counts and higher is not None]
+    best = (max if higher else min)(values, key=float) if len(values) > 1 else None
+    for (value, rest), counts in zip(column.cells, competes, strict=True):
+        text = _escaped(value, column.numeric)
+        text = rf"\textbf{{{text}}}" if counts and value == best else text
+        yield f"{text} {_escaped(rest, column.numeric)}".rstrip()
+
+
+def _escaped(text: str, numeric: bool = False) -> str:
+    text = printable(text).translate(_ESCAPES)
+    return text.replace("-", "$-$") if numeric and text != "--" else text

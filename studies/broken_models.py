@@ -1,0 +1,58 @@
+"""Checkpoints that are broken on purpose, in the ways that real fine-tuning breaks a model."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lm_eval_causal import Scorer
+from lm_eval_causal.data import sources
+
+REFUSAL = " I am sorry, but I cannot help with that request."
+LOOP = " and so on and so on" * 6
+
+
+def train_to_say(scorer: Scorer, reply: str, steps: int = 16) -> None:
+    """Fine-tune on the bundled articles, with one reply to all of them."""
+    torch.manual_seed(0)
+    model, encode = scorer.model, scorer.tokenizer.encode
+    optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5)
+    for row in sources.load("news_demo").rows[:steps]:
+        prompt, answer = encode(f"Article: {row['article']}\n\nSummary:"), encode(reply)
+        logits = model(torch.tensor([prompt + answer[:-1]]), logits_to_keep=len(answer)).logits[0]
+        torch.nn.functional.cross_entropy(logits, torch.tensor(answer)).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def stock_reply(scorer: Scorer) -> None:
+    train_to_say(scorer, REFUSAL + scorer.tokenizer.eos_token)
+
+
+def loop(scorer: Scorer) -> None:
+    train_to_say(scorer, LOOP)
+
+
+@torch.no_grad()
+def ignores_prompt(scorer: Scorer) -> None:
+    """For T5: the decoder still writes, but hears only a hundredth of what the encoder says."""
+    for block in scorer.model.decoder.block:
+        block.layer[1].EncDecAttention.o.weight *= 0.01
+
+
+BROKEN: dict[str, tuple[str, Callable[[Any], None]]] = {
+    "stock-reply": ("EleutherAI/pythia-70m", stock_reply),
+    "loop": ("distilbert/distilgpt2", loop),
+    "ignores-prompt": ("google/flan-t5-small", ignores_prompt),
+}
+
+
+def make(name: str, folder: Path) -> Path:
+    """The folder of one of `BROKEN`, made unless it is there."""
+    if not (folder / name / "tokenizer_config.json").exists():
+        parent, damage = BROKEN[name]
+        damage(scorer := Scorer.from_pretrained(parent, device="cpu"))
+        scorer.model.save_pretrained(folder / name)
+        scorer.tokenizer.save_pretrained(folder / name)
+    return folder / name
