@@ -3,9 +3,14 @@ BIN := .venv/bin
 
 .PHONY: demo test lint setup
 
-# The main job on the bundled news, and its report.
+# The main job for two small models on the bundled news, then their leaderboard and report.
 demo: setup
-	$(BIN)/lm_eval --tasks news_demo_causal --model hf-causal --log_samples --output_path runs/demo
+	rm -rf runs/demo
+	for model in EleutherAI/pythia-70m google/flan-t5-small; do \
+	  $(BIN)/lm_eval --tasks news_demo_causal --model hf-causal --model_args pretrained=$$model \
+	    --log_samples --output_path runs/demo || exit; \
+	done
+	$(BIN)/lm-eval-causal leaderboard runs/demo --table ranking
 	$(BIN)/lm-eval-causal report runs/demo --output report.html
 
 test: setup

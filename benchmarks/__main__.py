@@ -4,14 +4,15 @@ import argparse
 import logging
 from functools import partial
 
-from benchmarks import jobs, precision, probe, report, workloads
+from benchmarks import attribution, jobs, precision, probe, report, workloads
 from benchmarks.common import print_table
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("parts", nargs="*", help="of workloads pool job startup scale probe report bfloat16")
+    parser.add_argument("parts", nargs="*", help="by default all; docs/speed.md lists them")
     parser.add_argument("--minicons", metavar="PYTHON", help="the Python of an environment that has minicons")
+    parser.add_argument("--context-cite", metavar="PYTHON", help="likewise, with context-cite")
     arguments = parser.parse_args()
     parts = {
         "workloads": partial(workloads.compare, arguments.minicons),
@@ -19,6 +20,8 @@ def main() -> None:
         "job": jobs.whole_job,
         "startup": jobs.start_up,
         "scale": jobs.scale,
+        "attribution": attribution.against_a_loop,
+        "context-cite": partial(attribution.against_context_cite, arguments.context_cite),
         "probe": probe.against_a_loop,
         "report": report.large_report,
         "bfloat16": precision.bfloat16,

@@ -25,13 +25,14 @@ class Workload:
     pairs: int = 20  # that the slow methods score; their time is scaled to the whole block
     batch_sizes: tuple[int, ...] = (1, 4, 10)
     pool: int = 10
+    stride: int = 101  # tokens from one prompt's start to the next
 
     def ids(self, scorer: Scorer) -> tuple[list[list[int]], list[list[int]]]:
         """Distinct windows of the bundled news."""
         lines = (tasks_folder() / "data" / "news_demo.jsonl").read_text(encoding="utf-8").splitlines()
         text = " ".join(json.loads(line)["article"] for line in lines)
         ids = scorer.tokenizer.encode(text, add_special_tokens=False, verbose=False)
-        starts = [101 * index for index in range(self.pool)]
+        starts = [self.stride * index for index in range(self.pool)]
         ends = [start + self.prompt_tokens for start in starts]
         return [ids[a:b] for a, b in zip(starts, ends, strict=True)], [ids[b : b + self.answer_tokens] for b in ends]
 

@@ -14,7 +14,7 @@ from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.description import ModelInfo
 from lm_eval_causal.core.errors import CausalError, InputError
 from lm_eval_causal.core.options import Options
-from lm_eval_causal.core.records import Floats, Record
+from lm_eval_causal.core.records import Floats, Record, Records
 from lm_eval_causal.data.lists import rows_from_lists
 from lm_eval_causal.prompts.codec import Codec
 from lm_eval_causal.scoring.cache import cached
@@ -61,12 +61,13 @@ class Scorer:
         questions: Iterable[str],
         answers: Iterable[str] | None = None,
         *,
-        contexts: Iterable[str | None] | None = None,
+        contexts: Iterable[str | Iterable[str] | None] | None = None,
         references: Iterable[str | Iterable[str] | None] | None = None,
         ids: Iterable[Any] | None = None,
         pool_size: int = 10,
         pool_seed: int = 0,
         baseline: str = "none",
+        attribute: str | None = None,
         template: str | None = None,
         chat: bool = False,
         chat_template_args: Mapping[str, Any] | None = None,
@@ -81,9 +82,10 @@ class Scorer:
 
         A prompt is the question itself, unless `template` sets `{question}` (and `{context}`) in other text; `chat`
         then makes it a user's turn. Decoding is greedy, unless `gen_kwargs` holds settings of transformers' `generate`.
+        A context is a text or a list of passages. `attribute` traces each answer to "passages" or "sentences".
         """
         rows = rows_from_lists(questions, answers, contexts, references, ids)
-        options = Options(pool_size, pool_seed, baseline, max_prompt_tokens)
+        options = Options(pool_size, pool_seed, baseline, max_prompt_tokens, attribute)
         decoding = Decoding.read(gen_kwargs, max_new_tokens, stop, seed)
         if not rows:
             return []
@@ -92,7 +94,7 @@ class Scorer:
             {"chat_template_args": chat_template_args} if chat_template_args else {}
         )
         pipeline = Pipeline(self._backend, Codec(self.tokenizer, self._backend.info, **settings), job)
-        return [scored.record for scored in pipeline.run(progress)]
+        return Records(scored.record for scored in pipeline.run(progress))
 
     def token_logprobs(self, prompt_ids: Sequence[Sequence[int]], answer_ids: Sequence[Sequence[int]]) -> list[Floats]:
         """For each answer, an array (len(prompt_ids), len(answer)) of natural-log probabilities."""

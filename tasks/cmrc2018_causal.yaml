@@ -8,6 +8,7 @@ generation_kwargs:
   max_gen_toks: 64
 causal:
   body: context
+  context: context
   references: answers
   cluster: context
   cmrc: true

@@ -14,6 +14,7 @@ def record_of(pool_bits, own_index, baseline_bits, **fields):
     pool, baseline = np.asarray(pool_bits, dtype=float), np.asarray([baseline_bits], dtype=float)
     case = Case(record, NO_PROMPT, [NO_PROMPT] * len(pool), NO_PROMPT)
     for metric in METRICS:
-        vars(record).update(metric.compute(case, {"pool": pool, "own": pool[[own_index]], "baseline": baseline}))
+        bits = {"pool": pool, "own": pool[[own_index]], "baseline": baseline}
+        vars(record).update(metric.compute(case, {name: bits[name] for name in metric.prompts(case)}))
     vars(record).update(fields)  # a test may set a metric itself
     return record

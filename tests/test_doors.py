@@ -15,6 +15,8 @@ from fake import FakeBackend
 from harness.tasks import task
 from harness_results import about, assert_same_record, samples, table
 from huggingface_hub import constants
+from lm_eval import simple_evaluate
+from lm_eval.tasks import TaskManager
 from tiny import EOS, forward_logprobs, save_tiny, tiny_model, tiny_tokenizer
 
 from lm_eval_causal import EVALUATE_MODULE, CausalCallback, CausalError, CausalTask, Record, Scorer
@@ -196,7 +198,8 @@ def test_tokenizers_are_told_apart_by_their_content(command, write_rows, tmp_pat
 def test_a_generation_setting_means_the_same_at_every_door(evaluate, settings, decoding, length):
     harness, python = FakeBackend(context_length=600), FakeBackend(context_length=600)
     rows, settings = [{"id": "0", "article": "x" * 700}], settings | {"until": ["\t"]}
-    signature = about(evaluate(rows=rows, backend=harness, gen_kwargs={"max_gen_toks": None} | settings))["signature"]
+    no_length = {"max_gen_toks": 128 if length == 128 else None}  # in place of the fixture's own
+    signature = about(evaluate(rows=rows, backend=harness, gen_kwargs=no_length | settings))["signature"]
     Scorer.from_backend(python, tiny_tokenizer()).score(["x" * 700], template=BASE, gen_kwargs=settings, seed=1234)
     assert f"|decoding:{decoding},stop=%09|max_prompt_tokens:1024|max_new_tokens:{length}" in signature
     assert harness.decoding == replace(python.decoding, seed=harness.decoding.seed)
@@ -261,13 +264,16 @@ def test_a_stock_corpus_metric_is_correlated_by_its_sentence_scores(evaluate):
     )
 
 
-def test_a_group_over_an_undefined_mean_still_has_a_table(evaluate):
-    tasks = [
-        task(name, **{"class": CausalTask}, filter_list=None, generation_kwargs={"until": [stop]})
-        for name, stop in (("short", "b"), ("long", "z"))
-    ]
-    group = {"group": "both", "task": tasks, "aggregate_metric_list": [{"metric": "cci"}]}
-    results = evaluate(group, backend=FakeBackend(["abc"]))
-    short, long = (name for name in results["results"] if name != "both")
-    assert table(results, short)["cci"] is None
-    assert results["groups"]["both"]["cci,none"] == pytest.approx(table(results, long)["cci"])
+def test_a_group_over_an_undefined_mean_still_has_a_table(tiny_folder, write_rows, tmp_path, no_environment_survey):
+    for name, stop in (("short", "b"), ("long", "z")):
+        (tmp_path / f"{name}.yaml").write_text(
+            f"task: {name}\nclass: !function lm_eval_causal.CausalTask\ncausal_data: cnn_dailymail\n"
+            f"doc_to_text: article\ngeneration_kwargs: {{until: [{stop}]}}\n"
+        )
+    (tmp_path / "both.yaml").write_text("group: both\ntask: [short, long]\naggregate_metric_list: [{metric: cci}]\n")
+    manager = TaskManager(include_defaults=False, include_path=tmp_path, metadata={"data_file": write_rows()})
+    model = CausalHFLM(tiny_folder, device="cpu")
+    model.causal_backend = FakeBackend(["abc"])
+    results = simple_evaluate(model=model, tasks=["both"], task_manager=manager)
+    assert table(results, "short")["cci"] is None
+    assert results["groups"]["both"]["cci,none"] == pytest.approx(table(results, "long")["cci"])

@@ -23,14 +23,17 @@ def score(
     question_column: Annotated[str | None, _column("By default question, prompt, source or article.")] = None,
     answer_column: Annotated[str | None, _column("By default answer, response, summary or output.")] = None,
     id_column: Annotated[str | None, _column("By default id, or else the row's number.")] = None,
-    context_column: Annotated[str | None, _column("A passage that goes with the question.")] = None,
+    context_column: Annotated[
+        str | None, _column("A text or a list of passages. By default context, contexts or the like.")
+    ] = None,
     reference_column: Annotated[list[str] | None, _column("For ROUGE-L, chrF and TER. Repeatable.")] = None,
     system_column: Annotated[str | None, _column("Whose answer a row holds.")] = None,
     rating_column: Annotated[list[str] | None, _column("Numbers to correlate the metrics with. Repeatable.")] = None,
     template: Annotated[str | None, _scoring("The prompt around {question} and {context}. \\n breaks a line.")] = None,
     chat: Annotated[bool, _scoring("Put the prompt into the model's chat template.", "--chat")] = False,
     chat_template_args: Annotated[str, _scoring('For the chat template, such as {"enable_thinking": false}.')] = "{}",
-    pool_size: Annotated[int, _scoring("Questions that CCI averages over. QACI needs only 1.")] = 10,
+    attribute: Annotated[str | None, _scoring("Trace each answer to its 'passages' or 'sentences'.")] = None,
+    pool_size: Annotated[int, _scoring("Questions in a pool. 1 is fastest, but has no pool share.")] = 10,
     pool_seed: Annotated[int, _scoring("Decides which questions share a pool.")] = 0,
     baseline: Annotated[str, _scoring("'none' for no prompt, or 'template' for one with empty fields.")] = "none",
     max_prompt_tokens: Annotated[int | None, _scoring("By default, as many as the model takes.")] = None,
@@ -57,13 +60,13 @@ def score(
     from lm_eval_causal.report.summary import summary_tables
     from lm_eval_causal.scoring.pipeline import Pipeline
     from lm_eval_causal.scoring.results import save_results
-    from lm_eval_causal.scoring.rows import job_from_rows
+    from lm_eval_causal.scoring.rows import job_from_rows, slots
     from lm_eval_causal.store.files import read_json
     from lm_eval_causal.store.folders import SUMMARY_FILE
     from lm_eval_causal.store.progress import progress_in
     from lm_eval_causal.store.runs import load_runs
 
-    options = Options(pool_size, pool_seed, baseline, max_prompt_tokens)
+    options = Options(pool_size, pool_seed, baseline, max_prompt_tokens, attribute)
     settings = shared.json_object("--gen-kwargs", gen_kwargs, '{"num_beams": 4}')
     decoding = Decoding.read(settings, max_new_tokens, map(_unescape, stop or ()), seed)
     chat_arguments = shared.json_object("--chat-template-args", chat_template_args, '{"enable_thinking": false}')
@@ -71,9 +74,12 @@ def score(
         require_count("--token-budget", token_budget)
     references, ratings = tuple(reference_column or ()), tuple(rating_column or ())
     columns = Columns(question_column, answer_column, id_column, context_column, references, system_column, ratings)
-    rows = read_rows(file, columns, encoding=encoding)
+    rows = read_rows(file, columns, encoding=encoding, wants_context=not template or "context" in slots(template))
     job = job_from_rows(rows, str(file), options, decoding, template and _unescape(template), chat)
-    identity = {"rows": rows_fingerprint(rows), "options": f"{job.signature}|chat:{chat}"}
+    identity = {
+        "rows": rows_fingerprint(rows),
+        "options": f"{job.signature}|chat:{chat}" + (f"|attribute:{attribute}" if attribute else ""),
+    }
 
     with progress_in(output, overwrite, {(item.id, item.question.shown()[0]) for item in job.items}) as progress:
         progress.holds_finished(identity)
@@ -88,6 +94,8 @@ def score(
         )
         backend = TransformersBackend(network, tokenizer, token_budget or TOKEN_BUDGET, **origin)
         codec = Codec(tokenizer, backend.info, chat_arguments or None)
+        if job.prompt_variant != "chat" and codec.chat.exists and any(row.turns is not None for row in rows):
+            log.warning("The conversations are written out as plain text. For the model's chat template, give --chat.")
         identity["model"] = backend.fingerprint()
         identity["tokenizer"] = fingerprint(
             codec.vocabulary.fingerprint, job.prompt_variant == "chat" and codec.chat.fingerprint

@@ -8,6 +8,7 @@ from typing import Any
 from lm_eval_causal.core.errors import MAX_POOL_SIZE, InputError
 
 BASELINES = ("none", "template")
+SOURCE_KINDS = ("passages", "sentences")
 
 
 def require_count(name: str, value: Any, least: int | None = 1) -> None:
@@ -43,6 +44,7 @@ class Options:
     pool_seed: int = 0
     baseline: str = "none"
     max_prompt_tokens: int | None = None  # None: as many as the model takes
+    attribute: str | None = None  # one of SOURCE_KINDS
 
     def __post_init__(self) -> None:
         require_count("pool_size", self.pool_size)
@@ -51,5 +53,7 @@ class Options:
         require_count("pool_seed", self.pool_seed, least=None)
         if self.baseline not in BASELINES:
             raise InputError(f"baseline must be 'none' or 'template', not {self.baseline!r}.")
+        if self.attribute not in (None, *SOURCE_KINDS):
+            raise InputError(f"attribute must be 'passages' or 'sentences', not {self.attribute!r}.")
         if self.max_prompt_tokens is not None:
             require_count("max_prompt_tokens", self.max_prompt_tokens)

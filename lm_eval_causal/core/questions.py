@@ -9,6 +9,7 @@ from typing import Any, Self
 from lm_eval_causal.core.hashing import fingerprint
 
 Fields = Mapping[str, Any]  # texts, numbers, or flat lists of them, in which None is an item that was removed
+Span = tuple[int, int]  # a start and an end, in characters
 Messages = list[dict[str, str]]  # turns for a chat template
 
 SEPARATOR = "\n\n"  # between the items of a list, wherever it is shown as one text
@@ -17,11 +18,12 @@ EARLIER_TURNS = "earlier turns"  # a conversation's field that records do not sh
 
 @dataclass(frozen=True, eq=False)
 class Question:
-    """A record shows the first of several fields as the context, and the others as the question."""
+    """A record shows the `context` field, or else the first of several, as its context, and the rest as question."""
 
     fields: Fields
     render: Callable[[Fields], str | Messages]
     body: str = "question"  # the field that is cut from a prompt that is too long
+    context: str | None = None  # the field that `qaci_context` leaves out, by setting it to None
     logged: bool = False  # its one field is a whole prompt, special tokens included
     foreign_template: bool = False  # it was rendered for some model, which may not be this one
 
@@ -42,8 +44,17 @@ class Question:
 
     def shown(self) -> tuple[str, str | None]:
         """A record's question and context."""
-        first, *others = map(as_text, self._own.values())
-        return ("\n".join(others), first) if others else (first, None)
+        texts = {name: as_text(value) for name, value in self._own.items()}
+        context = texts.pop(self.main_field) if self.context or len(texts) > 1 else None
+        return "\n".join(texts.values()), context
+
+    @property
+    def main_field(self) -> str:
+        return self.context or next(iter(self._own))
+
+    @property
+    def has_context(self) -> bool:
+        return self.context is not None and bool(as_text(self.fields[self.context] or "").strip())
 
 
 NO_PROMPT = Question({"question": ""}, lambda _: "")  # the paper's baseline

@@ -37,12 +37,24 @@ class Record:
     qaci_pool: float | None = field(default=None, metadata=_SCALAR)
     qaci_pool_share: float | None = field(default=None, metadata=_SCALAR)
     copied_share: float | None = field(default=None, metadata=_SCALAR)
+    qaci_context: float | None = field(default=None, metadata=_SCALAR)
+    qaci_context_share: float | None = field(default=None, metadata=_SCALAR)
+    unsupported: float | None = field(default=None, metadata=_SCALAR)
     answer_tokens: int = field(default=0, metadata=_SCALAR)
     cci_trace: list[float] = field(default_factory=list, metadata=_TRACE)
     pmi_trace: list[float] = field(default_factory=list, metadata=_TRACE)
     qaci_trace: list[float] = field(default_factory=list, metadata=_TRACE)
-
     qaci_pool_trace: list[float] | None = field(default=None, metadata=_TRACE)
+    qaci_context_trace: list[float] | None = field(default=None, metadata=_TRACE)
+    unsupported_trace: list[float] | None = field(default=None, metadata=_TRACE)
+
+    # With `attribute`, an entry for each source. One that truncation removed has None for its effects.
+    source_spans: list[tuple[int, int]] | None = None  # in `source_text`
+    source_effects: list[float | None] | None = None
+    source_alone_effects: list[float | None] | None = None
+    source_traces: list[list[float] | None] | None = None
+    top_source: int | None = None
+
     answer_ids: list[int]
     token_texts: list[str]  # one for each id; "" for a token that only begins a character, which a later one completes
     pool_ids: list[str]
@@ -66,6 +78,16 @@ class Record:
         shown = ("id", "answer", "qaci_pool_share", "qaci", "qaci_share", "cci", "answer_tokens")
         return f"Record({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)}, ...)"
 
+    def _repr_html_(self) -> str:
+        from lm_eval_causal.report.render.notebook import record_html
+
+        return record_html(self)
+
+    @property
+    def source_text(self) -> str:
+        """The text that was split into sources: the context, or where there is none the question."""
+        return self.context if self.context and self.context.strip() else self.question
+
     def values(self) -> dict[str, float | None]:
         """The causal metrics and the scores, by their keys."""
         return {**self.scores, **{key: getattr(self, key) for key in SCALAR_KEYS}}
@@ -75,6 +97,8 @@ class Record:
         row = {"format_version": FORMAT_VERSION, **{item.name: getattr(self, item.name) for item in fields(self)}}
         for names, decimals in ((_MATRICES, 4), (TRACE_KEYS, 6)):
             row.update({name: np.round(row[name], decimals).tolist() for name in names if row[name] is not None})
+        if self.source_traces:
+            row["source_traces"] = [trace and np.round(trace, 4).tolist() for trace in self.source_traces]
         return row | {key: value for key, value in self.scores.items() if key not in row}
 
     @classmethod
@@ -85,9 +109,21 @@ class Record:
         known = {item.name: row[item.name] for item in fields(cls) if item.name in row}
         for name in _MATRICES:
             known[name] = np.asarray(row[name], dtype=np.float64)
+        if known.get("source_spans"):
+            known["source_spans"] = list(map(tuple, known["source_spans"]))
         upgrade_record(record := cls(**known), row.get("format_version", FORMAT_VERSION))
         return record
 
 
+class Records(list[Record]):
+    """A list, which a notebook shows with the least supported answers first."""
+
+    def _repr_html_(self) -> str | None:
+        from lm_eval_causal.report.render.notebook import records_html
+
+        return records_html(self)
+
+
 SCALAR_KEYS = tuple(item.name for item in fields(Record) if item.metadata == _SCALAR)
 TRACE_KEYS = tuple(item.name for item in fields(Record) if item.metadata == _TRACE)
+SOURCE_KEYS = ("source_spans", "source_effects", "source_alone_effects", "source_traces", "top_source")

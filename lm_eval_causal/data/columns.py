@@ -11,10 +11,11 @@ from pathlib import Path
 
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data.cells import has_words, read_ratings, text, texts
-from lm_eval_causal.data.conversations import read_prompt
+from lm_eval_causal.data.conversations import Conversation, read_prompt
 from lm_eval_causal.data.formats import DataFile, read_file
-from lm_eval_causal.data.formats.data_file import listed
-from lm_eval_causal.data.rows import Logged, Row
+from lm_eval_causal.data.formats.data_file import fold, listed
+from lm_eval_causal.data.logs import read_contexts, read_conversations
+from lm_eval_causal.data.rows import Logged, Row, context_fields
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +27,14 @@ USUAL_NAMES = {
     "reference": ("reference", "references", "highlights", "target"),
     "system": ("system",),
 }
+# Those of RAGAS, Alpaca and OpenAI, for a role that no usual name fills.
+_LOG_NAMES = {"question": ("user_input", "instruction", "messages"), "context": ("retrieved_contexts", "contexts")}
 _SINGLE_ROLES = ("question", "answer", "id", "context", "system")
 _SENTENCE = re.compile(r"\s\w{3,}[.!?]$|[.!?]\s+[A-Z]\w* \w+ \w|[。！？，\n]|(\S+\s+){8}|^[Yy]ou('re| are) |^你是")
 _PRINTED_LIST = re.compile(r"""\[['"]|\{['"](text|answer_start)['"]:""")
+
+
+Roles = dict[str, list[str]]  # the columns of each role
 
 
 @dataclass(frozen=True)
@@ -49,22 +55,29 @@ class Columns:
         return {**named, "reference": self.references, "rating": self.ratings}
 
 
-def read_rows(path: str | Path, columns: Columns = Columns(), *, encoding: str | None = None) -> list[Row]:
-    """Read a file to score. Ratings are keyed by the names in `columns.ratings`, as given."""
+def read_rows(
+    path: str | Path, columns: Columns = Columns(), *, encoding: str | None = None, wants_context: bool = True
+) -> list[Row]:
+    """Read a file to score. Ratings are keyed by the names in `columns.ratings`, as given.
+
+    Without `wants_context`, as under a template that has no place for one, a log's passages stay unused.
+    """
     named = columns.by_role()
-    expected = [name for names in (*named.values(), *USUAL_NAMES.values()) for name in names]
+    expected = [name for names in (*named.values(), *USUAL_NAMES.values(), *_LOG_NAMES.values()) for name in names]
     table = read_file(path, encoding=encoding, expected=expected)
-    roles = _assign(table, named)
+    roles = _assign(table, named, wants_context)
+    conversations = read_conversations(table, roles["question"][0], next(iter(roles["answer"]), None))
     if not columns.system:
         _refuse_system_prompts(table, roles["system"])
-    _announce(table, roles)
+    _announce(table, roles, answered=bool(roles["answer"] or (conversations and conversations[0].answer is not None)))
     for column in roles["reference"]:
         warn_of_printed_lists(table, column)
     ratings = {name: read_ratings(table, column) for name, column in zip(columns.ratings, roles["rating"], strict=True)}
-    rows = [
-        _row(table, index, roles, {name: values[index] for name, values in ratings.items()})
-        for index in range(len(table.rows))
-    ]
+    contexts = read_contexts(table, roles["context"][0]) if roles["context"] else [""] * len(table.rows)
+    rows = []
+    for index, context in enumerate(contexts):
+        row = _row(table, index, roles, conversations[index] if conversations else None, context)
+        rows.append(replace(row, ratings={name: values[index] for name, values in ratings.items()}))
     if table.logged and roles["question"] == ["question"]:
         rows = [_as_logged(row, table.logged[index], roles, table.where(index)) for index, row in enumerate(rows)]
     remedy = "An id may repeat only across systems: name their column with --system-column, or give --id-column."
@@ -84,25 +97,37 @@ def warn_of_printed_lists(table: DataFile, column: str) -> None:
             return
 
 
-def _assign(table: DataFile, named: dict[str, Sequence[str]]) -> dict[str, list[str]]:
+def _assign(table: DataFile, named: dict[str, Sequence[str]], wants_context: bool) -> Roles:
     """Flags come first, and what they name is not looked at again: `--reference-column summary` is then no answer."""
     roles = {role: [_named_column(table, name, role) for name in names] for role, names in named.items()}
     free = _unused(table, roles)
     for role, usual in USUAL_NAMES.items():
-        roles[role] = roles[role] or [column for column in table.matching(usual) if column in free]
+        for names in (usual, _log_names(role, roles) if wants_context or role != "context" else ()):
+            roles[role] = roles[role] or [column for column in table.matching(names) if column in free]
         if len(roles[role]) > 1 and role != "reference":
             raise InputError(
                 f"{table.path.name}: {listed(roles[role])} could each be the {role}. Choose with --{role}-column."
             )
     if not roles["question"]:
+        known = ", ".join(USUAL_NAMES["question"] + _LOG_NAMES["question"])
         raise InputError(
-            f"{table.path.name} has no question column ({', '.join(USUAL_NAMES['question'])}), only "
-            f"{listed(table.columns)}. Name one with --question-column, or add a header if the file has none."
+            f"{table.path.name} has no question column ({known}), "
+            f"only {listed(table.columns)}. Name one with --question-column, or add a header if the file has none."
         )
     return roles
 
 
-def _unused(table: DataFile, roles: dict[str, list[str]]) -> list[str]:
+def _log_names(role: str, roles: Roles) -> tuple[str, ...]:
+    """Two names are common elsewhere, and count only beside the other columns of their format."""
+    taken = {fold(column) for columns in roles.values() for column in columns}
+    if role == "context" and "instruction" in taken:
+        return (*_LOG_NAMES[role], "input")
+    if role == "reference" and taken.intersection(_LOG_NAMES["context"]):
+        return "ground_truth", "ground_truths"
+    return _LOG_NAMES.get(role, ())
+
+
+def _unused(table: DataFile, roles: Roles) -> list[str]:
     return [column for column in table.columns if not any(column in taken for taken in roles.values())]
 
 
@@ -115,11 +140,11 @@ def _named_column(table: DataFile, name: str, role: str) -> str:
     return found[0]
 
 
-def _announce(table: DataFile, roles: dict[str, list[str]]) -> None:
+def _announce(table: DataFile, roles: Roles, answered: bool) -> None:
     used = "; ".join(f"{role} from {listed(columns)}" for role, columns in roles.items() if columns)
     log.info("%s: %d rows; %s.", table.path.name, len(table.rows), used)
     unused = _unused(table, roles)
-    if not roles["answer"]:
+    if not answered:
         hint = f" Unused columns: {listed(unused)}. If one holds answers, name it with --answer-column."
         log.warning("%s has no answer column, so answers are generated.%s", table.path.name, hint if unused else "")
     elif worded := [column for column in unused if any(has_words(row[column]) for row in table.rows)]:
@@ -141,30 +166,46 @@ def _refuse_system_prompts(table: DataFile, columns: Sequence[str]) -> None:
             )
 
 
-def _row(table: DataFile, index: int, roles: dict[str, list[str]], ratings: dict[str, float | None]) -> Row:
-    found = {role: text(*table.cell(index, column)) for role in _SINGLE_ROLES for column in roles[role]}
+def _row(
+    table: DataFile,
+    index: int,
+    roles: Roles,
+    conversation: Conversation | None,
+    context: str | list[str],
+) -> Row:
+    plain = ("answer", "id", "system") if conversation else ("question", "answer", "id", "system")
+    found = {role: text(*table.cell(index, column)) for role in plain for column in roles[role]}
     for role in ("question", "id", "system"):
         if role in found and not found[role].strip():
             raise InputError(
                 f"{table.cell(index, roles[role][0])[1]}: the {role} is empty. Fill it in, or remove the row."
             )
-    answer = found.get("answer")
-    return Row(
+    answer = found.get("answer", conversation.answer if conversation else None)
+    row = Row(
         id=found.get("id", str(index + 1)).strip(),
-        question=found["question"],
-        context=found["context"] if found.get("context", "").strip() else None,
+        question=found.get("question", ""),
         answer="" if answer is not None and not answer.strip() else answer,
         references=tuple(one for column in roles["reference"] for one in texts(*table.cell(index, column))),
         system=found["system"].strip() if "system" in found else None,
-        ratings=ratings,
+        ratings={},
+        **context_fields(context),
     )
+    return _in_conversation(row, conversation, has_context=bool(roles["context"])) if conversation else row
 
 
-def _as_logged(row: Row, logged: Logged, roles: dict[str, list[str]], where: str) -> Row:
+def _in_conversation(row: Row, conversation: Conversation, has_context: bool = False) -> Row:
+    """The system prompt is the context, unless that has a column of its own. Then it is one of the earlier turns."""
+    system_prompt, turns, question, _ = conversation
+    if has_context or not (system_prompt or "").strip():
+        opening = [("system", system_prompt)] if system_prompt else []
+        return replace(row, question=question, turns=(*opening, *turns))
+    return replace(row, question=question, turns=turns, context=system_prompt, context_is_system=True)
+
+
+def _as_logged(row: Row, logged: Logged, roles: Roles, where: str) -> Row:
     """A chat model behind an API logs its messages as JSON, in place of a prompt."""
     row = replace(row, logged=logged if roles["answer"] == ["answer"] else replace(logged, response=""))
     if logged.stock and re.match(r'\[\s*\{\s*"(role|content)"', logged.prompt):
         with suppress(json.JSONDecodeError):
-            system_prompt, turns, question, _ = read_prompt(json.loads(logged.prompt), where)
-            return replace(row, context=system_prompt, turns=turns, question=question)
+            return _in_conversation(row, read_prompt(json.loads(logged.prompt), where))
     return row

@@ -20,9 +20,7 @@ class Conversation(NamedTuple):
 
 def read_conversation(messages: Any, where: str) -> Conversation:
     """The last assistant turn is the answer, and the user's turn before it the question."""
-    if not isinstance(messages, list) or not all(isinstance(one, dict) and "role" in one for one in messages):
-        raise InputError(f'{where}: expected a list of messages, such as [{{"role": "user", "content": "..."}}].')
-    turns = [_turn(message, where) for message in messages]
+    turns = _turns(messages, where)
     answers = [place for place, (role, _) in enumerate(turns) if role == "assistant"]
     end = answers[-1] if answers else len(turns)
     return _split(turns[:end], turns[end][1] if answers else None, where)
@@ -30,7 +28,13 @@ def read_conversation(messages: Any, where: str) -> Conversation:
 
 def read_prompt(messages: Any, where: str) -> Conversation:
     """Messages that were sent to a model, and so end with the question."""
-    return _split([_turn(message, where) for message in messages], None, where)
+    return _split(_turns(messages, where), None, where)
+
+
+def _turns(messages: Any, where: str) -> list[tuple[str, str]]:
+    if not isinstance(messages, list) or not all(isinstance(one, dict) and "role" in one for one in messages):
+        raise InputError(f'{where}: expected a list of messages, such as [{{"role": "user", "content": "..."}}].')
+    return [_turn(message, where) for message in messages]
 
 
 def _split(turns: list[tuple[str, str]], answer: str | None, where: str) -> Conversation:

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
+from typing import Any
 
 from lm_eval_causal.core.hashing import fingerprint
+from lm_eval_causal.core.questions import Span, as_text, passages
 
 Turns = tuple[tuple[str, str], ...]  # (role, content)
 
@@ -28,8 +30,19 @@ class Row:
     references: tuple[str, ...]
     system: str | None
     ratings: dict[str, float | None]
-    turns: Turns | None = None  # in a conversation, those before the question; its system prompt is the context
+    turns: Turns | None = None  # in a conversation, those before the question
     logged: Logged | None = None
+    passages: tuple[Span, ...] | None = None  # where the context came as a list
+    context_is_system: bool | None = None  # whether it is a conversation's system prompt
+
+
+def context_fields(context: str | list[str] | None) -> dict[str, Any]:
+    """A row's `context` and `passages`. A blank passage keeps its place, so `top_source` indexes the user's list."""
+    if not as_text(context or "").strip():
+        return {"context": None}
+    several = isinstance(context, list) and (len(context) > 1 or "\n" in context[0])
+    spans = tuple((start, end) for _, start, end in passages(context or ())) if several else None
+    return {"context": as_text(context), "passages": spans}
 
 
 def rows_fingerprint(rows: Sequence[Row]) -> str:

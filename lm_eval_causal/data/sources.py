@@ -18,6 +18,7 @@ from lm_eval_causal.data.cells import text, texts
 from lm_eval_causal.data.columns import USUAL_NAMES, warn_of_printed_lists
 from lm_eval_causal.data.formats import DataFile, read_file
 from lm_eval_causal.data.formats.data_file import listed
+from lm_eval_causal.data.logs import read_contexts
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,9 @@ _OTHER_NAMES = {
     "context": USUAL_NAMES["context"],
     "highlights": (*USUAL_NAMES["reference"], "summary"),
     "answers": (*USUAL_NAMES["reference"], "answer"),
+    "user_input": (*USUAL_NAMES["question"], "instruction"),
+    "retrieved_contexts": ("contexts", *USUAL_NAMES["context"]),
+    "reference": (*USUAL_NAMES["reference"], "ground_truth"),
     "label": ("answer", "target"),
 }
 _NOT_FINGERPRINTED = frozenset({"id", "rung", "query_type", "graph_id"})  # they change no score
@@ -78,6 +82,7 @@ DATASETS = {
     "difficulty_zh": Dataset(*_LEVELS, "causal_dynamic/difficulty_levels", 1_000),
     "length_zh": Dataset(*_LEVELS, "causal_dynamic/length_levels", 500),
     "news_demo": Dataset(*_NEWS),
+    "retrieval_demo": Dataset(("user_input", "retrieved_contexts"), ("id", "reference")),
     "openended_difficulty": Dataset(*_LEVELS),
     "openended_length": Dataset(*_LEVELS),
     "tongue_tie_demo": Dataset(*_CLADDER),
@@ -148,15 +153,19 @@ def _find(name: str, dataset: Dataset) -> tuple[DataFile, str]:
 
 def _rows(name: str, dataset: Dataset, table: DataFile) -> list[dict[str, Any]]:
     columns = {own: _column(name, dataset, table, own) for own in dataset.columns + dataset.optional}
-    if references := columns.get("answers") or columns.get("highlights"):
+    if references := columns.get("answers") or columns.get("highlights") or columns.get("reference"):
         warn_of_printed_lists(table, references)
-    return [
+    passages = columns.pop("retrieved_contexts", None)
+    rows: list[dict[str, Any]] = [
         {
             own: column and _value(own, *table.cell(index, column), own in dataset.columns)
             for own, column in columns.items()
         }
         for index in range(len(table.rows))
     ]
+    for row, context in zip(rows, read_contexts(table, passages) if passages else (), strict=False):
+        row["retrieved_contexts"] = context if isinstance(context, list) else [context]
+    return rows
 
 
 def _column(name: str, dataset: Dataset, table: DataFile, own: str) -> str | None:

@@ -7,7 +7,7 @@ import datasets
 import evaluate
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.core.records import TRACE_KEYS
+from lm_eval_causal.core.records import SOURCE_KEYS, TRACE_KEYS
 from lm_eval_causal.scorer import Scorer
 from lm_eval_causal.stats.means import average
 
@@ -19,7 +19,7 @@ Args:
     references: for ROUGE-L, chrF and TER, a text or a list of texts for each. Optional.
     model: a name on the hub, a folder, or a `Scorer`.
     Any option of `Scorer.from_pretrained`, such as device, or of `Scorer.score`,
-        such as pool_size, baseline, template or chat.
+        such as contexts, attribute, pool_size, template or chat.
 Returns:
     Each metric and trace as a list with an entry for each answer, and each metric's mean as `mean_<key>`.
 """
@@ -51,6 +51,8 @@ class CausalInfluence(evaluate.Metric):
             raise InputError(f"{', '.join(loading)} cannot change a Scorer that is loaded. Give model a name instead.")
         scorer = model if isinstance(model, Scorer) else Scorer.from_pretrained(model, **loading)
         records = scorer.score(questions, predictions, references=map(json.loads, references), **options)
-        rows = [record.values() | {key: getattr(record, key) for key in TRACE_KEYS} for record in records]
+        rows = [
+            record.values() | {key: getattr(record, key) for key in (*TRACE_KEYS, *SOURCE_KEYS)} for record in records
+        ]
         columns = {key: [row[key] for row in rows] for key in rows[0]}
         return columns | {f"mean_{key}": average(columns[key]) for key in records[0].values()}

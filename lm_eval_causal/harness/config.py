@@ -22,6 +22,7 @@ class Setup:
     extends: str | None = None  # a stock task, whose configuration this one starts from
     data: str | None = None  # a name in `data.sources`; given as `causal_data`, since `include` merges no sections
     body: str | None = None  # the field to cut from a long prompt; by default the longest
+    context: str | None = None  # the field that `qaci_context` leaves out, and that `attribute` splits
     references: str | None = None  # the field to compute ROUGE-L, chrF and TER against
     cluster: str | None = None
     level: str | None = None

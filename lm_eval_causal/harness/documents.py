@@ -11,9 +11,10 @@ from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.hashing import fingerprint, numbered
 from lm_eval_causal.core.options import Options
 from lm_eval_causal.core.pools import Pools
-from lm_eval_causal.core.questions import Fields, as_text
+from lm_eval_causal.core.questions import Fields, Span, as_text, passages
 from lm_eval_causal.data.formats.data_file import check_text
 from lm_eval_causal.harness import fields
+from lm_eval_causal.harness.config import Setup
 from lm_eval_causal.harness.fields import Doc
 
 
@@ -31,11 +32,21 @@ class Document:
     def question_id(self) -> str:
         return fingerprint(*self.fields.values())
 
+    def passages(self, name: str) -> list[Span] | None:
+        """Of a field that is a list. An item with several parts, such as a title and a text, is one passage."""
+        if not isinstance(places := self.layout[name], list):
+            return None
+        spans: dict[fields.Place, Span] = {}
+        for place, (_, start, end) in zip(places, passages(self.fields[name]), strict=True):
+            item = fields.list_item(place)
+            spans[item] = spans.get(item, (start,))[0], end
+        return list(spans.values())
+
 
 class Documents:
-    """Each question begins with the field `body`, or else with the one that is longest over all the documents."""
+    """Each question begins with its `body` or `context`, or else with the field that is longest over all documents."""
 
-    def __init__(self, docs: Sequence[Doc], templates: Sequence[Any], body: str | None, options: Options) -> None:
+    def __init__(self, docs: Sequence[Doc], templates: Sequence[Any], setup: Setup, options: Options) -> None:
         layouts = fields.layouts(templates, docs)
         lengths: Counter[str] = Counter()
         for number, (doc, layout) in enumerate(zip(docs, layouts, strict=True)):
@@ -45,8 +56,9 @@ class Documents:
                 check_text(value, f"document {number}, field {name!r}")
                 lengths[name] += text_length(value)
         self._lengths = dict(sorted(lengths.items()))
-        self.body = body and self.field_named(body, "body")
-        first = self.body or max(self._lengths, key=lengths.__getitem__)
+        self.body = setup.body and self.field_named(setup.body, "body")
+        self.context = setup.context and self.field_named(setup.context, "context")
+        first = self.body or self.context or max(self._lengths, key=lengths.__getitem__)
         ordered = [dict(sorted(layout.items(), key=lambda item: (item[0] != first, item[0]))) for layout in layouts]
         self.as_listed = [Document(doc, layout, n) for n, (doc, layout) in enumerate(zip(docs, ordered, strict=True))]
         digests = [fingerprint(doc, digits=12) for doc in docs]

@@ -47,12 +47,20 @@ def written(doc: Doc, layout: Layout, fields: Fields, shorten: bool) -> Doc:
     changes: dict[Place, Any] = {}
     for name, at in layout.items():
         if not isinstance(at, list):
-            changes[at] = fields[name]
+            changes[at] = "" if fields[name] is None and _get(doc, at) is not None else fields[name]
             continue
+        kept = {list_item(place) for place, item in zip(at, fields[name], strict=True) if item is not None}
         for place, item in zip(at, fields[name], strict=True):
             removed = item is None and _get(doc, place) is not None
             changes[place] = item if not removed else _REMOVE if shorten and isinstance(place[-1], int) else ""
+            if removed and shorten and list_item(place) not in kept:
+                changes[list_item(place)] = _REMOVE
     return _changed(doc, changes)
+
+
+def list_item(place: Place) -> Place:
+    """The item of the outermost list that holds this place."""
+    return place[: 1 + next(depth for depth, key in enumerate(place) if isinstance(key, int))]
 
 
 _REMOVE = object()

@@ -60,7 +60,8 @@ class PromptBuilder:
         task, examples = self.task, self._examples(document, beside or document)
         longest = max(document.fields, key=lambda name: text_length(document.fields[name]))
         body = task.documents.body if task.documents.body in document.fields else longest
-        question = Question(document.fields, partial(self._render, document, examples), body)
+        context = task.documents.context if task.documents.context in document.fields else None
+        question = Question(document.fields, partial(self._render, document, examples), body, context)
         return question if beside else self._questions.setdefault(document.number, question)
 
     def stock_context(self, doc: Doc, document: Document) -> str | list[str]:

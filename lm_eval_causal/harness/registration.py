@@ -16,8 +16,8 @@ _stock_index: dict[str, Any] = {}  # kept from a TaskManager that has built it, 
 
 def runs_as_command() -> bool:
     """Whether this process is the `lm_eval` command, rather than somebody's program."""
-    words = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]  # up to the script, or the module after -m
-    return Path(words[-1]).stem in ("lm_eval", "lm-eval") if words else False
+    script = Path(sys.argv[0] if sys.argv else "")
+    return (script.parent if script.stem == "__main__" else script).stem in ("lm_eval", "lm-eval")
 
 
 def _print_error(usual: Callable[..., Any], kind: type[BaseException], error: BaseException, traceback: Any) -> None:

@@ -71,7 +71,8 @@ class Tabulator:
         logged = {**own, **repeats[0].to_dict(), **document_values(repeats), **{key: own[key] for key in alone}}
         if len(repeats) > 1:
             logged["repeats"] = [record.to_dict() for record in repeats]
-        return logged, cells(repeats, Layout(tuple(pairs), self._levels, self.setup.cmrc, self._thinking), skip=own)
+        layout = Layout(tuple(pairs), self._levels, self.setup.cmrc, self._thinking, bool(self.setup.context))
+        return logged, cells(repeats, layout, skip=own)
 
     def item(self, name: str, question: Question, doc: Doc) -> Item:
         setup = self.setup

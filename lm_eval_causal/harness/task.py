@@ -31,6 +31,7 @@ from lm_eval_causal.harness.requests import SampleResult, TaskRequest
 from lm_eval_causal.harness.samples import Tabulator
 from lm_eval_causal.metrics.flags import count_answers
 from lm_eval_causal.metrics.registry import METRICS
+from lm_eval_causal.metrics.sources import find_sources
 from lm_eval_causal.prompts.codec import Codec
 from lm_eval_causal.prompts.stopping import can_think
 from lm_eval_causal.report.render.text import printable
@@ -62,7 +63,9 @@ class CausalTask(BaseTask):
         written = self.config.to_dict()
         keys = (*_PROMPT_KEYS, "doc_to_choice", "doc_to_target") if chooses else _PROMPT_KEYS
         wording = (written.get(key) for key in keys)  # a partial function is written with its address
-        self._wording = [text and _ADDRESS.sub("", str(text)) for text in wording], self.setup.variants
+        self._wording: tuple[Any, ...] = [text and _ADDRESS.sub("", str(text)) for text in wording], self.setup.variants
+        if self.setup.context not in (None, self.setup.body):  # it changes the order of the fields, and so the pools
+            self._wording += (self.setup.context,)
         self.docs = self.answers.docs()
         self._tabulator = Tabulator(self.setup, self.options, self.documents)
 
@@ -86,7 +89,7 @@ class CausalTask(BaseTask):
     def documents(self) -> Documents:
         docs, templates = self.answers.sources()
         templates = [*templates, self.config.description, self.config.gen_prefix]
-        return Documents(docs, list(filter(None, templates)), self.setup.body, self.options.scoring)
+        return Documents(docs, list(filter(None, templates)), self.setup, self.options.scoring)
 
     @cached_property
     def eval_docs(self) -> Any:
@@ -146,6 +149,9 @@ class CausalTask(BaseTask):
     def item(self, prompts: PromptBuilder, place: int) -> Item:
         documents, document = self.documents, self.document(self.indices[place])
         item = self._tabulator.item(documents.ids[document.number], prompts.question(document), document.doc)
+        if kind := self.options.scoring.attribute:
+            listed = document.passages(item.question.main_field)
+            item = replace(item, sources=find_sources(item.question, kind, item.id, listed))
         if not (prompts.own_examples or prompts.option):
             return item
         pool = documents.pools.members(documents.pools.block_of(document.question_id))

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from lm_eval_causal.core.questions import Question
 from lm_eval_causal.core.records import Floats, Record
+from lm_eval_causal.metrics.sources import Sources
 
 Prompts = Mapping[str, Sequence[Question]]  # named groups of prompts to score an answer under
 Bits = Mapping[str, Floats]  # for each group, the answer's log2-probabilities: (prompts, tokens)
@@ -22,6 +23,7 @@ class Key:
     meaning: str = ""  # a sentence for the report's glossary
     higher_is_better: bool | None = None  # None: it describes a model, and neither direction is worse
     column: int | None = None  # its place among the columns that a ranking shows; exports hold every key
+    needs_context: bool = False  # a run without contexts leaves it out of its table
     by_level: bool = False  # whether graded tasks report it for each level
 
 
@@ -33,6 +35,7 @@ class Case:
     own: Question
     pool: Sequence[Question]
     baseline: Question
+    sources: Sources | None = None  # where the answer is to be attributed
 
 
 class Metric(Protocol):

@@ -14,5 +14,6 @@ METRICS = [cast(Metric, module) for module in _MODULES if hasattr(module, "compu
 
 _DECLARED = {key.name: key for metric in METRICS for key in metric.KEYS}
 CAUSAL_KEYS = [_DECLARED[name] for name in SCALAR_KEYS]
+CONTEXT_KEYS = [key.name for key in CAUSAL_KEYS if key.needs_context]
 SHOWN_KEYS = sorted((key for key in CAUSAL_KEYS if key.column), key=lambda key: key.column or 0)
 KEYS: dict[str, Key] = {key.name: key for key in (*CAUSAL_KEYS, *REFERENCE_KEYS)}

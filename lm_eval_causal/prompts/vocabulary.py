@@ -80,7 +80,9 @@ class Vocabulary:
         return whole[:start], whole[start + len(bare) :]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
+        text = self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
+        # Mistral's own SentencePiece tokenizer leaves its mark for a space wherever it is asked to keep special tokens.
+        return text.replace("▁", " ") if self.encodes_messages else text
 
     def token_texts(self, ids: Sequence[int]) -> list[str]:
         """What each token adds to the text. A character's bytes show as one character, on its last token."""

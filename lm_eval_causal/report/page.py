@@ -24,6 +24,7 @@ from lm_eval_causal.store.files import write_atomically
 
 log = logging.getLogger(__name__)
 
+_SCRIPTS = ("answer.js", "sources.js", "explorer.js", "page.js")
 _SECTIONS = (overview, training, answers, agreement, positions, levels, pool)
 
 
@@ -54,11 +55,11 @@ def write_report(
         # As an image, a figure can run no script and shares no ids or styles with the page.
         return f"data:image/svg+xml;base64,{base64.b64encode(drawn['svg']).decode()}"
 
-    script = (TEMPLATES / "page.js").read_text(encoding="utf-8")
+    script = "\n".join(['"use strict";', *((TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)])
     page = render_template(
         "page.html",
         parts=[(part, list(members)) for part, members in groupby(sections, lambda section: section.part)],
-        glossary=[key for key in SHOWN_KEYS if key.meaning and any(s.title == overview.LEADERBOARD for s in sections)],
+        glossary=[key for key in SHOWN_KEYS if key.meaning and any(key.name in one.glossary for one in sections)],
         image=image,
         figure_width=drawing.WIDTH,
         style=Markup((TEMPLATES / "page.css").read_text(encoding="utf-8")),

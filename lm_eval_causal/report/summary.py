@@ -67,14 +67,18 @@ def _ratings(rating: str, by_metric: Mapping[str, Any]) -> Table:
 def _lowest(board: Board) -> Table:
     """An answer without a value is empty, or was certain without its question, so those come first."""
     records = [record for row in board.rows for record in row.records]
-    records.sort(key=lambda record: ((value := getattr(record, board.sort)) is not None, value))
+    if with_context := [record for record in records if record.unsupported is not None]:
+        key, words, records = "unsupported", "supported", sorted(with_context, key=lambda one: -(one.unsupported or 0))
+    else:
+        key, words = board.sort, "question-driven"
+        records.sort(key=lambda record: ((value := getattr(record, key)) is not None, value))
     rows = [
-        {"id": record.id, "system": record.system, "value": getattr(record, board.sort)}
+        {"id": record.id, "system": record.system, "value": getattr(record, key)}
         | {"answer": _start(record.answer) or "(empty)"}
         for record in records[:_LOWEST]
     ]
-    columns = [Column("id", "Id"), Column("system", "System"), Column("value", name_of(board.sort), "number", 2)]
-    return Table("lowest", "The least question-driven answers", [*columns, Column("answer", "Answer")], rows)
+    columns = [Column("id", "Id"), Column("system", "System"), Column("value", name_of(key), "number", 2)]
+    return Table("lowest", f"The least {words} answers", [*columns, Column("answer", "Answer")], rows)
 
 
 def _start(text: str) -> str:

@@ -8,6 +8,7 @@ from lm_eval_causal.core.description import DataDescription, Signature
 from lm_eval_causal.core.options import Options
 from lm_eval_causal.core.pools import Pools
 from lm_eval_causal.core.questions import Question
+from lm_eval_causal.metrics.sources import Sources
 from lm_eval_causal.prompts.answers import Spacing
 
 METRIC_VERSION = 1  # stands in every signature; it rises when a definition changes
@@ -27,6 +28,7 @@ class Item:
     written: str | None = None  # the text to score, where it differs from `answer` in the spaces around it
     spacing: Spacing = "typed"
     pool: Sequence[Question] | None = None  # where this item words its pool's questions in its own way
+    sources: Sources | None = None
 
 
 @dataclass(frozen=True)

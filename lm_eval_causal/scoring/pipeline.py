@@ -17,7 +17,6 @@ from lm_eval_causal.core.decoding import END_TOKENS, FORCED_TOKENS, Decoding
 from lm_eval_causal.core.description import RunDescription
 from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.core.progress import progress_bar
-from lm_eval_causal.core.questions import Question
 from lm_eval_causal.core.records import Floats, Record
 from lm_eval_causal.metrics.base import Case, Metric
 from lm_eval_causal.metrics.reference.overlap import add_overlap
@@ -32,6 +31,8 @@ from lm_eval_causal.scoring.notices import warn_about
 from lm_eval_causal.scoring.prompting import Prepared, Prompter
 
 log = logging.getLogger(__name__)
+
+_VARIANT_TOKENS = 1_000_000  # of prompts held at a time, beside the pools'
 
 Requests = dict[str, list[ScoreRequest]]  # for each group of prompts that one metric asks for
 
@@ -106,21 +107,33 @@ class Pipeline:
         answers |= self._generate(unwritten)
 
         cases = [self._case(prepared, answers[place]) for place, prepared in enumerate(chunk)]
-        wanted = [self._requests(prepared, case) for prepared, case in zip(chunk, cases, strict=True)]
+        share = 1 - len(unwritten) / len(chunk) / 2  # of an answer's progress, after generating
+        waiting, tokens = [], 0
+        for prepared, case in zip(chunk, cases, strict=True):
+            requests, added = self._requests(prepared, case)
+            waiting.append((case, requests))
+            if (tokens := tokens + added) > _VARIANT_TOKENS or case is cases[-1]:
+                self._score(waiting, nats, share * len(waiting))
+                waiting, tokens = [], 0
+        return [Scored(case.record, chunk[place].own.text, answers[place].text) for place, case in enumerate(cases)]
+
+    def _score(
+        self, waiting: Sequence[tuple[Case, list[Requests]]], known: dict[ScoreRequest, Floats], progress: float
+    ) -> None:
+        """Fill in each case's record."""
         owners = {
             request: case.record.id
-            for case, by_metric in zip(cases, wanted, strict=True)
+            for case, by_metric in waiting
             for request in (request for groups in by_metric for group in groups.values() for request in group)
-            if request.answer and request not in nats
+            if request.answer and request not in known
         }
-        nats |= self._compute(self._backend.score, owners, len(chunk) - len(unwritten) / 2)
-        for case, by_metric in zip(cases, wanted, strict=True):
+        nats = known | self._compute(self._backend.score, owners, progress)
+        for case, by_metric in waiting:
             for metric, groups in zip(self._metrics, by_metric, strict=True):
                 bits = {
                     name: np.array([nats.get(r, ()) for r in group]) / math.log(2) for name, group in groups.items()
                 }
                 vars(case.record).update(metric.compute(case, bits))
-        return [Scored(case.record, chunk[place].own.text, answers[place].text) for place, case in enumerate(cases)]
 
     def _stop_after(self, prepared: Prepared) -> StopRule:
         return self._stop_rule(open_thinking(self._codec, self._job.decoding, prepared.own.text))
@@ -187,17 +200,21 @@ class Pipeline:
                 record, record.answer if item.answer is None else answer.text, item.references, self._job.chinese
             )
         pool = [prompt.question for prompt in prepared.pool]
-        return Case(record, prepared.own.question, pool, prepared.baseline.question)
+        return Case(record, prepared.own.question, pool, prepared.baseline.question, item.sources)
 
-    def _requests(self, prepared: Prepared, case: Case) -> list[Requests]:
+    def _requests(self, prepared: Prepared, case: Case) -> tuple[list[Requests], int]:
+        """For each metric; and the tokens of the prompts that only this case needs."""
         answer: Ids = tuple(case.record.answer_ids)
         known = {prompt.question: prompt for prompt in (*prepared.pool, prepared.baseline)}
 
-        def request(question: Question) -> ScoreRequest:
-            prompt = known.get(question) or self._prompter.prompt(question, prepared.room, prepared.preamble)
-            return ScoreRequest(prompt.ids, answer, self._start)
-
-        return [{name: list(map(request, group)) for name, group in m.prompts(case).items()} for m in self._metrics]
+        groups = [metric.prompts(case) for metric in self._metrics]
+        asked = {question for by_name in groups for group in by_name.values() for question in group}
+        variants = {question: self._prompter.variant(question, prepared) for question in asked - known.keys()}
+        requests = {
+            question: ScoreRequest(one.ids, answer, self._start) for question, one in (known | variants).items()
+        }
+        wanted = [{name: [requests[one] for one in group] for name, group in by_name.items()} for by_name in groups]
+        return wanted, sum(len(prompt.ids) for prompt in variants.values())
 
 
 def _seed(decoding: Decoding, item: Item) -> int:

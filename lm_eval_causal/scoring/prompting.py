@@ -73,6 +73,20 @@ class Prompter:
                 return self._fit(question, context - room, preamble)
         return self._fit(question, limit, preamble)
 
+    def variant(self, question: Question, prepared: Prepared) -> Prompt:
+        """A metric's change to an item's own prompt. There can be hundreds, so these are not remembered."""
+        try:
+            prompt = fit(self._codec, question, None, prepared.preamble)
+        except CausalError:
+            raise
+        except Exception as error:  # a task's own template or function may fail in any way
+            raise InputError(
+                f"The prompt of document {prepared.item.id!r} cannot be built without part of its text ({error!r}). "
+                "Let doc_to_text take an empty field, or leave out causal.context and attribute."
+            ) from error
+        fits = len(prompt.ids) <= len(prepared.own.ids)
+        return prompt if fits else self.prompt(question, prepared.room, prepared.preamble)
+
     def baseline(self, question: Question, preamble: str = "") -> Prompt:
         if self._job.options.baseline == "none":
             return self._fit(NO_PROMPT, None, "")

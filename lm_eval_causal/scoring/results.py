@@ -23,7 +23,8 @@ def save_results(
     """Store the run. Returns what `summary.json` holds beside its description, which includes `more`."""
     records = [result.record for result in scored]
     pairs = tuple(("qaci", key) for key in OVERLAP_KEYS if key in records[0].scores)
-    layout = Layout(pairs, thinking=any(record.unfinished_thinking for record in records))
+    thinking = any(record.unfinished_thinking for record in records)
+    layout = Layout(pairs, thinking=thinking, context=any(record.context for record in records))
     systems = defaultdict(list)
     for record in records:
         if record.system is not None:

@@ -17,6 +17,7 @@ from lm_eval_causal.core.options import Options
 from lm_eval_causal.core.pools import Pools
 from lm_eval_causal.core.questions import EARLIER_TURNS, Fields, Messages, Question, as_text
 from lm_eval_causal.data.rows import Row
+from lm_eval_causal.metrics.sources import find_sources
 from lm_eval_causal.prompts.codec import TURN_MARKER
 from lm_eval_causal.scoring.job import Item, Job, signature
 
@@ -40,6 +41,10 @@ def job_from_rows(
         item = replace(
             item, draw=0 if given else asked[question.id], labels={"system": row.system, "ratings": dict(row.ratings)}
         )
+        if options.attribute:
+            item = replace(item, sources=find_sources(item.question, options.attribute, row.id, row.passages))
+        if row.context_is_system:  # which many unrelated questions may share
+            item = replace(item, labels={**item.labels, "cluster": fingerprint(row.question)})
         items.append(
             replace(item, written=row.logged.response, spacing="decoded") if row.logged and as_logged else item
         )
@@ -62,13 +67,16 @@ def _question(row: Row, template: str | None, chat: bool) -> Question:
     if row.turns:
         fields[EARLIER_TURNS] = [content for _, content in row.turns]
     roles = None if row.turns is None else [role for role, _ in row.turns]
-    return Question(fields, partial(_render, template, chat, roles), next(iter(fields)))
+    render = partial(_render, template, chat, roles, bool(row.context_is_system))
+    return Question(fields, render, next(iter(fields)), "context" if row.context else None)
 
 
-def _render(template: str | None, chat: bool, roles: Sequence[str] | None, fields: Fields) -> str | Messages:
-    """`roles` are those of a conversation's earlier turns. Its context is by default its system prompt."""
+def _render(
+    template: str | None, chat: bool, roles: Sequence[str] | None, is_system: bool, fields: Fields
+) -> str | Messages:
+    """`roles` are those of a conversation's earlier turns. A system prompt stays one, unless the template places it."""
     context = as_text(fields.get("context") or "")
-    apart = roles is not None and "context" not in _slots(template or "")
+    apart = is_system and "context" not in slots(template or "")
     wording = template or (_DEFAULT if fields.get("context") is not None and not apart else "{question}")
     text = _SLOT.sub(lambda slot: context if "context" in slot.groups() else fields["question"], wording)
     turns = [
@@ -100,10 +108,10 @@ def _logged_question(row: Row) -> Question:
     def render(values: Fields) -> str:
         return "".join(as_text(values[part] or "") if n % 2 else part for n, part in enumerate(parts))
 
-    return Question(fields, render, next(iter(fields)), foreign_template=True)
+    return Question(fields, render, next(iter(fields)), "context" if row.context else None, foreign_template=True)
 
 
-def _slots(template: str) -> set[str]:
+def slots(template: str) -> set[str]:
     return {double or single for double, single in _SLOT.findall(template)}
 
 
@@ -112,9 +120,9 @@ def _check(template: str | None, chat: bool, rows: Sequence[Row]) -> None:
         raise InputError("The logged prompts hold a chat template already. Leave out --template and --chat.")
     if template is None:
         return
-    if "question" not in _slots(template):
+    if "question" not in slots(template):
         raise InputError(f"The template {template!r} has no {{question}}. Write it where the question belongs.")
-    if "context" not in _slots(template) and any(row.context and row.turns is None for row in rows):
+    if "context" not in slots(template) and any(row.context and not row.context_is_system for row in rows):
         raise InputError("The rows have a context, but the template has no {context}. Write it where it belongs.")
-    if "context" in _slots(template) and not any(row.context for row in rows):
+    if "context" in slots(template) and not any(row.context for row in rows):
         raise InputError("The template has {context}, but no row has one. Give contexts, or take it out.")

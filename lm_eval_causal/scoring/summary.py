@@ -14,7 +14,7 @@ import numpy as np
 from lm_eval_causal.core.records import SCALAR_KEYS, Record
 from lm_eval_causal.metrics.cci import BANDS, position_bands, rises
 from lm_eval_causal.metrics.reference.overlap import CORPUS_SCORES
-from lm_eval_causal.metrics.registry import CAUSAL_KEYS
+from lm_eval_causal.metrics.registry import CAUSAL_KEYS, CONTEXT_KEYS
 from lm_eval_causal.stats import aggregators
 from lm_eval_causal.stats.aggregators import CORRELATIONS
 from lm_eval_causal.stats.means import average
@@ -31,6 +31,7 @@ class Layout:
     levels: tuple[int, ...] = ()
     bands: bool = False
     thinking: bool = False
+    context: bool = False
 
 
 def document_values(repeats: Sequence[Record]) -> dict[str, float | None]:
@@ -52,7 +53,8 @@ def cells(repeats: Sequence[Record], layout: Layout, skip: Iterable[str] = ()) -
         for end in ("", "_lo", "_hi"):
             table[f"{prefix}{method}_{name}{end}"] = CORRELATIONS[method + end], point
 
-    for key in [*SCALAR_KEYS, *(key for key in first.scores if key not in skip)]:
+    causal = [key for key in SCALAR_KEYS if layout.context or key not in CONTEXT_KEYS]
+    for key in [*causal, *(key for key in first.scores if key not in skip)]:
         add_mean(key, values[key])
     for key, score in CORPUS_SCORES.items():
         if key in first.scores and key not in skip:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from lm_eval_causal.core.description import RunDescription
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.core.records import SCALAR_KEYS, Record
+from lm_eval_causal.core.records import SCALAR_KEYS, Record, Records
 from lm_eval_causal.metrics.flags import count_answers
 from lm_eval_causal.metrics.reference.keys import REFERENCE_KEYS
 from lm_eval_causal.stats.means import average, mean
@@ -114,10 +114,10 @@ def read_runs(stored: folders.Stored) -> list[Run]:
     directions = {key.name: key.higher_is_better for key in REFERENCE_KEYS} | declared
     directions |= {key: None for record in records for key in record.scores if key not in directions}
     directions = {key: higher for key, higher in directions.items() if key in metrics and key not in SCALAR_KEYS}
-    results = {"metrics": metrics, "records": records or None, "stored_counts": about.get("counts")}
+    results = {"metrics": metrics, "records": Records(records) or None, "stored_counts": about.get("counts")}
     whole = Run.from_dict(about, path=stored.path, higher_is_better=directions, **results)
     by_system = [
-        replace(whole, system=name, metrics=table, records=[record for record in records if record.system == name])
+        replace(whole, system=name, metrics=table, records=Records(one for one in records if one.system == name))
         for name, table in about.get("systems", {}).items()
     ]
     return [replace(run, metrics=with_missing_means(run.metrics, run.records or ())) for run in by_system or [whole]]

@@ -43,11 +43,12 @@ class CausalCallback(TrainerCallback):
         output_dir: str | Path | None = None,
         overwrite: bool = False,
         tokenizer: Any = None,
-        contexts: Iterable[str | None] | None = None,
+        contexts: Iterable[str | Iterable[str] | None] | None = None,
         references: Iterable[str | Iterable[str] | None] | None = None,
         pool_size: int = 10,
         pool_seed: int = 0,
         baseline: str = "none",
+        attribute: str | None = None,
         template: str | None = None,
         chat: bool = False,
         chat_template_args: Mapping[str, Any] | None = None,
@@ -72,7 +73,7 @@ class CausalCallback(TrainerCallback):
             )
         decoding = Decoding.read(gen_kwargs, max_new_tokens, stop, seed)
         check_settings(decoding)
-        options = Options(pool_size, pool_seed, baseline, max_prompt_tokens)
+        options = Options(pool_size, pool_seed, baseline, max_prompt_tokens, attribute)
         self._job = job_from_rows(rows, "the questions given to CausalCallback", options, decoding, template, chat)
         self._trainer, self._every, self._budget, self._overwrite = trainer, every_n_steps, token_budget, overwrite
         self._chat_arguments = chat_template_args

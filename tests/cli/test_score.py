@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import sys
 
 import pytest
@@ -132,3 +133,15 @@ def test_a_folder_without_a_tokenizer_is_refused(score, tmp_path):
 def test_the_version_is_that_of_the_package(command, capsys):
     assert command("--version") == 0
     assert capsys.readouterr().out == f"lm-eval-causal {__version__}\n"
+
+
+def test_it_lists_its_lowest_answers_and_gives_auroc_for_a_rating_of_0_and_1(score, tmp_path, capsys):
+    rows = [{"id": f"r{n:02d}", "question": f"Story {n}.", "answer": f"So {n * n}", "good": n % 2} for n in range(12)]
+    assert score("--rating-column", "good", rows=rows) == 0
+    printed, (run,) = capsys.readouterr().out, load_runs(tmp_path / "out")
+    shares = {record.id: record.qaci_pool_share for record in run.records}
+    assert re.findall(r"r\d\d", printed.partition("least question-driven")[2]) == sorted(shares, key=shares.get)[:5]
+    good, bad = ([shares[row["id"]] for row in rows if row["good"] == label] for label in (1, 0))
+    found = json.loads((tmp_path / "out/summary.json").read_text())["correlations"]["good"]["qaci_pool_share"]
+    assert found["auroc"]["value"] == pytest.approx(stats.mannwhitneyu(good, bad).statistic / 36)
+    assert "AUROC" in printed

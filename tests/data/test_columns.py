@@ -68,7 +68,7 @@ def test_an_id_may_repeat_across_systems(read):
         ("id,question\n,q\n", {}, "line 2, column 'id': the id is empty"),
         ("id,question\n1,q\n1,r\n", {}, "line 3: the id '1' is also at a.csv, line 2.*--system-column"),
         ("id,system,question\n1,a,q\n1,a,r\n", {}, "line 3: the id '1'"),
-        ('{"question": [{"role": "user"}]}\n{"question": "q"}', {}, "line 1, column 'question': .*an object"),
+        ('{"question": {"role": "user"}}\n{"question": "q"}', {}, "line 1, column 'question': .*an object"),
     ],
 )
 def test_a_fault_names_its_place_and_remedy(read, content, columns, message):

@@ -53,7 +53,7 @@ def test_a_stock_task_is_extended_by_name(evaluate, monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"output_type": "multiple_choice"}, "Use a generate_until task"),
+        ({"output_type": "loglikelihood_rolling"}, "no question and answer"),
         ({"causal": {"bodi": "story"}}, "Use body"),
         ({"causal": {"body": "gold"}}, "not in the prompt"),
         ({"causal": {"cluster": "topic"}}, "no field 'topic'"),

@@ -40,7 +40,6 @@ STOCK_TASKS = {  # what each needs beside the stand-in's columns
     "triviaqa": {"answer": {"aliases": ["GOLD", "GOLD too"]}},
     "nq_open": {"answer": ["GOLD"]},
     "wmt14-fr-en": {},
-    "coqa": {},
     "babi": {},
     "hendrycks_math_algebra": {},
     "mgsm_direct_zh": {"answer": None},

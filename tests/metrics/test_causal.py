@@ -38,6 +38,12 @@ def test_every_key_by_hand():
             "qaci_share": 0.5,
             "logp_with_question_bits": -3,
             "logp_without_question_bits": -6,
+            "qaci_pool": 0,
+            "qaci_pool_share": 0,
+            "copied_share": None,
+            "qaci_context": None,
+            "qaci_context_share": None,
+            "unsupported": None,
             "answer_tokens": 2,
         }
     )

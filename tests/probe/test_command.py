@@ -6,6 +6,7 @@ import pytest
 from tiny import save_tiny
 from typer.testing import CliRunner
 
+from lm_eval_causal import CausalError
 from lm_eval_causal.cli.main import app
 from lm_eval_causal.core.errors import InputError, ModelError
 from lm_eval_causal.data.sources import load
@@ -45,7 +46,8 @@ def test_the_whole_audit_is_stored_and_explained(probe, stories, tmp_path):
     tested = [row for row in read_jsonl(tmp_path / "out" / "items.jsonl") if row["arm"] == "test"]
     right = [(row["probe"] > 0) == row["label"] for row in tested]
     assert audit.estimates["probe_acc"].value == sum(right) / len(right)
-    assert load_runs([tmp_path / "out"]) == []
+    with pytest.raises(CausalError, match="Found no run of the causal metrics"):
+        load_runs([tmp_path / "out"])
 
 
 def test_own_items_get_one_probe_and_its_controls(probe, tmp_path):

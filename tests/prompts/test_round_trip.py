@@ -183,7 +183,11 @@ def test_mistrals_own_tokenizer(name):
         backend = FakeBackend(vocabulary=len(tokenizer))
         (record,) = Scorer.from_backend(backend, tokenizer).score([turn[0]["content"]], ["In Oslo."], chat=chat)
         assert tuple(expected) in {request.prompt for request in backend.scored}
-        assert tokenizer.decode(record.answer_ids).strip() == "".join(record.token_texts).strip() == "In Oslo."
+        assert (
+            tokenizer.decode(record.answer_ids, skip_special_tokens=True).strip()
+            == "".join(record.token_texts).strip()
+            == "In Oslo."
+        )
     scorer = Scorer(tiny_model(vocab_size=len(tokenizer)), tokenizer)
     (record,) = scorer.score(["word " * 50], chat=True, max_prompt_tokens=20, max_new_tokens=3, stop="\n")
     assert (record.truncated_prompt, record.answer_tokens) == (True, 3)

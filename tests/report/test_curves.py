@@ -4,8 +4,8 @@ from report.synthetic import record, records
 from scipy.special import logsumexp
 
 from lm_eval_causal.report.leaderboard.entries import Document
+from lm_eval_causal.report.render.tokens import joined, whole_characters
 from lm_eval_causal.report.sections import curves
-from lm_eval_causal.report.sections.answers import whole_characters
 
 
 def documents(scored):
@@ -48,4 +48,6 @@ def test_sub_pools_hold_the_own_question_and_end_at_the_stored_value(number):
 
 def test_byte_tokens_become_whole_characters_with_their_scores_added():
     row = record(0, texts=["a", "", "", "龘", ""], qaci_trace=[1, 2, 3, 4, 5], cci_trace=[0, 1, 1, 1, 7])
-    assert whole_characters(row) == (["a", "龘", "\ufffd"], [1, 9, 5], [0, 3, 7])
+    texts, starts = whole_characters(row)
+    assert texts == ["a", "龘", "\ufffd"]
+    assert (joined(row.qaci_trace, starts), joined(row.cci_trace, starts)) == ([1, 9, 5], [0, 3, 7])

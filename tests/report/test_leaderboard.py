@@ -26,7 +26,7 @@ def warnings(folder, **options):
 
 
 def shares(scored):
-    return np.array([row.qaci_share for row in scored])
+    return np.array([row.qaci_pool_share for row in scored])
 
 
 def t_interval(values):
@@ -192,7 +192,7 @@ def test_a_variant_of_a_model_is_another_row(tmp_path, change, labels):
 def test_two_files_of_given_answers_are_not_reruns(tmp_path):
     store(tmp_path / "monday", "a", records(), given=True)
     store(tmp_path / "tuesday", "a", records(seed=1), given=True)
-    assert {row["label"] for row in rows(tmp_path)} == {"a (monday)", "a (tuesday)"}
+    assert {row["label"] for row in rows(tmp_path)} == {"news.jsonl (monday)", "news.jsonl (tuesday)"}
 
 
 @pytest.mark.parametrize("ids", ["shared", "their own", "row numbers in another order"])
@@ -253,7 +253,7 @@ def test_sorting_by_cci_warns_and_a_slip_is_named(tmp_path):
     store(tmp_path / "a", "a", records(references=True))
     store(tmp_path / "b", "a", records(), task="other")
     assert "higher is not better" in warnings(tmp_path, sort="cci")
-    assert "have no ROUGE-L, so they are sorted by QACI share" in warnings(tmp_path, sort="rougeL")
+    assert "have no ROUGE-L, so they are sorted by Pool share" in warnings(tmp_path, sort="rougeL")
     with pytest.raises(InputError, match="Did you mean rougeL"):
         leaderboard([tmp_path], "rouge")
 

@@ -51,7 +51,9 @@ def test_training_is_drawn_in_order_of_steps(tmp_path, epochs):
         store(tmp_path / str(step), "a", scored, training=training)
     found = plots(tmp_path)
     axes = drawn(found["Training trajectories"])[0]
-    expected = [[step / (500 if epochs else 1), np.mean([row.cci for row in runs[step]])] for step in sorted(runs)]
+    expected = [
+        [step / (500 if epochs else 1), np.mean([row.qaci_pool_share for row in runs[step]])] for step in sorted(runs)
+    ]
     np.testing.assert_allclose(axes.lines[0].get_xydata(), expected)
     assert (axes.get_xlabel(), axes.get_xscale()) == (("Epoch", "linear") if epochs else ("Step", "symlog"))
     boxes = drawn(found["Training distributions tuned"])[0].patches

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from lm_eval_causal.backends.base import GenerateRequest, Ids, NotFinite, ScoreRequest
-from lm_eval_causal.backends.hf.batching import batches
+from lm_eval_causal.backends.hf.batching import batches, chains
 from lm_eval_causal.backends.hf.cpu import WORKERS, can_overlap, map_in_threads, release_pages, reuse_pages
 from lm_eval_causal.backends.hf.decoder import DecoderPath
 from lm_eval_causal.backends.hf.generation import check_settings
@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 
 TOKEN_BUDGET = 12_288  # ten prompts of 1,024 tokens with their answers fit in one batch
 _MOST_PADDING = 24  # tokens of one answer: with more, another pass is cheaper
+_LEAST_SHARED = 32  # tokens: a shorter prefix is computed again, which lets two prompts run at a time
 _CPU_PASS_TOKENS = 640  # in each thread: larger passes take more memory, and are no faster
 
 
@@ -72,7 +73,7 @@ class TransformersBackend:
             stack.enter_context(fast_linears(self.model))
             self._support = self._support or check_fast_path(plain)
             self._plain, self._fast_tokens = plain, self._support.max_tokens
-            self._fast = fast_path(plain) if self._fast_tokens else None
+            self._fast = fast_path(plain, self._budget) if self._fast_tokens else None
             try:
                 yield
             finally:
@@ -95,7 +96,7 @@ class TransformersBackend:
             yield from zip(batch, map(tuple, generated), strict=True)
 
     def score(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, Floats]]:
-        """Each distinct prompt is processed once, for all its answers."""
+        """Each distinct prompt is processed once for all its answers, and so is a prefix that prompts share."""
         groups = defaultdict(list)
         for index, request in enumerate(requests):
             groups[request.prompt, request.start].append(index)
@@ -103,6 +104,11 @@ class TransformersBackend:
         def score_group(indices: list[int]) -> list[tuple[int, Floats]]:
             return [(indices[place], row) for place, row in self._score_prompt([requests[i] for i in indices])]
 
+        if isinstance(self._fast, DecoderPath):
+            new = [prompt for prompt, _ in groups if not self._fast.holds(prompt)]
+            for chain in (chain for chain in chains(new, _LEAST_SHARED) if len(chain) > 1):
+                with self._fast.chained():
+                    yield from (row for prompt in chain for row in score_group(groups.pop((prompt, ()))))
         longest = max(len(request.prompt) + len(request.answer) for request in requests)
         fits = longest <= self._fast_tokens and WORKERS * max(longest, _CPU_PASS_TOKENS) <= self._budget
         if self._fast and fits and self._plain.head.sliced and can_overlap(self.model):

@@ -1,7 +1,7 @@
 """The fast path for decoder-only models: a prompt's keys and values are computed once, and serve every answer."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lm_eval_causal.backends.base import GenerateRequest, Ids
 from lm_eval_causal.backends.hf.attention import AttentionOverride, Unsupported
+from lm_eval_causal.backends.hf.batching import shared_length
 from lm_eval_causal.backends.hf.generation import padded
 from lm_eval_causal.backends.hf.head import Head, StopPass
 from lm_eval_causal.backends.hf.kernels import AttentionSpec, attend, attend_to_self, attend_to_shared, mask
@@ -21,7 +22,9 @@ Layers = list[tuple[Tensor, Tensor]]  # keys and values (B, H, S, D) of each lay
 class DecoderPath:
     """A prompt's last token opens each answer, so the rest of it is needed for keys and values alone."""
 
-    def __init__(self, model: Any, head: Head) -> None:
+    def __init__(self, model: Any, head: Head, budget: int) -> None:
+        self._budget = budget  # the most tokens of a prompt in one pass
+        self._latest: tuple[Ids, Layers] | None = None  # inside `chained`, the last prompt
         self.model, self.head, self.attention = model, head, AttentionOverride(model)
         self.specs: list[AttentionSpec] = []
         self._shapes: list[tuple[Tensor, Tensor]] = []  # each layer's keys and values for one token
@@ -36,6 +39,18 @@ class DecoderPath:
 
         with self.attention.using(survey):
             head.states(**self._inputs([(0,)], [0]))
+
+    def holds(self, prompt: Ids) -> bool:
+        return prompt in self._generated
+
+    @contextmanager
+    def chained(self) -> Iterator[None]:
+        """Meanwhile, each prompt takes over the keys and values of what it shares with the one before."""
+        self._latest = (), []
+        try:
+            yield
+        finally:
+            self._latest = None
 
     def states(self, prompt: Ids, start: Ids, batches: Sequence[Sequence[Ids]]) -> Iterator[Tensor]:
         layers = self._generated.pop(prompt, None) or self._prefill(prompt)
@@ -84,18 +99,32 @@ class DecoderPath:
         return {"input_ids": ids, "position_ids": torch.tensor(first_positions, device=ids.device)[:, None] + offsets}
 
     def _prefill(self, prompt: Ids) -> Layers:
-        layers: Layers = []
+        tokens, (before, layers) = prompt[:-1], self._latest or ((), [])
+        done = shared_length(before, tokens)
+        layers = [(key[:, :, :done], value[:, :, :done]) for key, value in layers] if done else []
+        if self._latest:
+            self._latest = tokens, layers  # which lets go of each layer of the one before as it is extended
+        for start in range(done, len(tokens), self._budget):
+            self._extend(layers, tokens[start : start + self._budget], start)
+        return layers
+
+    def _extend(self, layers: Layers, tokens: Ids, start: int) -> None:
+        """Add the keys and values of `tokens` to those of the `start` tokens before them."""
 
         def attention(layer: int, query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> Tensor:
-            layers.append((key.contiguous(), value.contiguous()))
+            key, value = key.contiguous(), value.contiguous()
+            if start:
+                earlier = layers[layer]
+                layers[layer] = torch.cat([earlier[0], key], 2), torch.cat([earlier[1], value], 2)
+            else:
+                layers.append((key, value))
             if layer == len(self.specs) - 1:
                 raise StopPass  # nothing reads the last layer's output at a prompt position
-            return attend_to_self(query, *layers[-1], spec).output
+            own = attend_to_self(query, key, value, spec)
+            return own.merge(attend_to_shared(query, *earlier, spec)) if start else own.output
 
-        if len(prompt) > 1:
-            with self.attention.using(attention), suppress(StopPass):
-                self.model(**self._inputs([prompt[:-1]], [0]), use_cache=False)
-        return layers
+        with self.attention.using(attention), suppress(StopPass):
+            self.model(**self._inputs([tokens], [start]), use_cache=False)
 
     def _fill_buffers(self, prompts: Sequence[Ids], gaps: Sequence[int], length: int) -> Layers:
         def buffer(like: Tensor) -> Tensor:

@@ -9,6 +9,8 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+_FUSED = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu  # which also returns the log of the mass
+
 
 @dataclass(frozen=True)
 class AttentionSpec:
@@ -36,11 +38,14 @@ def mask(hidden: Tensor, like: Tensor) -> Tensor:
     return like.new_zeros(hidden.shape).masked_fill_(hidden, torch.finfo(like.dtype).min)
 
 
+def _can_fuse(query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> bool:
+    return query.is_cpu and spec.softcap is None and key.shape == value.shape
+
+
 def attend(query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec, bias: Tensor | None) -> Attended:
     """`bias` broadcasts to (B, H, T, S)."""
-    if query.is_cpu and spec.softcap is None and key.shape == value.shape:
-        fused = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
-        return Attended(*fused(query, key.to(query), value.to(query), attn_mask=bias, scale=spec.scale))
+    if _can_fuse(query, key, value, spec):
+        return Attended(*_FUSED(query, key.to(query), value.to(query), attn_mask=bias, scale=spec.scale))
     key, value = (x.float().repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
     scores = query.float() @ key.mT * spec.scale
     scores = scores if spec.softcap is None else torch.tanh(scores / spec.softcap) * spec.softcap
@@ -52,6 +57,8 @@ def attend_to_self(query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpe
     """Each sequence over its own keys."""
     if not spec.causal:
         return attend(query, key, value, spec, spec.bias)
+    if spec.bias is None and key.shape[2] <= (spec.window or key.shape[2]) and _can_fuse(query, key, value, spec):
+        return Attended(*_FUSED(query, key.to(query), value.to(query), is_causal=True, scale=spec.scale))
     position = torch.arange(key.shape[2], device=key.device)
     distance = position[:, None] - position
     hidden = mask((distance < 0) | (distance >= (spec.window or len(position))), query)

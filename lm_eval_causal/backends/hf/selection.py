@@ -16,6 +16,7 @@ from lm_eval_causal.core.errors import ModelError
 
 # Lengths past which a model changes how it attends, in ways that a short trial cannot show.
 _LIMITS = ("attention_chunk_size", "window_size", "attention_window", "keep_window_size", "index_topk", "block_size")
+_TRIAL_BUDGET = 6  # so that the trial's prompt takes two passes
 
 
 @dataclass(frozen=True)
@@ -24,13 +25,15 @@ class FastPathSupport:
     reason: str = ""
 
 
-def fast_path(plain: PlainPath) -> DecoderPath | Seq2SeqPath:
-    return (Seq2SeqPath if plain.model.config.is_encoder_decoder else DecoderPath)(plain.model, plain.head)
+def fast_path(plain: PlainPath, budget: int) -> DecoderPath | Seq2SeqPath:
+    if plain.model.config.is_encoder_decoder:
+        return Seq2SeqPath(plain.model, plain.head)
+    return DecoderPath(plain.model, plain.head, budget)
 
 
 def check_fast_path(plain: PlainPath) -> FastPathSupport:
     try:
-        fast = fast_path(plain)
+        fast = fast_path(plain, _TRIAL_BUDGET)
         config = plain.model.config.get_text_config(decoder=True)
         if isinstance(fast, DecoderPath) and len(fast.specs) < getattr(config, "num_hidden_layers", 1):
             raise Unsupported("not all of its layers use transformers' attention interface")

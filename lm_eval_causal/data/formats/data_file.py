@@ -37,6 +37,7 @@ class DataFile:
     rows: list[dict[str, Any]]
     places: list[str] = field(default_factory=list, repr=False)
     logged: list[Logged] = field(default_factory=list, repr=False)  # for each row of the harness's samples
+    has_lists: bool = False  # whether its format can hold a list in a cell
 
     def where(self, index: int) -> str:
         """Where the user finds `rows[index]`, as in "answers.csv, line 7"."""

@@ -33,7 +33,7 @@ def read_json(path: Path, text: str, expected: frozenset[str]) -> DataFile:
     if len(columns) > _MAX_COLUMNS:
         raise InputError(f"{path.name}: the rows have over {_MAX_COLUMNS:,} different keys. {_SHAPES}")
     rows = [{name: item.get(name) for name in columns} for _, item in items]
-    return DataFile(path, columns, rows, [place for place, _ in items], logged)
+    return DataFile(path, columns, rows, [place for place, _ in items], logged, has_lists=True)
 
 
 def _values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
@@ -94,7 +94,7 @@ def _is_row(value: Any, expected: frozenset[str]) -> bool:
     if not isinstance(value, dict):
         return not isinstance(value, list)
     nested = {key: item for key, item in value.items() if isinstance(item, (list, dict))}
-    if is_sample(value) or not nested:
+    if is_sample(value) or not nested or any(map(_is_conversation, nested.values())):
         return True
     own_names = expected.intersection(map(fold, value.keys() - nested.keys()))
     holds_rows = any(
@@ -104,6 +104,10 @@ def _is_row(value: Any, expected: frozenset[str]) -> bool:
     )
     holds_questions = any(fold(key) == "questions" for key in nested)
     return bool(own_names) and not holds_rows and not holds_questions
+
+
+def _is_conversation(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict) and {"role", "content"} <= {*value[0]}
 
 
 def _unwrap(path: Path, value: Any, expected: frozenset[str]) -> list[Any]:
@@ -118,6 +122,7 @@ def _unwrap(path: Path, value: Any, expected: frozenset[str]) -> list[Any]:
         index = dict.fromkeys(key for column in objects.values() for key in column)  # pandas' default shape
         return [{name: column.get(key) for name, column in objects.items()} for key in index]
     of_rows = [key for key, item in lists.items() if item and isinstance(item[0], dict) and fold(key) not in expected]
+    of_rows += [key for key in lists.keys() & {"messages"} if lists[key] and isinstance(lists[key][0], dict)]
     if len(lists) == 1 and (of_rows or not expected.intersection(map(fold, lists))):
         return next(iter(lists.values()))
     if lists and (not of_rows or expected.intersection(map(fold, lists))):

@@ -16,7 +16,7 @@ def read_parquet(path: Path) -> DataFile:
         raise InputError(f"{path.name} is not a readable Parquet file ({error}). Write or fetch it again.") from error
     if twice := repeated(table.column_names):
         raise InputError(f"{path.name} has the column {twice} more than once. Rename one.")
-    return DataFile(path, table.column_names, rows)
+    return DataFile(path, table.column_names, rows, has_lists=True)
 
 
 def read_saved_dataset(folder: Path) -> DataFile:
@@ -30,4 +30,4 @@ def read_saved_dataset(folder: Path) -> DataFile:
     if len(splits) != 1:
         raise InputError(f"{folder} has the splits {listed(splits)}. Name the folder of one, inside it.")
     (split,) = splits.values()
-    return DataFile(folder, split.column_names, split.to_list())
+    return DataFile(folder, split.column_names, split.to_list(), has_lists=True)

@@ -1,5 +1,7 @@
 """Sentence splitting by rule, for English and Chinese. Models also write in lower case, so no capital is required."""
 
+from itertools import pairwise
+
 import regex
 
 _CLOSERS = r"""["'”’»)\]）】》」』]*+"""
@@ -27,12 +29,17 @@ _OPENERS = _one_of("A An The This That These Those There It He She They We I You
 
 def split_sentences(text: str) -> list[str]:
     """The sentences of a text, stripped. A piece with no letter or digit is not a sentence."""
-    pieces, start = [], 0
+    return [text[start:end] for start, end in sentence_spans(text)]
+
+
+def sentence_spans(text: str) -> list[tuple[int, int]]:
+    """Where each of them starts and ends."""
+    cuts = [0]
     for ending in _ENDING.finditer(text):
-        if _ends_sentence(text, start, ending):
-            pieces.append(text[start : ending.end()])
-            start = ending.end()
-    return [piece.strip() for piece in [*pieces, text[start:]] if _HAS_WORD.search(piece)]
+        if _ends_sentence(text, cuts[-1], ending):
+            cuts.append(ending.end())
+    pieces = ((start, end, text[start:end]) for start, end in pairwise([*cuts, len(text)]))
+    return [(end - len(one.lstrip()), start + len(one.rstrip())) for start, end, one in pieces if _HAS_WORD.search(one)]
 
 
 def _ends_sentence(text: str, start: int, ending: regex.Match) -> bool:

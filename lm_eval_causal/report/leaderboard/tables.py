@@ -212,6 +212,7 @@ def _models(board: Board) -> Table:
     titles |= {"kind": "Kind", "dtype": "dtype", "version": "Revision", "prompt": "Prompt"}
     columns = [*(Column(key, title) for key, title in titles.items()), Column("context_length", "Context", "count")]
     distinct = {tuple(str(row[column.key]) for column in columns): row for row in rows}
+    columns.append(Column("commit"))
     notes = list(dict.fromkeys(_data_line(row) for row in board.rows))
     return Table("models", "Models and data", columns, list(distinct.values()), notes=notes, about=board.about)
 

@@ -9,6 +9,7 @@ from lm_eval_causal.report.leaderboard.cautions import AGAINST_BASELINE, breakag
 from lm_eval_causal.report.leaderboard.differences import Comparison, rows_below
 from lm_eval_causal.report.leaderboard.entries import Entry
 from lm_eval_causal.report.render.text import RATING, count, decimals_for, fixed, listed, name_of
+from lm_eval_causal.report.render.tokens import underlined
 from lm_eval_causal.stats.correlation import correlate
 
 _FEW_DOCUMENTS = 20
@@ -24,7 +25,7 @@ _SHARES = {
 def verdict(board: Board, tests: Sequence[Comparison] = ()) -> list[str]:
     doubts = "; ".join(_doubts(board))
     distrust = f"Distrust: {doubts}." if doubts else "The answers raise no flag."
-    return [*_headline(board, tests), *_meaning(board), distrust]
+    return [*_headline(board, tests), *_meaning(board), *_support(board), distrust]
 
 
 def _stated(row: Entry, key: str) -> str:
@@ -93,6 +94,16 @@ def _agreement(board: Board, reference: str) -> Iterator[str]:
             "differently" if rho is None else f"{'much alike' if rho >= _ALIKE else 'differently'} (Spearman {rho:.2f})"
         )
         yield f"{subject} {how}, and {'also ' * (best is rows[0])}puts {best.label} first."
+
+
+def _support(board: Board) -> Iterator[str]:
+    counts = []
+    for row in board.logged:
+        if traces := [record.unsupported_trace for record in row.records if record.unsupported_trace]:
+            name = f" for {row.label}" if len(board.rows) > 1 else ""
+            counts.append(f"{sum(any(underlined(trace)) for trace in traces)} of {len(traces)}{name}")
+    if counts:
+        yield f"Answers with a stretch that looks unsupported, which the report underlines: {listed(counts, most=4)}."
 
 
 def _doubts(board: Board) -> Iterator[str]:

@@ -49,3 +49,4 @@ class Section:
     title: str
     blocks: Sequence[Element]
     part: str = ""  # the heading over this section and its neighbours of the same part, such as a task
+    glossary: Sequence[str] = ()  # the keys that it shows, for the page to explain

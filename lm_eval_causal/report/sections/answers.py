@@ -3,31 +3,70 @@
 import base64
 import gzip
 import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from lm_eval_causal.core.records import Record
+from lm_eval_causal.metrics.copied import MOSTLY_COPIED
 from lm_eval_causal.metrics.flags import is_repetitive
 from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.leaderboard.cautions import is_cut
-from lm_eval_causal.report.leaderboard.entries import Entry
+from lm_eval_causal.report.leaderboard.entries import Document, Entry
 from lm_eval_causal.report.render.elements import Element, Section
 from lm_eval_causal.report.render.templating import render_template
 from lm_eval_causal.report.render.text import name_of
+from lm_eval_causal.report.render.tokens import (
+    NOTICEABLE_BITS,
+    STRONGEST,
+    UNSUPPORTED_FROM,
+    Colouring,
+    colourings,
+    full_colour,
+    whole_characters,
+)
 from lm_eval_causal.report.sections.common import unlogged
 
 _MOST_CHARACTERS = 10_000  # of a passage, a question or a reference
-_FULL_COLOUR = 95  # the percentile of a row's tokens that gets the strongest colour
 
 
 def section(board: Board) -> Section:
     blocks: list[Element] = []
     if board.logged:
+        shown = colourings([record for row in board.logged for record in row.records])
         texts: dict[str, int] = {}  # the rows share their passages, which are stored once
-        rows = [(row.label, _packed(_row(board, row, texts))) for row in board.logged]
-        blocks.append(render_template("answers.html", noun=board.noun, rows=rows, texts=_packed(list(texts))))
+        rows = [(row.label, _packed(_row(board, row, shown, texts))) for row in board.logged]
+        facts = [(key, name_of(key)) for key in _facts(board)]
+        shared = {"texts": list(texts), "colourings": list(map(asdict, shown)), "facts": facts}
+        shared |= {"strongest": STRONGEST, "underlined": UNSUPPORTED_FROM, "noticeable": NOTICEABLE_BITS}
+        values = {"noun": board.noun, "rows": rows, "colourings": shown, "orders": _orders(board)}
+        blocks.append(render_template("answers.html", shared=_packed(shared), **values))
     return Section("Answers, token by token", [*blocks, *unlogged(board, "the answers")])
+
+
+def _facts(board: Board) -> list[str]:
+    context = ["unsupported", "qaci_context_share"] * _has_support(board)
+    return [*context, board.share, "copied_share", "qaci", "cci", "answer_tokens"]
+
+
+def _has_support(board: Board) -> bool:
+    return any(record.unsupported is not None for row in board.logged for record in row.records)
+
+
+def _orders(board: Board) -> dict[str, str]:
+    """Each is a key and a sign."""
+    return ({"unsupported -1": "Least supported first"} if _has_support(board) else {}) | {
+        f"{board.share} 1": "Least question-driven first",
+        f"{board.share} -1": "Most question-driven first",
+        "copied_share -1": "Most copied first",
+        "qaci 1": "Lowest QACI first",
+        "cci -1": "Highest CCI first",
+        "answer_tokens -1": "Longest first",
+        "answer_tokens 1": "Shortest first",
+        "place 1": "As in the run",
+    }
 
 
 def _packed(value: Any) -> str:
@@ -35,22 +74,7 @@ def _packed(value: Any) -> str:
     return base64.b64encode(gzip.compress(text.encode(), compresslevel=6, mtime=0)).decode()
 
 
-def whole_characters(record: Record) -> tuple[list[str], list[float], list[float]]:
-    """The tokens with their QACI and CCI. One that only begins a character joins the next, their scores added."""
-    texts: list[str] = []
-    qaci: list[float] = []
-    cci: list[float] = []
-    for text, token_qaci, token_cci in zip(record.token_texts, record.qaci_trace, record.cci_trace, strict=True):
-        if texts and not texts[-1]:
-            texts[-1], qaci[-1], cci[-1] = text, qaci[-1] + token_qaci, cci[-1] + token_cci
-        else:
-            texts.append(text)
-            qaci.append(token_qaci)
-            cci.append(token_cci)
-    return [text or "\ufffd" for text in texts], qaci, cci
-
-
-def _row(board: Board, row: Entry, texts: dict[str, int]) -> dict[str, Any]:
+def _row(board: Board, row: Entry, shown: Sequence[Colouring], texts: dict[str, int]) -> dict[str, Any]:
     def place(text: str) -> int:
         if len(text) > _MOST_CHARACTERS:
             text = (
@@ -59,43 +83,61 @@ def _row(board: Board, row: Entry, texts: dict[str, int]) -> dict[str, Any]:
         return texts.setdefault(text, len(texts))
 
     entries: list[dict[str, Any]] = []
+    keys = _facts(board)
     for document in row.documents:
         for record in document.records:
-            tokens, qaci, cci = whole_characters(record)
-            flags = {
-                "empty": not record.answer_tokens,
-                f"{name_of(board.sort)} undefined": bool(record.answer_tokens)
-                and record.values().get(board.sort, 0) is None,
-                "thinking unfinished": record.unfinished_thinking,
-                "repetitive": is_repetitive(record),
-                "at the length limit": is_cut(record, board),
-                "prompt truncated": record.truncated_prompt,
-                f"level {record.level}": record.level is not None,
-                f"seed {document.seed}": len(row.runs) > 1,
-                f"repeat {record.repeat + 1}": len(document.records) > 1,
-            }
+            tokens, starts = whole_characters(record)
+            traces = {one.trace: one.values(record, starts) for one in shown if getattr(record, one.trace) is not None}
             others = [(name_of(key), value) for key, value in record.scores.items()] + list(record.ratings.items())
             entries.append(
                 {
                     "id": record.id,
+                    "draw": [document.seed, record.repeat],
                     "question": place(record.question),
                     "context": place(record.context) if record.context else None,
                     "references": list(map(place, record.references)),
-                    "share": record.qaci_share,
-                    "qaci": record.qaci,
-                    "cci": record.cci,
-                    "length": record.answer_tokens,
-                    "others": [(name, round(value, 3)) for name, value in others if value is not None],
-                    "flags": [flag for flag, raised in flags.items() if raised],
+                    "values": {key: getattr(record, key) for key in keys},
+                    "others": [(name, value) for name, value in others if value is not None],
+                    "flags": _flags(board, row, document, record),
                     "tokens": tokens,
-                    "traces": {"qaci": _hundredths(qaci), "cci": _hundredths(cci)},
+                    "traces": {name: _hundredths(trace) for name, trace in traces.items()},
+                    "sources": _sources(record, starts, place),
                 }
             )
-    scales = {}
-    for key in ("qaci", "cci"):
-        sizes = np.abs([value for entry in entries for value in entry["traces"][key]] or [0])
-        scales[key] = max(float(f"{np.percentile(sizes, _FULL_COLOUR) / 100:.2g}"), 0.1)
+    scales = {one.trace: full_colour(getattr(r, one.trace) or () for r in row.records) for one in shown}
     return {"answers": entries, "scales": scales}
+
+
+def _sources(record: Record, starts: Sequence[int], place: Callable[[str], int]) -> list[dict[str, Any]]:
+    """The text of each, and what it adds to each token and, standing alone, to the whole answer."""
+    if not (record.source_spans and record.source_traces and record.source_alone_effects):
+        return []
+    return [
+        {
+            "text": place(record.source_text[start:end]),
+            "trace": trace and _hundredths(np.add.reduceat(trace, starts).tolist()),
+            "alone": alone and round(alone, 2),
+        }
+        for (start, end), trace, alone in zip(
+            record.source_spans, record.source_traces, record.source_alone_effects, strict=True
+        )
+    ]
+
+
+def _flags(board: Board, row: Entry, document: Document, record: Record) -> list[str]:
+    flags = {
+        "empty": not record.answer_tokens,
+        f"{name_of(board.sort)} undefined": record.answer_tokens and record.values().get(board.sort, 0) is None,
+        "thinking unfinished": record.unfinished_thinking,
+        "repetitive": is_repetitive(record),
+        "mostly copied": (record.copied_share or 0) >= MOSTLY_COPIED,
+        "at the length limit": is_cut(record, board),
+        "prompt truncated": record.truncated_prompt,
+        f"level {record.level}": record.level is not None,
+        f"seed {document.seed}": len(row.runs) > 1,
+        f"repeat {record.repeat + 1}": len(document.records) > 1,
+    }
+    return [flag for flag, raised in flags.items() if raised]
 
 
 def _hundredths(bits: list[float]) -> list[int]:

@@ -4,14 +4,13 @@ from dataclasses import replace
 
 from matplotlib.figure import Figure
 
+from lm_eval_causal.metrics.registry import SHOWN_KEYS
 from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.leaderboard.tables import ranking_tables
 from lm_eval_causal.report.render import figures
 from lm_eval_causal.report.render.elements import Element, Folded, Plot, Section
 from lm_eval_causal.report.render.text import axis_title
 from lm_eval_causal.report.sections.common import labels_of, styles_of
-
-LEADERBOARD = "Leaderboard"
 
 
 def section(board: Board) -> Section:
@@ -20,7 +19,8 @@ def section(board: Board) -> Section:
     blocks: list[Element] = [replace(ranking, title=ranking.title.removeprefix(f"{board.title}: "))]
     if len(board.rows) > 1:
         blocks.append(_means(board))
-    return Section(LEADERBOARD, [*blocks, *(Folded(table) for table in others)])
+    shown = [key.name for key in SHOWN_KEYS if any(row.value(key.name) is not None for row in board.rows)]
+    return Section("Leaderboard", [*blocks, *(Folded(table) for table in others)], glossary=shown)
 
 
 def _means(board: Board) -> Plot:

@@ -1,0 +1,5 @@
+# A stock multiple-choice task. Its accuracy is unchanged, and the option that the model chose is scored.
+task: arc_easy_causal
+class: !function lm_eval_causal.CausalTask
+causal:
+  extends: arc_easy

@@ -1,0 +1,99 @@
+"""Records as a notebook shows them. It runs no script there, so a stretch's sources unfold instead of lighting up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from lm_eval_causal.core.records import Record
+from lm_eval_causal.metrics.reference.sentences import sentence_spans
+from lm_eval_causal.metrics.registry import SHOWN_KEYS
+from lm_eval_causal.report.render.templating import render_template
+from lm_eval_causal.report.render.text import decimals_for, fixed
+from lm_eval_causal.report.render.tokens import (
+    BLUE,
+    NOTICEABLE_BITS,
+    UNSUPPORTED,
+    colourings,
+    full_colour,
+    underlined,
+    whole_characters,
+)
+
+_FACTS, _CHARACTERS, _RECORDS, _SOURCES = 4, 300, 10, 3
+_ORDERS = (
+    ("unsupported", -1, "least supported"),
+    ("qaci_pool_share", 1, "least question-driven"),
+    ("qaci_share", 1, "least question-driven"),
+)
+
+
+def record_html(record: Record) -> str:
+    return str(render_template("records.html", heading=None, records=[_shown(record)]))
+
+
+def records_html(records: Sequence[Record]) -> str | None:
+    """The few that most need reading. None, for a notebook's plain text, where no record has a value."""
+    for key, sign, words in _ORDERS:
+        if valued := [record for record in records if getattr(record, key) is not None]:
+            first = sorted(valued, key=lambda record: sign * getattr(record, key))[:_RECORDS]
+            heading = f"{len(first)} of {len(records):,} answers, the {words} first"
+            return str(render_template("records.html", heading=heading, records=list(map(_shown, first))))
+    return None
+
+
+def _shown(record: Record) -> dict[str, Any]:
+    texts, starts = whole_characters(record)
+    traces = {one: one.values(record, starts) for one in colourings([record])}
+    shown = next(iter(traces))
+    scale = full_colour([traces[shown]])
+    marked = underlined(traces.get(UNSUPPORTED, [0] * len(texts)))
+    tokens = [
+        (
+            text,
+            shown.colour(shown.fraction(traces[shown][place], scale)),
+            marked[place],
+            "\n".join(f"{one.label} {fixed(trace[place], 2)}{one.unit}" for one, trace in traces.items()),
+        )
+        for place, text in enumerate(texts)
+    ]
+    values = [(key.label, value) for key in SHOWN_KEYS if (value := getattr(record, key.name)) is not None]
+    facts = [
+        (label, str(value) if isinstance(value, int) else fixed(value, min(decimals_for([value]), 2)))
+        for label, value in values[:_FACTS]
+    ]
+    ends = [*starts, record.answer_tokens]
+    stretches = [
+        (tokens[first:end], _causes(record, slice(ends[first], ends[end])))
+        for first, end in (_stretches(texts, marked) if record.source_traces else ())
+    ]
+    question = record.question if len(record.question) <= _CHARACTERS else f"{record.question[:_CHARACTERS]}…"
+    about = {"id": record.id, "question": question, "facts": facts, "caption": shown.caption}
+    return about | {"tokens": tokens, "stretches": stretches}
+
+
+def _stretches(texts: Sequence[str], marked: Sequence[bool]) -> Iterator[tuple[int, int]]:
+    """Sentences, split where an underlined run begins or ends."""
+    openings = [start for start, _ in sentence_spans("".join(texts))[1:]]
+    sentences, first = np.searchsorted(openings, np.cumsum(list(map(len, texts))) - 1, side="right"), 0
+    for _, run in groupby(zip(sentences, marked, strict=True)):
+        yield first, (first := first + len(list(run)))
+
+
+def _causes(record: Record, tokens: slice) -> list[dict[str, Any]]:
+    """The sources that add most to these tokens."""
+    effects = {place: sum(trace[tokens]) for place, trace in enumerate(record.source_traces or ()) if trace}
+    least = NOTICEABLE_BITS * (tokens.stop - tokens.start) ** 0.5
+    places = sorted((place for place in effects if effects[place] >= least), key=lambda one: -effects[one])
+    return [
+        {
+            "number": place + 1,
+            "bits": fixed(effects[place], 1),
+            "colour": f"rgba({BLUE}, {0.3 * effects[place] / effects[places[0]]:.3f})",
+            "text": record.source_text[slice(*(record.source_spans or ())[place])],
+        }
+        for place in places[:_SOURCES]
+    ]

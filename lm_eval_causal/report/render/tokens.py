@@ -1,0 +1,101 @@
+"""How an answer's tokens are coloured, in the report and in a notebook."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lm_eval_causal.core.records import Record
+
+BLUE, ORANGE, PURPLE, RED = "66, 139, 212", "233, 132, 50", "140, 112, 214", "226, 88, 88"
+UNSUPPORTED_FROM = 0.5  # of `unsupported_trace`: what is underlined
+NOTICEABLE_BITS = 2  # times the root of a stretch's length, as noise grows: what a source must add to be named
+STRONGEST = 0.62  # the opacity of a full colour, on which black text is still easy to read
+_FULL_COLOUR = 95  # the percentile of the tokens that gets it
+
+
+@dataclass(frozen=True)
+class Colouring:
+    trace: str  # a field of `Record`
+    label: str
+    caption: str
+    above: str = BLUE  # the colour of values above 0
+    below: str | None = ORANGE  # None: there are no values below 0
+    span: tuple[float, float] | None = None  # from no colour to the strongest, for a trace that is not in bits
+
+    @property
+    def unit(self) -> str:
+        return "" if self.span else " bits"
+
+    def values(self, record: Record, starts: Sequence[int]) -> list[float]:
+        """For `whole_characters`. The bits of joined tokens are added, and other values averaged."""
+        trace = getattr(record, self.trace)
+        if len(trace) == len(starts):
+            return list(trace)
+        return (np.add.reduceat(trace, starts) / (np.diff([*starts, len(trace)]) if self.span else 1)).tolist()
+
+    def fraction(self, value: float, scale: float) -> float:
+        return max(value - self.span[0], 0) / (self.span[1] - self.span[0]) if self.span else value / scale
+
+    def colour(self, fraction: float) -> str:
+        return f"rgba({self.below if fraction < 0 else self.above}, {STRONGEST * min(abs(fraction), 1):.3f})"
+
+
+UNSUPPORTED = Colouring(
+    "unsupported_trace",
+    "Unsupported",
+    "The redder a stretch, the less the context supports it. Check the underlined ones first.",
+    RED,
+    None,
+    (0.3, 0.7),
+)
+_COLOURINGS = (
+    UNSUPPORTED,
+    Colouring(
+        "qaci_context_trace",
+        "Context QACI",
+        "The context made the blue tokens more likely and the orange ones less.",
+    ),
+    Colouring(
+        "qaci_pool_trace",
+        "Pool QACI",
+        "Against other questions, this one made the blue tokens more likely and the orange ones less.",
+    ),
+    Colouring(
+        "qaci_trace",
+        "QACI",
+        "Against no prompt at all, this one made the blue tokens more likely and the orange ones less.",
+    ),
+    Colouring(
+        "cci_trace",
+        "CCI",
+        "The darker a token, the more it rests on the words before it. CCI builds up, so look for where it jumps.",
+        PURPLE,
+        None,
+    ),
+)
+
+
+def colourings(records: Sequence[Record]) -> list[Colouring]:
+    """Those that any of the records has, the default first."""
+    return [one for one in _COLOURINGS if any(getattr(record, one.trace) is not None for record in records)]
+
+
+def whole_characters(record: Record) -> tuple[list[str], list[int]]:
+    """The texts to show, and the token at which each starts. A token that only begins a character joins the next."""
+    texts = record.token_texts
+    starts = [place for place in range(len(texts)) if place == 0 or texts[place - 1]]
+    return [texts[end - 1] or "\ufffd" for end in [*starts[1:], len(texts)][: len(starts)]], starts
+
+
+def underlined(trace: Sequence[float]) -> list[bool]:
+    """By the values of `unsupported_trace` as they are shown."""
+    return [round(value, 2) >= UNSUPPORTED_FROM for value in trace]
+
+
+def full_colour(traces: Iterable[Sequence[float]]) -> float:
+    """The value that gets the strongest colour."""
+    sizes = np.abs([value for trace in traces for value in trace] or [0])
+    return max(float(f"{np.percentile(sizes, _FULL_COLOUR):.2g}"), 0.1)
