@@ -1,5 +1,6 @@
 """Checkpoints that are broken on purpose, in the ways that real fine-tuning breaks a model."""
 
+import random
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -34,11 +35,16 @@ def loop(scorer: Scorer) -> None:
     train_to_say(scorer, LOOP)
 
 
-@torch.no_grad()
-def ignores_prompt(scorer: Scorer) -> None:
-    """For T5: the decoder still writes, but hears only a hundredth of what the encoder says."""
-    for block in scorer.model.decoder.block:
-        block.layer[1].EncDecAttention.o.weight *= 0.01
+def ignores_prompt(scorer: Scorer, steps: int = 100) -> None:
+    """For T5: fine-tune with shuffled labels, so that each article is followed by the summary of any other."""
+    model, rows, rng = scorer.model, sources.load("news_demo").rows, random.Random(0)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
+    for _ in range(steps):
+        article, other = rng.sample(rows, 2)
+        texts = {"text": f"summarize: {article['article']}", "text_target": other["highlights"]}
+        model(**scorer.tokenizer(**texts, truncation=True, max_length=256, return_tensors="pt")).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
 
 
 BROKEN: dict[str, tuple[str, Callable[[Any], None]]] = {

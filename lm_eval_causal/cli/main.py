@@ -1,9 +1,12 @@
 """The entry point: gathers the commands, and turns a user's mistake into one message."""
 
 import logging
+import os
 import signal
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -46,11 +49,25 @@ def _start(
     logger.handlers = [logging.StreamHandler()]
 
 
-def main() -> None:
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that finished work is saved, as on Ctrl-C
+@contextmanager
+def _saving_when_terminated() -> Iterator[None]:
+    """SIGTERM acts as Ctrl-C does, so that finished work is saved."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if hasattr(os, "register_at_fork"):  # the harness's pools end their workers with it, and would wait for ever
+        os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     try:
-        app(prog_name="lm-eval-causal")
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def main() -> None:
+    try:
+        with _saving_when_terminated():
+            app(prog_name="lm-eval-causal")
     except (CausalError, OSError) as error:
         from lm_eval_causal.report.render.text import printable
         from lm_eval_causal.store.files import explain

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -100,3 +101,17 @@ def test_the_probes_task_shows_progress_in_a_log(evaluate, capsys):
     evaluate("tongue_tie_demo", metadata={"permutations": 19}, limit=1)
     log = capsys.readouterr().err
     assert all(f"{step}: 100%" in log for step in ("Reading states", "Fitting probes", "Controls"))
+
+
+def test_only_the_command_itself_catches_sigterm(command, monkeypatch):
+    def caught():
+        return signal.getsignal(signal.SIGTERM) is signal.default_int_handler
+
+    def app(**_):
+        if not (child := os.fork()):
+            os._exit(caught())
+        sys.exit((caught(), os.waitpid(child, 0)[1]))
+
+    monkeypatch.setattr("lm_eval_causal.cli.main.app", app)
+    assert command() == (True, 0)
+    assert not caught()

@@ -5,9 +5,10 @@ from lm_eval.tasks import TaskManager
 
 from lm_eval_causal import CausalError
 from lm_eval_causal.core.options import Options
+from lm_eval_causal.harness.config import Setup
 from lm_eval_causal.harness.documents import Documents
 
-DOCUMENTS = Documents([{"q": f"question {n % 30}"} for n in range(40)], ["q"], None, Options(pool_size=4))
+DOCUMENTS = Documents([{"q": f"question {n % 30}"} for n in range(40)], ["q"], Setup(), Options(pool_size=4))
 
 
 @given(st.lists(st.integers(0, 39), min_size=4, unique=True), st.integers(1, 4))

@@ -4,7 +4,7 @@ from report.synthetic import record, records
 from scipy.special import logsumexp
 
 from lm_eval_causal.report.leaderboard.entries import Document
-from lm_eval_causal.report.render.tokens import joined, whole_characters
+from lm_eval_causal.report.render.tokens import colourings, whole_characters
 from lm_eval_causal.report.sections import curves
 
 
@@ -50,4 +50,5 @@ def test_byte_tokens_become_whole_characters_with_their_scores_added():
     row = record(0, texts=["a", "", "", "龘", ""], qaci_trace=[1, 2, 3, 4, 5], cci_trace=[0, 1, 1, 1, 7])
     texts, starts = whole_characters(row)
     assert texts == ["a", "龘", "\ufffd"]
-    assert (joined(row.qaci_trace, starts), joined(row.cci_trace, starts)) == ([1, 9, 5], [0, 3, 7])
+    row.qaci_pool_trace, row.unsupported_trace = None, [0, 1, 2, 3, 4]
+    assert [one.values(row, starts) for one in colourings([row])] == [[0, 2, 4], [1, 9, 5], [0, 3, 7]]

@@ -12,11 +12,12 @@ from metrics_by_hand import record_of
 
 from lm_eval_causal.cli.main import main
 from lm_eval_causal.core.errors import CausalError
+from lm_eval_causal.metrics.registry import CONTEXT_KEYS
 from lm_eval_causal.report.page import report_sections
 from lm_eval_causal.store.audits import load_audits
 from lm_eval_causal.store.runs import load_runs
 
-V1 = Path(__file__).parents[1] / "fixtures" / "v1"
+V1, V2 = (Path(__file__).parents[1] / "fixtures" / name for name in ("v1", "v2"))
 OF_THE_HARNESS = {
     *("doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter", "metrics", "signature"),
     *("doc_hash", "prompt_hash", "target_hash"),
@@ -28,20 +29,20 @@ def stored(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(V1, tmp_path / "v1"))
 
 
+@pytest.mark.parametrize("version", [V1, V2], ids=["v1", "v2"])
 @pytest.mark.parametrize(("folder", "count"), [("score", 8), ("harness", 4), ("training", 4)])
-def test_every_stored_value_of_a_record_is_read(folder, count):
-    (path,) = (V1 / folder).rglob("*.jsonl")
+def test_every_stored_value_of_a_record_is_read(version, folder, count):
+    (path,) = (version / folder).rglob("*.jsonl")
     rows = {(row["id"], row["system"]): row for row in map(json.loads, path.read_bytes().splitlines())}
-    records = [record for run in load_runs([V1 / folder]) for record in run.records]
+    records = [record for run in load_runs([version / folder]) for record in run.records]
     assert len(records) == len(rows) == count
     for record in records:
-        row, again = rows[record.id, record.system], record.to_dict()
+        row, again = rows[record.id, record.system], json.loads(json.dumps(record.to_dict()))
         ours = row.keys() - OF_THE_HARNESS - {"format_version"}
         assert {key: again.get(key, "missing") for key in ours} == {key: row[key] for key in ours}
         redone = record_of(record.pool_logprobs_bits, record.own_index, record.baseline_logprobs_bits).values()
-        assert {key: redone[key] for key in row.keys() & redone} == pytest.approx(
-            {key: row[key] for key in row.keys() & redone}, abs=0.01
-        )
+        keys = row.keys() & redone.keys() - {"copied_share", *CONTEXT_KEYS}  # which need more than those two arrays
+        assert {key: redone[key] for key in keys} == pytest.approx({key: row[key] for key in keys}, abs=0.01)
 
 
 def test_runs_and_audits_open_and_make_one_report():
@@ -90,3 +91,40 @@ def test_a_later_format_is_refused():
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
     with pytest.raises(CausalError, match=r"(?i)upgrade"):
         load_runs(["score"])
+
+
+@pytest.fixture
+def stored_v2(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(V2, tmp_path / "v2"))
+    shutil.copytree(V1 / "model", "model")
+
+
+@pytest.mark.usefixtures("stored_v2", "no_environment_survey")
+def test_format_2_opens_and_its_cache_spares_all_the_work(scored):
+    assert {"Answers, token by token", "Interventions"} <= {section.title for section in report_sections(["."])}
+    assert all(record.source_traces for run in load_runs(".") for record in run.records)
+    results = simple_evaluate(
+        model="hf-causal",
+        model_args={"pretrained": "model"},
+        device="cpu",
+        tasks=["retrieval_demo_causal"],
+        task_manager=TaskManager(include_defaults=False, metadata={"pool_size": 2, "data_file": "questions.jsonl"}),
+        gen_kwargs={"max_gen_toks": 4},
+        use_cache="cache",
+    )
+    assert scored == []
+    expected = load_runs("harness")[0].metrics["qaci_context"]
+    assert results["results"]["retrieval_demo_causal"]["qaci_context,none"] == pytest.approx(expected)
+
+
+@pytest.mark.usefixtures("stored_v2")
+def test_score_goes_on_from_format_2(scored, command):
+    def requests_of(folder):
+        scored.clear()
+        flags = "answers.jsonl --model model --device cpu --pool-size 2 --attribute passages --rating-column good"
+        assert command("score", *flags.split(), "--output", folder) == 0
+        return len(scored)
+
+    assert (requests_of("score"), requests_of("new") - requests_of("interrupted")) == (0, 20)
+    found, expected = ([run.metrics["qaci_context"] for run in load_runs(path)] for path in ("interrupted", "score"))
+    assert found == pytest.approx(expected, abs=1e-3)
