@@ -44,7 +44,7 @@ def test_rows_are_ranked_with_scipys_intervals(tmp_path, samples):
         (2, "weak", "org/weak"),
     ]
     for row, scored in zip(ranking, (strong, weak), strict=True):
-        assert (row["qaci_share_lo"], row["qaci_share_hi"]) == pytest.approx(t_interval(shares(scored)))
+        assert (row["qaci_pool_share_lo"], row["qaci_pool_share_hi"]) == pytest.approx(t_interval(shares(scored)))
     assert ("--log_samples: weak" in tables(tmp_path, "pairs")[0].notes[-1]) is not samples
 
 
@@ -90,8 +90,8 @@ def test_seeds_are_averaged_and_paired_within_each_seed(tmp_path):
             store(tmp_path / f"{name}{seed}", name, runs[name, seed], pool_seed=seed)
     first = rows(tmp_path)[0]
     means = [shares(runs["a", seed]).mean() for seed in range(3)]
-    assert (first["seeds"], first["qaci_share"]) == (3, pytest.approx(np.mean(means)))
-    assert rows(tmp_path, "seeds")[0]["qaci_share_seed_sd"] == pytest.approx(np.std(means, ddof=1))
+    assert (first["seeds"], first["qaci_pool_share"]) == (3, pytest.approx(np.mean(means)))
+    assert rows(tmp_path, "seeds")[0]["qaci_pool_share_seed_sd"] == pytest.approx(np.std(means, ddof=1))
     a, b = (np.concatenate([shares(runs[name, seed]) for seed in range(3)]) for name in "ab")
     assert rows(tmp_path, "pairs")[0]["p"] == pytest.approx(stats.ttest_rel(a, b).pvalue)
     assert "different documents" not in warnings(tmp_path)
@@ -103,7 +103,7 @@ def test_the_same_documents_under_more_seeds_are_no_more_evidence(tmp_path):
         store(tmp_path / f"a{seed}", "a", a, pool_seed=seed)
         store(tmp_path / f"b{seed}", "b", b, pool_seed=seed)
     first = rows(tmp_path)[0]
-    assert (first["qaci_share_lo"], first["qaci_share_hi"]) == pytest.approx(t_interval(shares(a)))
+    assert (first["qaci_pool_share_lo"], first["qaci_pool_share_hi"]) == pytest.approx(t_interval(shares(a)))
     assert rows(tmp_path, "pairs")[0]["p"] == pytest.approx(stats.ttest_rel(shares(a), shares(b)).pvalue)
 
 
@@ -117,7 +117,7 @@ def test_repeats_of_a_document_are_averaged(tmp_path):
     first, second = records(), records(seed=1, repeat=1)
     store_as_harness(tmp_path, "a", first + second)
     row = rows(tmp_path)[0]
-    assert (row["qaci_share_lo"], row["qaci_share_hi"]) == pytest.approx(
+    assert (row["qaci_pool_share_lo"], row["qaci_pool_share_hi"]) == pytest.approx(
         t_interval((shares(first) + shares(second)) / 2)
     )
 
@@ -168,7 +168,7 @@ def test_a_rerun_replaces_the_older_run(tmp_path):
     store(tmp_path / "old", "a", records())
     store(tmp_path / "new", "a", newer)
     (row,) = rows(tmp_path)
-    assert row["qaci_share"] == pytest.approx(shares(newer).mean())
+    assert row["qaci_pool_share"] == pytest.approx(shares(newer).mean())
     assert str(tmp_path / "old") in warnings(tmp_path)
 
 
@@ -210,13 +210,13 @@ def test_ratings_are_correlated_over_all_rows_and_within_questions(tmp_path):
     systems = [records(8, system=f"S{seed}", seed=seed) for seed in range(5)]
     everything = [row for system in systems for row in system]
     for row in everything:
-        row.ratings = {"qaci": row.qaci_share + rng.normal(0, 0.1)}  # a column named like a metric of ours
+        row.ratings = {"qaci": row.qaci_pool_share + rng.normal(0, 0.1)}  # a column named like a metric of ours
     store(tmp_path, "judge", everything, given=True)
 
     def spearman(scored):
         return stats.spearmanr(shares(scored), [row.ratings["qaci"] for row in scored]).statistic
 
-    (found,) = [r for r in rows(tmp_path, "ratings") if (r["x"], r["method"]) == ("qaci_share", "Spearman")]
+    (found,) = [r for r in rows(tmp_path, "ratings") if (r["x"], r["method"]) == ("qaci_pool_share", "Spearman")]
     assert (found["n"], found["r"]) == (40, pytest.approx(spearman(everything)))
     assert found["within_r"] == pytest.approx(np.mean([spearman(same) for same in zip(*systems, strict=True)]))
     best = max(systems, key=lambda system: np.mean([row.ratings["qaci"] for row in system]))

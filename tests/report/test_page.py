@@ -57,7 +57,7 @@ def test_training_is_drawn_in_order_of_steps(tmp_path, epochs):
     np.testing.assert_allclose(axes.lines[0].get_xydata(), expected)
     assert (axes.get_xlabel(), axes.get_xscale()) == (("Epoch", "linear") if epochs else ("Step", "symlog"))
     boxes = drawn(found["Training distributions tuned"])[0].patches
-    quartiles = [np.percentile([row.cci for row in runs[step]], [25, 75]) for step in sorted(runs)]
+    quartiles = [np.percentile([row.qaci_pool_share for row in runs[step]], [25, 75]) for step in sorted(runs)]
     np.testing.assert_allclose([box.get_path().get_extents().intervaly for box in boxes], quartiles)
     assert len(drawn(found["Training CCI by relative position tuned"])[0].lines) == 3
 

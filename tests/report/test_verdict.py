@@ -42,6 +42,11 @@ def test_it_says_whether_the_reference_metric_agrees(tmp_path, rouge, expected):
     assert f"ROUGE-L orders the models {expected}" in leaderboard([tmp_path])[0].verdict
 
 
+def test_varied_answers_that_ignore_their_question_are_flagged(tmp_path):
+    ranking = leaderboard([store(tmp_path, "deaf", records(24, qaci_pool_share=0.01))])[0]
+    assert ranking.verdict[-1] == "Distrust: the answers hardly depend on their question."
+
+
 def test_copying_is_flagged(tmp_path):
     rows = [record(n, question=row.answer) for n, row in enumerate(records(24))]
     ranking = leaderboard([store(tmp_path, "copier", rows)])[0]

@@ -14,6 +14,7 @@ from lm_eval_causal.stats.correlation import correlate
 
 _FEW_DOCUMENTS = 20
 _NOTICEABLE = 0.2  # the share of a row's answers from which a flaw enters the verdict
+_HARDLY_ANY = 0.05  # of the pool share
 _ALIKE = 0.8  # Spearman's rho between two orders
 _SHARES = {
     POOL_SHARE: "the part of an answer's surprise under other questions that its own question removes; "
@@ -118,6 +119,8 @@ def _doubts(board: Board) -> Iterator[str]:
 
     broken, sound = ([row for row in board.rows if bool(breakage(row)) == wanted] for wanted in (True, False))
     yield from doubt(broken, "the answers look broken" + ("" if sound or broken[1:] else f": {breakage(broken[0])[0]}"))
+    deaf = [row for row in sound if (share := row.value(POOL_SHARE)) is not None and share < _HARDLY_ANY]
+    yield from doubt(deaf, "the answers hardly depend on their question")
     yield from doubt([row for row in sound if copies(row)], "the answers mostly copy their input, which scores high")
     yield from often("empty_answers", "answers are empty")
     yield from often("unfinished_thinking", "answers end while thinking")

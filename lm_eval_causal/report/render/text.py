@@ -31,9 +31,9 @@ def printable(text: str) -> str:
 
 
 def decimals_for(values: Iterable[float | None]) -> int:
-    """Enough decimals to give the largest of a column's values three digits; one more if another would get one."""
+    """Enough decimals to give the largest of a column's values three digits; one more if another of them is far smaller."""
     sizes = [math.floor(math.log10(abs(value))) for value in values if value]
-    return max(2 - max(sizes) + (max(sizes) - min(sizes) > 1), 0) if sizes else 1
+    return max(2 - max(sizes) + (min(sizes) + 1 < max(sizes) >= 0), 0) if sizes else 1
 
 
 def fixed(value: float, decimals: int) -> str:
