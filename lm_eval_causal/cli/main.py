@@ -1,5 +1,6 @@
 """The entry point: gathers the commands, and turns a user's mistake into one message."""
 
+import io
 import logging
 import os
 import signal
@@ -65,6 +66,8 @@ def _saving_when_terminated() -> Iterator[None]:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack some of a table's characters
     try:
         with _saving_when_terminated():
             app(prog_name="lm-eval-causal")

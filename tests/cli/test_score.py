@@ -1,4 +1,5 @@
 import csv
+import io
 import json
 import re
 import sys
@@ -145,3 +146,9 @@ def test_it_lists_its_lowest_answers_and_gives_auroc_for_a_rating_of_0_and_1(sco
     found = json.loads((tmp_path / "out/summary.json").read_text())["correlations"]["good"]["qaci_pool_share"]
     assert found["auroc"]["value"] == pytest.approx(stats.mannwhitneyu(good, bad).statistic / 36)
     assert "AUROC" in printed
+
+
+def test_a_terminal_that_knows_only_ascii_still_gets_the_result(score, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed := io.BytesIO(), "ascii", write_through=True))
+    assert score(rows=[{"question": "Où?", "answer": "北京"}]) == 0
+    assert rb"\u5317\u4eac" in printed.getvalue()

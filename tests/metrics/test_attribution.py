@@ -137,6 +137,13 @@ def test_too_many_sources_are_refused_before_any_work():
     assert not scorer._backend.scored
 
 
+def test_a_run_says_when_there_was_nothing_to_choose_between(caplog):
+    fake_scorer().score([QUESTION], [ANSWER], contexts=["One.\n\nTwo."], attribute="passages")
+    assert "single passage" not in caplog.text
+    fake_scorer().score([QUESTION], [ANSWER], contexts=["One.\nTwo."], attribute="passages")
+    assert "single passage" in caplog.text
+
+
 def test_an_empty_answer_has_sources_but_no_effects():
     (record,) = fake_scorer().score([QUESTION], [""], contexts=[PASSAGES], attribute="passages")
     assert sources_of(record) == PASSAGES

@@ -31,7 +31,7 @@ def printable(text: str) -> str:
 
 
 def decimals_for(values: Iterable[float | None]) -> int:
-    """Enough decimals to give the largest of a column's values three digits; one more if another of them is far smaller."""
+    """Enough decimals to give a column's largest value three digits; from 1 up, one more beside a far smaller one."""
     sizes = [math.floor(math.log10(abs(value))) for value in values if value]
     return max(2 - max(sizes) + (min(sizes) + 1 < max(sizes) >= 0), 0) if sizes else 1
 
