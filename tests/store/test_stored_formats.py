@@ -24,6 +24,18 @@ OF_THE_HARNESS = {
 }
 
 
+def from_the_cache(task, data_file):
+    return simple_evaluate(
+        model="hf-causal",
+        model_args={"pretrained": "model"},
+        device="cpu",
+        tasks=[task],
+        task_manager=TaskManager(include_defaults=False, metadata={"pool_size": 2, "data_file": data_file}),
+        gen_kwargs={"max_gen_toks": 4},
+        use_cache="cache",
+    )
+
+
 @pytest.fixture
 def stored(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(V1, tmp_path / "v1"))
@@ -60,15 +72,7 @@ def test_runs_and_audits_open_and_make_one_report():
 
 @pytest.mark.usefixtures("stored", "no_environment_survey")
 def test_the_harness_cache_spares_all_the_work(scored):
-    results = simple_evaluate(
-        model="hf-causal",
-        model_args={"pretrained": "model"},
-        device="cpu",
-        tasks=["cnn_dm_causal"],
-        task_manager=TaskManager(include_defaults=False, metadata={"pool_size": 2, "data_file": "articles.csv"}),
-        gen_kwargs={"max_gen_toks": 4},
-        use_cache="cache",
-    )
+    results = from_the_cache("cnn_dm_causal", "articles.csv")
     assert scored == []
     assert results["results"]["cnn_dm_causal"]["qaci,none"] == pytest.approx(load_runs(["harness"])[0].metrics["qaci"])
 
@@ -103,15 +107,7 @@ def stored_v2(tmp_path, monkeypatch):
 def test_format_2_opens_and_its_cache_spares_all_the_work(scored):
     assert {"Answers, token by token", "Interventions"} <= {section.title for section in report_sections(["."])}
     assert all(record.source_traces for run in load_runs(".") for record in run.records)
-    results = simple_evaluate(
-        model="hf-causal",
-        model_args={"pretrained": "model"},
-        device="cpu",
-        tasks=["retrieval_demo_causal"],
-        task_manager=TaskManager(include_defaults=False, metadata={"pool_size": 2, "data_file": "questions.jsonl"}),
-        gen_kwargs={"max_gen_toks": 4},
-        use_cache="cache",
-    )
+    results = from_the_cache("retrieval_demo_causal", "questions.jsonl")
     assert scored == []
     expected = load_runs("harness")[0].metrics["qaci_context"]
     assert results["results"]["retrieval_demo_causal"]["qaci_context,none"] == pytest.approx(expected)
