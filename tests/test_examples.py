@@ -42,3 +42,10 @@ def test_the_ci_job_fails_a_checkpoint_that_learnt_one_reply(tmp_path, command):
     base, new = (load_runs(tmp_path / "gate" / side)[0].metrics for side in ("base", "new"))
     assert new["qaci_share"] > 0.9 > base["qaci_share"] > base["qaci_pool_share"] > 0.1 > new["qaci_pool_share"]
     assert command("compare", tmp_path / "gate/base", tmp_path / "gate/base") == 0
+
+
+def test_the_benchmarks_and_studies_import_in_a_process_of_their_own():
+    names = [f"{path.parent.name}.{path.stem}" for path in EXAMPLES.parent.glob("studies/*.py")]
+    code = f"import runpy, {', '.join(names)}; runpy.run_module('benchmarks')"
+    done = subprocess.run([sys.executable, "-c", code, "--help"], cwd=EXAMPLES.parent, capture_output=True, text=True)
+    assert "--context-cite" in done.stdout, done.stderr
