@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.common import Target, python
 
-sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in ("tests/report", "tests")]
+sys.path.extend(str(Path(__file__).parents[1] / folder) for folder in ("tests/report", "tests"))
 from browser import CHROMIUM, READY, chromium
 from synthetic import WORDS, record, store
 

@@ -56,6 +56,29 @@ class Scorer:
         loaded = load(name, revision=revision, dtype=dtype, device=device, trust_remote_code=trust_remote_code)
         return cls(loaded.model, loaded.tokenizer, token_budget=token_budget)
 
+    @classmethod
+    def from_server(
+        cls,
+        base_url: str | Sequence[str],
+        *,
+        model: str | None = None,
+        tokenizer: Any = None,
+        revision: str | None = None,
+        trust_remote_code: bool = False,
+        max_length: int | None = None,
+        **connection: Any,
+    ) -> Self:
+        """A model behind SGLang or vLLM. Several addresses share the work. A key comes from LM_EVAL_CAUSAL_API_KEY.
+
+        `model` and `tokenizer` are for where the server's own names do not do. `connection` may hold `num_concurrent`,
+        `max_retries`, `timeout`, `verify_certificate` and `ca_cert_path`.
+        """
+        from lm_eval_causal.backends.served.http import Connection
+        from lm_eval_causal.backends.served.loading import connect
+
+        options = {"revision": revision, "trust_remote_code": trust_remote_code, "max_length": max_length}
+        return cls.from_backend(*connect(base_url, model, Connection(**connection), tokenizer=tokenizer, **options))
+
     def score(
         self,
         questions: Iterable[str],

@@ -30,7 +30,7 @@ class FakeBackend:
         self.answers, self.lasts, self.batch_size = list(answers), lasts, batch_size
         self.generated, self.scored = [], []
 
-    def fingerprint(self):
+    def fingerprint(self, earlier=()):
         return "fake"
 
     def check(self, decoding):

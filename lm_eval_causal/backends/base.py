@@ -1,6 +1,6 @@
 """The interface between the pipeline and whatever runs a model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
@@ -35,8 +35,11 @@ class Backend(Protocol):
     def batch_size(self) -> int:
         """How many answers it needs at a time to be busy."""
 
-    def fingerprint(self) -> str:
-        """Equal only for models that give the same values, so that a cache never serves another."""
+    def fingerprint(self, earlier: Iterable[str] = ()) -> str:
+        """Equal only for models that give the same values, so that a cache never serves another.
+
+        Where it cannot be repeated exactly, as a server's cannot, it is the one of `earlier` that fits this model.
+        """
 
     def check(self, decoding: Decoding) -> None:
         """Refuse generation settings that it cannot honour."""

@@ -7,10 +7,15 @@ import typer
 
 from lm_eval_causal.cli import shared
 from lm_eval_causal.core.description import DataDescription, RunDescription
-from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.errors import NEEDS_STATES, InputError
 
 Label = Literal["direction", "answer"]
 _items, _audit = shared.panel("Items (by default, CLadder's stories)"), shared.panel("Audit")
+
+
+def _refuse_server(address: str | None) -> None:
+    if address:
+        raise InputError(f"The probe {NEEDS_STATES} Load the model here, with --model.")
 
 
 def probe(
@@ -32,6 +37,7 @@ def probe(
     dtype: shared.Dtype = None,
     device: shared.Device = None,
     trust_remote_code: shared.TrustRemoteCode = False,
+    server: Annotated[str | None, typer.Option(hidden=True, callback=_refuse_server, is_eager=True)] = None,
 ) -> None:
     """Set a probe of the hidden states beside the spoken answer, with controls and interventions."""
     import logging

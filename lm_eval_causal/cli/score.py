@@ -11,13 +11,13 @@ from lm_eval_causal.cli import shared
 log = logging.getLogger(__name__)
 
 _column, _scoring = shared.panel("Columns", metavar="NAME"), shared.panel("Scoring")
-_generating = shared.panel("Generating, where the file has no answers")
+_generating, _served = shared.panel("Generating, where the file has no answers"), shared.panel("A served model")
 
 
 def score(
     file: Annotated[Path, typer.Argument(help="JSON Lines, JSON, CSV, TSV, xlsx, Parquet, or a question a line.")],
-    model: shared.Model,
     output: Annotated[Path, typer.Option(help="The folder for records.jsonl and summary.json.")],
+    model: shared.ModelOrServed = None,
     overwrite: shared.Overwrite = False,
     encoding: shared.Encoding = None,
     question_column: Annotated[str | None, _column("By default question, prompt, source or article.")] = None,
@@ -46,13 +46,19 @@ def score(
     device: shared.Device = None,
     trust_remote_code: shared.TrustRemoteCode = False,
     token_budget: Annotated[int | None, _scoring("The most tokens in a batch. Lower it to save memory.")] = None,
+    server: Annotated[list[str] | None, _served("The address of SGLang or vLLM. Repeat it for replicas.")] = None,
+    tokenizer: Annotated[str | None, _served("By default, the one that the server names.")] = None,
+    num_concurrent: Annotated[int | None, _served("The most requests in flight. By default 64.")] = None,
+    max_retries: Annotated[int | None, _served("Of each request. By default 10, over four minutes.")] = None,
+    timeout: Annotated[float | None, _served("Seconds for one request. By default 600.")] = None,
 ) -> None:
     """Score a file of questions and answers. After an interruption, the same command goes on where it stopped."""
     from rich.console import Console
 
+    from lm_eval_causal.cli.models import ModelFlags
     from lm_eval_causal.core.decoding import Decoding
     from lm_eval_causal.core.hashing import fingerprint
-    from lm_eval_causal.core.options import Options, require_count
+    from lm_eval_causal.core.options import Options
     from lm_eval_causal.data.columns import Columns, read_rows
     from lm_eval_causal.data.rows import rows_fingerprint
     from lm_eval_causal.prompts.codec import Codec
@@ -70,8 +76,8 @@ def score(
     settings = shared.json_object("--gen-kwargs", gen_kwargs, '{"num_beams": 4}')
     decoding = Decoding.read(settings, max_new_tokens, map(_unescape, stop or ()), seed)
     chat_arguments = shared.json_object("--chat-template-args", chat_template_args, '{"enable_thinking": false}')
-    if token_budget is not None:
-        require_count("--token-budget", token_budget)
+    served = server, tokenizer, num_concurrent, max_retries, timeout
+    flags = ModelFlags(model, revision, trust_remote_code, dtype, device, token_budget, *served)
     references, ratings = tuple(reference_column or ()), tuple(rating_column or ())
     columns = Columns(question_column, answer_column, id_column, context_column, references, system_column, ratings)
     rows = read_rows(file, columns, encoding=encoding, wants_context=not template or "context" in slots(template))
@@ -83,20 +89,11 @@ def score(
 
     with progress_in(output, overwrite, {(item.id, item.question.shown()[0]) for item in job.items}) as progress:
         progress.holds_finished(identity)
-
-        from lm_eval_causal.backends.hf.backend import TOKEN_BUDGET, TransformersBackend
-        from lm_eval_causal.backends.hf.generation import check_settings
-        from lm_eval_causal.backends.hf.loading import load
-
-        check_settings(decoding)
-        network, tokenizer, origin = load(
-            model, revision=revision, dtype=dtype, device=device, trust_remote_code=trust_remote_code
-        )
-        backend = TransformersBackend(network, tokenizer, token_budget or TOKEN_BUDGET, **origin)
-        codec = Codec(tokenizer, backend.info, chat_arguments or None)
+        backend, loaded = flags.open(decoding)
+        codec = Codec(loaded, backend.info, chat_arguments or None)
         if job.prompt_variant != "chat" and codec.chat.exists and any(row.turns is not None for row in rows):
             log.warning("The conversations are written out as plain text. For the model's chat template, give --chat.")
-        identity["model"] = backend.fingerprint()
+        identity["model"] = backend.fingerprint([progress.earlier(identity).get("model", "")])
         identity["tokenizer"] = fingerprint(
             codec.vocabulary.fingerprint, job.prompt_variant == "chat" and codec.chat.fingerprint
         )

@@ -18,6 +18,7 @@ def sweep(
     models: Annotated[list[str] | None, _which("Names on the hub or folders, separated by commas.")] = None,
     revisions: Annotated[list[str] | None, _which("Of each of --models, such as step1000,step2000.")] = None,
     checkpoints: Annotated[Path | None, _which("A folder of checkpoints, such as a Trainer's output_dir.")] = None,
+    server: Annotated[list[str] | None, _which("An SGLang or vLLM address, that --models are on. Repeatable.")] = None,
     seeds: Annotated[str, typer.Option(help="Values of pool_seed, separated by commas.")] = "0",
     limit: Annotated[int | None, _harness("Documents for each task.")] = None,
     metadata: Annotated[str, _harness('Task options as JSON, such as {"pool_size": 25}.')] = "{}",
@@ -29,13 +30,16 @@ def sweep(
 ) -> None:
     """Run tasks over several models. What is finished is skipped, and one failure does not stop the rest."""
     from lm_eval_causal.core.options import require_count
-    from lm_eval_causal.training.checkpoints import in_folder, on_the_hub
+    from lm_eval_causal.training.checkpoints import in_folder, on_servers, on_the_hub
 
     if revisions and not models:
         raise InputError("--revisions needs the model that they belong to. Name it with --models.")
-    found = on_the_hub(_split(models), _split(revisions)) + (in_folder(checkpoints) if checkpoints else [])
+    if revisions and server:
+        raise InputError("A server has the revision that it was started with. Leave out --revisions.")
+    found = on_servers(server, _split(models)) if server else on_the_hub(_split(models), _split(revisions))
+    found += in_folder(checkpoints) if checkpoints else []
     if not found or not _split(tasks):
-        raise InputError("There is nothing to run. Give --tasks, and --models or --checkpoints.")
+        raise InputError("There is nothing to run. Give --tasks, and --models, --checkpoints or --server.")
     if limit is not None:
         require_count("--limit", limit)
     try:

@@ -39,6 +39,7 @@ class ModelDescription:
     prompt_variant: str | None = None  # base, chat or seq2seq
     chat_template: str | None = None  # a fingerprint
     think_end_token: str | int | None = None
+    engine: str | None = None  # such as "vLLM 0.35.0"; None for transformers
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ MAX_FIELD_CHARS = 1_000_000
 MAX_POOL_SIZE = 1024
 MAX_SOURCES = 256
 MAX_JSON_DEPTH = 64
+NEEDS_STATES = "reads and edits the hidden states of every layer, which vLLM and SGLang do not give."
 
 
 class CausalError(Exception):

@@ -14,8 +14,8 @@ from lm_eval.utils import simple_parse_args_string
 from lm_eval_causal.core.description import TrainingPoint
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.options import nearest
+from lm_eval_causal.harness.causal_lm import CausalLM
 from lm_eval_causal.harness.config import task_options
-from lm_eval_causal.harness.model import CausalHFLM
 from lm_eval_causal.harness.registration import add_our_tasks
 from lm_eval_causal.store.folders import HARNESS_KEYS
 from lm_eval_causal.store.search import is_whole
@@ -48,7 +48,7 @@ def check_tasks(tasks: Sequence[str], include_path: Path | None, metadata: Mappi
 
 def evaluate_into(
     folder: Path,
-    lm: CausalHFLM,
+    lm: CausalLM,
     task: str,
     metadata: Mapping[str, Any],
     include_path: Path | None,

@@ -1,12 +1,12 @@
 """Every private name of lm-eval that we rely on. After an upgrade, test_internals.py says which of them is gone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lm_eval.tasks._index import Kind, TaskIndex
 from lm_eval.tasks._yaml_loader import load_yaml
 
-__all__ = ["Kind", "ModelInternals", "TaskIndex", "TaskInternals", "load_yaml"]
+__all__ = ["Kind", "ModelInternals", "TaskIndex", "TaskInternals", "TemplateInternals", "VLLMInternals", "load_yaml"]
 
 
 class TaskInternals:
@@ -57,3 +57,21 @@ class ModelInternals:
 
     def _create_model(self, **arguments: Any) -> None:
         self.create_model(super()._create_model, arguments)  # type: ignore[misc]
+
+
+class TemplateInternals:
+    """The same for `TemplateLM`."""
+
+    def loglikelihood_tokens(self, pairs: Sequence[tuple[list[int], list[int]]]) -> list[tuple[float, bool]]:
+        """For the ids of each context and continuation."""
+        raise NotImplementedError
+
+    def _loglikelihood_tokens(self, requests: Sequence[Any], **_: Any) -> list[tuple[float, bool]]:
+        return self.loglikelihood_tokens([request[1:] for request in requests])
+
+
+class VLLMInternals:
+    """The same for `VLLM`."""
+
+    def model_generate(self, requests: list[list[int]], params: Sequence[Any]) -> Sequence[Any]:
+        return self._model_generate(requests, generate=True, sampling_params=params)  # type: ignore[attr-defined]

@@ -2,15 +2,12 @@
 
 import logging
 import os
-import pickle
-import sqlite3
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property, partial
-from itertools import groupby
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 from unittest.mock import patch
 
 from lm_eval.models.huggingface import HFLM
@@ -18,25 +15,13 @@ from lm_eval.models.huggingface import HFLM
 from lm_eval_causal.backends.hf import adapters
 from lm_eval_causal.backends.hf.backend import TOKEN_BUDGET, TransformersBackend
 from lm_eval_causal.backends.hf.loading import default_device, default_dtype, has_accelerator, load_whole, origin
-from lm_eval_causal.backends.hf.modes import initial_seed
 from lm_eval_causal.core.options import require_count
+from lm_eval_causal.harness.causal_lm import CausalLM
 from lm_eval_causal.harness.internals import ModelInternals
-from lm_eval_causal.harness.requests import TaskRequest
-from lm_eval_causal.prompts.codec import Codec
-from lm_eval_causal.scorer import Scorer
-from lm_eval_causal.scoring.cache import Cache
-from lm_eval_causal.store.database import CacheTable
 
 log = logging.getLogger(__name__)
 
 DEFAULT_MODEL = "EleutherAI/pythia-70m"
-
-
-class JointLogprobs(NamedTuple):
-    """In bits; None for an empty answer."""
-
-    logp_with_question_bits: float | None
-    logp_without_question_bits: float | None
 
 
 def _default_model() -> str:
@@ -44,10 +29,8 @@ def _default_model() -> str:
     return DEFAULT_MODEL
 
 
-class CausalHFLM(ModelInternals, HFLM):
+class CausalHFLM(CausalLM, ModelInternals, HFLM):
     """Takes every argument of `hf`, and `token_budget`: the most tokens in one batch of our tasks."""
-
-    causal_cache: Cache | None = None
 
     def __init__(self, pretrained: Any = None, *args: Any, token_budget: int = TOKEN_BUDGET, **kwargs: Any) -> None:
         require_count("token_budget", token_budget)
@@ -101,49 +84,9 @@ class CausalHFLM(ModelInternals, HFLM):
         self._loading.enter_context(patch.object(model, "tie_weights", lambda *_, **__: None))
 
     @cached_property
-    def scorer(self) -> Scorer:
-        return Scorer.from_backend(self.causal_backend, self.tokenizer, **self._prompt_settings)
-
-    @cached_property
     def causal_backend(self) -> TransformersBackend:
         known: dict[str, Any] = {"context_length": self.named_max_length}
         if isinstance(self.pretrained, str):
             changes = self.peft or self.delta
             known |= origin(changes or self.pretrained, self.revision, changes and self.pretrained)
         return TransformersBackend(self.model, self.tokenizer, self.token_budget, self.mixed_precision_dtype, **known)
-
-    @property
-    def _prompt_settings(self) -> dict[str, Any]:
-        settings = {"chat_template_args": self.chat_template_args, "add_bos_token": self.add_bos_token}
-        return settings | {"prefix_token_id": self.custom_prefix_token_id}
-
-    @property
-    def seed(self) -> int:
-        """The one that --seed gave to torch."""
-        return initial_seed()
-
-    def codec(self) -> Codec:
-        return Codec(self.tokenizer, self.causal_backend.info, **self._prompt_settings)
-
-    def joint_logprobs(self, pairs: Iterable[tuple[str, str]]) -> list[JointLogprobs]:
-        """Each (prompt, answer) pair's log-probability after its prompt, and after no prompt at all."""
-        pairs = list(pairs)
-        records = self.scorer.score([q for q, _ in pairs], [a for _, a in pairs], pool_size=1, progress=False)
-        return [JointLogprobs(record.logp_with_question_bits, record.logp_without_question_bits) for record in records]
-
-    def causal_requests(self, requests: Sequence[TaskRequest]) -> list[Any]:
-        """Makes no collective call, since the harness does not pad our requests to an equal number on each rank."""
-        groups = (list(group) for _, group in groupby(requests, key=lambda request: id(request.task)))
-        checked = [group[0].task.prepare(self, group) for group in groups]
-        return [response for respond in checked for response in respond()]
-
-    def set_cache_hook(self, cache_hook: Any) -> None:
-        """Give these weights a table of their own in the cache, because the harness's keys omit the model."""
-        super().set_cache_hook(cache_hook)
-        if (store := cache_hook.dbdict) is not None:
-            path, name = Path(store.filename), f"model_{self.causal_backend.fingerprint()}_{self.mixed_precision_dtype}"
-            store.conn.execute("PRAGMA journal_mode = DELETE")  # with none, a kill during a write can ruin the file
-            store.commit()
-            # A connection of our own, since the harness's works in a thread that reports errors late.
-            self.causal_cache = CacheTable(path, sqlite3.connect(path, timeout=60), name, pickle.dumps, pickle.loads)
-            store.tablename = name

@@ -1,5 +1,6 @@
 """What the start-up hook adds to the harness. Each step stands down where the harness knows the name already."""
 
+import logging
 import sys
 from collections.abc import Callable
 from functools import partial, wraps
@@ -8,8 +9,13 @@ from types import ModuleType
 from typing import Any
 
 from lm_eval_causal.core.errors import CausalError
+from lm_eval_causal.core.secrets import Address, without_secrets
 
-MODEL_NAME = "hf-causal"
+MODELS = {
+    "hf-causal": "model:CausalHFLM",
+    "server-causal": "server_model:ServerCausalLM",
+    "vllm-causal": "vllm_model:CausalVLLM",
+}
 
 _stock_index: dict[str, Any] = {}  # kept from a TaskManager that has built it, since that takes seconds
 
@@ -28,13 +34,22 @@ def _print_error(usual: Callable[..., Any], kind: type[BaseException], error: Ba
         usual(kind, error, traceback)
 
 
+def _hide_secrets(record: logging.LogRecord) -> bool:
+    """The harness logs a model's arguments before the model gets them."""
+    if (safe := without_secrets(message := record.getMessage())) != message:
+        record.msg, record.args = safe, ()
+    return True
+
+
 def add_model(_: ModuleType) -> None:
     from lm_eval.api.registry import model_registry
 
     if runs_as_command():
         sys.excepthook = partial(_print_error, sys.excepthook)
-    if MODEL_NAME not in model_registry:
-        model_registry.register(MODEL_NAME, target="lm_eval_causal.harness.model:CausalHFLM")
+    for name, target in MODELS.items():
+        if name not in model_registry:
+            model_registry.register(name, target=f"lm_eval_causal.harness.{target}")
+    logging.getLogger("lm_eval.evaluator").addFilter(_hide_secrets)
 
 
 def add_aggregators(_: ModuleType) -> None:
@@ -52,6 +67,8 @@ def add_tasks(module: ModuleType) -> None:
 
     @wraps(initialise)
     def with_our_tasks(manager: Any, *args: Any, **kwargs: Any) -> None:
+        if address := (kwargs.get("metadata") or {}).get("base_url"):  # each task stores the model's arguments
+            kwargs["metadata"] = {**kwargs["metadata"], "base_url": str(Address(address))}
         initialise(manager, *args, **kwargs)
         folder = Path(module.__file__ or "").parent
         _stock_index.update(

@@ -46,7 +46,7 @@ class SampleResult(dict[str, Any]):
 def _refuse(lm: LM, requests: Sequence[TaskRequest]) -> NoReturn:
     raise InputError(
         f"The task {requests[0].task_name} needs the model's token probabilities, which {type(lm).__name__} does not "
-        "give. Use --model hf-causal: it takes the same --model_args as hf."
+        "give. Use --model hf-causal in place of hf, vllm-causal in place of vllm, or server-causal for a server."
     )
 
 

@@ -9,7 +9,7 @@ import datasets
 import numpy as np
 
 from lm_eval_causal.core.description import RunDescription
-from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.errors import NEEDS_STATES, InputError
 from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.core.options import pick_options
 from lm_eval_causal.data import sources
@@ -103,6 +103,8 @@ class TongueTieTask(BaseTask):
         return [TaskRequest.of(self, place, doc, (doc["prompt"],)) for place, doc in docs]
 
     def prepare(self, lm: Any, requests: Sequence[TaskRequest]) -> Callable[[], list[str]]:
+        if lm.causal_backend.info.description.engine:
+            raise InputError(f"{self.config.task} {NEEDS_STATES} Use --model hf-causal.")
         return partial(self._respond, lm, requests)
 
     def _respond(self, lm: Any, requests: Sequence[TaskRequest]) -> list[str]:

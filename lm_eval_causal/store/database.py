@@ -27,6 +27,11 @@ def explained(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot use {path} ({error}). {remedy}") from error
 
 
+def table_names(path: Path, connection: sqlite3.Connection) -> list[str]:
+    with explained(path):
+        return [name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+
+
 class CacheTable:
     """A `Cache` of the pipeline."""
 

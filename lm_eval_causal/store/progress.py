@@ -32,6 +32,10 @@ class Progress(CacheTable):
     def has_work(self) -> bool:
         return bool(self.connection.execute("SELECT 1 FROM work WHERE key != ?", (_IDENTITY,)).fetchone())
 
+    def earlier(self, identity: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The identity of the run that the folder holds, finished or not."""
+        return self.get(_IDENTITY) if self.has_work() else self._stored_identity(identity)
+
     def holds_finished(self, identity: Mapping[str, Any]) -> bool:
         """Whether the folder holds this very run, whole. Refuses one that holds another.
 
@@ -39,7 +43,7 @@ class Progress(CacheTable):
         """
         if self._overwrite:
             return False
-        stored = self.get(_IDENTITY) if self.has_work() else self._stored_identity(identity)
+        stored = self.earlier(identity)
         # Format 1 did not record the tokenizer.
         differs = [key for key, value in identity.items() if stored.get(key, value * (key == "tokenizer")) != value]
         if differs:

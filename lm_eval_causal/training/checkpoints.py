@@ -1,4 +1,4 @@
-"""The models of a sweep: names, the checkpoints in a folder, or revisions on the hub."""
+"""The models of a sweep: names, the checkpoints in a folder, revisions on the hub, or servers."""
 
 import re
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lm_eval_causal.core.description import TrainingPoint
 from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.secrets import Address
 from lm_eval_causal.store.files import read_json
 
 _CONFIGS = ("config.json", "adapter_config.json")
@@ -18,9 +19,12 @@ class Checkpoint:
     name: str
     revision: str | None = None
     training: TrainingPoint | None = None
+    server: Address | None = None  # where `name` may be empty, for the one model that it has
 
     @property
     def label(self) -> str:
+        if self.server:
+            return self.name or self.server
         return f"{self.name}@{self.revision}" if self.revision else self.name
 
 
@@ -29,6 +33,11 @@ def on_the_hub(names: Sequence[str], revisions: Sequence[str]) -> list[Checkpoin
     if not revisions:
         return [Checkpoint(name) for name in names]
     return [Checkpoint(name, revision, _named_step(name, revision)) for name in names for revision in revisions]
+
+
+def on_servers(addresses: Sequence[str], names: Sequence[str]) -> list[Checkpoint]:
+    """Each named model, such as an adapter, on each server."""
+    return [Checkpoint(name, server=Address(address)) for address in addresses for name in names or [""]]
 
 
 def in_folder(folder: Path) -> list[Checkpoint]:

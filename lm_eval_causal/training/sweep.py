@@ -12,11 +12,13 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from lm_eval_causal.backends.base import Backend
 from lm_eval_causal.core.errors import CausalError, InputError
 from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.harness.evaluation import check_tasks, evaluate_into
 from lm_eval_causal.harness.model import CausalHFLM
-from lm_eval_causal.store.files import require_writable
+from lm_eval_causal.harness.server_model import CONNECTION_ARGUMENTS, ServerCausalLM
+from lm_eval_causal.store.files import require_writable, write_atomically
 from lm_eval_causal.store.search import is_whole
 from lm_eval_causal.training.checkpoints import Checkpoint
 
@@ -58,9 +60,15 @@ class Sweep:
     def _run_one(self, checkpoint: Checkpoint) -> list[SweepResult]:
         model = cache(partial(self._load, checkpoint))
         flags = {"use_cache": str(self.output / "cache"), **self.flags}
-        results = []
+        results, served = [], None
+        if checkpoint.server:  # an address does not say which model it holds today
+            try:
+                served = self._fingerprint(model().causal_backend)
+            except CausalError as error:
+                return [SweepResult(checkpoint.label, self.output, str(error).partition("\n")[0])]
+            checkpoint = Checkpoint(model().causal_backend.info.description.name)
         for task, seed in product(self.tasks, self.seeds):
-            label, folder = f"{checkpoint.label}, {task}, seed {seed}", self._folder(checkpoint, task, seed)
+            label, folder = f"{checkpoint.label}, {task}, seed {seed}", self._folder(checkpoint, task, seed, served)
             finished = is_whole(folder)
             log.info("%s: %s", label, "finished already" if finished else "running")
             try:
@@ -75,20 +83,32 @@ class Sweep:
         return results
 
     def _load(self, checkpoint: Checkpoint) -> Any:
+        if checkpoint.server:
+            named = {"model": checkpoint.name} if checkpoint.name else {}
+            return ServerCausalLM(**{**self.model_args, "base_url": checkpoint.server, **named})
         arguments = {"pretrained": checkpoint.name}
         arguments |= {"revision": checkpoint.revision} if checkpoint.revision else {}
         return CausalHFLM(**{**self.model_args, **arguments})
 
-    def _folder(self, checkpoint: Checkpoint, task: str, seed: int) -> Path:
+    def _fingerprint(self, backend: Backend) -> str:
+        """A served model's, as it was first written down here."""
+        path = self.output / ".served"
+        earlier = path.read_text().split() if path.exists() else []
+        if (found := backend.fingerprint(earlier)) not in earlier:
+            write_atomically(path, [f"{line}\n" for line in (*earlier, found)])
+        return found
+
+    def _folder(self, checkpoint: Checkpoint, task: str, seed: int, served: str | None) -> Path:
         """Named after all that shapes the run, so that a changed option or file is never taken for finished."""
-        stamps = [self._stamps(Path(checkpoint.name)), self._stamps(Path(task))]
+        stamps = [served or self._stamps(Path(checkpoint.name)), self._stamps(Path(task))]
         if Path(task).is_file():  # it may include other files, and name functions in them
             stamps[-1] = self._stamps(Path(task).parent, "*.py", "*.yaml", "*.yml", "_*") or stamps[-1]
         stamps += [
             self._stamps(Path(path), "**/*") for path in (self.metadata.get("data_file"), self.include_path) if path
         ]
         flags = {key: value for key, value in self.flags.items() if value}
-        settings = fingerprint(checkpoint.label, task, self.metadata, self.model_args, flags, stamps, digits=8)
+        arguments = {key: value for key, value in self.model_args.items() if key not in CONNECTION_ARGUMENTS}
+        settings = fingerprint(checkpoint.label, task, self.metadata, arguments, flags, stamps, digits=8)
         return self.output / _slug(checkpoint.label) / f"{_slug(Path(task).stem)}-seed{seed}-{settings}"
 
     def _stamps(self, path: Path, *patterns: str) -> list[tuple[str, int, int]]:

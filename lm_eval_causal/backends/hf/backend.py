@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -55,7 +55,7 @@ class TransformersBackend:
         info = model_info(self.model, self._tokenizer)
         return replace(info, description=replace(info.description, **{k: v for k, v in self._known.items() if v}))
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, earlier: Iterable[str] = ()) -> str:
         return weights_fingerprint(self.model)
 
     def check(self, decoding: Decoding) -> None:

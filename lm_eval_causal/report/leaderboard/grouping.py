@@ -26,6 +26,7 @@ def _facets(run: Run) -> list[str]:
     return [
         f"step {run.training.step}" if run.training else "",
         model.name,
+        (model.engine or "").partition(" ")[0],  # without its version
         model.dtype or "",
         model.prompt_variant or "",
         "chat template" if model.chat_template else "no chat template",
