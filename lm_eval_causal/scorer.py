@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from lm_eval_causal.backends.base import Backend, Ids, NotFinite, ScoreRequest
-from lm_eval_causal.backends.hf.backend import TOKEN_BUDGET, TransformersBackend
+from lm_eval_causal.backends.hf.backend import TransformersBackend
 from lm_eval_causal.backends.hf.loading import load
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.description import ModelInfo
@@ -25,10 +25,10 @@ from lm_eval_causal.scoring.rows import job_from_rows
 class Scorer:
     """CCI and QACI under one decoder-only or encoder-decoder model, which every call leaves as it found it.
 
-    `token_budget` is the most tokens in one batch. Lower it to save memory.
+    `token_budget` is the most tokens in one batch, by default chosen from a GPU's free memory. Lower it to save memory.
     """
 
-    def __init__(self, model: Any, tokenizer: Any, *, token_budget: int = TOKEN_BUDGET) -> None:
+    def __init__(self, model: Any, tokenizer: Any, *, token_budget: int | None = None) -> None:
         self.model, self.tokenizer = model, tokenizer
         self._backend: Backend = TransformersBackend(model, tokenizer, token_budget)
         self._prompt_settings: dict[str, Any] = {}
@@ -50,9 +50,12 @@ class Scorer:
         dtype: Any = None,
         device: str | None = None,
         trust_remote_code: bool = False,
-        token_budget: int = TOKEN_BUDGET,
+        token_budget: int | None = None,
     ) -> Self:
-        """Load from the hub or a folder: on a GPU where there is one, and in float32 on a CPU."""
+        """Load from the hub or a folder: on a GPU where there is one, and in float32 on a CPU.
+
+        `device="auto"` spreads a model that is too large for one GPU.
+        """
         loaded = load(name, revision=revision, dtype=dtype, device=device, trust_remote_code=trust_remote_code)
         return cls(loaded.model, loaded.tokenizer, token_budget=token_budget)
 

@@ -28,7 +28,7 @@ class FakeBackend:
     def __init__(self, answers=(), lasts=None, batch_size=1, context_length=4096, vocabulary=VOCABULARY):
         self.info = ModelInfo(ModelDescription("fake", context_length=context_length), vocabulary, frozenset({EOS}))
         self.answers, self.lasts, self.batch_size = list(answers), lasts, batch_size
-        self.generated, self.scored = [], []
+        self.batch_tokens, self.generated, self.scored = 0, [], []
 
     def fingerprint(self, earlier=()):
         return "fake"

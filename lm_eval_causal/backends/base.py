@@ -35,6 +35,10 @@ class Backend(Protocol):
     def batch_size(self) -> int:
         """How many answers it needs at a time to be busy."""
 
+    @property
+    def batch_tokens(self) -> int:
+        """It takes more than that to generate, while their padded prompts and answers stay within this."""
+
     def fingerprint(self, earlier: Iterable[str] = ()) -> str:
         """Equal only for models that give the same values, so that a cache never serves another.
 

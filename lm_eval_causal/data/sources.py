@@ -13,7 +13,7 @@ from typing import Any
 from lm_eval_causal.core.description import DataDescription
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.hashing import numbered
-from lm_eval_causal.data import paper
+from lm_eval_causal.data import hub, paper
 from lm_eval_causal.data.cells import text, texts
 from lm_eval_causal.data.columns import USUAL_NAMES, warn_of_printed_lists
 from lm_eval_causal.data.formats import DataFile, read_file
@@ -46,9 +46,7 @@ class Dataset:
     optional: tuple[str, ...]
     local: str | None = None  # under LM_EVAL_CAUSAL_DATA
     size: int | None = None  # rows in the whole split
-    hub: tuple[str, str | None, str] | None = (
-        None  # repository, configuration and split; None for the paper's questions
-    )
+    hub: tuple[str, str | None, str] | None = None  # repository, configuration and split; None for the paper's data
 
 
 @dataclass(frozen=True)
@@ -136,9 +134,7 @@ def _find(name: str, dataset: Dataset) -> tuple[DataFile, str]:
     try:
         if dataset.hub is None:
             return paper.read_levels(paper.download(Path(dataset.local).name)), network
-        import datasets
-
-        rows = datasets.load_dataset(*dataset.hub[:2], split=dataset.hub[2]).to_list()
+        rows = hub.download_split(*dataset.hub)
     except Exception as error:  # the libraries pass on the errors of several others
         reason = str(error).strip().partition("\n")[0][:200]
         raise InputError(

@@ -13,15 +13,20 @@ from unittest.mock import patch
 from lm_eval.models.huggingface import HFLM
 
 from lm_eval_causal.backends.hf import adapters
-from lm_eval_causal.backends.hf.backend import TOKEN_BUDGET, TransformersBackend
-from lm_eval_causal.backends.hf.loading import default_device, default_dtype, has_accelerator, load_whole, origin
+from lm_eval_causal.backends.hf.backend import TransformersBackend
+from lm_eval_causal.backends.hf.loading import (
+    DEFAULT_MODEL,
+    default_device,
+    default_dtype,
+    has_accelerator,
+    load_whole,
+    origin,
+)
 from lm_eval_causal.core.options import require_count
 from lm_eval_causal.harness.causal_lm import CausalLM
 from lm_eval_causal.harness.internals import ModelInternals
 
 log = logging.getLogger(__name__)
-
-DEFAULT_MODEL = "EleutherAI/pythia-70m"
 
 
 def _default_model() -> str:
@@ -32,8 +37,9 @@ def _default_model() -> str:
 class CausalHFLM(CausalLM, ModelInternals, HFLM):
     """Takes every argument of `hf`, and `token_budget`: the most tokens in one batch of our tasks."""
 
-    def __init__(self, pretrained: Any = None, *args: Any, token_budget: int = TOKEN_BUDGET, **kwargs: Any) -> None:
-        require_count("token_budget", token_budget)
+    def __init__(self, pretrained: Any = None, *args: Any, token_budget: int | None = None, **kwargs: Any) -> None:
+        if token_budget is not None:
+            require_count("token_budget", token_budget)
         self.token_budget = token_budget
         self._dtype_named = kwargs.get("dtype") is not None
         kwargs.setdefault("device", default_device())
@@ -69,7 +75,9 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
 
     def create_model(self, create: Callable[..., None], arguments: dict[str, Any]) -> None:
         adapter, revision, family = arguments["peft"], arguments["revision"], self.AUTO_MODEL_CLASS
-        changes = {"peft": None} | ({} if self._dtype_named else {"dtype": default_dtype(self.device)})
+        changes = {"peft": None} | (
+            {} if self._dtype_named else {"dtype": default_dtype(self.device, arguments["pretrained"])}
+        )
         with patch.object(self, "AUTO_MODEL_CLASS", SimpleNamespace(from_pretrained=partial(load_whole, family))):
             create(**arguments | changes | ({"peft": adapter} if arguments["delta"] else {}))
         if adapter:  # `hf` would cut the embeddings down to the tokenizer's size, and so change every probability

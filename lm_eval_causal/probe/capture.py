@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lm_eval_causal.backends.hf.memory import OutOfMemory
 from lm_eval_causal.core.errors import ModelError
 from lm_eval_causal.probe.layers import Edit, Layers
 from lm_eval_causal.probe.packing import Pack, pack_prompts
@@ -32,13 +33,20 @@ class Capture:
     def run(self, prompts: Sequence[Sequence[int]], edits: Sequence[Edit | None] | None = None) -> Iterator[Batch]:
         """The batches come in any order. An edit acts on its prompt's last token, and the states include it."""
         edits = edits or [None] * len(prompts)
-        packs = self._plan(prompts) if self.packed and prompts else []
-        if self.packed:
-            for pack in packs:
+        done: set[int] = set()
+        try:
+            for pack in self._plan(prompts) if self.packed and prompts else ():
                 yield pack.prompts, *self._packed(pack, [edits[index] for index in pack.prompts])
-        else:
-            for index, (ids, edit) in enumerate(zip(prompts, edits, strict=True)):
+                done.update(pack.prompts)
+        except OutOfMemory:
+            self._stop_packing("memory ran out")
+        for index, (ids, edit) in enumerate(zip(prompts, edits, strict=True)):
+            if index not in done:
                 yield [index], *self._plain(ids, edit)
+
+    def _stop_packing(self, reason: str) -> None:
+        log.warning("Prompts are run one at a time, which is slower: %s.", reason)
+        self.packed = False
 
     def _plain(self, ids: Sequence[int], edit: Edit | None = None) -> tuple[Tensor, Tensor]:
         return self.layers.forward(ids, [len(ids) - 1], [edit])
@@ -55,11 +63,13 @@ class Capture:
         budget = max(PACK_TOKENS, 2 * longest)
         packs = pack_prompts(prompts, min(budget, getattr(self._config, "max_position_embeddings", None) or budget))
         if reason := self._known_obstacle(longest) or self._disagreement(prompts, packs, longest):
-            log.warning("Prompts are run one at a time, which is slower: %s.", reason)
-            self.packed = False
-        return packs
+            self._stop_packing(reason)
+        return packs if self.packed else []
 
     def _known_obstacle(self, longest: int) -> str | None:
+        # Flash attention would read our mask as padding and index out of bounds, which ends the CUDA context.
+        if (attention := self._config._attn_implementation) not in (None, "eager", "sdpa"):
+            return f"{attention} takes no custom mask; load the model with attn_implementation=sdpa"
         if set(getattr(self._config, "layer_types", None) or ()) - _ATTENTION:
             return "the model has layers that a mask does not control"
         windows = [getattr(self._config, name, None) for name in _WINDOWS]
@@ -87,7 +97,7 @@ class Capture:
             try:
                 packed = self._packed(pack, [None] * len(pack.prompts))[0][place]
             except (RuntimeError, ValueError, TypeError, IndexError, AssertionError) as error:
-                if isinstance(error, ModelError | torch.OutOfMemoryError):
+                if isinstance(error, ModelError):
                     raise
                 return f"the model does not take a custom mask and positions ({type(error).__name__})"
             if ((packed - plain).norm(dim=-1) > tolerance * plain.norm(dim=-1)).any():

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from lm_eval_causal.backends.hf.devices import input_device
+from lm_eval_causal.backends.hf.memory import explaining_memory
 from lm_eval_causal.core.errors import ModelError
 
 
@@ -33,7 +35,7 @@ class Layers:
         if not lists or self.head is None:
             raise self.unsupported("its list of blocks or its output head was not found")
         self.blocks = max(lists, key=lambda blocks: sum(weight.numel() for weight in blocks.parameters()))
-        self.device = model.get_input_embeddings().weight.device
+        self.device = input_device(model)
 
     def unsupported(self, reason: str) -> ModelError:
         return ModelError(
@@ -78,7 +80,8 @@ class Layers:
     def _logits(self, ids: Sequence[int], **inputs: Tensor) -> Tensor:
         inputs = {name: value.to(self.device) for name, value in inputs.items()}
         tokens = torch.tensor([list(ids)], device=self.device)
-        return self.model(input_ids=tokens, use_cache=False, **inputs).logits.float().cpu()
+        with explaining_memory("one prompt at a time"):
+            return self.model(input_ids=tokens, use_cache=False, **inputs).logits.float().cpu()
 
 
 @contextmanager

@@ -46,6 +46,10 @@ class StopRule:
         end_tag = self._end_tag(text) or self._named_end
         return end_tag in text and self._span(text)[1] < len(text)
 
+    def first_end(self, ids: Sequence[int], checked: int = 0) -> int | None:
+        """After how many of `ids` generation could first stop, looking past the `checked` first ones."""
+        return next((end for end in range(checked + 1, len(ids) + 1) if self.reached(ids[:end])), None)
+
     def trim(self, ids: Sequence[int]) -> Generated:
         """A token that runs into a stop string is not scored, though its text before the stop is kept."""
         kept = list(ids[: next((place for place, token in enumerate(ids) if token in self.eos_ids), None)])

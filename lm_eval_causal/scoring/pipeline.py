@@ -60,8 +60,8 @@ class Pipeline:
         if job.pools.size < job.options.pool_size:
             message = "There are only %d distinct questions, so the pool is all of them, not the %d asked for."
             log.warning(message, job.pools.size, job.options.pool_size)
-        for item in job.items:
-            self._prompter.prepare(item)
+        prompts = [len(self._prompter.prepare(item).own.ids) for item in job.items]
+        self._lengths = [math.inf if given else length + job.decoding.max_new_tokens for length in prompts]
 
     def describe(self) -> RunDescription:
         job = self._job
@@ -88,11 +88,13 @@ class Pipeline:
         blocks = [self._job.pools.block_of(item.question.id) for item in self._job.items]
         chunk: list[int] = []
         for _, places in groupby(sorted(range(len(blocks)), key=blocks.__getitem__), blocks.__getitem__):
-            chunk += places
-            if len(chunk) >= self._backend.batch_size:
+            grown = [*chunk, *places]
+            tokens = len(grown) * max(self._lengths[place] for place in grown)
+            if len(chunk) >= self._backend.batch_size and tokens > self._backend.batch_tokens:
                 yield chunk
-                chunk = []
-        yield from filter(None, [chunk])
+                grown = grown[len(chunk) :]
+            chunk = grown
+        yield chunk
 
     def _run_chunk(self, chunk: Sequence[Prepared]) -> list[Scored]:
         answers: dict[int, Generated] = {}

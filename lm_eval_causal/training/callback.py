@@ -7,8 +7,9 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from lm_eval_causal.backends.hf.backend import TOKEN_BUDGET, TransformersBackend
+from lm_eval_causal.backends.hf.backend import TransformersBackend
 from lm_eval_causal.backends.hf.generation import check_settings
+from lm_eval_causal.backends.hf.memory import is_sharded
 from lm_eval_causal.backends.hf.modes import random_state_kept
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.description import TrainingPoint
@@ -57,14 +58,16 @@ class CausalCallback(TrainerCallback):
         stop: str | Iterable[str] = (),
         gen_kwargs: Mapping[str, Any] | None = None,
         seed: int = 0,
-        token_budget: int = TOKEN_BUDGET,
+        token_budget: int | None = None,
     ) -> None:
         rows = rows_from_lists(questions, answers, contexts, references)
         if not rows:
             raise InputError("CausalCallback has no questions to score. Give it at least one.")
         if every_n_steps is not None:
             require_count("every_n_steps", every_n_steps)
-        if trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled:
+        # Only the first process scores, and it would wait for ever for the others to join in a pass.
+        split = getattr(getattr(trainer.accelerator, "parallelism_config", None), "non_data_parallel_size", 1) > 1
+        if split or trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled or is_sharded(trainer.model):
             raise InputError("CausalCallback needs the whole model in one process. Run `sweep` on the checkpoints.")
         self._tokenizer = trainer.processing_class if tokenizer is None else tokenizer
         if self._tokenizer is None:

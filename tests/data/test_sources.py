@@ -1,4 +1,5 @@
 import dataclasses
+import fnmatch
 import functools
 import hashlib
 import http.server
@@ -7,6 +8,7 @@ import sys
 import threading
 from types import SimpleNamespace
 
+import pandas
 import pytest
 
 from lm_eval_causal.core.errors import InputError
@@ -28,7 +30,13 @@ def write(path, content):
 @pytest.fixture(autouse=True)
 def hub(monkeypatch, tmp_path):
     """Stands in for the hub, so that no test reaches the network or the user's cache."""
-    hub = SimpleNamespace(calls=[], error=None)
+    hub = SimpleNamespace(calls=[], error=None, files={})
+
+    def snapshot_download(repository, *, repo_type, allow_patterns):
+        for name in fnmatch.filter(hub.files, allow_patterns):
+            (path := tmp_path / "hub" / name).parent.mkdir(parents=True, exist_ok=True)
+            pandas.DataFrame(hub.files[name]).to_parquet(path)
+        return tmp_path / "hub"
 
     def load_dataset(repository, name, *, split):
         hub.calls.append((repository, name, split))
@@ -37,6 +45,7 @@ def hub(monkeypatch, tmp_path):
         return SimpleNamespace(to_list=lambda: NEWS)
 
     monkeypatch.setitem(sys.modules, "datasets", SimpleNamespace(load_dataset=load_dataset))
+    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
     monkeypatch.delenv(DATA_VARIABLE, raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return hub
@@ -57,6 +66,14 @@ def test_sources_come_in_order_and_are_printed(tmp_path, monkeypatch, hub, capsy
     assert load("cnn_dailymail", write(tmp_path / "mine.jsonl", NEWS[1:])).rows == NEWS[1:]
     assert "mine.jsonl (in place of cnn_dailymail)" in capsys.readouterr().err
     assert len(hub.calls) == 1
+
+
+def test_only_the_split_in_use_is_downloaded(hub, tmp_path):
+    hub.files = {f"3.0.0/test-0000{n}-of-00002.parquet": NEWS[n : n + 1] for n in range(2)}
+    hub.files |= {"3.0.0/train-00000-of-00003.parquet": NEWS, "1.0.0/test-00000-of-00001.parquet": NEWS}
+    assert load("cnn_dailymail").rows == NEWS
+    assert len(list(tmp_path.rglob("*.parquet"))) == 2
+    assert not hub.calls
 
 
 def test_a_hub_that_fails_ends_in_the_three_ways(hub):

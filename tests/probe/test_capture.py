@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -106,3 +108,25 @@ def test_an_unsupported_model_is_named():
         Capture(tiny_model("t5"))
     with pytest.raises(ModelError, match="output head was not found"):
         Capture(tiny_model("llama").model)
+
+
+def test_flash_attention_is_never_given_a_mask_of_ours(caplog):
+    model, masks = tiny_model(), []
+    capture = Capture(model)
+    capture._config = copy.copy(model.config)
+    capture._config._attn_implementation_internal = "flash_attention_2"
+    model.register_forward_pre_hook(lambda _, __, named: masks.append(named.get("attention_mask")), with_kwargs=True)
+    run(capture, PROMPTS)
+    assert masks == [None] * len(PROMPTS)
+    assert "flash_attention_2 takes no custom mask" in caplog.text
+
+
+def test_out_of_memory_leads_to_single_prompts_and_then_to_a_message():
+    def limit(_, args):
+        if args[0].shape[1] > 45:
+            raise torch.OutOfMemoryError
+
+    (model := tiny_model()).get_input_embeddings().register_forward_pre_hook(limit)
+    torch.testing.assert_close(run(Capture(model), PROMPTS), run(Capture(tiny_model()), PROMPTS), atol=1e-4, rtol=0)
+    with pytest.raises(ModelError, match="not enough memory for one prompt"):
+        run(Capture(model), [_tokens])

@@ -11,7 +11,7 @@ QUESTIONS = ["Why?", "How so?", "And then?"]
 OPTIONS = {"max_new_tokens": 5, "gen_kwargs": {"do_sample": True}}
 
 
-def trainer_for(kind, folder):
+def trainer_for(kind, folder, **arguments):
     """Each with dropout, so that a stray random number or a wrong mode changes the losses."""
     torch.manual_seed(0)
     model = tiny_model("t5" if kind == "encoder-decoder" else "gpt2")
@@ -29,6 +29,7 @@ def trainer_for(kind, folder):
         save_strategy="no",
         use_cpu=True,
         disable_tqdm=True,
+        **arguments,
     )
     return Trainer(model, settings, train_dataset=rows, processing_class=tiny_tokenizer())
 
@@ -105,3 +106,20 @@ def test_a_processor_serves_as_the_tokenizer(tmp_path):
     CausalCallback(trainer, QUESTIONS, ["So."] * 3, chat=True).on_train_begin(None, trainer.state, trainer.control)
     expected = Scorer(trainer.model, tiny_tokenizer()).score(QUESTIONS, ["So."] * 3, chat=True)
     assert [record.qaci for record in load_runs(tmp_path)[0].records] == pytest.approx([r.qaci for r in expected])
+
+
+def test_a_trainer_in_bfloat16_keeps_the_fast_path(tmp_path, caplog, monkeypatch):
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "no")  # so that the trainer's setting of it is undone
+    trainer = trainer_for("decoder-only", tmp_path, bf16=True)
+    trainer.add_callback(CausalCallback(trainer, QUESTIONS, max_new_tokens=5))
+    trainer.train()
+    assert "forward" in vars(trainer.model)
+    assert len(load_runs(tmp_path / "causal")) == 3
+    assert "plain path" not in caplog.text
+
+
+def test_tensor_parallelism_is_refused(tmp_path):
+    trainer = trainer_for("decoder-only", tmp_path)
+    trainer.model._tp_size = 2
+    with pytest.raises(CausalError, match="whole model in one process"):
+        CausalCallback(trainer, QUESTIONS)

@@ -43,7 +43,8 @@ def _attention(
         bias=kwargs.get("position_bias"),
     )
     attend, calls = _current.get()
-    output = attend(next(calls), query, key, value, spec)
+    # Under autocast, norms and rotary positions leave queries and keys in float32.
+    output = attend(next(calls), query.to(value.dtype), key.to(value.dtype), value, spec)
     return output.transpose(1, 2).contiguous().to(query.dtype), None
 
 

@@ -1,10 +1,12 @@
 """A transformers model as a `Backend`, by the fastest path that is exact."""
 
+import gc
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,13 +16,16 @@ from lm_eval_causal.backends.base import GenerateRequest, Ids, NotFinite, ScoreR
 from lm_eval_causal.backends.hf.batching import batches, chains
 from lm_eval_causal.backends.hf.cpu import WORKERS, can_overlap, map_in_threads, release_pages, reuse_pages
 from lm_eval_causal.backends.hf.decoder import DecoderPath
-from lm_eval_causal.backends.hf.generation import check_settings
+from lm_eval_causal.backends.hf.generation import can_batch, check_settings
 from lm_eval_causal.backends.hf.head import Head
 from lm_eval_causal.backends.hf.identity import model_info, weights_fingerprint
 from lm_eval_causal.backends.hf.matmul import fast_linears
+from lm_eval_causal.backends.hf.memory import OutOfMemory, default_budget, explaining_memory
 from lm_eval_causal.backends.hf.modes import evaluating
 from lm_eval_causal.backends.hf.plain import PlainPath
-from lm_eval_causal.backends.hf.selection import FastPathSupport, check_fast_path, fast_path
+from lm_eval_causal.backends.hf.precision import hidden_autocast, warn_if_rounding_matters
+from lm_eval_causal.backends.hf.sampling import SAMPLING
+from lm_eval_causal.backends.hf.selection import FastPathSupport, check_fast_path, fast_path, padded_length
 from lm_eval_causal.backends.hf.seq2seq import Seq2SeqPath
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.description import ModelInfo
@@ -30,22 +35,24 @@ from lm_eval_causal.prompts.stopping import StopRule
 
 log = logging.getLogger(__name__)
 
-TOKEN_BUDGET = 12_288  # ten prompts of 1,024 tokens with their answers fit in one batch
 _MOST_PADDING = 24  # tokens of one answer: with more, another pass is cheaper
 _LEAST_SHARED = 32  # tokens: a shorter prefix is computed again, which lets two prompts run at a time
 _CPU_PASS_TOKENS = 640  # in each thread: larger passes take more memory, and are no faster
+_PASS_TOKENS = 16_384  # which fill any GPU
 
 
 class TransformersBackend:
     """Between runs it remembers only which path suits the model. `known` overrides its description."""
 
     batch_size = 10
+    batch_tokens: int  # the token budget, set for each run
 
     def __init__(
-        self, model: Any, tokenizer: Any, token_budget: int = TOKEN_BUDGET, autocast: Any = None, **known: Any
+        self, model: Any, tokenizer: Any, token_budget: int | None = None, autocast: Any = None, **known: Any
     ) -> None:
-        require_count("token_budget", token_budget)
-        self.model, self._tokenizer, self._budget = model, tokenizer, token_budget
+        if token_budget is not None:
+            require_count("token_budget", token_budget)
+        self.model, self._tokenizer, self._named_budget = model, tokenizer, token_budget
         self._autocast, self._known = autocast, known
         self._support: FastPathSupport | None = None
         self._warned = False
@@ -64,16 +71,20 @@ class TransformersBackend:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Packed weights last for this block only, so a model may train between two."""
-        plain = PlainPath(self.model, Head(self.model))
+        self._plain = plain = PlainPath(self.model, Head(self.model))
+        self.batch_tokens = self._named_budget or default_budget(self.model)
         reuse_pages()
         with ExitStack() as stack:
-            if self._autocast is not None:
-                stack.enter_context(torch.autocast(self.model.device.type, dtype=self._autocast))
             stack.enter_context(evaluating(self.model))
-            stack.enter_context(fast_linears(self.model))
-            self._support = self._support or check_fast_path(plain)
-            self._plain, self._fast_tokens = plain, self._support.max_tokens
-            self._fast = fast_path(plain, self._budget) if self._fast_tokens else None
+            with explaining_memory("a few tokens"):
+                if autocast := self._autocast or hidden_autocast(plain.head):
+                    stack.enter_context(torch.autocast(plain.head.device.type, dtype=autocast))
+                stack.enter_context(fast_linears(self.model))
+                if self._support is None:
+                    self._support = check_fast_path(plain)
+                    warn_if_rounding_matters(plain, self._tokenizer)
+                self._fast_tokens = self._support.max_tokens
+                self._start_fast_path()
             try:
                 yield
             finally:
@@ -82,20 +93,61 @@ class TransformersBackend:
     def generate(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule
     ) -> Iterator[tuple[int, Ids]]:
+        return self._within_memory(partial(self._generate, decoding=decoding, stop=stop), requests)
+
+    def score(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, Floats]]:
+        return self._within_memory(self._score, requests)
+
+    def _start_fast_path(self) -> None:
+        self._fast = fast_path(self._plain, min(self.batch_tokens, _PASS_TOKENS)) if self._fast_tokens else None
+
+    def _within_memory(
+        self, work: Callable[[Sequence[Any]], Iterator[tuple[int, Any]]], requests: Sequence[Any]
+    ) -> Iterator[tuple[int, Any]]:
+        """Where memory runs out, what is left is tried with half the budget."""
+        left = dict(enumerate(requests))
+        while left:
+            indices = list(left)
+            try:
+                with explaining_memory("one answer at a time"):
+                    for place, result in work(list(left.values())):
+                        del left[indices[place]]
+                        yield indices[place], result
+            except NotFinite as error:
+                raise NotFinite(indices[error.index]) from None
+            except OutOfMemory:
+                if self.batch_tokens == 1:
+                    raise
+            if left:  # outside the handler, whose traceback holds the batch's tensors
+                self._fast, self.batch_tokens = None, self.batch_tokens // 2
+                log.warning("Memory ran out. Going on with token_budget=%d.", self.batch_tokens)
+                gc.collect()
+                with explaining_memory("a few tokens"):
+                    self._start_fast_path()
+
+    def _generate(
+        self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule
+    ) -> Iterator[tuple[int, Ids]]:
         lengths = [len(request.prompt) + decoding.max_new_tokens for request in requests]
-        # In a batch, rows would share a random stream, and padding would count in a penalty or reach a recurrent state.
-        alone = decoding.settings or max(lengths) > self._fast_tokens
-        for batch in batches(lengths, 1 if alone else self._budget):
-            fast = not decoding.settings or requests[0].start
+        fast = decoding.settings.keys() <= SAMPLING or bool(requests[0].start)
+        together = self._fast_tokens if fast else 0  # the longest that may share a batch
+        if not can_batch(decoding):
+            together = 0
+        elif len(requests) > 1 and max(lengths) > together:
+            together = max(together, self._padded_length)
+        for batch in batches(lengths, self.batch_tokens, alone_past=together):
             path = self._path(lengths[batch[0]]) if fast else self._plain
             try:
-                with path.head.generating(len(batch)):
-                    generated = path.generate([requests[index] for index in batch], decoding, stop)
+                generated = path.generate([requests[index] for index in batch], decoding, stop)
             except NotFinite as error:
                 raise NotFinite(batch[error.index]) from None
             yield from zip(batch, map(tuple, generated), strict=True)
 
-    def score(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, Floats]]:
+    @cached_property
+    def _padded_length(self) -> float:
+        return padded_length(self._plain)
+
+    def _score(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, Floats]]:
         """Each distinct prompt is processed once for all its answers, and so is a prefix that prompts share."""
         groups = defaultdict(list)
         for index, request in enumerate(requests):
@@ -110,7 +162,7 @@ class TransformersBackend:
                 with self._fast.chained():
                     yield from (row for prompt in chain for row in score_group(groups.pop((prompt, ()))))
         longest = max(len(request.prompt) + len(request.answer) for request in requests)
-        fits = longest <= self._fast_tokens and WORKERS * max(longest, _CPU_PASS_TOKENS) <= self._budget
+        fits = longest <= self._fast_tokens and WORKERS * max(longest, _CPU_PASS_TOKENS) <= self.batch_tokens
         if self._fast and fits and self._plain.head.sliced and can_overlap(self.model):
             with self._fast.attention.installed():
                 for rows in map_in_threads(score_group, list(groups.values())):
@@ -121,7 +173,7 @@ class TransformersBackend:
 
     def _score_prompt(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, Floats]]:
         lengths = [len(request.answer) for request in requests]
-        budget = min(self._budget, _CPU_PASS_TOKENS) if self.model.device.type == "cpu" else self._budget
+        budget = min(self.batch_tokens, _CPU_PASS_TOKENS if self._plain.head.device.type == "cpu" else _PASS_TOKENS)
         planned = list(batches(lengths, budget, _MOST_PADDING))
         answers = [[requests[index].answer for index in batch] for batch in planned]
         prompt, _, start = requests[0]

@@ -1,16 +1,20 @@
 """Which sequences go into one batch, and in what order prompts are processed. No tensors."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from lm_eval_causal.backends.base import Ids
 
 
-def batches(lengths: Sequence[int], budget: int, most_padding: float = float("inf")) -> Iterator[list[int]]:
-    """Longest first, each of at most `budget` padded tokens. A sequence over the budget goes alone."""
+def batches(
+    lengths: Sequence[int], budget: int, most_padding: float = math.inf, alone_past: float = math.inf
+) -> Iterator[list[int]]:
+    """Longest first, each of at most `budget` padded tokens. A sequence over that, or `alone_past`, goes alone."""
     order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
     while order:
         width = lengths[order[0]]
-        batch = [index for index in order[: max(1, budget // width)] if width - lengths[index] <= most_padding]
+        most = 1 if width > alone_past else max(1, budget // width)
+        batch = [index for index in order[:most] if width - lengths[index] <= most_padding]
         yield batch
         order = order[len(batch) :]
 

@@ -16,7 +16,7 @@ R = TypeVar("R")
 
 def can_overlap(model: Any) -> bool:
     """Autocast holds for one thread only, and somebody else's hook may expect one pass at a time."""
-    hooked = any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
+    hooked = any(one._forward_hooks or one._forward_pre_hooks or hasattr(one, "_hf_hook") for one in model.modules())
     return model.device.type == "cpu" and not torch.is_autocast_enabled("cpu") and not hooked
 
 

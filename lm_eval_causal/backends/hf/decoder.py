@@ -7,16 +7,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lm_eval_causal.backends.base import GenerateRequest, Ids
+from lm_eval_causal.backends.base import GenerateRequest, Ids, NotFinite
 from lm_eval_causal.backends.hf.attention import AttentionOverride, Unsupported
 from lm_eval_causal.backends.hf.batching import shared_length
-from lm_eval_causal.backends.hf.generation import padded
+from lm_eval_causal.backends.hf.devices import padded, sent, steps_between_reads, unpadded
 from lm_eval_causal.backends.hf.head import Head, StopPass
 from lm_eval_causal.backends.hf.kernels import AttentionSpec, attend, attend_to_self, attend_to_shared, mask
+from lm_eval_causal.backends.hf.sampling import Sampler
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.prompts.stopping import StopRule
 
 Layers = list[tuple[Tensor, Tensor]]  # keys and values (B, H, S, D) of each layer
+
+_NOT_FINITE = -1  # in place of a token
 
 
 class DecoderPath:
@@ -63,40 +66,48 @@ class DecoderPath:
             rows = [prompt[-1:] + answer[:-1] for answer in answers]
             with self.attention.using(attention):
                 states = self.head.states(**self._inputs(rows, [len(prompt) - 1] * len(rows)))
-            yield states[padded(rows, states.device)[1]]
+            yield unpadded(states, list(map(len, rows)))
 
     def generate(self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule) -> list[list[int]]:
-        """Greedy answers. Keys and values go into buffers made once, with the prompts aligned at their ends."""
-        prompts = [request.prompt for request in requests]
-        width = max(map(len, prompts)) - 1
-        gaps = [width + 1 - len(prompt) for prompt in prompts]
-        buffers = self._fill_buffers(prompts, gaps, width + decoding.max_new_tokens)
-        column = torch.arange(width + decoding.max_new_tokens, device=self.model.device)
-        padding = (column < torch.tensor(gaps, device=column.device)[:, None])[:, None, None]
+        """Keys and values go into buffers made once, with the prompts aligned at their ends."""
+        prompts, device = [request.prompt for request in requests], self.head.device
+        end = max(map(len, prompts)) - 1  # the buffers' column for the next token
+        gaps, length = [end + 1 - len(prompt) for prompt in prompts], end + decoding.max_new_tokens
+        buffers = self._fill_buffers(prompts, gaps, length)
+        padding = (torch.arange(length, device=device) < sent(gaps, device)[:, None])[:, None, None]
+        sampler = Sampler(decoding, [request.seed for request in requests], device) if decoding.samples else None
         answers: list[list[int]] = [[] for _ in prompts]
-        going, tokens, end = set(range(len(prompts))), [prompt[-1] for prompt in prompts], width
+        going = list(range(len(prompts)))
 
         def attention(layer: int, query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> Tensor:
-            keys, values = buffers[layer]
-            keys[:, :, end : end + 1], values[:, :, end : end + 1] = key, value
+            """Finished rows stay in the buffers, to be scored. Their queries are zero."""
+            (keys, values), rows = buffers[layer], places.to(query.device)
+            keys[:, :, end].index_copy_(0, rows, key[:, :, 0])
+            values[:, :, end].index_copy_(0, rows, value[:, :, 0])
+            queries = query.new_zeros(len(keys), *query.shape[1:]).index_copy_(0, rows, query)
             seen = slice(max(0, end + 1 - spec.window) if spec.window else 0, end + 1)
-            bias = mask(padding[..., seen], query)
-            return attend(query, keys[:, :, seen], values[:, :, seen], spec, bias).output
+            bias = mask(padding[..., seen].to(query.device), query)
+            return attend(queries, keys[:, :, seen], values[:, :, seen], spec, bias).output.index_select(0, rows)
 
-        while going and end < len(column):
-            inputs = self._inputs([(token,) for token in tokens], [end - gap for gap in gaps])
-            with self.attention.using(attention):
-                tokens = self.model(**inputs, use_cache=False).logits[:, -1].argmax(-1).tolist()
-            for row in going:
-                answers[row].append(tokens[row])
-            going = {row for row in going if not stop.reached(answers[row])}
-            end += 1
+        while going and end < length:
+            places, steps = sent(going, device), []
+            last = [((answers[row] or prompts[row])[-1],) for row in going]
+            inputs = self._inputs(last, [end - gaps[row] for row in going])
+            for _ in range(min(steps_between_reads(device), length - end)):
+                with self.attention.using(attention):
+                    logits = self.model(**inputs, use_cache=False).logits[:, -1].to(device)
+                finite = logits.amax(-1).isfinite()
+                tokens = sampler.draw(logits.where(finite[:, None], 0), going) if sampler else logits.argmax(-1)
+                steps.append(tokens.where(finite, _NOT_FINITE))
+                inputs, end = {"input_ids": tokens[:, None], "position_ids": inputs["position_ids"] + 1}, end + 1
+            written = zip(going, torch.stack(steps, 1).tolist(), strict=True)
+            going = [row for row, new in written if _goes_on(row, answers[row], new, stop)]
         return answers
 
     def _inputs(self, rows: Sequence[Ids], first_positions: Sequence[int]) -> dict[str, Tensor]:
-        ids, _ = padded(rows, self.model.device)
+        ids = padded(rows, self.head.device)
         offsets = torch.arange(ids.shape[1], device=ids.device)
-        return {"input_ids": ids, "position_ids": torch.tensor(first_positions, device=ids.device)[:, None] + offsets}
+        return {"input_ids": ids, "position_ids": sent(first_positions, ids.device)[:, None] + offsets}
 
     def _prefill(self, prompt: Ids) -> Layers:
         tokens, (before, layers) = prompt[:-1], self._latest or ((), [])
@@ -139,3 +150,14 @@ class DecoderPath:
                 for (keys, values), (key, value) in zip(buffers, self._prefill(prompt), strict=False)
             ]
         return buffers
+
+
+def _goes_on(row: int, answer: list[int], tokens: Sequence[int], stop: StopRule) -> bool:
+    """Add `tokens` to `answer`, as far as it goes."""
+    for token in tokens:
+        if token == _NOT_FINITE:
+            raise NotFinite(row)
+        answer.append(token)
+        if stop.reached(answer):
+            return False
+    return True

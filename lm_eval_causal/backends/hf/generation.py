@@ -1,18 +1,28 @@
-"""Generation through transformers' `generate`: sampling, beams, penalties, and models without a fast loop."""
+"""Generation through transformers' `generate`: beams, penalties, and models without a fast loop."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
 import torch
 from torch import Tensor
-from transformers import GenerationConfig, StoppingCriteria, StoppingCriteriaList
+from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteria, StoppingCriteriaList
 
+from lm_eval_causal.backends.hf.devices import sent, steps_between_reads
+from lm_eval_causal.backends.hf.head import Head
+from lm_eval_causal.backends.hf.sampling import SAMPLING, Sampler, warpers
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.options import nearest
 from lm_eval_causal.prompts.stopping import StopRule
+
+_PER_ROW = SAMPLING | {"repetition_penalty", "min_new_tokens"}
+
+
+def can_batch(decoding: Decoding) -> bool:
+    """Under other settings, such as beams or banned n-grams, a row's answer may depend on its neighbours or padding."""
+    return decoding.settings.keys() <= _PER_ROW
 
 
 def check_settings(decoding: Decoding) -> None:
@@ -24,47 +34,60 @@ def check_settings(decoding: Decoding) -> None:
             raise InputError(f"Unknown generation setting {name!r}. {remedy}")
     try:
         GenerationConfig(**decoding.settings)
+        warpers(decoding)
     except (TypeError, ValueError) as error:
         raise InputError(f"The generation settings are not valid: {error}") from error
 
 
-def padded(rows: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor, Tensor]:
-    """Rows of ids as one tensor, padded on the right, and the mask of their real tokens."""
-    lengths = torch.tensor([len(row) for row in rows], device=device)
-    width = max(map(len, rows))
-    ids = torch.tensor([[*row, *[0] * (width - len(row))] for row in rows], device=device)
-    return ids, torch.arange(width, device=device) < lengths[:, None]
-
-
 class _AtStop(StoppingCriteria):
-    def __init__(self, stop: StopRule, skip: int) -> None:
-        self.stop, self.skip = stop, skip
+    """Looks for stop strings after `every` new tokens. transformers itself sees the end tokens."""
+
+    def __init__(self, stop: StopRule, skip: int, every: int) -> None:
+        self.stop, self.skip, self.every = stop, skip, every
 
     def __call__(self, input_ids: Tensor, scores: Any, **kwargs: Any) -> Tensor:
-        done = [self.stop.reached(row) for row in input_ids[:, self.skip :].tolist()]
-        return torch.tensor(done, device=input_ids.device)
+        written = input_ids[:, self.skip :]
+        if written.shape[1] % self.every:
+            return torch.zeros(len(written), dtype=torch.bool, device=written.device)
+        ends = [self.stop.first_end(row, len(row) - self.every) for row in written.tolist()]
+        return sent([end is not None for end in ends], written.device)
 
 
-def generate(model: Any, inputs: dict[str, Any], decoding: Decoding, stop: StopRule, seed: int) -> list[list[int]]:
-    """The new tokens of each row. The model's own generation defaults are set aside, so that models are comparable."""
+@contextmanager
+def without_own_defaults(model: Any) -> Iterator[None]:
+    """A model's own generation settings are set aside, so that models are comparable."""
+    with ExitStack() as stack:
+        for module in model.modules():
+            if "generation_config" in vars(module):
+                stack.enter_context(patch.object(module, "generation_config", GenerationConfig()))
+        yield
+
+
+def generate(
+    head: Head, inputs: dict[str, Any], decoding: Decoding, stop: StopRule, seeds: Sequence[int]
+) -> list[list[int]]:
+    """The new tokens of each row. There may be several rows only where `can_batch` says so."""
+    model, device, eos_ids = head.model, head.device, sorted(stop.eos_ids)
     given = inputs["decoder_input_ids" if model.config.is_encoder_decoder else "input_ids"]
-    eos_ids = sorted(stop.eos_ids)
     settings = {
         "max_new_tokens": decoding.max_new_tokens,
         "eos_token_id": eos_ids or None,
         "pad_token_id": eos_ids[0] if eos_ids else 0,  # finished rows are cut at their first EOS
         "decoder_start_token_id": int(given[0, 0]) if model.config.is_encoder_decoder else None,
     }
-    device = model.device
-    with ExitStack() as stack:
-        for module in model.modules():
-            if "generation_config" in vars(module):
-                stack.enter_context(patch.object(module, "generation_config", GenerationConfig()))
-        stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
-        (torch.cuda.default_generators[device.index] if device.type == "cuda" else torch).manual_seed(seed)
+    batched = can_batch(decoding)
+    samplers = [Sampler(decoding, seeds, device)] if batched and decoding.samples else []
+    at_stop = _AtStop(stop, given.shape[1], steps_between_reads(device) if batched else 1)
+    gpus = [device] if device.type == "cuda" else []
+    with without_own_defaults(model), torch.random.fork_rng(gpus), head.generating(len(given)):
+        (torch.cuda.default_generators[given.device.index] if gpus else torch).manual_seed(seeds[0])
         output = model.generate(
             **inputs,
-            generation_config=GenerationConfig(**settings | dict(decoding.settings)),
-            stopping_criteria=StoppingCriteriaList([_AtStop(stop, given.shape[1])]),
+            generation_config=GenerationConfig(
+                **settings | dict(decoding.without(*SAMPLING if batched else ()).settings)
+            ),
+            logits_processor=LogitsProcessorList(samplers),
+            stopping_criteria=StoppingCriteriaList([at_stop] if stop.stops else []),
         )
-    return output[:, given.shape[1] :].tolist()
+    rows = output[:, given.shape[1] :].tolist()
+    return [row[: stop.first_end(row)] for row in rows] if batched else rows

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 import xxhash
+from accelerate.utils import align_module_device
 
 from lm_eval_causal.core.description import ModelDescription, ModelInfo
 from lm_eval_causal.core.errors import ModelError
@@ -56,16 +57,22 @@ def context_length(model: Any, tokenizer: Any) -> int | None:
     return int(length) if length and length < 1e9 else None
 
 
+def _fetched(model: Any, name: str) -> torch.Tensor:
+    """An offloaded weight."""
+    owner, _, attribute = name.rpartition(".")
+    with align_module_device(module := model.get_submodule(owner)):
+        if (tensor := getattr(module, attribute)).is_meta:
+            raise ModelError(f"The weight {name} has no values to hash for a cache. Run without the cache.")
+        return tensor
+
+
 def weights_fingerprint(model: Any) -> str:
     """A hash of every weight and of the configuration, so that no cache serves another model under the same name."""
     digest = xxhash.xxh3_128()
     for name, tensor in model.state_dict().items():
         if not isinstance(tensor, torch.Tensor):
             continue
-        if tensor.is_meta:
-            raise ModelError(
-                "Offloaded weights cannot be hashed for a cache. Run without the cache, or without offloading."
-            )
+        tensor = _fetched(model, name) if tensor.is_meta else tensor
         digest.update(f"{name}{tensor.dtype}{tensor.shape}".encode())
         digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     config = {

@@ -29,7 +29,7 @@ def require_tokens_independent(model: Any, head: Head) -> None:
 
         inputs = {"input_ids": ids, "position_ids": positions}
         with override.using(own_value):
-            last = head.states(**{name: torch.tensor([row], device=model.device) for name, row in inputs.items()})
+            last = head.states(**{name: torch.tensor([row], device=head.device) for name, row in inputs.items()})
         return [*seen, last[0, place].float()]
 
     def poison(_: Any, __: Any, embeddings: Tensor) -> Tensor:

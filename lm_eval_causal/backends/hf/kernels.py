@@ -3,13 +3,16 @@
 Shapes: B sequences, H heads (keys may have fewer), T queries, S keys, D features.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-_FUSED = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu  # which also returns the log of the mass
+from lm_eval_causal.backends.hf.fused import fused_kernel
+
+_SCORES = 1 << 24  # the most scores, or entries of a mask, that are held at once
 
 
 @dataclass(frozen=True)
@@ -34,42 +37,69 @@ class Attended(NamedTuple):
 
 
 def mask(hidden: Tensor, like: Tensor) -> Tensor:
-    """A bias that hides keys. It is finite, so that a query that sees no key of a part gives no NaN."""
-    return like.new_zeros(hidden.shape).masked_fill_(hidden, torch.finfo(like.dtype).min)
-
-
-def _can_fuse(query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> bool:
-    return query.is_cpu and spec.softcap is None and key.shape == value.shape
+    """A bias that hides keys. It stays finite in a kernel too, so that a query that sees no key gives no NaN."""
+    return like.new_zeros(hidden.shape).masked_fill_(hidden, torch.finfo(like.dtype).min / 2)
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec, bias: Tensor | None) -> Attended:
     """`bias` broadcasts to (B, H, T, S)."""
-    if _can_fuse(query, key, value, spec):
-        return Attended(*_FUSED(query, key.to(query), value.to(query), attn_mask=bias, scale=spec.scale))
-    key, value = (x.float().repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
-    scores = query.float() @ key.mT * spec.scale
-    scores = scores if spec.softcap is None else torch.tanh(scores / spec.softcap) * spec.softcap
-    scores = scores if bias is None else scores + bias
-    return Attended(scores.softmax(-1) @ value, scores.logsumexp(-1))
+    if spec.softcap is None and (kernel := fused_kernel(key, value)):
+        return Attended(*kernel(query, key, value, bias, False, spec.scale))
+    whole = bias is None or bias.shape[-2] == 1
+    return _in_pieces(query, key, value, spec, lambda rows: bias if bias is None or whole else bias[..., rows, :])
 
 
 def attend_to_self(query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> Attended:
     """Each sequence over its own keys."""
     if not spec.causal:
         return attend(query, key, value, spec, spec.bias)
-    if spec.bias is None and key.shape[2] <= (spec.window or key.shape[2]) and _can_fuse(query, key, value, spec):
-        return Attended(*_FUSED(query, key.to(query), value.to(query), is_causal=True, scale=spec.scale))
-    position = torch.arange(key.shape[2], device=key.device)
-    distance = position[:, None] - position
-    hidden = mask((distance < 0) | (distance >= (spec.window or len(position))), query)
-    return attend(query, key, value, spec, hidden if spec.bias is None else hidden + spec.bias)
+    length = key.shape[2]
+    usual = spec.bias is None and spec.softcap is None and length <= (spec.window or length)
+    if usual and (kernel := fused_kernel(key, value)):
+        return Attended(*kernel(query, key, value, None, True, spec.scale))
+    position = torch.arange(length, device=key.device)
+
+    def bias(rows: slice) -> Tensor:
+        own = position[rows, None]
+        hidden = mask((position > own) | (position <= own - (spec.window or length)), query)
+        return hidden if spec.bias is None else hidden + spec.bias[..., rows, :]
+
+    return _in_pieces(query, key, value, spec, bias)
 
 
 def attend_to_shared(query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> Attended:
     """Every sequence over one prompt's keys (1, H, S, D), as one product with one copy of them."""
-    batch, length, keys, bias = len(query), query.shape[2], key.shape[2], None
-    if spec.window and keys + length > spec.window:
-        position = torch.arange(keys + length, device=key.device)
-        bias = mask(position[keys:, None] - spec.window >= position[:keys], query).repeat(batch, 1)
-    part = attend(query.transpose(0, 1).flatten(1, 2)[None], key, value, spec, bias)
+    batch, length, stacked = len(query), query.shape[2], query.transpose(0, 1).flatten(1, 2)[None]
+    if spec.window and key.shape[2] + length > spec.window:
+        key, value = key[:, :, -spec.window :], value[:, :, -spec.window :]
+        position = torch.arange(-key.shape[2], length, device=key.device)  # 0 is that of the first query
+        last_hidden = (position[-length:] - spec.window).repeat(batch)[:, None]
+        part = _in_pieces(stacked, key, value, spec, lambda rows: mask(position[:-length] <= last_hidden[rows], query))
+    else:
+        part = attend(stacked, key, value, spec, None)
     return Attended(*(x[0].unflatten(1, (batch, length)).transpose(0, 1) for x in part))
+
+
+def _in_pieces(
+    query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec, bias: Callable[[slice], Tensor | None]
+) -> Attended:
+    """Some queries at a time, with `bias` for each range of them, so that memory does not grow with T times S."""
+    kernel = fused_kernel(key, value) if spec.softcap is None else None
+    step = max(1, _SCORES // (key.shape[2] * (1 if kernel else len(query) * query.shape[1])))
+    pieces = [
+        kernel(query[:, :, rows], key, value, bias(rows), False, spec.scale)
+        if kernel
+        else _unfused(query[:, :, rows], key, value, spec, bias(rows))
+        for rows in (slice(start, start + step) for start in range(0, query.shape[2], step))
+    ]
+    return Attended(*(torch.cat(parts, 2) for parts in zip(*pieces, strict=True)))
+
+
+def _unfused(query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec, bias: Tensor | None) -> Attended:
+    """Heads that share their keys count as further queries of one head, so that the keys are not copied for each."""
+    by_key_head, by_head = (*key.shape[:2], -1), query.shape[:3]
+    scores = (query.float().reshape(*by_key_head, query.shape[3]) @ key.float().mT).float().view(*by_head, -1)
+    scores = scores * spec.scale if spec.softcap is None else (scores * spec.scale / spec.softcap).tanh() * spec.softcap
+    scores = scores if bias is None else scores + bias
+    output = scores.softmax(-1).to(value.dtype).view(*by_key_head, key.shape[2]) @ value
+    return Attended(output.view(*by_head, -1).to(value.dtype), scores.logsumexp(-1))

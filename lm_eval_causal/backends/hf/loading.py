@@ -8,8 +8,10 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from transformers.utils import cached_file, extract_commit_hash
 
 from lm_eval_causal.backends.hf import adapters
+from lm_eval_causal.backends.hf.memory import explaining_memory
 from lm_eval_causal.core.errors import CausalError, InputError, ModelError
 
+DEFAULT_MODEL = "EleutherAI/pythia-70m"
 _DTYPES = ("auto", "float32", "bfloat16", "float16", "float64")
 
 
@@ -19,9 +21,9 @@ class LoadedModel(NamedTuple):
     origin: dict[str, Any]  # fields of its description that the model itself does not know
 
 
-def default_dtype(device: torch.device) -> str:
-    """On a CPU, a checkpoint's half precision is often slower than float32, and always less exact."""
-    return "float32" if device.type == "cpu" else "auto"
+def default_dtype(device: torch.device, name: str | Path) -> str:
+    """On a CPU, half precision is often slower than float32. The default model's is 0.23 nats a token off."""
+    return "float32" if device.type == "cpu" or str(name).lower() == DEFAULT_MODEL.lower() else "auto"
 
 
 def default_device() -> str:
@@ -37,7 +39,7 @@ def _device(name: str | None) -> torch.device:
         device = torch.device(name or default_device())
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"The device {name!r} cannot be used ({error}). Use cpu, or one that is present.") from error
+        raise InputError(f"The device {name!r} cannot be used ({error}). Use cpu, auto or one that is here.") from error
     return device
 
 
@@ -49,8 +51,12 @@ def load(
     device: str | None = None,
     trust_remote_code: bool = False,
 ) -> LoadedModel:
-    """A model or an adapter, from the hub or a folder. An adapter's `revision` is its own, not its base model's."""
-    place = _device(device)
+    """A model or an adapter, from the hub or a folder. An adapter's `revision` is its own, not its base model's.
+
+    The device "auto" spreads it over all GPUs, and leaves what does not fit in the CPU's memory.
+    """
+    spread = {"device_map": "auto"} if device == "auto" else {}
+    place = _device(None if spread else device)
     if isinstance(dtype, str) and dtype not in _DTYPES:
         raise InputError(f"dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}.")
     base = adapters.adapter_base(name, revision)
@@ -61,7 +67,7 @@ def load(
         family = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
         borrowed = base and not adapters.has_tokenizer(name, revision)
         tokenizer = AutoTokenizer.from_pretrained(base if borrowed else name, **options if borrowed else own)
-        model = load_whole(family, base or name, dtype=dtype or default_dtype(place), **options)
+        model = load_whole(family, base or name, dtype=dtype or default_dtype(place, name), **options | spread)
         if base:
             adapters.apply_own_template(tokenizer, name, revision)
             adapters.fit_embeddings(model, tokenizer, name, revision)
@@ -74,7 +80,8 @@ def load(
             "Give the name of a causal or encoder-decoder language model on the hub, or a folder that holds one."
         ) from error
     model.name_or_path = str(name)
-    return LoadedModel(model.to(place), tokenizer, origin(name, revision, base))
+    with explaining_memory(f"the weights of {name}"):
+        return LoadedModel(model if spread else model.to(place), tokenizer, origin(name, revision, base))
 
 
 def load_whole(family: Any, name: str | Path, **options: Any) -> Any:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lm_eval_causal.backends.base import GenerateRequest, Ids
+from lm_eval_causal.backends.hf.devices import sent
 from lm_eval_causal.backends.hf.generation import generate
 from lm_eval_causal.backends.hf.head import Head
 from lm_eval_causal.core.decoding import Decoding
@@ -24,15 +25,20 @@ class PlainPath:
         return [torch.cat([self._states(prompt, start, answer) for answer in batch]) for batch in batches]
 
     def generate(self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule) -> list[list[int]]:
-        """One prompt only: not every model can ignore padding."""
-        ((prompt, seed, start),) = requests
-        inputs = {"input_ids": self._tensor(prompt), "attention_mask": self._tensor((1,) * len(prompt))}
-        if start:
-            inputs["decoder_input_ids"] = self._tensor(start)
-        return generate(self.model, inputs, decoding, stop, seed)
+        """Several prompts only for a decoder that `ignores_padding`."""
+        prompts, seeds, starts = zip(*requests, strict=True)
+        decoder = {"decoder_input_ids": sent(starts, self.head.device)} if starts[0] else {}
+        return generate(self.head, self.left_padded(prompts) | decoder, decoding, stop, seeds)
+
+    def left_padded(self, prompts: Sequence[Ids]) -> dict[str, Tensor]:
+        """Each with its own first token, which adds none to those that a repetition penalty counts."""
+        width = max(map(len, prompts))
+        ids = [prompt[:1] * (width - len(prompt)) + prompt for prompt in prompts]
+        real = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
+        return {"input_ids": sent(ids, self.head.device), "attention_mask": sent(real, self.head.device)}
 
     def _tensor(self, ids: Ids) -> Tensor:
-        return torch.tensor([ids], device=self.model.device)
+        return sent([ids], self.head.device)
 
     def _states(self, prompt: Ids, start: Ids, answer: Ids) -> Tensor:
         if not start:

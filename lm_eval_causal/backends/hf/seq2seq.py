@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers.modeling_outputs import BaseModelOutput
 
 from lm_eval_causal.backends.base import GenerateRequest, Ids
 from lm_eval_causal.backends.hf.attention import AttentionOverride, Unsupported
-from lm_eval_causal.backends.hf.generation import generate, padded
+from lm_eval_causal.backends.hf.devices import padded, sent, unpadded
+from lm_eval_causal.backends.hf.generation import generate
 from lm_eval_causal.backends.hf.head import Head
 from lm_eval_causal.backends.hf.kernels import AttentionSpec, attend_to_self, attend_to_shared
 from lm_eval_causal.core.decoding import Decoding
@@ -35,26 +35,26 @@ class Seq2SeqPath:
             return attend_to_shared(query, *cross[call], spec).output
 
         for answers in batches:
-            ids, real = padded([start + answer[:-1] for answer in answers], self.model.device)
+            rows = [start + answer[:-1] for answer in answers]
             # Once the keys are kept, one encoder position stands in for all, so that they are not projected again.
             outputs = BaseModelOutput(last_hidden_state=encoded[:, :1] if cross else encoded)
             with self.attention.using(attention):
-                states = self.head.states(encoder_outputs=outputs, decoder_input_ids=ids)
+                states = self.head.states(encoder_outputs=outputs, decoder_input_ids=padded(rows, self.head.device))
             if not cross:
                 raise Unsupported("it does not use transformers' attention interface")
-            real[:, : len(start) - 1] = False  # forced tokens are fed but not scored
-            yield states[real.to(states.device)]
+            yield unpadded(states, list(map(len, rows)), len(start) - 1)  # forced tokens are fed but not scored
 
     def generate(self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule) -> list[list[int]]:
         prompts, seeds, starts = zip(*requests, strict=True)
         self._generated = {prompt: self._encode(prompt) for prompt in prompts}
         encoded = pad_sequence([self._generated[prompt][0] for prompt in prompts], batch_first=True)
         inputs = {
+            "input_ids": padded(prompts, self.head.device),  # only to name the device, which offloaded weights do not
             "encoder_outputs": BaseModelOutput(last_hidden_state=encoded),
-            "attention_mask": padded(prompts, self.model.device)[1].long(),
-            "decoder_input_ids": torch.tensor(starts, device=self.model.device),
+            "attention_mask": padded([[1] * len(prompt) for prompt in prompts], self.head.device),
+            "decoder_input_ids": sent(starts, self.head.device),
         }
-        return generate(self.model, inputs, decoding, stop, seeds[0])
+        return generate(self.head, inputs, decoding, stop, seeds)
 
     def _encode(self, prompt: Ids) -> Tensor:
         biases: list[Tensor] = []  # T5's layers share one strided bias: the last one seen, and a contiguous copy
@@ -69,4 +69,4 @@ class Seq2SeqPath:
             return attend_to_self(query, key, value, spec).output
 
         with self.attention.using(attention):
-            return self.model.get_encoder()(input_ids=torch.tensor([prompt], device=self.model.device))[0]
+            return self.model.get_encoder()(input_ids=sent([prompt], self.head.device))[0]

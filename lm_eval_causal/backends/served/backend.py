@@ -26,6 +26,8 @@ _LEAST_CONTINUATION = 32  # tokens
 class ServedBackend:
     """Making it runs the trial on every replica."""
 
+    batch_tokens = 0  # the engine makes its own batches
+
     def __init__(self, engine: Engine, info: ModelInfo, vocabulary: Vocabulary) -> None:
         self._engine, self.info, self._vocabulary, self.batch_size = engine, info, vocabulary, engine.batch_size
         self._replicas, self._interruptions = range(len(engine.cards)), engine.interruptions
@@ -63,8 +65,7 @@ class ServedBackend:
                 ids = before + reply.ids
                 if reply.ended and ids[-1] not in stop.eos_ids and stop.eos_ids >= self.info.eos_ids:
                     ids = (*ids[:-1], min(stop.eos_ids))  # an end token that only the server's files name
-                ends = (end for end in range(len(before) + 1, len(ids) + 1) if stop.reached(ids[:end]))
-                if (end := next(ends, None)) or len(ids) == decoding.max_new_tokens:
+                if (end := stop.first_end(ids, len(before))) or len(ids) == decoding.max_new_tokens:
                     yield going[place], ids[:end]
                 else:
                     written[going[place]] = ids

@@ -96,6 +96,10 @@ class _Unavailable(Exception):
         self.wait = wait  # seconds that the server asked for
 
 
+def _pause(state: Any) -> float:
+    return max(BACK_OFF(state), state.outcome.exception().wait)
+
+
 class Client:
     def __init__(self, connection: Connection) -> None:
         self.connection, self.interruptions = connection, 0
@@ -136,7 +140,7 @@ class Client:
 
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(_Unavailable),
-            wait=lambda state: max(BACK_OFF(state), state.outcome.exception().wait),
+            wait=_pause,
             stop=gives_up,
             before_sleep=partial(self._notice, location),
             reraise=True,

@@ -1,0 +1,48 @@
+"""Choosing the next tokens of a batch. Each row has a random stream of its own, so it samples as it would alone."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+
+from lm_eval_causal.core.decoding import Decoding
+
+# In the order in which transformers applies them: each setting's class, and the values that need it.
+_WARPERS: dict[str, tuple[Any, Any]] = {
+    "temperature": (transformers.TemperatureLogitsWarper, lambda value: value != 1),
+    "top_k": (transformers.TopKLogitsWarper, lambda value: value != 0),
+    "top_p": (transformers.TopPLogitsWarper, lambda value: value < 1),
+    "min_p": (transformers.MinPLogitsWarper, lambda value: True),
+    "typical_p": (transformers.TypicalLogitsWarper, lambda value: value < 1),
+    "epsilon_cutoff": (transformers.EpsilonLogitsWarper, lambda value: 0 < value < 1),
+}
+_DEFAULTS = {"top_k": 50}  # as in transformers
+
+SAMPLING = frozenset({"do_sample", *_WARPERS})
+
+
+def warpers(decoding: Decoding) -> list[Any]:
+    settings = {**_DEFAULTS, **decoding.settings}
+    named = [(*_WARPERS[name], settings[name]) for name in _WARPERS if name in settings]
+    return [kind(value) for kind, is_needed, value in named if is_needed(value)]
+
+
+class Sampler:
+    def __init__(self, decoding: Decoding, seeds: Sequence[int], device: torch.device) -> None:
+        self._warpers, self._device = warpers(decoding), device
+        self._streams = [torch.Generator(device).manual_seed(seed) for seed in seeds]
+
+    def draw(self, logits: Tensor, rows: Sequence[int]) -> Tensor:
+        """A token for each of the batch's `rows`, from their logits (len(rows), vocabulary)."""
+        scores = logits.to(self._device, torch.float32)
+        for warp in self._warpers:
+            scores = warp(None, scores)
+        streams = [self._streams[row] for row in rows]
+        chances = zip(scores.softmax(-1), streams, strict=True)
+        return torch.cat([torch.multinomial(row, 1, generator=stream) for row, stream in chances])
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        """As a logits processor of greedy `generate`: it leaves only the drawn token."""
+        return torch.full_like(scores, -torch.inf).scatter_(1, self.draw(scores, range(len(scores)))[:, None], 0)

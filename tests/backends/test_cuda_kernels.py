@@ -1,0 +1,98 @@
+"""Attention as it runs on CUDA: shapes, dtypes and memory with fake tensors, and values with a stand-in kernel."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from tiny import forward_greedy, forward_logprobs, tiny_model, tiny_tokenizer
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from lm_eval_causal import Scorer
+from lm_eval_causal.backends.hf import fused, kernels
+from lm_eval_causal.backends.hf.kernels import AttentionSpec, attend, attend_to_self, attend_to_shared
+
+
+class Operations(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.names, self.most_bytes = [], 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **kwargs or {})
+        self.names.append(operation.__name__)
+        sizes = [one.untyped_storage().nbytes() for one in tree_leaves(result) if isinstance(one, torch.Tensor)]
+        self.most_bytes = max([self.most_bytes, *sizes])
+        return result
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_step_of_generation_is_one_fused_call_that_copies_no_keys(dtype):
+    with FakeTensorMode():
+        shapes = (40, 32, 1, 128), (40, 8, 1001, 128), (40, 1, 1, 1001)
+        query, keys, bias = (torch.empty(shape, dtype=dtype, device="cuda") for shape in shapes)
+        with Operations() as seen:
+            found = attend(query, keys, keys, AttentionSpec(0.1, True), bias)
+    assert (found.output.shape, found.output.dtype, found.log_mass.shape) == (query.shape, dtype, query.shape[:3])
+    assert seen.names.count("_scaled_dot_product_efficient_attention.default") == 1
+    assert seen.most_bytes < keys.nbytes / 100
+
+
+@pytest.mark.parametrize("changes", [{}, {"window": 4096}, {"window": 4096, "softcap": 50.0}], ids=str)
+def test_ten_answers_under_a_long_prompt_in_the_shapes_of_an_8b_model(changes, monkeypatch):
+    """On `meta`, where reading a value fails too: a build without CUDA cannot index fake CUDA tensors."""
+    monkeypatch.setattr(kernels, "fused_kernel", lambda *_: fused.on_cuda)
+    spec, shapes = AttentionSpec(0.1, True, **changes), ((10, 32, 256, 128), (10, 8, 256, 128), (1, 8, 32_000, 128))
+    query, own, shared = (torch.empty(shape, dtype=torch.bfloat16, device="meta") for shape in shapes)
+    with Operations() as seen:
+        output = attend_to_self(query, own, own, spec).merge(attend_to_shared(query, shared, shared, spec))
+    assert (output.shape, output.dtype) == (query.shape, torch.bfloat16)
+    assert seen.most_bytes <= 2**26  # all the scores at once would take 10 GB
+    assert any("efficient_attention" in name for name in seen.names) == ("softcap" not in changes)
+
+
+def strict_kernel(query, key, value, bias, with_mass, is_causal, scale):
+    """What the CUDA kernel demands and returns, by its source, in plain arithmetic."""
+    assert query.shape[:2] == key.shape[:2] == value.shape[:2] and with_mass
+    assert query.dtype == key.dtype == value.dtype and query.stride(3) == key.stride(3) == value.stride(3) == 1
+    scores = query @ key.mT * scale
+    if bias is not None:
+        assert (bias.shape, bias.dtype) == (scores.shape, query.dtype)
+        assert not any(stride % 16 for stride in bias.stride()[:3]) and bias.stride(3) == 1
+        assert (bias * math.log2(math.e)).isfinite().all()
+        scores = scores + bias
+    if is_causal:
+        scores = scores.masked_fill(torch.ones_like(scores, dtype=torch.bool).triu(1), -math.inf)
+    mass = torch.nn.functional.pad(scores.logsumexp(-1), (0, -query.shape[2] % 32), value=math.inf)
+    return (scores.softmax(-1) @ value).transpose(1, 2).contiguous().transpose(1, 2), mass, None, None
+
+
+@pytest.mark.parametrize("kernel", [fused.on_cuda, None], ids=["cuda", "unfused"])
+@pytest.mark.parametrize("name", ["gpt2", "llama", "mistral", "gemma2", "t5", "bart"])
+def test_each_route_in_small_pieces_equals_a_plain_pass(name, kernel, monkeypatch, caplog):
+    monkeypatch.setattr(fused, "_CUDA_KERNEL", strict_kernel)
+    monkeypatch.setattr(kernels, "fused_kernel", lambda *_: kernel)
+    monkeypatch.setattr(kernels, "_SCORES", 200)
+    model, questions = tiny_model(name), ["abd", "Why does ice float on water, and not melt"]
+    tokenizer = tiny_tokenizer(adds_eos=model.config.is_encoder_decoder)
+    prompts = list(map(tokenizer.encode, questions))
+    for prompt, record in zip(prompts, Scorer(model, tokenizer).score(questions, max_new_tokens=12), strict=True):
+        assert record.answer_ids == forward_greedy(model, prompt, 12)
+        nats = forward_logprobs(model, [prompt], record.answer_ids)[0]
+        np.testing.assert_allclose(record.pool_logprobs_bits[record.own_index] * math.log(2), nats, atol=1e-4)
+    assert "plain path" not in caplog.text
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("changes", [{}, {"window": 40}], ids=str)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_the_real_kernel_agrees_with_the_cpu(dtype, changes):
+    shapes, spec = ((3, 8, 50, 64), (3, 2, 50, 64), (1, 2, 301, 64)), AttentionSpec(0.125, True, **changes)
+    tensors = [torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(dtype) for shape in shapes]
+    cpu, gpu = (
+        attend_to_self(query, own, own, spec).merge(attend_to_shared(query, shared, shared, spec))
+        for query, own, shared in ([one.float() for one in tensors], [one.cuda() for one in tensors])
+    )
+    torch.testing.assert_close(gpu.float().cpu(), cpu, atol=0.05, rtol=0)

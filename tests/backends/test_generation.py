@@ -1,0 +1,126 @@
+"""Answers that are generated in batches, against transformers' `generate` for one prompt."""
+
+import pytest
+import torch
+from tiny import ARCHITECTURES, EOS, tiny_model, tiny_tokenizer
+from transformers import GenerationConfig
+
+from lm_eval_causal import CausalError, Scorer
+from lm_eval_causal.backends.base import GenerateRequest
+from lm_eval_causal.backends.hf import decoder, generation
+from lm_eval_causal.backends.hf.backend import TransformersBackend
+from lm_eval_causal.core.decoding import Decoding
+from lm_eval_causal.prompts.codec import Codec
+from lm_eval_causal.prompts.stopping import StopRule
+
+PROMPTS = [tuple(range(10, 13)), tuple(range(40, 70)), (99,), tuple(range(100, 111))]
+QUESTIONS = [f"Question {number}" + "?" * (number % 7) for number in range(36)]
+SAMPLED = {"do_sample": True, "temperature": 0.8}
+
+
+def widths(model):
+    """The number of rows of each pass, from now on."""
+    seen = []
+    model.get_output_embeddings().register_forward_hook(lambda _, args, __: seen.append(len(args[0])))
+    return seen
+
+
+def alone(model, prompt, settings, seed, start):
+    torch.manual_seed(seed)
+    model.generation_config, inputs = GenerationConfig(), {"input_ids": torch.tensor([prompt])}
+    inputs |= {"decoder_input_ids": torch.tensor([start])} if start else {}
+    config = GenerationConfig(
+        max_new_tokens=9, eos_token_id=EOS, pad_token_id=EOS, decoder_start_token_id=(start or [0])[0], **settings
+    )
+    ids = model.generate(**inputs, attention_mask=torch.ones_like(inputs["input_ids"]), generation_config=config)
+    return tuple(ids[0, len(start or prompt) :].tolist())
+
+
+def assert_as_alone(name, settings):
+    """Returns the most rows in a pass."""
+    model, tokenizer, decoding = tiny_model(name), tiny_tokenizer(), Decoding.read(settings, 9)
+    backend = TransformersBackend(model, tokenizer)
+    stop, start = StopRule(Codec(tokenizer, backend.info), decoding), backend.info.decoder_start
+    with backend.running():
+        seen, requests = widths(model), [GenerateRequest(one, seed, start) for seed, one in enumerate(PROMPTS)]
+        found = dict(backend.generate(requests, decoding, stop))
+    assert found == {seed: alone(model, prompt, settings, seed, start) for seed, prompt in enumerate(PROMPTS)}
+    return max(seen)
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_each_row_samples_from_its_own_stream(name):
+    most = assert_as_alone(name, SAMPLED)
+    assert most == len(PROMPTS) or name in ("rwkv", "gpt_neo", "phi3", "zaya")  # where padding would matter
+
+
+@pytest.mark.parametrize("name", ["llama", "t5"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        SAMPLED | {"top_k": 0, "top_p": 0.7, "min_p": 0.05},
+        SAMPLED | {"typical_p": 0.8, "epsilon_cutoff": 0.01, "top_k": 9},
+        SAMPLED | {"repetition_penalty": 1.7, "min_new_tokens": 4},
+        {"repetition_penalty": 3.0},
+    ],
+    ids=str,
+)
+def test_settings_that_batch(name, settings):
+    assert assert_as_alone(name, settings) == len(PROMPTS)
+
+
+@pytest.mark.parametrize("settings", [{"no_repeat_ngram_size": 2}, SAMPLED | {"eta_cutoff": 0.01}], ids=str)
+def test_other_settings_go_one_at_a_time(settings):
+    assert assert_as_alone("llama", settings) == 1
+
+
+@pytest.mark.parametrize(("budget", "most"), [(None, 36), (24 * 22, 24), (6 * 22, 6)])
+@pytest.mark.parametrize("name", ["llama", "gpt_oss"])
+def test_a_batch_spans_pools_as_far_as_the_budget_allows(name, budget, most, monkeypatch):
+    def counted(answers):
+        with head.register_forward_pre_hook(lambda _, args: seen.append(len(args[0]))):
+            yield from answers
+
+    model, seen = tiny_model(name), []
+    head = model.get_output_embeddings()
+    generate = TransformersBackend.generate
+    monkeypatch.setattr(TransformersBackend, "generate", lambda *a, **k: counted(generate(*a, **k)))
+    Scorer(model, tiny_tokenizer(), token_budget=budget).score(QUESTIONS, pool_size=2, max_new_tokens=5)
+    assert most <= max(seen) <= most + 1  # one more of the shortest prompts may fit
+
+
+@pytest.mark.parametrize("gen_kwargs", [None, SAMPLED], ids=["greedy", "sampled"])
+@pytest.mark.parametrize("name", ["llama", "t5", "gpt_oss"])
+def test_reading_tokens_seldom_as_on_a_gpu_changes_no_answer(name, gen_kwargs, monkeypatch):
+    def answers():
+        options = {"max_new_tokens": 19, "stop": list("aeiouAEIOU0123456789"), "gen_kwargs": gen_kwargs, "pool_size": 1}
+        return [one.answer_ids for one in Scorer(tiny_model(name), tiny_tokenizer()).score(QUESTIONS[:9], **options)]
+
+    expected = answers()
+    for module in (decoder, generation):
+        monkeypatch.setattr(module, "steps_between_reads", lambda _: 8)
+    assert answers() == expected
+    assert len(set(map(len, expected))) > 1
+
+
+def test_no_step_between_two_reads_waits_for_the_device(monkeypatch):
+    class Reads(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            waits = ("tolist", "item", "__bool__", "__int__", "__float__", "nonzero", "cpu", "numpy")
+            reads.extend([function.__name__] * (function.__name__ in waits))
+            return function(*args, **kwargs or {})
+
+    monkeypatch.setattr(decoder, "steps_between_reads", lambda _: 8)
+    backend, decoding, reads = TransformersBackend(tiny_model(), tiny_tokenizer()), Decoding.read(SAMPLED, 24), []
+    stop = StopRule(Codec(tiny_tokenizer(), backend.info), decoding)
+    with backend.running(), Reads():
+        list(backend.generate([GenerateRequest(prompt) for prompt in PROMPTS], decoding, stop))
+    assert reads == ["tolist"] * 3
+
+
+@pytest.mark.parametrize("name", ["llama", "bloom"])
+def test_a_nan_while_sampling_names_its_document(name):
+    model, tokenizer = tiny_model(name, tie_word_embeddings=False), tiny_tokenizer()
+    model.get_input_embeddings().weight.data[tokenizer.encode("~")] = torch.nan
+    with pytest.raises(CausalError, match="NaN.*'bad'"):
+        Scorer(model, tokenizer).score(["fine", "a~b"], ids=["good", "bad"], gen_kwargs=SAMPLED, max_new_tokens=3)
