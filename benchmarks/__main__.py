@@ -4,7 +4,7 @@ import argparse
 import logging
 from functools import partial
 
-from benchmarks import attribution, jobs, precision, probe, report, workloads
+from benchmarks import attribution, jobs, precision, probe, report, served, workloads
 from benchmarks.common import print_table
 
 
@@ -13,6 +13,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help="by default all; docs/speed.md lists them")
     parser.add_argument("--minicons", metavar="PYTHON", help="the Python of an environment that has minicons")
     parser.add_argument("--context-cite", metavar="PYTHON", help="likewise, with context-cite")
+    parser.add_argument("--server", action="append", default=[], help="one that has just started; repeat for more")
     arguments = parser.parse_args()
     parts = {
         "workloads": partial(workloads.compare, arguments.minicons),
@@ -22,6 +23,7 @@ def main() -> None:
         "scale": jobs.scale,
         "attribution": attribution.against_a_loop,
         "context-cite": partial(attribution.against_context_cite, arguments.context_cite),
+        "served": partial(served.computed_tokens, arguments.server),
         "probe": probe.against_a_loop,
         "report": report.large_report,
         "bfloat16": precision.bfloat16,

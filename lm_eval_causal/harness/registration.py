@@ -34,11 +34,15 @@ def _print_error(usual: Callable[..., Any], kind: type[BaseException], error: Ba
         usual(kind, error, traceback)
 
 
-def _hide_secrets(record: logging.LogRecord) -> bool:
-    """The harness logs a model's arguments before the model gets them."""
+def _clean(record: logging.LogRecord) -> bool:
     if (safe := without_secrets(message := record.getMessage())) != message:
         record.msg, record.args = safe, ()
     return True
+
+
+def hide_secrets(module: ModuleType) -> None:
+    """The harness logs a model's arguments before it even looks the model up."""
+    logging.getLogger(module.__name__).addFilter(_clean)
 
 
 def add_model(_: ModuleType) -> None:
@@ -49,7 +53,6 @@ def add_model(_: ModuleType) -> None:
     for name, target in MODELS.items():
         if name not in model_registry:
             model_registry.register(name, target=f"lm_eval_causal.harness.{target}")
-    logging.getLogger("lm_eval.evaluator").addFilter(_hide_secrets)
 
 
 def add_aggregators(_: ModuleType) -> None:

@@ -55,12 +55,15 @@ def test_ten_answers_under_a_long_prompt_in_the_shapes_of_an_8b_model(changes, m
 
 def strict_kernel(query, key, value, bias, with_mass, is_causal, scale):
     """What the CUDA kernel demands and returns, by its source, in plain arithmetic."""
-    assert query.shape[:2] == key.shape[:2] == value.shape[:2] and with_mass
-    assert query.dtype == key.dtype == value.dtype and query.stride(3) == key.stride(3) == value.stride(3) == 1
+    assert query.shape[:2] == key.shape[:2] == value.shape[:2]
+    assert with_mass
+    assert query.dtype == key.dtype == value.dtype
+    assert query.stride(3) == key.stride(3) == value.stride(3) == 1
     scores = query @ key.mT * scale
     if bias is not None:
         assert (bias.shape, bias.dtype) == (scores.shape, query.dtype)
-        assert not any(stride % 16 for stride in bias.stride()[:3]) and bias.stride(3) == 1
+        assert not any(stride % 16 for stride in bias.stride()[:3])
+        assert bias.stride(3) == 1
         assert (bias * math.log2(math.e)).isfinite().all()
         scores = scores + bias
     if is_causal:

@@ -122,5 +122,5 @@ def test_no_step_between_two_reads_waits_for_the_device(monkeypatch):
 def test_a_nan_while_sampling_names_its_document(name):
     model, tokenizer = tiny_model(name, tie_word_embeddings=False), tiny_tokenizer()
     model.get_input_embeddings().weight.data[tokenizer.encode("~")] = torch.nan
-    with pytest.raises(CausalError, match="NaN.*'bad'"):
+    with pytest.raises(CausalError, match=r"NaN.*'bad'"):
         Scorer(model, tokenizer).score(["fine", "a~b"], ids=["good", "bad"], gen_kwargs=SAMPLED, max_new_tokens=3)

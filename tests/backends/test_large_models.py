@@ -51,7 +51,7 @@ def test_out_of_memory_is_met_with_smaller_batches(name, gen_kwargs, caplog):
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory")])
 def test_where_one_answer_does_not_fit_there_is_a_message(error):
     model = limit_memory(tiny_model("bloom"), lambda ids: ids.shape[1] < 50, error)
-    with pytest.raises(CausalError, match="not enough memory for one answer.*max_prompt_tokens.*--device auto"):
+    with pytest.raises(CausalError, match=r"not enough memory for one answer.*max_prompt_tokens.*--device auto"):
         Scorer(model, tiny_tokenizer()).score(["long " * 20, "short"], max_new_tokens=2)
 
 

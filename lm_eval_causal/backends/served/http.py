@@ -23,7 +23,7 @@ from lm_eval_causal.core.secrets import KEY_VARIABLE, Address, api_key, without_
 
 log = logging.getLogger(__name__)
 
-BACK_OFF = tenacity.wait_exponential_jitter(initial=0.5, max=60, jitter=0.5)
+BACK_OFF = tenacity.wait_exponential(multiplier=0.5, max=60) + tenacity.wait_random(0, 0.5)
 _BUSY, _BROKEN = (429, 503), (408, 500, 502, 504)
 _ROUTES = ("/v1/chat/completions", "/v1/completions", "/generate", "/v1")  # that the harness's own models are given
 _NOTICE_SECONDS = 30
