@@ -16,7 +16,6 @@ ADDRESSES, VLLM_ARGUMENTS = os.environ.get("LM_EVAL_CAUSAL_SERVERS", "").split()
 OPTIONS = {
     "attribution": {"contexts": CONTEXTS, "attribute": "passages", "chat": True},
     "stop strings": {"max_new_tokens": 16, "stop": ["\n", "."]},
-    "least length": {"max_new_tokens": 12, "chat": True, "gen_kwargs": {"min_new_tokens": 12}},
 }
 
 

@@ -124,6 +124,12 @@ def test_a_setting_that_it_cannot_honour_is_refused(server, setting):
         score(Scorer.from_server(server.address), gen_kwargs=setting)
 
 
+def test_a_least_length_that_the_server_ignores_is_an_error(server):
+    scorer = Scorer.from_server(server.address)
+    with pytest.raises(CausalError, match="ends before min_new_tokens"):
+        score(scorer, gen_kwargs={"min_new_tokens": 4, "eos_token_id": score(scorer)[0].answer_ids[1]})
+
+
 def test_a_model_that_it_does_not_have_is_refused(server):
     with pytest.raises(CausalError, match="has no model 'other'"):
         Scorer.from_server(server.address, model="other")

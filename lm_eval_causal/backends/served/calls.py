@@ -109,4 +109,6 @@ def checked_generation(call: GenerateCall, ids: Sequence[Any], count: int, finis
         raise BadReply(f"ends for the reason {finish!r:.40}")
     if not 0 < len(ids) == count <= call.max_tokens or not all(type(token) is int for token in ids):
         raise BadReply(f"has {len(ids)} token ids, counts {count}, and should have 1 to {call.max_tokens}")
-    return Reply(tuple(ids), ended=finish == "stop" and not by_string)
+    if (ended := finish == "stop" and not by_string) and count <= call.sampling["min_tokens"]:
+        raise BadReply("ends before min_new_tokens, which it does not honour")
+    return Reply(tuple(ids), ended=ended)
