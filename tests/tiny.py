@@ -60,6 +60,7 @@ FAST = {
             "attn_logit_softcapping": 0.5,
             "final_logit_softcapping": 2.0,
             "query_pre_attn_scalar": 8,
+            "attn_implementation": "eager",  # in some versions of transformers, only this one caps the scores
         },
     ),
     "cohere": ("cohere", _GQA | {"logit_scale": 0.5}),

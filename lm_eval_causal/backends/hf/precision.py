@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 _PROMPT = "The ferry left the harbour at seven, an hour late, with forty crates of lemons and a piano on deck."
 _ANSWER = " Nobody on the island had ordered a piano, so the captain asked the schoolteacher what he should do with it."
-_MATTERS = 0.1  # nats a token
+_MATTERS = 0.06  # nats a token: over SmolLM2 in bfloat16, which is sound, and under Pythia in float16
 
 
 def hidden_autocast(head: Head) -> torch.dtype | None:
