@@ -13,8 +13,9 @@ demo: setup
 	$(BIN)/lm-eval-causal leaderboard runs/demo --table ranking
 	$(BIN)/lm-eval-causal report runs/demo --output report.html
 
+# The tests' models are tiny, so two processes gain more than two threads would.
 test: setup
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

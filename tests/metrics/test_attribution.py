@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 from tiny import forward_logprobs, tiny_model, tiny_tokenizer
 
 from lm_eval_causal import EVALUATE_MODULE, CausalCallback, CausalError, CausalTask, Record, Scorer, load_runs
-from lm_eval_causal.backends.hf.decoder import DecoderPath
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.options import Options
 from lm_eval_causal.data.columns import read_rows
@@ -67,16 +66,14 @@ def test_the_effects_equal_plain_forward_passes(name, budget):
 
 
 @pytest.mark.parametrize("budget", [40, 12_288])
-def test_a_shared_prefix_is_computed_once_and_no_pass_is_over_the_budget(monkeypatch, budget):
-    passages, passes, extend = [letter * 100 for letter in "abcdefghij"], [], DecoderPath._extend
+def test_a_shared_prefix_is_computed_once_and_no_pass_is_over_the_budget(budget):
+    passages, passes = [letter * 100 for letter in "abcdefghij"], []
     scorer = Scorer(tiny_model(max_position_embeddings=2048), tiny_tokenizer(), token_budget=budget)
     scorer.score([QUESTION], [ANSWER])  # which also runs the fast path's trial
-    monkeypatch.setattr(
-        DecoderPath, "_extend", lambda path, *given: passes.append(len(given[1])) or extend(path, *given)
-    )
+    scorer.model.get_input_embeddings().register_forward_pre_hook(lambda _, given: passes.append(given[0].numel()))
     scorer.score([QUESTION], [ANSWER], contexts=[passages], attribute="passages", pool_size=1)
     in_passages = 10 + sum(range(10)) + 10  # all; what follows each one that is left out; each alone
-    assert 0.9 * in_passages * 102 < sum(passes) < in_passages * 102 + 24 * len(QUESTION)
+    assert 0.9 * in_passages * 102 < sum(passes) < in_passages * 102 + 24 * len(QUESTION + ANSWER)
     assert max(passes) <= budget
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lm_eval_causal.backends.base import GenerateRequest, Ids, NotFinite
-from lm_eval_causal.backends.hf.attention import AttentionOverride, Unsupported
+from lm_eval_causal.backends.hf.attention import Attend, AttentionOverride, Unsupported
 from lm_eval_causal.backends.hf.batching import shared_length
 from lm_eval_causal.backends.hf.devices import padded, sent, steps_between_reads, unpadded
 from lm_eval_causal.backends.hf.head import Head, StopPass
@@ -20,6 +20,7 @@ from lm_eval_causal.prompts.stopping import StopRule
 Layers = list[tuple[Tensor, Tensor]]  # keys and values (B, H, S, D) of each layer
 
 _NOT_FINITE = -1  # in place of a token
+_PASS_COST = 40  # tokens that take as long as starting another pass
 
 
 class DecoderPath:
@@ -56,6 +57,9 @@ class DecoderPath:
             self._latest = None
 
     def states(self, prompt: Ids, start: Ids, batches: Sequence[Sequence[Ids]]) -> Iterator[Tensor]:
+        if [len(answers) for answers in batches] == [1] and self._one_pass_is_faster(prompt, batches[0][0]):
+            yield self._in_one_pass(prompt, batches[0][0])
+            return
         layers = self._generated.pop(prompt, None) or self._prefill(prompt)
 
         def attention(layer: int, query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> Tensor:
@@ -109,33 +113,35 @@ class DecoderPath:
         offsets = torch.arange(ids.shape[1], device=ids.device)
         return {"input_ids": ids, "position_ids": sent(first_positions, ids.device)[:, None] + offsets}
 
+    def _reusable(self, prompt: Ids) -> int:
+        return shared_length(self._latest[0], prompt[:-1]) if self._latest else 0
+
+    def _take_over(self, prompt: Ids) -> tuple[Layers, int]:
+        """The keys and values that `prompt` shares with the one before, and how many tokens they cover."""
+        if not self._latest:
+            return [], 0
+        done = self._reusable(prompt)
+        layers = [(key[:, :, :done], value[:, :, :done]) for key, value in self._latest[1]] if done else []
+        self._latest = prompt[:-1], layers  # which lets go of each layer of the one before as it is extended
+        return layers, done
+
+    def _one_pass_is_faster(self, prompt: Ids, answer: Ids) -> bool:
+        """It saves a pass, but takes the prompt's new tokens through the last layer too."""
+        new = len(prompt) - 1 - self._reusable(prompt)
+        return not self.holds(prompt) and new <= min(self._budget - len(answer), _PASS_COST * len(self.specs))
+
+    def _in_one_pass(self, prompt: Ids, answer: Ids) -> Tensor:
+        layers, done = self._take_over(prompt)
+        with self.attention.using(_extending(layers, done)):
+            return self.head.states(**self._inputs([prompt[done:] + answer[:-1]], [done]))[0, -len(answer) :]
+
     def _prefill(self, prompt: Ids) -> Layers:
-        tokens, (before, layers) = prompt[:-1], self._latest or ((), [])
-        done = shared_length(before, tokens)
-        layers = [(key[:, :, :done], value[:, :, :done]) for key, value in layers] if done else []
-        if self._latest:
-            self._latest = tokens, layers  # which lets go of each layer of the one before as it is extended
+        (layers, done), tokens = self._take_over(prompt), prompt[:-1]
         for start in range(done, len(tokens), self._budget):
-            self._extend(layers, tokens[start : start + self._budget], start)
+            # Nothing reads the last layer's output at a prompt position.
+            with self.attention.using(_extending(layers, start, stop_at=len(self.specs) - 1)), suppress(StopPass):
+                self.model(**self._inputs([tokens[start : start + self._budget]], [start]), use_cache=False)
         return layers
-
-    def _extend(self, layers: Layers, tokens: Ids, start: int) -> None:
-        """Add the keys and values of `tokens` to those of the `start` tokens before them."""
-
-        def attention(layer: int, query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> Tensor:
-            key, value = key.contiguous(), value.contiguous()
-            if start:
-                earlier = layers[layer]
-                layers[layer] = torch.cat([earlier[0], key], 2), torch.cat([earlier[1], value], 2)
-            else:
-                layers.append((key, value))
-            if layer == len(self.specs) - 1:
-                raise StopPass  # nothing reads the last layer's output at a prompt position
-            own = attend_to_self(query, key, value, spec)
-            return own.merge(attend_to_shared(query, *earlier, spec)) if start else own.output
-
-        with self.attention.using(attention), suppress(StopPass):
-            self.model(**self._inputs([tokens], [start]), use_cache=False)
 
     def _fill_buffers(self, prompts: Sequence[Ids], gaps: Sequence[int], length: int) -> Layers:
         def buffer(like: Tensor) -> Tensor:
@@ -150,6 +156,24 @@ class DecoderPath:
                 for (keys, values), (key, value) in zip(buffers, self._prefill(prompt), strict=False)
             ]
         return buffers
+
+
+def _extending(layers: Layers, start: int, stop_at: int | None = None) -> Attend:
+    """Attention that adds its keys and values to those of the `start` tokens in `layers`."""
+
+    def attention(layer: int, query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> Tensor:
+        key, value = key.contiguous(), value.contiguous()
+        if start:
+            earlier = layers[layer]
+            layers[layer] = torch.cat([earlier[0], key], 2), torch.cat([earlier[1], value], 2)
+        else:
+            layers.append((key, value))
+        if layer == stop_at:
+            raise StopPass
+        own = attend_to_self(query, key, value, spec)
+        return own.merge(attend_to_shared(query, *earlier, spec)) if start else own.output
+
+    return attention
 
 
 def _goes_on(row: int, answer: list[int], tokens: Sequence[int], stop: StopRule) -> bool:
