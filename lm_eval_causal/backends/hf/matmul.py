@@ -25,19 +25,25 @@ def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tens
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
+def _packed(weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), 256)
+
+
 @cache
 def _onednn_measures_faster() -> bool:
+    """On a step of generation, where the two differ most."""
     if not torch.backends.mkldnn.is_available():
         return False
-    x, weight = torch.ones(256, 512, dtype=torch.float32), torch.ones(512, 512, dtype=torch.float32)
+    x, weight = torch.ones(10, 512, dtype=torch.float32), torch.ones(4096, 512, dtype=torch.float32)
 
-    def seconds(product: Callable[[Tensor, Tensor], Tensor]) -> float:
+    def seconds(product: Callable[[Tensor, Tensor], Tensor], operand: Tensor) -> float:
         start = time.perf_counter()
-        product(x, weight)
+        product(x, operand)
         return time.perf_counter() - start
 
     try:
-        rounds = [(seconds(nn.functional.linear), seconds(onednn_linear)) for _ in range(12)]
+        packed = _packed(weight)
+        rounds = [(seconds(nn.functional.linear, weight), seconds(onednn_linear, packed)) for _ in range(12)]
     except (AttributeError, RuntimeError):  # a build without the operator
         return False
     default, onednn = map(min, zip(*rounds, strict=True))
@@ -65,7 +71,7 @@ class Linear:
         if not self._onednn or not x.numel():
             return nn.functional.linear(x, self.weight, self.bias)
         if self._ready is None:
-            self._ready = torch.ops.mkldnn._reorder_linear_weight(self.weight.detach().contiguous(), 256)
+            self._ready = _packed(self.weight)
         return onednn_linear(x, self._ready, self.bias)
 
 
