@@ -33,6 +33,7 @@ from lm_eval_causal.scoring.prompting import Prepared, Prompter
 log = logging.getLogger(__name__)
 
 _VARIANT_TOKENS = 1_000_000  # of prompts held at a time, beside the pools'
+_QUEUED_BATCHES = 8
 
 Requests = dict[str, list[ScoreRequest]]  # for each group of prompts that one metric asks for
 
@@ -86,11 +87,13 @@ class Pipeline:
     def _chunks(self) -> Iterator[list[int]]:
         """The items' places, in whole pools: as many at a time as keep the back end busy."""
         blocks = [self._job.pools.block_of(item.question.id) for item in self._job.items]
+        # A pool is scored while the keys from generating are still there. Without pools, a long queue refills batches.
+        budget = self._backend.batch_tokens * (_QUEUED_BATCHES if self._job.pools.size == 1 else 1)
         chunk: list[int] = []
         for _, places in groupby(sorted(range(len(blocks)), key=blocks.__getitem__), blocks.__getitem__):
             grown = [*chunk, *places]
             tokens = len(grown) * max(self._lengths[place] for place in grown)
-            if len(chunk) >= self._backend.batch_size and tokens > self._backend.batch_tokens:
+            if len(chunk) >= self._backend.batch_size and tokens > budget:
                 yield chunk
                 grown = grown[len(chunk) :]
             chunk = grown

@@ -7,7 +7,7 @@ from transformers import GenerationConfig
 
 from lm_eval_causal import CausalError, Scorer
 from lm_eval_causal.backends.base import GenerateRequest
-from lm_eval_causal.backends.hf import decoder, generation
+from lm_eval_causal.backends.hf import engine, generation
 from lm_eval_causal.backends.hf.backend import TransformersBackend
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.prompts.codec import Codec
@@ -85,7 +85,8 @@ def test_a_batch_spans_pools_as_far_as_the_budget_allows(name, budget, most, mon
     head = model.get_output_embeddings()
     generate = TransformersBackend.generate
     monkeypatch.setattr(TransformersBackend, "generate", lambda *a, **k: counted(generate(*a, **k)))
-    Scorer(model, tiny_tokenizer(), token_budget=budget).score(QUESTIONS, pool_size=2, max_new_tokens=5)
+    scorer = Scorer(model, tiny_tokenizer(), token_budget=budget)
+    scorer.score(QUESTIONS, pool_size=2, max_new_tokens=5, gen_kwargs=SAMPLED)  # so that no draft adds rows
     assert most <= max(seen) <= most + 1  # one more of the shortest prompts may fit
 
 
@@ -97,7 +98,7 @@ def test_reading_tokens_seldom_as_on_a_gpu_changes_no_answer(name, gen_kwargs, m
         return [one.answer_ids for one in Scorer(tiny_model(name), tiny_tokenizer()).score(QUESTIONS[:9], **options)]
 
     expected = answers()
-    for module in (decoder, generation):
+    for module in (engine, generation):
         monkeypatch.setattr(module, "steps_between_reads", lambda _: 8)
     assert answers() == expected
     assert len(set(map(len, expected))) > 1
@@ -110,7 +111,7 @@ def test_no_step_between_two_reads_waits_for_the_device(monkeypatch):
             reads.extend([function.__name__] * (function.__name__ in waits))
             return function(*args, **kwargs or {})
 
-    monkeypatch.setattr(decoder, "steps_between_reads", lambda _: 8)
+    monkeypatch.setattr(engine, "steps_between_reads", lambda _: 8)
     backend, decoding, reads = TransformersBackend(tiny_model(), tiny_tokenizer()), Decoding.read(SAMPLED, 24), []
     stop = StopRule(Codec(tiny_tokenizer(), backend.info), decoding)
     with backend.running(), Reads():

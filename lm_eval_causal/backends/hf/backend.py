@@ -13,9 +13,10 @@ import numpy as np
 import torch
 
 from lm_eval_causal.backends.base import GenerateRequest, Ids, NotFinite, ScoreRequest
-from lm_eval_causal.backends.hf.batching import batches, chains
+from lm_eval_causal.backends.hf.batching import LEAST_SHARED, batches, chains, queues
 from lm_eval_causal.backends.hf.cpu import WORKERS, can_overlap, map_in_threads, release_pages, reuse_pages
 from lm_eval_causal.backends.hf.decoder import DecoderPath
+from lm_eval_causal.backends.hf.engine import Written
 from lm_eval_causal.backends.hf.generation import can_batch, check_settings
 from lm_eval_causal.backends.hf.head import Head
 from lm_eval_causal.backends.hf.identity import model_info, weights_fingerprint
@@ -36,7 +37,6 @@ from lm_eval_causal.prompts.stopping import StopRule
 log = logging.getLogger(__name__)
 
 _MOST_PADDING = 24  # tokens of one answer: with more, another pass is cheaper
-_LEAST_SHARED = 32  # tokens: a shorter prefix is computed again, which lets two prompts run at a time
 _CPU_PASS_TOKENS = 640  # in each thread: larger passes take more memory, and are no faster
 _PASS_TOKENS = 16_384  # which fill any GPU
 
@@ -73,6 +73,7 @@ class TransformersBackend:
         """Packed weights last for this block only, so a model may train between two."""
         self._plain = plain = PlainPath(self.model, Head(self.model))
         self.batch_tokens = self._named_budget or default_budget(self.model)
+        self._written: dict[tuple[Ids, Ids], list[tuple[Ids, Floats]]] = defaultdict(list)  # by prompt and start
         reuse_pages()
         with ExitStack() as stack:
             stack.enter_context(evaluating(self.model))
@@ -88,7 +89,7 @@ class TransformersBackend:
             try:
                 yield
             finally:
-                del self._plain, self._fast
+                del self._plain, self._fast, self._written
 
     def generate(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule
@@ -109,12 +110,10 @@ class TransformersBackend:
         while left:
             indices = list(left)
             try:
-                with explaining_memory("one answer at a time"):
+                with explaining_memory("one answer at a time"), _naming(indices):
                     for place, result in work(list(left.values())):
                         del left[indices[place]]
                         yield indices[place], result
-            except NotFinite as error:
-                raise NotFinite(indices[error.index]) from None
             except OutOfMemory:
                 if self.batch_tokens == 1:
                     raise
@@ -128,20 +127,37 @@ class TransformersBackend:
     def _generate(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule
     ) -> Iterator[tuple[int, Ids]]:
+        """By the engine where it applies, and otherwise by transformers."""
+        self._written.clear()
         lengths = [len(request.prompt) + decoding.max_new_tokens for request in requests]
-        fast = decoding.settings.keys() <= SAMPLING or bool(requests[0].start)
-        together = self._fast_tokens if fast else 0  # the longest that may share a batch
+        usual = decoding.settings.keys() <= SAMPLING
+        most = self._fast_tokens if usual and self._fast and self._fast.can_write else 0
+        short = [index for index, length in enumerate(lengths) if length <= most]
+        for queue in queues([lengths[index] for index in short], self.batch_tokens):
+            indices = [short[place] for place in queue]
+            with _naming(indices):
+                for place, ids, logprobs in self._write([requests[index] for index in indices], decoding, stop):
+                    prompt, _, start = requests[indices[place]]
+                    self._written[prompt, start].append((ids, np.array(logprobs)))
+                    yield indices[place], ids
+        rest = [index for index, length in enumerate(lengths) if length > most]
+        encoded = bool(requests[0].start)
+        together = self._fast_tokens if encoded else 0  # the longest that may share a batch
         if not can_batch(decoding):
             together = 0
-        elif len(requests) > 1 and max(lengths) > together:
+        elif len(rest) > 1 and max(lengths) > together:
             together = max(together, self._padded_length)
-        for batch in batches(lengths, self.batch_tokens, alone_past=together):
-            path = self._path(lengths[batch[0]]) if fast else self._plain
-            try:
-                generated = path.generate([requests[index] for index in batch], decoding, stop)
-            except NotFinite as error:
-                raise NotFinite(batch[error.index]) from None
-            yield from zip(batch, map(tuple, generated), strict=True)
+        for batch in batches([lengths[index] for index in rest], self.batch_tokens, alone_past=together):
+            indices = [rest[place] for place in batch]
+            path = self._path(lengths[indices[0]]) if usual or encoded else self._plain
+            assert not isinstance(path, DecoderPath)
+            with _naming(indices):
+                generated = path.generate([requests[index] for index in indices], decoding, stop)
+            yield from zip(indices, map(tuple, generated), strict=True)
+
+    def _write(self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule) -> Iterator[Written]:
+        assert self._fast
+        return self._fast.write(requests, decoding, stop, self.batch_tokens)
 
     @cached_property
     def _padded_length(self) -> float:
@@ -150,15 +166,19 @@ class TransformersBackend:
     def _score(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, Floats]]:
         """Each distinct prompt is processed once for all its answers, and so is a prefix that prompts share."""
         groups = defaultdict(list)
-        for index, request in enumerate(requests):
-            groups[request.prompt, request.start].append(index)
+        for index, (prompt, answer, start) in enumerate(requests):
+            written = self._written.get((prompt, start), ())
+            if known := [logprobs for ids, logprobs in written if ids[: len(answer)] == answer]:
+                yield index, known[0][: len(answer)]
+            else:
+                groups[prompt, start].append(index)
 
         def score_group(indices: list[int]) -> list[tuple[int, Floats]]:
             return [(indices[place], row) for place, row in self._score_prompt([requests[i] for i in indices])]
 
         if isinstance(self._fast, DecoderPath):
             new = [prompt for prompt, _ in groups if not self._fast.holds(prompt)]
-            for chain in (chain for chain in chains(new, _LEAST_SHARED) if len(chain) > 1):
+            for chain in (chain for chain in chains(new, LEAST_SHARED) if len(chain) > 1):
                 with self._fast.chained():
                     yield from (row for prompt in chain for row in score_group(groups.pop((prompt, ()))))
         longest = max(len(request.prompt) + len(request.answer) for request in requests)
@@ -190,3 +210,12 @@ class TransformersBackend:
             message = "Using the plain path for this %s model, because %s. It is exact, but slower."
             log.warning(message, self.model.config.model_type, self._support.reason)
         return self._plain
+
+
+@contextmanager
+def _naming(indices: Sequence[int]) -> Iterator[None]:
+    """Work on some of the requests names a broken one by its place among those. Name it by its index."""
+    try:
+        yield
+    except NotFinite as error:
+        raise NotFinite(indices[error.index]) from None

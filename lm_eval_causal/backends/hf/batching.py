@@ -2,8 +2,11 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from lm_eval_causal.backends.base import Ids
+
+LEAST_SHARED = 32  # tokens: a shorter prefix is computed again, which lets two prompts run at a time
 
 
 def batches(
@@ -17,6 +20,49 @@ def batches(
         batch = [index for index in order[:most] if width - lengths[index] <= most_padding]
         yield batch
         order = order[len(batch) :]
+
+
+def queues(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
+    """For batches that refill, whose slots are all as long as the first sequence.
+
+    Longest first, with a new queue where twice as many slots would fit.
+    """
+    order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
+    while order:
+        slots = max(1, budget // lengths[order[0]])
+        size = slots + sum(budget // lengths[index] < 2 * slots for index in order[slots:])
+        size = size if len(order) - size > slots else len(order)  # a few more are not worth a queue
+        yield order[:size]
+        order = order[size:]
+
+
+@dataclass(frozen=True)
+class Feed:
+    """One answer's part in a step of generation."""
+
+    slot: int
+    position: int  # of its first token
+    count: int  # of its tokens: the latest, and any draft
+    encoded: int  # tokens of its prompt, where an encoder has read that
+
+
+def neighbours(feeds: Sequence[Feed], call_cost: float) -> list[list[Feed]]:
+    """Runs of feeds, in the order of their slots, whose padding to one shape costs less than a call for each."""
+
+    def cost(run: Sequence[Feed]) -> float:
+        """In keys read. Eight queries take as long as reading their keys."""
+        keys = max(feed.position + feed.encoded for feed in run)
+        return (run[-1].slot + 1 - run[0].slot) * keys * (1 + max(feed.count for feed in run) / 8)
+
+    if math.isinf(call_cost):
+        return [list(feeds)]
+    runs = [[feeds[0]]]
+    for feed in feeds[1:]:
+        if cost([*runs[-1], feed]) <= cost(runs[-1]) + cost([feed]) + call_cost:
+            runs[-1].append(feed)
+        else:
+            runs.append([feed])
+    return runs
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
