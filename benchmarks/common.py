@@ -1,5 +1,6 @@
 """Timing, peak memory, and the rows of the table of targets."""
 
+import os
 import subprocess
 import sys
 import time
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 PYTHIA, SMOL, T5 = "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M-Instruct", "google-t5/t5-small"
+GPT2 = "distilbert/distilgpt2"
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,9 @@ def timed(work: Callable[[], Any], rounds: int = 1) -> tuple[float, Any]:
     return min(times), result
 
 
-def python(*arguments: str, executable: str = sys.executable) -> Process:
+def python(*arguments: str, executable: str = sys.executable, **variables: str) -> Process:
     start = time.perf_counter()
-    done = subprocess.run([executable, *arguments], capture_output=True, text=True, check=False)
+    done = subprocess.run([executable, *arguments], capture_output=True, text=True, check=False, env=os.environ | variables)
     if done.returncode:
         raise RuntimeError(f"python {' '.join(arguments)} failed:\n{done.stderr[-2000:]}")
     return Process(time.perf_counter() - start, done.stdout)

@@ -49,7 +49,7 @@ class Seq2SeqPath:
 
     @cached_property
     def can_write(self) -> bool:
-        """Whether the engine suits it: positions reach its decoder as a bias of attention and no other way, as in T5."""
+        """Whether the engine suits it: positions reach its decoder only as a bias of attention, as in T5."""
         own = [layer for layer in self.layers(8) if layer.spec.causal]
         keys = own[0].key.float()  # of one token at eight positions
         same = (keys - keys[:, :, :1]).norm() <= 4 * torch.finfo(own[0].key.dtype).eps * keys.norm()

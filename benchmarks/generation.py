@@ -1,0 +1,57 @@
+"""Answers with their QACI, against transformers' `generate` writing the answers alone."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from transformers import GenerationConfig
+
+from benchmarks.common import GPT2, PYTHIA, SMOL, T5, print_table, timed
+from lm_eval_causal import Scorer
+from lm_eval_causal.data import sources
+
+ARTICLES, NEW_TOKENS, BATCH_SIZES = 20, 128, (2, 5, 10, 20)
+SAMPLED = {"do_sample": True}
+CASES = [(PYTHIA, {}), (GPT2, {}), (SMOL, {}), (T5, {}), (PYTHIA, SAMPLED), (GPT2, SAMPLED)]
+
+
+def prompts_for(scorer: Scorer) -> list[str]:
+    """The first test articles of CNN/DailyMail, cut where the model's window needs it."""
+    config, tokenizer = scorer.model.config, scorer.tokenizer
+    room = (512 if config.is_encoder_decoder else config.max_position_embeddings - NEW_TOKENS) - 16
+    articles = [row["article"] for row in sources.load("cnn_dailymail").rows[:ARTICLES]]
+    cut = [tokenizer.decode(tokenizer.encode(one, add_special_tokens=False, verbose=False)[:room]) for one in articles]
+    return [f"summarize: {one}" if config.is_encoder_decoder else f"Article: {one}\n\nSummary:" for one in cut]
+
+
+@torch.no_grad()
+def by_transformers(scorer: Scorer, prompts: Sequence[str], settings: dict[str, Any], size: int) -> list[list[int]]:
+    """In batches of like length, as the harness makes them."""
+    model, tokenizer, end = scorer.model, scorer.tokenizer, scorer.tokenizer.eos_token_id
+    encoded = model.config.is_encoder_decoder
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    config = GenerationConfig(max_new_tokens=NEW_TOKENS, eos_token_id=end, pad_token_id=end, **settings)
+    order, answers = sorted(prompts, key=lambda prompt: -len(tokenizer.encode(prompt))), {}
+    for batch in (order[start : start + size] for start in range(0, len(order), size)):
+        inputs = tokenizer(batch, return_tensors="pt", padding=True, padding_side="right" if encoded else "left")
+        rows = model.generate(**inputs, generation_config=config)[:, 1 if encoded else inputs.input_ids.shape[1] :]
+        answers |= {one: row[: [*row, end].index(end)] for one, row in zip(batch, rows.tolist(), strict=True)}
+    return [answers[prompt] for prompt in prompts]
+
+
+def against_transformers() -> None:
+    rows = []
+    for model, settings in CASES:
+        scorer = Scorer.from_pretrained(model, device="cpu")
+        prompts = prompts_for(scorer)
+        ours = partial(scorer.score, prompts, pool_size=1, max_new_tokens=NEW_TOKENS, gen_kwargs=settings)
+        before, records = timed(partial(ours, progress=False))
+        theirs = {size: timed(partial(by_transformers, scorer, prompts, settings, size)) for size in BATCH_SIZES}
+        seconds = (before + timed(partial(ours, progress=False))[0]) / 2
+        size = min(theirs, key=lambda size: theirs[size][0])
+        best, answers = theirs[size]
+        same = sum(record.answer_ids == answer for record, answer in zip(records, answers, strict=True))
+        name = f"{model.partition('/')[2]}, {'sampled' if settings else 'greedy'}"
+        rows.append([name, f"{seconds:.1f}", f"{best:.1f} ({size})", f"{best / seconds:.2f}", "" if settings else same])
+    print_table([f"{ARTICLES} articles", "Ours, s", "`generate`, s (batch size)", "Times as fast", "Equal answers"], rows)
