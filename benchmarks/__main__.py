@@ -1,11 +1,10 @@
-"""Prints the table of targets. Run it on a machine that is doing nothing else."""
+"""Prints the tables of docs/speed.md. Run it on a machine that is doing nothing else."""
 
 import argparse
 import logging
 from functools import partial
 
-from benchmarks import attribution, jobs, precision, probe, report, served, workloads
-from benchmarks.common import print_table
+from benchmarks import attribution, earlier, generation, jobs, precision, probe, report, served, workloads
 
 
 def main() -> None:
@@ -14,8 +13,11 @@ def main() -> None:
     parser.add_argument("--minicons", metavar="PYTHON", help="the Python of an environment that has minicons")
     parser.add_argument("--context-cite", metavar="PYTHON", help="likewise, with context-cite")
     parser.add_argument("--server", action="append", default=[], help="one that has just started; repeat for more")
+    parser.add_argument("--against", metavar="COMMIT", default="b7761a2", help="for the part `earlier`")
     arguments = parser.parse_args()
     parts = {
+        "generation": generation.against_transformers,
+        "earlier": partial(earlier.against, arguments.against),
         "workloads": partial(workloads.compare, arguments.minicons),
         "pool": workloads.pool_growth,
         "job": jobs.whole_job,
@@ -31,13 +33,8 @@ def main() -> None:
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"unknown part {min(unknown)!r}; choose from {', '.join(parts)}")
     logging.disable(logging.WARNING)
-    targets = []
-    try:
-        for name in arguments.parts or parts:
-            targets += parts[name]()
-    finally:  # what was measured is shown even if a later part lacks its data
-        rows = [[target.measure, target.goal, target.found, "yes" if target.met else "no"] for target in targets]
-        print_table(["Measure", "Target", "Measured", "Met"], rows)
+    for name in arguments.parts or parts:
+        parts[name]()
 
 
 main()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import SMOL, Target, print_table, python, timed
+from benchmarks.common import SMOL, print_figures, print_table, python, timed
 from benchmarks.workloads import Workload, plain_batches
 from lm_eval_causal import Record, Scorer
 from lm_eval_causal.data.sources import DATA_VARIABLE
@@ -31,7 +31,7 @@ def _plain_bits(scorer: Scorer, record: Record, passages: Sequence[str]) -> floa
     return float(plain_batches(scorer.model, [pair]).sum()) / math.log(2)
 
 
-def against_a_loop() -> list[Target]:
+def against_a_loop() -> None:
     scorer = Scorer.from_pretrained(SMOL, device="cpu")
     windows, endings = Workload(SMOL, 130, 32, 0, stride=170).ids(scorer)
     passages, answer = scorer.tokenizer.batch_decode(windows), scorer.tokenizer.decode(endings[0])
@@ -41,13 +41,13 @@ def against_a_loop() -> list[Target]:
     loop, bits = timed(lambda: np.array([_plain_bits(scorer, record, kept) for kept in contexts]), rounds=2)
     np.testing.assert_allclose(record.source_effects, bits[0] - bits[2:12], atol=0.01)
     np.testing.assert_allclose(record.source_alone_effects, bits[12:] - bits[1], atol=0.01)
-    found = f"{loop / ours:.2f} times ({ours:.1f} s against {loop:.1f})"
-    return [Target("Attribution, against a plain loop", "at least 1.5 times", found, loop >= 1.5 * ours)]
+    found = f"{loop / ours:.2f} times as fast ({ours:.1f} s against {loop:.1f})"
+    print_figures({"Attribution, against a plain loop": found})
 
 
-def against_context_cite(peer: str | None) -> list[Target]:
+def against_context_cite(peer: str | None) -> None:
     if peer is None:
-        return []
+        return
     with (Path(os.environ[DATA_VARIABLE]) / "grounding/hotpotqa.jsonl").open(encoding="utf-8") as file:
         rows = [json.loads(line) for line in file][:PEER_ROWS]
     asked = [(row["question"], [" ".join(text.split()[:PEER_WORDS]) for text in row["contexts"]]) for row in rows]
@@ -76,4 +76,4 @@ def against_context_cite(peer: str | None) -> list[Target]:
     print_table(header, [[name, cell(method, 0), cell(method, 1)] for method, name in enumerate(names)])
     their_seconds = sum(result["seconds"] for result in theirs)
     found = f"{seconds / their_seconds:.2f} ({seconds:.0f} s against {their_seconds:.0f})"
-    return [Target("Attribution, share of context-cite's time", "at most a third", found, 3 * seconds <= their_seconds)]
+    print_figures({"Attribution, share of context-cite's time": found})

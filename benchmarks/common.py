@@ -1,24 +1,16 @@
-"""Timing, peak memory, and the rows of the table of targets."""
+"""Timing, peak memory, and printing tables."""
 
 import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 PYTHIA, SMOL, T5 = "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M-Instruct", "google-t5/t5-small"
 GPT2 = "distilbert/distilgpt2"
-
-
-@dataclass(frozen=True)
-class Target:
-    measure: str
-    goal: str
-    found: str
-    met: bool
 
 
 @dataclass(frozen=True)
@@ -39,7 +31,9 @@ def timed(work: Callable[[], Any], rounds: int = 1) -> tuple[float, Any]:
 
 def python(*arguments: str, executable: str = sys.executable, **variables: str) -> Process:
     start = time.perf_counter()
-    done = subprocess.run([executable, *arguments], capture_output=True, text=True, check=False, env=os.environ | variables)
+    done = subprocess.run(
+        [executable, *arguments], capture_output=True, text=True, check=False, env=os.environ | variables
+    )
     if done.returncode:
         raise RuntimeError(f"python {' '.join(arguments)} failed:\n{done.stderr[-2000:]}")
     return Process(time.perf_counter() - start, done.stdout)
@@ -53,3 +47,7 @@ def peak_gb() -> float:
 def print_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     lines = [header, ["---"] * len(header), *rows]
     print("\n" + "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines), flush=True)
+
+
+def print_figures(figures: Mapping[str, str]) -> None:
+    print_table(["Measure", "Measured"], list(figures.items()))

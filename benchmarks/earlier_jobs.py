@@ -66,17 +66,20 @@ def five_shot() -> tuple[float, list[Any]]:
     def cut(text: str, tokens: int) -> str:
         return scorer.tokenizer.decode(scorer.tokenizer.encode(text, verbose=False)[:tokens])
 
-    shots = "".join(f"Article: {cut(row['article'], 125)}\nSummary: {cut(row['highlights'], 27)}\n\n" for row in rows[:5])
+    shots = "".join(
+        f"Article: {cut(row['article'], 125)}\nSummary: {cut(row['highlights'], 27)}\n\n" for row in rows[:5]
+    )
     return _answers(scorer, [f"{shots}Article: {cut(row['article'], 194)}\nSummary:" for row in rows[5:25]])
 
 
 def command(name: str, runs: str, rows: str) -> tuple[float, list[Any]]:
-    """The whole command, over invented runs in the checkout's own format."""
+    """The whole command, over invented runs with references and ratings, in the checkout's own format."""
     from synthetic import record, store
 
     with tempfile.TemporaryDirectory() as folder:
         for run in range(int(runs)):
-            scored = [record(row, seed=run, lift=1 + run / 20, references=True) for row in range(int(rows))]
+            options = {"seed": run, "lift": 1 + run / 20, "references": True}
+            scored = [record(row, ratings={"quality": 1 + (row * 7 + run) % 5}, **options) for row in range(int(rows))]
             store(Path(folder, "runs", str(run)), f"model-{run}", scored)
         start = time.perf_counter()
         subprocess.run([sys.executable, "-m", "lm_eval_causal.cli", name, "runs"], cwd=folder, check=True, stdout=2)

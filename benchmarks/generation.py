@@ -54,4 +54,6 @@ def against_transformers() -> None:
         same = sum(record.answer_ids == answer for record, answer in zip(records, answers, strict=True))
         name = f"{model.partition('/')[2]}, {'sampled' if settings else 'greedy'}"
         rows.append([name, f"{seconds:.1f}", f"{best:.1f} ({size})", f"{best / seconds:.2f}", "" if settings else same])
-    print_table([f"{ARTICLES} articles", "Ours, s", "`generate`, s (batch size)", "Times as fast", "Equal answers"], rows)
+    print_table(
+        [f"{ARTICLES} articles", "Ours, s", "`generate`, s (batch size)", "Times as fast", "Equal answers"], rows
+    )

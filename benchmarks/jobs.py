@@ -13,7 +13,7 @@ from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
 
 from benchmarks import ter
-from benchmarks.common import PYTHIA, T5, Target, peak_gb, print_table, python, timed
+from benchmarks.common import PYTHIA, T5, peak_gb, print_figures, print_table, python, timed
 from lm_eval_causal.data.sources import tasks_folder
 from lm_eval_causal.harness.model import CausalHFLM
 
@@ -28,38 +28,26 @@ def _main_job(
     return seconds, results["samples"][task]
 
 
-def whole_job() -> list[Target]:
+def whole_job() -> None:
     seconds, samples = _main_job(PYTHIA, 50)
     requests = [Instance("generate_until", {}, sample["arguments"][0][:2], 0) for sample in samples]
-    rows, best = [["Ours: generation, every metric and the statistics", f"{seconds:.1f}", ""]], float("inf")
+    rows = [["Ours: generation, every metric and the statistics", f"{seconds:.1f}", ""]]
     for size in (5, 10, 25):
         lm = HFLM(PYTHIA, device="cpu", dtype="float32", batch_size=size)
         took, answers = timed(partial(lm.generate_until, requests, disable_tqdm=True))
         same = sum(answer.strip() == sample["answer"] for answer, sample in zip(answers, samples, strict=True))
         rows.append([f"Stock `hf`, generation alone, batch size {size}", f"{took:.1f}", f"{same} of {len(samples)}"])
-        best = min(best, took)
     print_table(["50 articles, pythia-70m", "Seconds", "Answers equal to ours"], rows)
 
     samples += _main_job(T5, 50, pool_size=1)[1]
     found = ter.measure([(sample["answer"], sample["doc"]["highlights"]) for sample in samples])
     gain, differing = found["sacrebleu_seconds"] / found["ours_seconds"], found["differing"]
-    return [
-        Target(
-            "The whole job, against stock `hf` generating",
-            "at most 1.0 times",
-            f"{seconds / best:.2f} times",
-            seconds <= best,
-        ),
-        Target(
-            f"TER on {len(samples)} generated summaries",
-            "sacreBLEU's values, 10 times faster",
-            f"{differing} differ, {gain:.0f} times",
-            not differing and gain >= 10,
-        ),
-    ]
+    print_figures(
+        {f"TER on {len(samples)} summaries, against sacreBLEU": f"{gain:.0f} times as fast; {differing} differ"}
+    )
 
 
-def start_up() -> list[Target]:
+def start_up() -> None:
     """The like run has the same article, prompt and decoding, and no metric to speak of."""
     _, (sample,) = _main_job(PYTHIA, 1, "news_demo_causal")
     with tempfile.TemporaryDirectory() as folder:
@@ -88,27 +76,15 @@ def start_up() -> list[Target]:
         rounds = [[python(*command).seconds for command in commands] for _ in range(5)]
     ours, stock = map(min, zip(*rounds, strict=True))
     found = f"{ours - stock:+.1f} s ({ours:.1f} against {stock:.1f})"
-    return [Target("`news_demo_causal --limit 1`, against stock `hf`", "under +1 s", found, ours - stock < 1)]
+    print_figures({"`news_demo_causal --limit 1`, against stock `hf`": found})
 
 
-def scale() -> list[Target]:
+def scale() -> None:
     runs = (map(float, python("-m", "benchmarks.jobs", str(count)).output.split()) for count in (30, 300))
     each, peaks = zip(*runs, strict=True)
-    time, memory = each[1] / each[0] - 1, peaks[1] / peaks[0] - 1
-    return [
-        Target(
-            "300 documents against 30, time for each",
-            "under +15%",
-            f"{time:+.0%} ({each[1]:.2f} s against {each[0]:.2f})",
-            time < 0.15,
-        ),
-        Target(
-            "300 documents against 30, peak memory",
-            "under +15%",
-            f"{memory:+.0%} ({peaks[1]:.2f} GB against {peaks[0]:.2f})",
-            memory < 0.15,
-        ),
-    ]
+    for_each = f"{each[1] / each[0] - 1:+.0%} ({each[1]:.2f} s against {each[0]:.2f})"
+    memory = f"{peaks[1] / peaks[0] - 1:+.0%} ({peaks[1]:.2f} GB against {peaks[0]:.2f})"
+    print_figures({"300 documents against 30, time for each": for_each, "The same, peak memory": memory})
 
 
 if __name__ == "__main__":

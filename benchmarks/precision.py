@@ -5,14 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.common import PYTHIA, SMOL, T5, Target, print_table, timed
+from benchmarks.common import PYTHIA, SMOL, T5, print_table, timed
 from lm_eval_causal import Scorer
 from lm_eval_causal.data.sources import tasks_folder
 
 _KEYS = ("qaci", "qaci_share", "cci")
 
 
-def bfloat16() -> list[Target]:
+def bfloat16() -> None:
     lines = (tasks_folder() / "data" / "news_demo.jsonl").read_text(encoding="utf-8").splitlines()[:10]
     articles, summaries = zip(*((row["article"], row["highlights"]) for row in map(json.loads, lines)), strict=True)
     rows = []
@@ -29,4 +29,3 @@ def bfloat16() -> list[Target]:
             cells.append(f"{np.abs(found - true).mean():.2g} of {true.mean():.3g}")
         rows.append([model, f"{slow / fast:.1f}", *cells])
     print_table(["Model", "Times faster", *(f"Mean error of `{key}`" for key in _KEYS)], rows)
-    return []

@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager
 
-from benchmarks.common import PYTHIA, Target, timed
+from benchmarks.common import PYTHIA, print_figures, timed
 from lm_eval_causal.backends.hf.identity import model_info
 from lm_eval_causal.backends.hf.loading import load
 from lm_eval_causal.backends.hf.modes import evaluating
@@ -18,7 +18,7 @@ from lm_eval_causal.store.audits import Prediction
 TOLERANCE_NATS = 0.05  # pythia-70m is ill-conditioned: two correct orders of summation differ by up to 0.02
 
 
-def against_a_loop() -> list[Target]:
+def against_a_loop() -> None:
     """The plain loop gets the same fits, and computes logits for the last token only."""
     rows, (model, tokenizer, _) = sources.load("cladder").rows, load(PYTHIA, device="cpu")
 
@@ -37,5 +37,5 @@ def against_a_loop() -> list[Target]:
     flipped = sum((one.probe > 0) != (other.probe > 0) for one, other in pairs)
     if error > TOLERANCE_NATS or flipped > 0.01 * len(pairs):  # rounding can flip a near-tie
         raise AssertionError(f"The plain loop differs by up to {error:.2g} nats, and on {flipped} probe answers.")
-    measured = f"{ours / loop:.2f} times ({ours:.0f} s against {loop:.0f})"
-    return [Target("The probe's task, against a plain loop", "at most 0.5 times", measured, ours <= loop / 2)]
+    measured = f"{loop / ours:.1f} times as fast ({ours:.0f} s against {loop:.0f})"
+    print_figures({"The probe's task, against a plain loop": measured})

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import Target, python
+from benchmarks.common import print_figures, python
 
 sys.path.extend(str(Path(__file__).parents[1] / folder) for folder in ("tests/report", "tests"))
 from browser import CHROMIUM, READY, chromium
@@ -43,7 +43,7 @@ def opening_times(report: Path) -> list[float]:
     return times
 
 
-def large_report() -> list[Target]:
+def large_report() -> None:
     if CHROMIUM is None:
         sys.exit("The part `report` needs chromium on PATH.")
     with tempfile.TemporaryDirectory() as scratch:
@@ -52,7 +52,4 @@ def large_report() -> list[Target]:
         writing = python("-m", "lm_eval_causal.cli", "report", str(runs), "--output", str(report)).seconds
         size, opening = report.stat().st_size / 1e6, statistics.median(opening_times(report))
     what = f"A report of {MODELS} models by {DOCUMENTS} documents"
-    return [
-        Target(f"{what}, size", "under 20 MB", f"{size:.1f} MB, written in {writing:.0f} s", size < 20),
-        Target(f"{what}, opening", "under 3 s", f"{opening:.1f} s", opening < 3),
-    ]
+    print_figures({what: f"{size:.1f} MB, written in {writing:.0f} s, opens in {opening:.1f} s"})

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Sequence
 
-from benchmarks.common import Target, print_table
+from benchmarks.common import print_table
 from benchmarks.workloads import WORKLOADS
 from lm_eval_causal import Scorer
 from lm_eval_causal.backends.served.calls import Call, Reply, ScoreCall
@@ -21,9 +21,9 @@ class CountingEngine(RemoteEngine):
             yield index, reply
 
 
-def computed_tokens(addresses: Sequence[str]) -> list[Target]:
+def computed_tokens(addresses: Sequence[str]) -> None:
     """Each server has to hold the `llama` workload's model, and none of its prompts in the cache."""
-    workload, rows, targets = WORKLOADS["llama"], [], []
+    workload, rows = WORKLOADS["llama"], []
     needed = workload.pool * workload.prompt_tokens + workload.pool**2 * workload.answer_tokens
     stock = workload.pool**2 * (workload.prompt_tokens + workload.answer_tokens)  # it asks for every token's value
     for address in addresses:
@@ -33,9 +33,5 @@ def computed_tokens(addresses: Sequence[str]) -> list[Target]:
         scorer.token_logprobs(*workload.ids(scorer))
         name, count = engine.cards[0].engine, engine.computed
         rows.append([name, f"{count:,}", f"{count / needed:.2f}", f"{stock / count:.1f}"])
-        if name.startswith("SGLang"):
-            met = count <= 1.2 * needed and 4 * count <= stock
-            targets.append(Target("SGLang, tokens against those needed", "at most 1.2 times", rows[-1][2], met))
     if rows:
         print_table(["Server", "Computed", f"Times the {needed:,} needed", f"Times fewer than {stock:,}"], rows)
-    return targets

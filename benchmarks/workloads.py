@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.common import PYTHIA, SMOL, T5, Target, peak_gb, print_table, python, timed
+from benchmarks.common import PYTHIA, SMOL, T5, peak_gb, print_figures, print_table, python, timed
 from benchmarks.floor import best_rate, operations
 from lm_eval_causal import Scorer
 from lm_eval_causal.data.sources import tasks_folder
@@ -77,7 +77,7 @@ def _require_agreement(method: str, error: float, tolerance: float) -> None:
         raise AssertionError(f"{method} differs from us by {error:.2g} nats a token, over {tolerance}.")
 
 
-def compare(minicons: str | None) -> list[Target]:
+def compare(minicons: str | None) -> None:
     rate, found = 0.0, {}
     for name, workload in WORKLOADS.items():
         scorer = Scorer.from_pretrained(workload.model, device="cpu")
@@ -110,6 +110,7 @@ def compare(minicons: str | None) -> list[Target]:
             "GFLOP",
             f"Floor at {rate / 1e9:.0f} GFLOP/s",
             "Ours",
+            "Share of the floor's rate",
             "Stock `hf`",
             "Plain batches",
             "minicons",
@@ -121,6 +122,7 @@ def compare(minicons: str | None) -> list[Target]:
                 f"{count / 1e9:,.0f}",
                 f"{count / rate:.2f}",
                 f"{ours:.2f}",
+                f"{count / rate / ours:.0%}",
                 f"{stock:.0f}",
                 f"{plain:.0f}",
                 peer,
@@ -129,28 +131,14 @@ def compare(minicons: str | None) -> list[Target]:
             for name, (count, ours, stock, plain, peer, error) in found.items()
         ],
     )
-    shares = {name: count / rate / seconds for name, (count, seconds, *_) in found.items()}
-    gain = found["long"][2] / found["long"][1]
-    return [
-        *(
-            Target(f"`{name}`, share of the floor's rate", "at least 70%", f"{s:.0%}", s >= 0.7)
-            for name, s in shares.items()
-        ),
-        Target("`long`, against stock `hf`", "at least 20 times", f"{gain:.1f} times", gain >= 20),
-    ]
 
 
-def pool_growth() -> list[Target]:
+def pool_growth() -> None:
     runs = [python("-m", "benchmarks.workloads", str(size)) for size in (10, 50)]
     (small, small_count, peak), (large, large_count, large_peak) = (json.loads(run.output) for run in runs)
     time, floor, memory = large / small, large_count / small_count, large_peak / peak - 1
-    return [
-        Target("`long`, peak memory", "under 2 GB", f"{peak:.2f} GB", peak < 2),
-        Target(
-            "Pool of 50 against 10, time", f"at most the floor's {floor:.1f} times", f"{time:.1f} times", time <= floor
-        ),
-        Target("Pool of 50 against 10, peak memory", "under +25%", f"{memory:+.0%}", memory < 0.25),
-    ]
+    growth = f"{time:.1f} times the time (the floor: {floor:.1f}), and {memory:+.0%} of peak memory"
+    print_figures({"`long`, peak memory": f"{peak:.2f} GB", "`long` with a pool of 50, against 10": growth})
 
 
 def _one_long_block(pool: int) -> None:
