@@ -85,7 +85,7 @@ def table_2(runs: Sequence[Run]) -> None:
 
 
 def table_3(run: Run) -> None:
-    values = np.array([[sub_pool_cci(record, size) for size in POOL_SIZES] for record in run.records], dtype=float)
+    values = np.array([sub_pool_cci(record, POOL_SIZES) for record in run.records], dtype=float)
     step = mean((values[:, -1] - values[:, 0]) / math.log2(POOL_SIZES[-1] / POOL_SIZES[0]))
     rows = [
         ["Mean CCI", *(f"{value:.2f}" for value in np.nanmean(values, axis=0)), ranged(step)],

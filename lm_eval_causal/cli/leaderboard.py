@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from lm_eval_causal.cli.output import FormatFlag, OutputFlag, chosen_format, emit
+from lm_eval_causal.cli.output import FormatFlag, OutputFlag, chosen_format, collecting_seldom, emit
 from lm_eval_causal.core.errors import InputError
 
 Runs = Annotated[
@@ -44,7 +44,8 @@ def leaderboard(
     if form == "csv" and kind == "all":
         raise InputError("A CSV file holds one kind of table. Name one with --table, or use another --format.")
     names = [name.strip() for listed in columns or () for name in listed.split(",") if name.strip()]
-    everything = tables_of(runs, sort, names)
+    with collecting_seldom():
+        everything = tables_of(runs, sort, names)
     kinds = list(dict.fromkeys(table.kind for table in everything))
     kind = kind or (kinds[0] if form in ("csv", "latex") or names else "all")
     tables = [table for table in everything if kind in ("all", table.kind)]

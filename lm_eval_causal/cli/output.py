@@ -1,9 +1,11 @@
 """How `leaderboard` and `compare` print their tables, or write them to a file."""
 
+import gc
 import io
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -65,3 +67,14 @@ def emit(tables: Sequence["Table"], form: Format, output: Path | None, left_out:
         log.info("Wrote %s", printable(str(output)))
     else:
         sys.stdout.buffer.write(text.encode())  # UTF-8, as in a file, whatever the locale
+
+
+@contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """Large runs are millions of objects, which Python's collector would go through again and again, freeing none."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(500_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)

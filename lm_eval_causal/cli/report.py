@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from lm_eval_causal.cli.leaderboard import Runs, Sort
-from lm_eval_causal.cli.output import require_output_file
+from lm_eval_causal.cli.output import collecting_seldom, require_output_file
 from lm_eval_causal.core.errors import InputError
 
 FigureFormat = Literal["svg", "pdf"]
@@ -29,6 +29,7 @@ def report(
     from lm_eval_causal.report.page import report_sections, write_report
     from lm_eval_causal.report.render.text import count, printable
 
-    files = write_report(report_sections(runs, sort), output, figures, figure_format or "svg")
+    with collecting_seldom():
+        files = write_report(report_sections(runs, sort), output, figures, figure_format or "svg")
     also = f", and {count(len(files), 'figure')} in {figures}" if figures else ""
     typer.echo(printable(f"Wrote {output} ({output.stat().st_size / 1e6:.1f} MB){also}"))

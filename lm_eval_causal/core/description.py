@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any, Self
 
 from lm_eval_causal.core.records import FORMAT_VERSION
@@ -15,7 +16,7 @@ class Signature(str):
     def of(cls, parts: Mapping[str, Any]) -> Self:
         return cls("|".join(f"{name}:{value}" for name, value in parts.items()))
 
-    @property
+    @cached_property
     def parts(self) -> dict[str, str]:
         return dict(part.partition(":")[::2] for part in self.split("|"))
 

@@ -13,3 +13,8 @@ def progress_bar(title: str, total: int, unit: str, **options: Any) -> tqdm:
     """It may advance by fractions of a `unit`."""
     interval = 0.1 if sys.stderr.isatty() else _LOG_SECONDS
     return tqdm(desc=title, total=total, unit=unit, bar_format=_FORMAT, mininterval=interval, miniters=0, **options)
+
+
+def passing_bar(title: str, total: int, unit: str, **options: Any) -> tqdm:
+    """For work that is mostly quick: it appears after half a second, and leaves no line behind."""
+    return progress_bar(title, total, unit, delay=0.5, leave=False, **options)

@@ -106,7 +106,7 @@ class Record:
         """From the stored form of any release. What an earlier one lacks is worked out."""
         from lm_eval_causal.store.migrations import upgrade_record
 
-        known = {item.name: row[item.name] for item in fields(cls) if item.name in row}
+        known = {name: row[name] for name in cls.__dataclass_fields__ if name in row}
         for name in _MATRICES:
             known[name] = np.asarray(row[name], dtype=np.float64)
         if known.get("source_spans"):

@@ -39,6 +39,11 @@ def cci_trace(pool_bits: Floats) -> Floats:
     return token - sequence
 
 
+def growing_pool_traces(pool_bits: Floats) -> Floats:
+    """(M, T): `cci_trace` under the first prompt, under the first two, and so on."""
+    return np.logaddexp2.accumulate(pool_bits) - np.logaddexp2.accumulate(pool_bits.cumsum(axis=1))
+
+
 def pmi_trace(own_bits: Floats) -> Floats:
     """The surprise of the tokens before each token: CCI without the adjustment for the question."""
     return own_bits - np.cumsum(own_bits)
@@ -57,12 +62,12 @@ def position_bands(trace: Floats, bands: int = BANDS) -> list[float | None]:
     if len(trace) < 2:
         return [None] * bands
     band = np.minimum(np.arange(1, len(trace)) * bands // (len(trace) - 1), bands - 1)
-    return [float(trace[1:][band == b].mean()) if (band == b).any() else None for b in range(bands)]
+    sums, sizes = np.bincount(band, trace[1:], bands).tolist(), np.bincount(band, minlength=bands).tolist()
+    return [total / size if size else None for total, size in zip(sums, sizes, strict=True)]
 
 
 def rises(trace: Floats) -> bool | None:
     """Whether a CCI trace's least-squares slope, without the first token, is positive. It takes three tokens."""
     if len(trace) < 3:
         return None
-    position = np.arange(len(trace) - 1)
-    return bool((position - position.mean()) @ trace[1:] > 0)
+    return bool(np.arange(1 - len(trace) / 2, len(trace) / 2) @ trace[1:] > 0)  # positions less their mean

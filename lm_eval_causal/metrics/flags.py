@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 from lm_eval_causal.core.records import SCALAR_KEYS, Record
 
@@ -13,21 +14,26 @@ _NEARLY_ALL = 0.8
 def is_repetitive(record: Record) -> bool:
     """Whether over half of the answer's runs of four tokens have come before in it, or it is one token repeated."""
     ids = record.answer_ids
-    runs = list(zip(*(ids[start:] for start in range(_RUN)), strict=False))
-    return 2 * len(set(runs)) < len(runs) or is_one_token_repeated(record)
+    runs = set(zip(*[ids[start:] for start in range(_RUN)], strict=False))
+    return 2 * len(runs) < len(ids) - _RUN + 1 or is_one_token_repeated(record)
 
 
 def is_one_token_repeated(record: Record) -> bool:
     ids = record.answer_ids
-    return len(ids) >= _RUN and max(Counter(ids).values()) >= _NEARLY_ALL * len(ids)
+    return len(ids) >= _RUN and ids.count(sorted(ids)[len(ids) // 2]) >= _NEARLY_ALL * len(ids)  # it is the median
 
 
 def count_answers(documents: Sequence[Sequence[Record]]) -> dict[str, int]:
     """From each document's repeats: how many documents each mean covers, and how many answers raise each flag."""
     records = [record for repeats in documents for record in repeats]
-    values = [[record.values() for record in repeats] for repeats in documents]
     keys = dict.fromkeys([*SCALAR_KEYS, *(key for record in records for key in record.scores)])
-    counts = {key: sum(any(row.get(key) is not None for row in rows) for rows in values) for key in keys}
+    defined = Counter(
+        chain.from_iterable(
+            {key for record in repeats for key, value in record.values().items() if value is not None}
+            for repeats in documents
+        )
+    )
+    counts = {key: defined[key] for key in keys}
     # One question may be asked many times, and may well get one answer.
     said = {(record.context, record.question): "".join(record.token_texts).strip() for record in records}
     return counts | {

@@ -6,11 +6,12 @@ import logging
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, product
 from pathlib import Path
 
 from markupsafe import Markup
 
+from lm_eval_causal.core.progress import passing_bar
 from lm_eval_causal.metrics.registry import SHOWN_KEYS
 from lm_eval_causal.report.leaderboard.boards import boards_of
 from lm_eval_causal.report.leaderboard.tables import stored_under
@@ -31,9 +32,9 @@ _SECTIONS = (overview, training, answers, agreement, positions, levels, pool)
 def report_sections(paths: Sequence[str | Path], sort: str | None = None) -> list[Section]:
     runs, audits, problems = stored_under(paths)
     boards = boards_of(runs, sort)
-    sections = [
-        replace(one, part=board.title) for board in boards for part in _SECTIONS if (one := part.section(board))
-    ]
+    parts = list(product(boards, _SECTIONS))
+    each = passing_bar("Analysing", len(parts), "sections", iterable=parts)
+    sections = [replace(one, part=board.title) for board, part in each if (one := part.section(board))]
     for problem in problems:
         log.warning("%s", printable(problem))
     left_out = [Section("Runs that are not whole", list(map(Missing, problems)))] if problems else []

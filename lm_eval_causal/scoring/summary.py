@@ -37,7 +37,7 @@ class Layout:
 def document_values(repeats: Sequence[Record]) -> dict[str, float | None]:
     """A document's metrics and scores: the mean over its repeats."""
     rows = [record.values() for record in repeats]
-    return {key: average(row.get(key) for row in rows) for key in rows[0]}
+    return rows[0] if len(rows) == 1 else {key: average(row.get(key) for row in rows) for key in rows[0]}
 
 
 def cells(repeats: Sequence[Record], layout: Layout, skip: Iterable[str] = ()) -> Cells:

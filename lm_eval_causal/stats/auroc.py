@@ -10,7 +10,8 @@ from lm_eval_causal.stats.means import Estimate
 
 
 def is_binary(labels: Numbers) -> bool:
-    return {label for label in labels if label is not None} == {0, 1}
+    values = np.array(labels, dtype=float)
+    return np.unique(values[~np.isnan(values)]).tolist() == [0, 1]
 
 
 def auroc(scores: Numbers, labels: Numbers, clusters: Labels | None = None) -> Estimate:

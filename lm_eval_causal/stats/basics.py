@@ -9,10 +9,10 @@ from scipy.special import stdtr, stdtrit  # scipy.stats would take a second to i
 from lm_eval_causal.core.errors import InputError
 
 Numbers = Sequence[float | None] | np.ndarray
-Labels = Sequence[Hashable]
+Labels = Sequence[Hashable] | np.ndarray
 
 
-def complete_rows(columns: Sequence[Numbers], clusters: Labels | None) -> tuple[np.ndarray, np.ndarray]:
+def complete_rows(columns: Sequence[Numbers] | np.ndarray, clusters: Labels | None) -> tuple[np.ndarray, np.ndarray]:
     """The rows with no missing value, as an array (columns, rows), and each row's cluster numbered from 0."""
     lengths = [len(column) for column in columns] + ([] if clusters is None else [len(clusters)])
     if len(set(lengths)) > 1:
@@ -23,9 +23,15 @@ def complete_rows(columns: Sequence[Numbers], clusters: Labels | None) -> tuple[
     kept = np.flatnonzero(~np.isnan(table).any(axis=0))
     if clusters is None:
         return table[:, kept], np.arange(len(kept))
-    labels = list(clusters)
+    return table[:, kept], np.unique(numbered(clusters)[kept], return_inverse=True)[1]
+
+
+def numbered(labels: Labels) -> np.ndarray:
+    """A number for each label, which is quicker to use many times."""
+    if isinstance(labels, np.ndarray) and labels.dtype == np.intp:
+        return labels
     numbers: dict[Hashable, int] = {}
-    return table[:, kept], np.array([numbers.setdefault(labels[row], len(numbers)) for row in kept], dtype=np.intp)
+    return np.array([numbers.setdefault(label, len(numbers)) for label in labels], dtype=np.intp)
 
 
 def count_clusters(cluster: np.ndarray) -> int:

@@ -17,12 +17,14 @@ from lm_eval_causal.stats.basics import (
     t_interval,
     t_test,
 )
+from lm_eval_causal.stats.left_out import rank_products, value_products
 from lm_eval_causal.stats.paired import paired
 
 Method = Literal["pearson", "spearman"]
 METHODS: tuple[Method, ...] = ("pearson", "spearman")
 
 _ROUNDING = 1e-12  # a relative spread below this is rounding, not variation
+_ROWS_PER_PAIR = 200  # that take as long to go through as one pair of a cluster's rows in `rank_products`
 
 
 @dataclass(frozen=True)
@@ -74,8 +76,7 @@ def correlate(
 def correlate_within(x: Numbers, y: Numbers, groups: Labels, method: Method) -> Correlation:
     """The mean correlation inside the groups where both columns vary, with a t interval over those n groups."""
     table, group = complete_rows([x, y], groups)
-    parts = np.split(table[:, np.argsort(group, kind="stable")], np.cumsum(np.bincount(group))[:-1], axis=1)
-    inside = [_coefficient(_levels(part) if method == "spearman" else part, method) for part in parts if part.size]
+    inside = _inside_groups(table, group, method) if len(group) else np.empty(0)
     test = paired(inside, np.zeros(len(inside)))
     if test.n == 0:
         return Correlation(None, n=0, reason="no group in which both columns vary")
@@ -84,11 +85,40 @@ def correlate_within(x: Numbers, y: Numbers, groups: Labels, method: Method) -> 
     return Correlation(test.value, max(test.lo, -1.0), min(test.hi, 1.0), test.p, test.n)
 
 
+def _inside_groups(table: np.ndarray, group: np.ndarray, method: Method) -> np.ndarray:
+    """r in each group where both columns vary."""
+    order, sizes = np.argsort(group, kind="stable"), np.bincount(group)
+    table, group, starts = table[:, order], group[order], np.cumsum(sizes) - sizes
+    if method == "spearman":  # ranked by group first, a row has its rank inside its group, plus a constant
+        table = np.array([_ranks(column) for column in _levels(group * len(group) + _levels(table))])
+    highest, lowest = np.maximum.reduceat(table, starts, axis=1), np.minimum.reduceat(table, starts, axis=1)
+    varies = (highest - lowest > _ROUNDING * np.maximum(highest, -lowest)).all(axis=0)
+    centred = table - (np.add.reduceat(table, starts, axis=1) / sizes)[:, group]
+    x, y = centred / np.where(varies, highest - lowest, np.inf)[:, group]
+    xy, xx, yy = (np.bincount(group, product)[varies] for product in (x * y, x * x, y * y))
+    r = xy / np.sqrt(xx * yy)
+    return np.where(np.abs(r) > 1 - _ROUNDING, np.sign(r), r)
+
+
+def _without_each(table: np.ndarray, cluster: np.ndarray, method: Method) -> np.ndarray:
+    """r without each cluster, all at once; NaN where that would be slow or lose digits."""
+    small = np.bincount(cluster) ** 2 <= max(1, len(cluster) / _ROWS_PER_PAIR)
+    products = rank_products(table, cluster, small) if method == "spearman" else value_products(table, cluster)
+    squares = products.diagonal(axis1=1, axis2=2)
+    sound = (squares > squares.max(axis=0) / 2).all(axis=1) & (small | (method == "pearson"))
+    with np.errstate(all="ignore"):
+        if len(table) == 3:
+            products = products - products[:, :, 2:] * products[:, 2:] / products[:, 2:, 2:]
+            sound &= (products.diagonal(axis1=1, axis2=2) > 1e-4 * squares)[:, :2].all(axis=1)
+        r = products[:, 0, 1] / np.sqrt(products[:, 0, 0] * products[:, 1, 1])
+    return np.where(sound & (np.abs(r) < 0.9999), r, np.nan)
+
+
 def _jackknife(r: float, table: np.ndarray, cluster: np.ndarray, method: Method) -> Correlation:
     """The interval and the test share one standard error, so p < 0.05 exactly where the interval excludes 0."""
     n, count = len(cluster), count_clusters(cluster)
-    left_out = np.empty(count)
-    for number in range(count):
+    left_out = np.arctanh(_without_each(table, cluster, method))
+    for number in np.flatnonzero(np.isnan(left_out)):
         rest = _coefficient(table.compress(cluster != number, axis=1), method)
         if rest is None or abs(rest) == 1:
             return Correlation(r, n=n, reason="without one of its clusters the correlation is undefined or perfect")

@@ -7,7 +7,15 @@ from typing import Self
 
 import numpy as np
 
-from lm_eval_causal.stats.basics import Labels, Numbers, complete_rows, count_clusters, jackknife_stderr, t_interval
+from lm_eval_causal.stats.basics import (
+    Labels,
+    Numbers,
+    complete_rows,
+    count_clusters,
+    jackknife_stderr,
+    numbered,
+    t_interval,
+)
 
 
 @dataclass(frozen=True)
@@ -53,13 +61,25 @@ def clustered_mean(values: np.ndarray, cluster: np.ndarray) -> Estimate:
     return Estimate.of(value, stderr, count - 1, n)
 
 
+def column_means(table: np.ndarray, clusters: Labels) -> list[Estimate]:
+    """`mean` of each column of a table (items, columns), in which NaN is missing."""
+    order = np.argsort(cluster := numbered(clusters), kind="stable")
+    starts, present = np.unique(cluster[order], return_index=True)[1], ~np.isnan(table[order])
+    sizes, sums = np.add.reduceat(present, starts, dtype=int), np.add.reduceat(np.nan_to_num(table[order]), starts)
+    n, count = sizes.sum(axis=0), np.count_nonzero(sizes, axis=0)
+    values = sums.sum(axis=0) / n.clip(1)
+    stderrs = np.sqrt(count / (count - 1).clip(1) * ((sums - sizes * values) ** 2).sum(axis=0)) / n.clip(1)
+    columns = zip(values.tolist(), stderrs.tolist(), count.tolist(), n.tolist(), strict=True)
+    return [Estimate.of(value if n else None, stderr, count - 1, n) for value, stderr, count, n in columns]
+
+
 def corpus(
     statistics: Sequence[Sequence[float] | None], score: Callable[[np.ndarray], float], clusters: Labels | None = None
 ) -> Estimate:
     """The score of the items' summed statistics, with a jackknife standard error."""
     width = next((len(row) for row in statistics if row is not None), 1)
     rows = [[math.nan] * width if row is None else row for row in statistics]
-    table, cluster = complete_rows(list(zip(*rows, strict=True)) or [[]], clusters)
+    table, cluster = complete_rows(np.array(rows, dtype=float).reshape(-1, width).T, clusters)
     n, count = len(cluster), count_clusters(cluster)
     if n == 0:
         return Estimate(None)

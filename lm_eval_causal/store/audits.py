@@ -9,7 +9,7 @@ from lm_eval_causal.core.description import RunDescription
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.stats.means import Estimate
 from lm_eval_causal.store import folders
-from lm_eval_causal.store.files import read_jsonl, require_writable
+from lm_eval_causal.store.files import require_writable
 from lm_eval_causal.store.folders import ROW_FILES, SUMMARY_FILE
 
 DEFAULT_RANK = 8  # of a lesion
@@ -80,7 +80,7 @@ def read_audit(stored: folders.Stored) -> list[Audit]:
         # Every held-out item has a row, and counts towards the accuracy of its arm.
         arms = [name for name in _ARM_ACCURACIES if name in results["estimates"]]
         if stored.about["format_version"] > 1:
-            stored.require_rows(len(list(read_jsonl(stored.rows))), sum(results["estimates"][name].n for name in arms))
+            stored.require_rows(len(list(stored.read_rows())), sum(results["estimates"][name].n for name in arms))
     elif "gap" in (table := {key: value for key, value in stored.table().items() if value is not None}):
         stored.samples()  # which checks them
         results = {"groups": int(table["stories"]), "estimates": dict(_harness_estimates(table))}

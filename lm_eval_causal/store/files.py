@@ -5,7 +5,7 @@ import glob
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -71,8 +71,12 @@ def read_json(path: Path) -> Any:
     return _parse(b"".join(_lines(path)), str(path))
 
 
-def read_jsonl(path: Path) -> Iterator[Any]:
-    return (_parse(line, f"{path}, line {n}") for n, line in enumerate(_lines(path), 1) if line.strip())
+def read_jsonl(path: Path, advance: Callable[[int], Any] = int) -> Iterator[Any]:
+    """`advance` is told the size of each line."""
+    for number, line in enumerate(_lines(path), 1):
+        advance(len(line))
+        if line.strip():
+            yield _parse(line, f"{path}, line {number}")
 
 
 def _lines(path: Path) -> Iterator[bytes]:

@@ -3,13 +3,14 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from lm_eval_causal.core.description import RunDescription
 from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.progress import passing_bar
 from lm_eval_causal.store.files import read_json, read_jsonl, write_json, write_jsonl
 from lm_eval_causal.store.migrations import require_known_format
 
@@ -34,6 +35,10 @@ class Stored:
     about: Mapping[str, Any]  # a `RunDescription`; in our summaries, the results stand beside it
     rows: Path
     harness: Mapping[str, Any] | None = None  # the harness's whole results file
+    advance: Callable[[int], Any] = int  # told the bytes of each row that is read
+
+    def read_rows(self) -> Iterator[Any]:
+        return read_jsonl(self.rows, self.advance)
 
     def table(self) -> dict[str, float | None]:
         """The harness's metrics. A task with several filters is read under its first."""
@@ -50,7 +55,7 @@ class Stored:
         assert self.harness
         if not self.rows.exists():
             return None
-        task, rows = self.about["task"], list(read_jsonl(self.rows))
+        task, rows = self.about["task"], list(self.read_rows())
         filters = {key.partition(",")[2] for key in self.harness["results"][task] if "," in key}
         self.require_rows(len(rows), len(filters) * self.harness["n-samples"][task]["effective"])
         return sorted(
@@ -88,21 +93,23 @@ def save(folder: Path, kind: str, about: RunDescription, results: Mapping[str, A
 def find(paths: Paths, readers: Mapping[str, Callable[[Stored], Iterable[T]]]) -> Found[T]:
     """What its kind's reader makes of each run at or under `paths`. One that is not whole is left out, and named."""
     found: Found[T] = Found()
+    runs: list[Stored] = []
     for path in _summaries([paths] if isinstance(paths, str | Path) else paths):
         try:
-            runs = [stored for stored in _runs_in(path) if stored.kind in readers]
+            runs += [stored for stored in _runs_in(path) if stored.kind in readers]
         except InputError as error:
             found.problems.append(str(error))
-            continue
-        for stored in runs:
+    size = sum(stored.rows.stat().st_size for stored in runs if stored.rows.exists())
+    with passing_bar("Reading", size // 10**6 + 1, "MB") as bar:
+        for stored in (replace(one, advance=lambda size: bar.update(size / 10**6)) for one in runs):
             try:
-                require_known_format(stored.about["format_version"], path)
+                require_known_format(stored.about["format_version"], stored.path)
                 found.runs += readers[stored.kind](stored)
                 found.problems += _gaps(stored)
             except InputError as error:
                 found.problems.append(f"{error} It is left out. {'' if 'Upgrade' in str(error) else _REMEDY}".strip())
             except (LookupError, TypeError, ValueError, AttributeError) as error:
-                found.problems.append(f"The run in {path} is damaged ({error!r}), and is left out. {_REMEDY}")
+                found.problems.append(f"The run in {stored.path} is damaged ({error!r}), and is left out. {_REMEDY}")
     return found
 
 

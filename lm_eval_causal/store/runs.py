@@ -14,7 +14,6 @@ from lm_eval_causal.metrics.flags import count_answers
 from lm_eval_causal.metrics.reference.keys import REFERENCE_KEYS
 from lm_eval_causal.stats.means import average, mean
 from lm_eval_causal.store import folders
-from lm_eval_causal.store.files import read_jsonl
 
 if TYPE_CHECKING:
     import pandas
@@ -104,7 +103,7 @@ def with_missing_means(metrics: Mapping[str, float | None], records: Sequence[Re
 def read_runs(stored: folders.Stored) -> list[Run]:
     about, declared = stored.about, {}
     if stored.harness is None:
-        metrics, records = about["metrics"], list(map(Record.from_dict, read_jsonl(stored.rows)))
+        metrics, records = about["metrics"], list(map(Record.from_dict, stored.read_rows()))
         stored.require_rows(len(records), metrics["documents"])
     else:
         metrics, declared = stored.table(), stored.harness.get("higher_is_better", {}).get(about["task"], {})

@@ -21,10 +21,20 @@ def test_an_answer_that_ends_puts_no_step_into_the_speed():
         record(n, length=length, cci_trace=[start + 2.0 * t for t in range(length)])
         for n, (start, length) in enumerate([(100, 3), (0, 5), (0, 5), (0, 0)])
     ]
-    level, speed, acceleration = ([p.value for p in curves.by_position(documents(slopes), cci, k)] for k in range(3))
+    table = curves.by_position(documents(slopes), cci)
+    level, speed, acceleration = (
+        [point.value for point in curves.mean_intervals(documents(slopes), curves.differences(table, order))]
+        for order in range(3)
+    )
     assert level == pytest.approx([100 / 3, 106 / 3, 112 / 3, 6, 8])
     assert speed == [None, 2, 2, 2, 2]
     assert acceleration == [None, None, 0, 0, 0]
+
+
+def test_a_document_counts_once_however_many_of_its_repeats_reach_a_position():
+    first, again, other = (record(0, length=len(one), cci_trace=one) for one in ([1, 1, 1], [3, 3], [8, 8, 8]))
+    both = [Document("0", [first, again], {}), Document("0", [other], {})]
+    assert [point.value for point in curves.mean_intervals(both, curves.by_position(both, cci))] == [5, 5, 4.5]
 
 
 def test_curves_stop_where_few_answers_are_left():
@@ -39,11 +49,9 @@ def test_relative_positions_average_answers_not_tokens():
 @pytest.mark.parametrize("number", range(5))
 def test_sub_pools_hold_the_own_question_and_end_at_the_stored_value(number):
     row = record(number)
-    assert curves.sub_pool_cci(row, 1) == pytest.approx(row.pmi)
-    assert curves.sub_pool_cci(row, 5) == pytest.approx(row.cci)
     nats = row.pool_logprobs_bits[[number, (number + 1) % 5]] * np.log(2)
     expected = (logsumexp(nats, axis=0) - logsumexp(nats.cumsum(axis=1), axis=0))[1:].mean() / np.log(2)
-    assert curves.sub_pool_cci(row, 2) == pytest.approx(expected)
+    assert curves.sub_pool_cci(row, [1, 2, 5]) == pytest.approx([row.pmi, expected, row.cci])
 
 
 def test_byte_tokens_become_whole_characters_with_their_scores_added():

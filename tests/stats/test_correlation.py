@@ -69,17 +69,25 @@ def test_partial_is_the_correlation_of_residuals(method):
 
 @both_methods
 @pytest.mark.parametrize("partial", [False, True])
-def test_jackknife_equals_refitting_without_each_cluster(method, partial):
-    table = sample(1)
-    clusters = np.arange(40) % 7
+@pytest.mark.parametrize(
+    "sizes",
+    [[6] * 5 + [5] * 2, [1] * 30 + [2] * 3, [1, 2, 3] * 70 + [4] * 5 + [900, 700]],
+    ids=["even", "tiny", "mixed"],
+)
+@pytest.mark.parametrize("ties", ["some", "many", "outlier"])
+def test_jackknife_equals_refitting_without_each_cluster(method, partial, sizes, ties):
+    count, n = len(sizes), sum(sizes)
+    table, clusters = sample(1, n), np.random.default_rng(0).permutation(np.arange(count).repeat(sizes))
+    table[1] = table[1].round() if ties == "many" else table[1]
+    table[0, 0] += 1e6 * (ties == "outlier")
 
     def z(x, y, control):
         return np.arctanh((stats.pearsonr(*residuals(x, y, control, method)) if partial else SCIPY[method](x, y))[0])
 
-    pseudo = [7 * z(*table) - 6 * z(*table[:, clusters != number]) for number in range(7)]
-    spread = stats.t(6, z(*table), stats.sem(pseudo))
+    pseudo = count * z(*table) - (count - 1) * np.array([z(*table[:, clusters != one]) for one in range(count)])
+    spread = stats.t(count - 1, z(*table), stats.sem(pseudo))
     found = correlate(*table[:2], method, control=table[2] if partial else None, clusters=clusters)
-    expected = (np.tanh(z(*table)), *np.tanh(spread.interval(0.95)), 2 * min(spread.cdf(0), spread.sf(0)), 40, None)
+    expected = (np.tanh(z(*table)), *np.tanh(spread.interval(0.95)), 2 * min(spread.cdf(0), spread.sf(0)), n, None)
     assert astuple(found) == pytest.approx(expected)
 
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.stats.means import Estimate, corpus, mean
+from lm_eval_causal.stats.means import Estimate, column_means, corpus, mean
 
 VALUES = np.random.default_rng(0).normal(3, 2, 24)
 CLUSTERS = [f"passage {number // 4}" for number in range(24)]
@@ -68,3 +68,12 @@ def test_order_does_not_matter():
     order = np.random.default_rng(2).permutation(23)
     shuffled = mean(VALUES[order], [CLUSTERS[row] for row in order])
     assert astuple(shuffled) == pytest.approx(astuple(mean(VALUES[:23], CLUSTERS[:23])))
+
+
+@pytest.mark.parametrize("clusters", [CLUSTERS[::-1], range(24), [0] * 24])
+def test_column_means_are_each_columns_mean(clusters):
+    rng = np.random.default_rng(0)
+    table = np.where(rng.random((24, 9)) < np.linspace(0, 1, 9), np.nan, rng.normal(size=(24, 9)))
+    table[1:, -2] = np.nan
+    for found, column in zip(column_means(table, clusters), table.T, strict=True):
+        assert astuple(found) == pytest.approx(astuple(mean(column, clusters)))

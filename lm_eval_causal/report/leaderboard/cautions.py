@@ -163,8 +163,7 @@ def _length(board: Board) -> Iterator[str]:
     for key in dict.fromkeys((board.share, "qaci", "qaci_share", "cci")):
         tracking = []
         for row in board.logged:
-            values, lengths = ([point.values[name] for point in row.points] for name in (key, "answer_tokens"))
-            found = correlate(values, lengths, "spearman")
+            found = correlate(row.point_column(key), row.point_column("answer_tokens"), "spearman")
             if found.r is not None and found.n >= _FEWEST_TO_TELL and abs(found.r) >= _TRACKS_LENGTH:
                 tracking.append(f"{row.label} (Spearman {found.r:.2f})")
         if tracking:

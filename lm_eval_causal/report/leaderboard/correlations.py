@@ -1,22 +1,22 @@
 """Tables of correlations: across models, across each model's documents, and with the user's ratings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lm_eval_causal.core.records import SCALAR_KEYS
+import numpy as np
+
+from lm_eval_causal.core.records import SCALAR_KEYS, Floats
 from lm_eval_causal.metrics.registry import SHOWN_KEYS
 from lm_eval_causal.report.leaderboard.boards import Board
-from lm_eval_causal.report.leaderboard.entries import Entry, mean_values
+from lm_eval_causal.report.leaderboard.entries import Entry, columns_of, mean_values
 from lm_eval_causal.report.leaderboard.grouping import grouped, model_identity, model_label
 from lm_eval_causal.report.render.tables import Column, Table
 from lm_eval_causal.report.render.text import RATING, count, name_of
 from lm_eval_causal.stats.auroc import auroc, is_binary
-from lm_eval_causal.stats.basics import Labels
+from lm_eval_causal.stats.basics import Labels, numbered
 from lm_eval_causal.stats.correlation import METHODS, Correlation, Method, correlate, correlate_within
 from lm_eval_causal.stats.means import Estimate
-
-Points = Sequence[Mapping[str, float | None]]
 
 _FEWEST_MODELS = 4
 _NOT_RATED = ("cci_minus_pmi",)
@@ -41,8 +41,10 @@ def _cells(found: Correlation, prefix: str = "") -> dict[str, Any]:
     return {prefix + key: cell for key, cell in cells.items()}
 
 
-def _entry(points: Points, x: str, y: str, method: Method, clusters: Labels | None = None) -> dict[str, Any]:
-    xs, ys, lengths = ([point.get(key) for point in points] for key in (x, y, "answer_tokens"))
+def _entry(
+    column: Callable[[str], Floats], x: str, y: str, method: Method, clusters: Labels | None = None
+) -> dict[str, Any]:
+    xs, ys, lengths = map(column, (x, y, "answer_tokens"))
     entry = {"pair": f"{name_of(x)}, {name_of(y)}", "x": x, "y": y, "method": method.title()}
     entry |= _cells(correlate(xs, ys, method, clusters=clusters))
     if x != "answer_tokens":
@@ -72,7 +74,7 @@ def across_models(board: Board) -> Table | None:
         note = f"These take at least {_FEWEST_MODELS} {board.noun}s, and there are {len(rows)}."
         return Table("correlations", title, columns, [], notes=[note], about=board.about)
     points = [{key: row.value(key) for key in (*SCALAR_KEYS, *board.scores)} for row in rows]
-    entries = [_entry(points, x, y, method) for x, y in pairs for method in METHODS]
+    entries = [_entry(columns_of(points), x, y, method) for x, y in pairs for method in METHODS]
     notes = [f"Each point is one {board.noun}'s mean, so n counts {board.noun}s, not documents. {_HOW}"]
     if sum(bool(row.run.training) for row in rows) > 1:
         notes.append("Checkpoints of one training run are not independent, so these intervals are too narrow.")
@@ -83,11 +85,12 @@ def across_models(board: Board) -> Table | None:
 
 
 def across_documents(board: Board, pairs: Sequence[tuple[str, str]], methods: Sequence[Method] = METHODS) -> Table:
-    entries = []
+    entries, clusters = [], {row: numbered([point.cluster for point in row.points]) for row in board.logged}
     for x, y in pairs:
         for row in board.logged:
-            points, clusters = [point.values for point in row.points], [point.cluster for point in row.points]
-            entries += [{"label": row.label} | _entry(points, x, y, method, clusters) for method in methods]
+            entries += [
+                {"label": row.label} | _entry(row.point_column, x, y, method, clusters[row]) for method in methods
+            ]
     columns = [Column("label", board.noun.title()), *_PAIR, *_COLUMNS]
     notes = [f"Each point is one document. {_HOW}", *_reasons(entries)]
     return Table("documents", "Correlations across documents", columns, entries, 3, notes, about=board.about)
@@ -106,18 +109,19 @@ def _ratings(board: Board, rows: Sequence[Entry], scorer: str) -> Table:
     everything = [(row.run.system, point) for row in rows for point in row.points]
     answers = grouped(everything, lambda item: (item[0], item[1].id, item[1].records[0].answer))
     points = [mean_values(point for _, point in same) for same in answers]
-    questions = [same[0][1].question for same in answers]
-    clusters = [same[0][1].records[0].cluster or same[0][1].question for same in answers]
+    column, questions = columns_of(points), numbered([same[0][1].question for same in answers])
+    clusters = numbered([same[0][1].records[0].cluster or same[0][1].question for same in answers])
     metrics = [key.name for key in SHOWN_KEYS if key.name not in _NOT_RATED] + board.scores
-    metrics = [key for key in metrics if any(point.get(key) is not None for point in points)]
+    metrics = [key for key in metrics if not np.isnan(column(key)).all()]
     entries = []
     for rating in dict.fromkeys(key for row in rows for key in row.ratings):
         for key in metrics:
-            xs, ys = ([point.get(name) for point in points] for name in (key, rating))
+            xs, ys = column(key), column(rating)
+            area = auroc(xs, ys, clusters) if is_binary(ys) else None
             for method in METHODS:
-                entry = _entry(points, key, rating, method, clusters)
+                entry = _entry(column, key, rating, method, clusters)
                 entry |= _cells(correlate_within(xs, ys, questions, method), "within_")
-                entry["auroc"] = auroc(xs, ys, clusters) if is_binary(ys) else None
+                entry["auroc"] = area
                 entries.append(entry | {"rating": rating.removeprefix(RATING), "metric": name_of(key), "model": scorer})
     columns = [
         Column("rating", "Rating"),

@@ -58,6 +58,8 @@ def shared_documents(first: Entry, second: Entry) -> list[Pair]:
 
 
 def _difference(first: Entry, second: Entry, key: str) -> Difference:
+    if first.pairing == second.pairing and len(first.pairing) == len(first.documents) == len(second.documents):
+        return paired(first.column(key), second.column(key), first.clusters)
     pairs = shared_documents(first, second)
     a, b = ([average(document.values.get(key) for document in pair[side]) for pair in pairs] for side in (0, 1))
     return paired(a, b, [pair[0][0].cluster for pair in pairs])

@@ -3,19 +3,20 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
 from lm_eval_causal.core.description import TrainingPoint
-from lm_eval_causal.core.records import Record
+from lm_eval_causal.core.records import Floats, Record
 from lm_eval_causal.metrics.reference.overlap import CORPUS_SCORES
 from lm_eval_causal.metrics.registry import KEYS
 from lm_eval_causal.report.render.text import RATING
 from lm_eval_causal.scoring.summary import document_values
 from lm_eval_causal.stats import means
+from lm_eval_causal.stats.basics import numbered
 from lm_eval_causal.stats.means import Estimate, average
 from lm_eval_causal.store.runs import Run, by_document
 
@@ -49,7 +50,12 @@ class Document:
 
 def mean_values(documents: Iterable[Document]) -> dict[str, float | None]:
     rows = [document.values for document in documents]
-    return {key: average(row.get(key) for row in rows) for key in rows[0]}
+    return dict(rows[0]) if len(rows) == 1 else {key: average(row.get(key) for row in rows) for key in rows[0]}
+
+
+def columns_of(points: Sequence[Mapping[str, float | None]]) -> Callable[[str], Floats]:
+    """For any key, the points' values with NaN for none. Each key's are gathered once."""
+    return cache(lambda key: np.array([point.get(key) for point in points], dtype=float))
 
 
 def _documents(run: Run) -> list[Document]:
@@ -99,6 +105,23 @@ class Entry:
         for document in self.documents:
             by_question.setdefault((document.seed, document.question), []).append(document)
         return by_id, by_question
+
+    @cached_property
+    def clusters(self) -> np.ndarray:
+        return numbered([document.cluster for document in self.documents])
+
+    @cached_property
+    def column(self) -> Callable[[str], Floats]:
+        return columns_of([document.values for document in self.documents])
+
+    @cached_property
+    def point_column(self) -> Callable[[str], Floats]:
+        return self.column if len(self.runs) == 1 else columns_of([point.values for point in self.points])
+
+    @cached_property
+    def pairing(self) -> list[Hashable]:
+        """Two rows for which this is equal hold the same documents in the same order."""
+        return list(self.by_key[0])
 
     @cached_property
     def records(self) -> list[Record]:
@@ -160,9 +183,8 @@ class Entry:
         return Estimate.of(value, self.value(f"{key}_stderr"), self.size - 1)
 
     def _pooled(self, key: str) -> means.Estimate:
-        clusters = [document.cluster for document in self.documents]
         if key in CORPUS_SCORES:
             stored = [[s for r in d.records if (s := getattr(r, f"{key}_stats"))] for d in self.documents]
-            parts = [np.mean(rows, axis=0).tolist() if rows else None for rows in stored]
-            return means.corpus(parts, CORPUS_SCORES[key], clusters)
-        return means.mean([document.values.get(key) for document in self.documents], clusters)
+            parts = [np.mean(rows, axis=0).tolist() if len(rows) > 1 else rows[0] if rows else None for rows in stored]
+            return means.corpus(parts, CORPUS_SCORES[key], self.clusters)
+        return means.mean(self.column(key), self.clusters)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.progress import passing_bar
 from lm_eval_causal.core.records import SCALAR_KEYS
 from lm_eval_causal.metrics.registry import SHOWN_KEYS
 from lm_eval_causal.report.leaderboard.boards import Board, boards_of, known_metric
@@ -43,7 +44,8 @@ def leaderboard(paths: Sequence[str | Path], sort: str | None = None, columns: S
     if columns and not boards:
         raise InputError("--columns chooses among the causal and reference metrics, and these runs are the probe's.")
     columns = [known_metric(name, boards, "show") for name in columns]
-    first, *others = [*(table for board in boards for table in board_tables(board, columns)), *probe_tables(audits)]
+    each = passing_bar("Ranking", len(boards), "leaderboards", iterable=boards)
+    first, *others = [*(table for board in each for table in board_tables(board, columns)), *probe_tables(audits)]
     return [replace(first, warnings=[*problems, *first.warnings]), *others]
 
 

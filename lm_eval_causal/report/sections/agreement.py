@@ -50,7 +50,7 @@ def _scatter(board: Board, x: str, ys: Sequence[str]) -> Plot:
     def draw(figure: Figure) -> None:
         for axes, y in zip(figures.panels(figure, len(ys), sharey=True), ys, strict=True):
             for row, style in zip(rows, styles, strict=True):
-                across, up = np.array([[p.values.get(key) for p in row.points] for key in (y, x)], dtype=float)
+                across, up = row.point_column(y), row.point_column(x)
                 many = dots > _MOST_VECTOR_DOTS
                 axes.scatter(across, up, s=5 if many else 13, alpha=0.4, linewidths=0, rasterized=many, **style)
                 across, up = np.array([row.value(y), row.value(x)], dtype=float)

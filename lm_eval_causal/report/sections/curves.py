@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lm_eval_causal.core.records import Floats, Record
-from lm_eval_causal.metrics.cci import cci_trace, position_bands, trace_mean
+from lm_eval_causal.metrics.cci import growing_pool_traces, position_bands
 from lm_eval_causal.report.leaderboard.entries import Document
-from lm_eval_causal.stats.means import Estimate, average, mean
+from lm_eval_causal.stats.means import Estimate, column_means
 
 _LEAST_SHARE = 0.1  # of the answers must reach a position: beyond, the mean is that of a few long ones
 _POOL_SIZES = (1, 2, 5, 10, 25, 50, 100, 250, 500)  # the paper's Table 3 has 5 to 50
@@ -20,26 +20,32 @@ def last_position(documents: Sequence[Document]) -> int:
     return lengths[min(max(math.ceil(_LEAST_SHARE * answered), 2), answered) - 1] if answered else 0
 
 
-def by_position(documents: Sequence[Document], trace: Callable[[Record], Floats], order: int = 0) -> list[Estimate]:
-    """The mean of a trace, or of its first or second difference, at tokens 1 to `last_position`.
+def by_position(documents: Sequence[Document], trace: Callable[[Record], Sequence[float]]) -> Floats:
+    """Each answer's trace at tokens 1 to `last_position`, as (answers, tokens), with NaN past its end."""
+    length, records = last_position(documents), [record for document in documents for record in document.records]
+    table = np.full((len(records), length), np.nan)
+    for row, values in zip(table, map(trace, records), strict=True):
+        row[: len(values)] = values[:length]
+    return table
 
-    Differences are taken within each answer, so that an answer that ends puts no step into them.
-    """
-    length = last_position(documents)
-    sums, counts = np.zeros((2, len(documents), length))
-    for index, document in enumerate(documents):
-        for record in document.records:
-            values = np.diff(trace(record)[:length], order)
-            sums[index, order : order + len(values)] += values
-            counts[index, order : order + len(values)] += 1
-    table = np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)
-    return mean_intervals(documents, table)
+
+def differences(table: Floats, order: int) -> Floats:
+    """Within each answer, so that an answer that ends puts no step into them."""
+    return np.diff(table, order, prepend=np.full((len(table), order), np.nan))
+
+
+def by_document(documents: Sequence[Document], table: Floats) -> Floats:
+    """From a row for each answer to one for each document: the mean of its repeats, in which NaN is missing."""
+    if len(table) == len(documents):
+        return table
+    starts = np.cumsum([0, *(len(document.records) for document in documents[:-1])])
+    sums, counts = np.add.reduceat(np.nan_to_num(table), starts), np.add.reduceat(~np.isnan(table), starts, dtype=int)
+    return np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)
 
 
 def mean_intervals(documents: Sequence[Document], table: Floats) -> list[Estimate]:
-    """Of each column of a (documents, columns) table, in which NaN is missing."""
-    clusters = [document.cluster for document in documents]
-    return [mean(column, clusters) for column in table.T]
+    """Of each column of a table that has a row for each answer, or for each document."""
+    return column_means(by_document(documents, table), [document.cluster for document in documents])
 
 
 def bands_for(documents: Sequence[Document]) -> int:
@@ -53,10 +59,7 @@ def band_centres(bands: int) -> list[float]:
 
 
 def by_relative_position(documents: Sequence[Document], bands: int) -> list[Estimate]:
-    table = []
-    for document in documents:
-        repeats = [position_bands(np.asarray(record.cci_trace), bands) for record in document.records]
-        table.append([average(band) for band in zip(*repeats, strict=True)])
+    table = [position_bands(np.asarray(r.cci_trace), bands) for document in documents for r in document.records]
     return mean_intervals(documents, np.array(table, dtype=float).reshape(-1, bands))
 
 
@@ -64,15 +67,14 @@ def pool_sizes(largest: int) -> list[int]:
     return [*(size for size in _POOL_SIZES if size < largest), largest]
 
 
-def sub_pool_cci(record: Record, size: int) -> float | None:
-    """CCI under the answer's own question and the next `size` - 1 of its pool, whose order is already random."""
+def sub_pool_cci(record: Record, sizes: Sequence[int]) -> Floats:
+    """For each size, CCI under the answer's own question and the next size - 1 of its pool, whose order is random."""
     if record.cci is None:
-        return None
-    members = (record.own_index + np.arange(size)) % len(record.pool_logprobs_bits)
-    return trace_mean(cci_trace(record.pool_logprobs_bits[members]))
+        return np.full(len(sizes), np.nan)
+    pool = record.pool_logprobs_bits.take(record.own_index + np.arange(max(sizes)), axis=0, mode="wrap")
+    return growing_pool_traces(pool)[np.subtract(sizes, 1), 1:].sum(axis=1) / (pool.shape[1] - 1)
 
 
 def by_pool_size(documents: Sequence[Document], sizes: Sequence[int]) -> Floats:
     """Each document's CCI at each size."""
-    table = [[average(sub_pool_cci(record, size) for record in d.records) for size in sizes] for d in documents]
-    return np.array(table, dtype=float)
+    return by_document(documents, np.array([sub_pool_cci(r, sizes) for one in documents for r in one.records]))

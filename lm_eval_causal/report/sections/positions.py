@@ -1,6 +1,7 @@
 """CCI along the answer: beside PMI (the paper's Figs. 2 and 3), and by relative position (Fig. 6, Table 2)."""
 
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from lm_eval_causal.core.records import Floats, Record
 from lm_eval_causal.metrics.cci import BANDS, rises
 from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.leaderboard.entries import Document, Entry
@@ -40,25 +40,18 @@ def section(board: Board) -> Section:
     return Section("Along the answer", [*blocks, *unlogged(board, "curves by position")])
 
 
-def _cci(record: Record) -> Floats:
-    return np.asarray(record.cci_trace)
-
-
-def _pmi(record: Record) -> Floats:
-    return np.asarray(record.pmi_trace)
-
-
 def _beside_pmi(row: Entry) -> Plot:
     def draw(figure: Figure) -> None:
-        tokens = range(1, curves.last_position(row.documents) + 1)
+        cci, pmi = (curves.by_position(row.documents, attrgetter(name)) for name in ("cci_trace", "pmi_trace"))
+        tokens = range(1, cci.shape[1] + 1)
         level, gap, speed, acceleration = figures.panels(figure, 4, across=2, sharex=True)
         titles = "CCI and PMI (bits)", "Speed (bits per token)", "Acceleration (bits per token²)"
         for order, (axes, title) in enumerate(zip((level, speed, acceleration), titles, strict=True)):
-            for trace, style in zip((_cci, _pmi), _STYLES, strict=True):
-                points = curves.by_position(row.documents, trace, order)
+            for trace, style in zip((cci, pmi), _STYLES, strict=True):
+                points = curves.mean_intervals(row.documents, curves.differences(trace, order))
                 figures.band(axes, tokens, points, linewidth=1.1 if order else 1.6, **style)
             axes.set_title(title)
-        difference = curves.by_position(row.documents, lambda record: _cci(record) - _pmi(record))
+        difference = curves.mean_intervals(row.documents, cci - pmi)
         figures.band(gap, tokens, difference, color=figures.INK, linewidth=1.1)
         gap.set_title("CCI minus PMI (bits)")
         for axes in (speed, acceleration):
@@ -97,7 +90,7 @@ def _bands(board: Board, rows: Sequence[Entry]) -> Table:
     entries = []
     for row in rows:
         means = curves.by_relative_position(row.documents, BANDS)
-        rising = average(average(rises(_cci(record)) for record in document.records) for document in row.documents)
+        rising = average(average(rises(np.asarray(r.cci_trace)) for r in one.records) for one in row.documents)
         cells = {column.key: mean for column, mean in zip(bands, means, strict=True)}
         entries.append({"label": row.label, "rising": None if rising is None else 100 * rising, **cells})
     columns = [Column("label", board.noun.title()), *bands, Column("rising", "Rising (%)", "number", 0)]
