@@ -17,7 +17,7 @@ from lm_eval_causal.report.leaderboard.boards import boards_of
 from lm_eval_causal.report.leaderboard.tables import stored_under
 from lm_eval_causal.report.probe.sections import probe_sections
 from lm_eval_causal.report.render import figures as drawing
-from lm_eval_causal.report.render.elements import Missing, Plot, Section
+from lm_eval_causal.report.render.elements import Gallery, Missing, Plot, Section
 from lm_eval_causal.report.render.templating import TEMPLATES, render_template
 from lm_eval_causal.report.render.text import printable
 from lm_eval_causal.report.sections import agreement, answers, levels, overview, pool, positions, training
@@ -46,9 +46,13 @@ def write_report(
 ) -> list[Path]:
     """Write the page, and its figures into the folder `figures`. Returns the figures' files."""
     files: dict[Path, bytes] = {}
+    blocks = [block for section in sections for block in section.blocks]
+    plots = sum(len(block.plots) if isinstance(block, Gallery) else isinstance(block, Plot) for block in blocks)
+    bar = passing_bar("Drawing", plots, "figures")
 
     def image(plot: Plot, part: str) -> str:
         drawn = drawing.render(plot, list({"svg", figure_format if figures else "svg"}))
+        bar.update()
         if figures:
             stem = "-".join(re.sub(r"\W+", "-", text.lower()).strip("-")[:60] for text in (part, plot.name) if text)
             names = (figures / f"{stem}{f'-{n}' if n > 1 else ''}.{figure_format}" for n in range(1, len(files) + 2))
@@ -67,6 +71,7 @@ def write_report(
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+    bar.close()
     write_atomically(output, [page])
     for name, content in files.items():
         write_atomically(name, [content])

@@ -22,8 +22,8 @@ def complete_rows(columns: Sequence[Numbers] | np.ndarray, clusters: Labels | No
         raise InputError("A column holds an infinite value, which has no mean or correlation. Correct or remove it.")
     kept = np.flatnonzero(~np.isnan(table).any(axis=0))
     if clusters is None:
-        return table[:, kept], np.arange(len(kept))
-    return table[:, kept], np.unique(numbered(clusters)[kept], return_inverse=True)[1]
+        return table.take(kept, axis=1), np.arange(len(kept))
+    return table.take(kept, axis=1), np.unique(numbered(clusters)[kept], return_inverse=True)[1]
 
 
 def numbered(labels: Labels) -> np.ndarray:

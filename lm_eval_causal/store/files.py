@@ -5,10 +5,12 @@ import glob
 import json
 import os
 import tempfile
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import jiter
 import psutil
 
 from lm_eval_causal.core.errors import InputError
@@ -68,7 +70,7 @@ def write_jsonl(path: Path, rows: Iterable[Any]) -> None:
 
 
 def read_json(path: Path) -> Any:
-    return _parse(b"".join(_lines(path)), str(path))
+    return _parse(json.loads, b"".join(_lines(path)), str(path))
 
 
 def read_jsonl(path: Path, advance: Callable[[int], Any] = int) -> Iterator[Any]:
@@ -76,7 +78,7 @@ def read_jsonl(path: Path, advance: Callable[[int], Any] = int) -> Iterator[Any]
     for number, line in enumerate(_lines(path), 1):
         advance(len(line))
         if line.strip():
-            yield _parse(line, f"{path}, line {number}")
+            yield _parse(jiter.from_json, line.removeprefix(BOM_UTF8), f"{path}, line {number}")  # twice as fast
 
 
 def _lines(path: Path) -> Iterator[bytes]:
@@ -87,8 +89,8 @@ def _lines(path: Path) -> Iterator[bytes]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _parse(data: bytes, where: str) -> Any:
+def _parse(loads: Callable[[bytes], Any], data: bytes, where: str) -> Any:
     try:
-        return json.loads(data)
+        return loads(data)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{where} is incomplete or damaged: it is not valid JSON ({error}).") from error

@@ -1,7 +1,7 @@
 """What a page is made of: sections, each a list of blocks."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from markupsafe import Markup
@@ -20,6 +20,7 @@ class Plot:
     caption: str  # a plain sentence on how to read it
     draw: Callable[["Figure"], None]
     height: float = 3.2  # inches
+    margins: Mapping[str, float] = field(default_factory=dict)  # as for `subplots_adjust`: quicker than fitting them
 
 
 @dataclass(frozen=True)

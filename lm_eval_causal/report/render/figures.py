@@ -11,8 +11,11 @@ import matplotlib
 import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
@@ -42,6 +45,7 @@ _STYLE = {
     "axes.axisbelow": True,
     "axes.titlesize": 9.5,
     "axes.titlelocation": "left",
+    "axes.titley": 1.0,  # or each title's place is searched for, which is slow
     "axes.formatter.useoffset": False,
     "figure.constrained_layout.wspace": 0.09,
     "figure.constrained_layout.hspace": 0.06,
@@ -64,7 +68,13 @@ _METADATA["pdf"] = {"CreationDate": None}
 def render(plot: Plot, formats: Sequence[str]) -> dict[str, bytes]:
     with matplotlib.style.context(["default", _STYLE]):
         figure = Figure(figsize=(WIDTH, plot.height), layout="constrained")
+        FigureCanvasSVG(figure)
         plot.draw(figure)
+        figure.set_layout_engine(None)  # or each format is drawn twice, the first time for its layout
+        if plot.margins:
+            figure.subplots_adjust(**plot.margins)
+        else:
+            ConstrainedLayoutEngine().execute(figure)
         # Journals ask for TrueType fonts, but the CJK fonts can be embedded only as Type 3.
         wide = "pdf" in formats and any(max(text.get_text(), default="") >= "\u2e80" for text in figure.findobj(Text))
         matplotlib.rcParams["pdf.fonttype"] = 3 if wide else 42
@@ -135,9 +145,13 @@ def band(axes: Axes, x: Sequence[float], points: Sequence[Estimate], **style: An
 
 def dots(axes: Axes, y: Sequence[float], points: Sequence[Estimate], colours: Sequence[Any], **style: Any) -> None:
     """Values along the x axis, each with a bar for its 95% interval."""
-    for place, value, lo, hi, colour in zip(y, *_arrays(points), colours, strict=True):
-        axes.plot([lo, hi], [place, place], color=colour, alpha=0.55, solid_capstyle="butt")
-        axes.plot([value], [place], "o", color=colour, **style)
+    value, lo, hi = _arrays(points)
+    places = np.asarray(y, dtype=float)
+    for colour in dict.fromkeys(map(to_rgba, colours)):
+        own = [to_rgba(one) == colour for one in colours]
+        bars = np.column_stack([lo, hi, lo * np.nan])[own].ravel()  # one line, broken between the bars
+        axes.plot(bars, places[own].repeat(3), color=colour, alpha=0.55, solid_capstyle="butt")
+        axes.plot(value[own], places[own], "o", color=colour, **style)
 
 
 def name_rows(axes: Axes, names: Sequence[str]) -> None:

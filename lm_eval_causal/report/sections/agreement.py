@@ -22,9 +22,10 @@ _PLAIN, _FIXED, _WITHIN = figures.GREY, figures.BLUE, figures.ORANGE
 
 
 def section(board: Board) -> Section:
-    blocks: list[Element] = []
-    for table in with_ratings(board):
-        blocks += [*_ratings(table), Folded(table)]
+    rated = with_ratings(board)
+    plots = [(table.rows[0]["model"], plot) for table in rated for plot in _ratings(table)]
+    blocks: list[Element] = [Gallery(plots)] if plots else []
+    blocks += map(Folded, rated)
     if pairs := board.pairs():
         families = [(same[0][0], [y for _, y in same]) for same in grouped(pairs, lambda pair: pair[0])]
         if board.logged:
@@ -121,7 +122,7 @@ def _ratings(table: Table) -> list[Plot]:
         for same in by_rating
     }
     caption = (
-        f"Spearman's correlation of each metric, scored by {entries[0]['model']}, with your ratings, and its 95% "
+        "Spearman's correlation of each metric with your ratings, and its 95% "
         "interval. The further a dot lies from zero, the more closely the metric follows the rating."
     )
     names = [entry["metric"] for entry in by_rating[0]]

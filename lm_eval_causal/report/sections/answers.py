@@ -71,7 +71,7 @@ def _orders(board: Board) -> dict[str, str]:
 
 def _packed(value: Any) -> str:
     text = json.dumps(value, separators=(",", ":"), allow_nan=False)
-    return base64.b64encode(gzip.compress(text.encode(), compresslevel=6, mtime=0)).decode()
+    return base64.b64encode(gzip.compress(text.encode(), compresslevel=4, mtime=0)).decode()
 
 
 def _row(board: Board, row: Entry, shown: Sequence[Colouring], texts: dict[str, int]) -> dict[str, Any]:

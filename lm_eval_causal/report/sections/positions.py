@@ -20,6 +20,7 @@ from lm_eval_causal.report.sections.common import styles_of, unlogged
 from lm_eval_causal.stats.means import average
 
 _STYLES: list[dict[str, Any]] = [{"color": figures.BLUE}, {"color": figures.ORANGE, "linestyle": (0, (3, 2))}]
+_MARGINS = {"left": 0.06, "right": 0.99, "bottom": 0.09, "top": 0.88, "wspace": 0.18, "hspace": 0.22}
 
 
 def section(board: Board) -> Section:
@@ -54,9 +55,12 @@ def _beside_pmi(row: Entry) -> Plot:
         difference = curves.mean_intervals(row.documents, cci - pmi)
         figures.band(gap, tokens, difference, color=figures.INK, linewidth=1.1)
         gap.set_title("CCI minus PMI (bits)")
-        for axes in (speed, acceleration):
-            axes.set_xlabel("Token position")
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        for axes in (level, gap, speed, acceleration):
+            axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5], integer=True))
+            axes.locator_params(axis="y", nbins=4)
+            axes.set_xlabel("Token position" * (axes in (speed, acceleration)))
+            axes.xaxis.set_label_coords(0.5, -0.14)  # fixed places are quicker than fitted ones
+            axes.yaxis.set_label_coords(0, 0.5)
         figures.legend(figure, ["CCI", "PMI"], _STYLES)
 
     caption = (
@@ -64,7 +68,7 @@ def _beside_pmi(row: Entry) -> Plot:
         "between CCI and PMI is what adjusting for the question changes; speed is the step from one token to the next, "
         "and acceleration the change in that step."
     )
-    return Plot(f"CCI and PMI by position {row.label}", caption, draw, height=4.9)
+    return Plot(f"CCI and PMI by position {row.label}", caption, draw, 4.9, _MARGINS)
 
 
 def relative_plot(
