@@ -11,11 +11,15 @@ from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
+import pandas
 from scipy.stats import bootstrap, spearmanr
 
 from benchmarks.common import print_table
 from lm_eval_causal.core.records import Record
+from lm_eval_causal.metrics.copied import share_copied
 from lm_eval_causal.metrics.reference.rouge import rouge_l
+from lm_eval_causal.metrics.reference.words import split_words
+from lm_eval_causal.stats.basics import Labels, Numbers
 from lm_eval_causal.stats.correlation import Correlation, correlate, correlate_within
 from lm_eval_causal.stats.paired import Difference, paired
 from studies.cells import ranged
@@ -48,12 +52,15 @@ def half(records: Sequence[Record], choosing: bool) -> list[Record]:
 
 
 def spearman(name: str, records: Sequence[Record], metric: Metric, rating: str = "consistency") -> Correlation:
+    ratings, articles = [record.ratings[rating] for record in records], [record.cluster for record in records]
+    return _spearman(name, list(map(metric, records)), ratings, articles)
+
+
+def _spearman(name: str, values: Numbers, ratings: Numbers, articles: Labels) -> Correlation:
     """As in the published figures: within each article for SummEval, and over all rows for QAGS."""
-    points = list(map(metric, records)), [record.ratings[rating] for record in records]
-    articles = [record.cluster for record in records]
     if name == "summeval":
-        return correlate_within(*points, articles, "spearman")
-    return correlate(*points, "spearman", clusters=articles)
+        return correlate_within(values, ratings, articles, "spearman")
+    return correlate(values, ratings, "spearman", clusters=articles)
 
 
 def gain(name: str, records: Sequence[Record], metric: Metric) -> Difference:
@@ -72,11 +79,29 @@ def gain(name: str, records: Sequence[Record], metric: Metric) -> Difference:
     return Difference(difference(*columns), None, *found.confidence_interval, len(records))
 
 
+def text_only(data: Path) -> None:
+    """Controls that need no model."""
+    controls = {
+        "`copied_share`": lambda row: share_copied(row.summary, [row.source]),
+        "Share of its words that are in the article": lambda row: np.isin(
+            *map(split_words, (row.summary, row.source))
+        ).mean(),
+        "Length in words": lambda row: len(split_words(row.summary)),
+    }
+    rows = {name: pandas.read_json(data / "human_judgments" / f"{name}.jsonl", lines=True) for name in RATINGS}
+    table = []
+    for label, control in controls.items():
+        values = {name: list(map(control, frame.itertuples())) for name, frame in rows.items()}
+        found = (_spearman(name, values[name], list(rows[name][key]), list(rows[name].source)) for name, key in COLUMNS)
+        table.append([label, *map(ranged, found)])
+    print_table(["Text only", *(f"{name} {rating}" for name, rating in COLUMNS)], table)
+
+
 def all_articles(results: Results) -> None:
     def row(label: str, judge: Judge, metric: Metric) -> list[str]:
         return [label, *(ranged(spearman(name, results[name, judge], metric, rating)) for name, rating in COLUMNS)]
 
-    rows = [row("ROUGE-L", FLAN, rouge), row("Length in flan-t5's tokens", FLAN, attrgetter("answer_tokens"))]
+    rows = [row("ROUGE-L", FLAN, rouge)]
     for judge in JUDGES:
         if judge.baseline == "none":  # these do not involve the baseline
             rows.append(row(f"{judge.name}: mean log-probability", judge, mean_logp))
@@ -112,6 +137,7 @@ def main() -> None:
     output = parser.parse_args().output
     if not (data := os.environ.get("LM_EVAL_CAUSAL_DATA")):
         parser.error("set LM_EVAL_CAUSAL_DATA to a folder with human_judgments/; docs/human-ratings.md has its layout")
+    text_only(Path(data))
     results = {(name, judge): score(Path(data), output, name, judge) for name, judge in product(RATINGS, JUDGES)}
     all_articles(results)
     held_out(results)

@@ -1,5 +1,7 @@
 """How much of an answer is copied from its input. A control, since copying scores high on every form of QACI."""
 
+from collections.abc import Iterable
+
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.base import Bits, Case, Key, Prompts, Values
 from lm_eval_causal.metrics.reference.words import split_words
@@ -24,9 +26,13 @@ def compute(case: Case, bits: Bits) -> Values:
 
 
 def copied_share(record: Record) -> float | None:
-    if not (runs := _runs(record.answer)):
+    return share_copied(record.answer, [record.question, record.context or ""])
+
+
+def share_copied(answer: str, inputs: Iterable[str]) -> float | None:
+    if not (runs := _runs(answer)):
         return None
-    known = {*_runs(record.question), *_runs(record.context or "")}
+    known = {run for text in inputs for run in _runs(text)}
     return sum(run in known for run in runs) / len(runs)
 
 
