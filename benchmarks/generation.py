@@ -51,6 +51,7 @@ def against_transformers() -> None:
         seconds = (before + timed(partial(ours, progress=False))[0]) / 2
         size = min(theirs, key=lambda size: theirs[size][0])
         best, answers = theirs[size]
+        answers = [ids if scorer.tokenizer.decode(ids).strip() else [] for ids in answers]  # we call blanks empty
         same = sum(record.answer_ids == answer for record, answer in zip(records, answers, strict=True))
         name = f"{model.partition('/')[2]}, {'sampled' if settings else 'greedy'}"
         rows.append([name, f"{seconds:.1f}", f"{best:.1f} ({size})", f"{best / seconds:.2f}", "" if settings else same])

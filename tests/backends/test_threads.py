@@ -1,3 +1,4 @@
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,7 @@ from tiny import forward_logprobs, tiny_model, tiny_tokenizer
 from lm_eval_causal import Scorer
 from lm_eval_causal.backends.hf.cpu import map_in_threads
 from lm_eval_causal.backends.hf.head import Head
+from lm_eval_causal.backends.hf.matmul import fast_linears
 
 
 @pytest.fixture(autouse=True)
@@ -40,3 +42,12 @@ def test_overlapping_passes_keep_apart_and_a_hooked_model_has_none(monkeypatch, 
     assert model.config._attn_implementation == attention
     for matrix, answer in zip(found, answers, strict=True):
         assert matrix == pytest.approx(forward_logprobs(model, prompts, answer), abs=1e-3)
+
+
+def test_kernel_caches_are_capped_only_while_a_model_runs_and_never_against_the_user(monkeypatch):
+    monkeypatch.setenv("LRU_CACHE_CAPACITY", "7")
+    monkeypatch.delenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", raising=False)
+    before = dict(os.environ)
+    with fast_linears(tiny_model()):
+        assert dict(os.environ) == before | {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64"}
+    assert dict(os.environ) == before

@@ -19,6 +19,9 @@ from lm_eval_causal.core.errors import InputError
 CHOICE_VARIABLE = "LM_EVAL_CAUSAL_MATMUL"
 _PACKED_BYTES = 4 << 30  # a packed weight is a second copy, so a large model packs only some
 _CLEAR_WIN = 1.25  # a near-tie would fall differently from run to run, and so would the rounding
+# oneDNN and PyTorch each keep 1,024 kernels, one for each shape. Most lengths never come back, so memory only grows.
+# They read these variables at their first product.
+_CACHE_VARIABLES, _CACHED_KERNELS = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"}, 64
 
 
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -80,6 +83,9 @@ def fast_linears(model: nn.Module) -> Iterator[None]:
     """Run a model's plain linear layers by the faster route. Its weights must not change meanwhile."""
     packed = 0
     with ExitStack() as stack:
+        for name in _CACHE_VARIABLES - os.environ.keys():
+            os.environ[name] = str(_CACHED_KERNELS)
+            stack.callback(os.environ.pop, name, None)
         for module in model.modules():
             # A subclass or a forward of its own means quantisation, offloading or somebody else's trick.
             if type(module) not in (nn.Linear, Conv1D) or "forward" in vars(module):
