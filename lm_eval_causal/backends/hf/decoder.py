@@ -59,8 +59,7 @@ class DecoderPath:
         if [len(answers) for answers in batches] == [1] and self._one_pass_is_faster(prompt, batches[0][0]):
             yield self._in_one_pass(prompt, batches[0][0])
             return
-        held = self._generated.pop(prompt, [])
-        layers = [(key.contiguous(), value) for key, value in held] or self._prefill(prompt)
+        layers = self._generated.pop(prompt, None) or self._prefill(prompt)
 
         def attention(layer: int, query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> Tensor:
             own = attend_to_self(query, key, value, spec)

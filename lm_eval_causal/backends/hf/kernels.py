@@ -80,20 +80,6 @@ def attend_to_shared(query: Tensor, key: Tensor, value: Tensor, spec: AttentionS
     return Attended(*(x[0].unflatten(1, (batch, length)).transpose(0, 1) for x in part))
 
 
-def key_buffer(like: Tensor, shape: tuple[int, int, int]) -> Tensor:
-    """Room for keys (B, H, S, D). For a few queries, a CPU reads them fastest with the positions side by side."""
-    if like.is_cpu and like.dtype == torch.float32:
-        return like.new_empty(*shape[:2], like.shape[3], shape[2]).mT
-    return like.new_empty(*shape, like.shape[3])
-
-
-def attend_few(query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec, bias: Tensor) -> Tensor:
-    """The queries of a step of generation, over part of a `key_buffer`."""
-    if key.stride(3) == 1 and key.stride(2) != 1:
-        return attend(query, key, value, spec, bias).output
-    return _weighted(_scores(query, key, spec, bias), value)
-
-
 def _in_pieces(
     query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec, bias: Callable[[slice], Tensor | None]
 ) -> Attended:
@@ -110,18 +96,10 @@ def _in_pieces(
 
 
 def _unfused(query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec, bias: Tensor | None) -> Attended:
-    scores = _scores(query, key, spec, bias)
-    return Attended(_weighted(scores, value), scores.logsumexp(-1))
-
-
-def _scores(query: Tensor, key: Tensor, spec: AttentionSpec, bias: Tensor | None) -> Tensor:
     """Heads that share their keys count as further queries of one head, so that the keys are not copied for each."""
     stacked = query.float().reshape(*key.shape[:2], -1, query.shape[3])
     scores = (stacked @ key.float().mT).float().view(*query.shape[:3], -1).mul_(spec.scale)
     scores = scores if spec.softcap is None else scores.div_(spec.softcap).tanh_().mul_(spec.softcap)
-    return scores if bias is None else scores.add_(bias)
-
-
-def _weighted(scores: Tensor, value: Tensor) -> Tensor:
+    scores = scores if bias is None else scores.add_(bias)
     output = scores.softmax(-1).to(value.dtype).view(*value.shape[:2], -1, value.shape[2]) @ value
-    return output.view(*scores.shape[:3], -1).to(value.dtype)
+    return Attended(output.view(*scores.shape[:3], -1).to(value.dtype), scores.logsumexp(-1))

@@ -15,7 +15,7 @@ from torch import Tensor
 from lm_eval_causal.backends.hf.attention import Attend
 from lm_eval_causal.backends.hf.batching import Feed, neighbours
 from lm_eval_causal.backends.hf.devices import sent
-from lm_eval_causal.backends.hf.kernels import AttentionSpec, attend_few, key_buffer, mask
+from lm_eval_causal.backends.hf.kernels import AttentionSpec, attend, mask
 
 Layers = list[tuple[Tensor, Tensor]]  # keys and values (B, H, S, D) of each layer
 
@@ -36,7 +36,7 @@ class Slots:
         self._buffers: Layers = []
         for spec, key, value in layers:
             shape = count, key.shape[1], own_tokens if spec.causal else encoded_tokens
-            self._buffers.append((key_buffer(key, shape), value.new_empty(*shape, value.shape[3])))
+            self._buffers.append((key.new_empty(*shape, key.shape[3]), value.new_empty(*shape, value.shape[3])))
 
     def fill(self, slot: int, layers: Layers) -> Layers:
         """Start an answer from its prompt's keys and values. Returns them as they lie in the slot."""
@@ -85,7 +85,8 @@ class Slots:
             for (slot, rows, width), part, (columns, bias) in zip(grids, queries, seen, strict=True):
                 block = slice(slot, slot + rows), slice(None), columns
                 part = part.unflatten(0, (rows, width)).transpose(1, 2)
-                outputs.append(attend_few(part, keys[block], values[block], spec, bias).transpose(1, 2).flatten(0, 1))
+                output = attend(part, keys[block], values[block], spec, bias).output
+                outputs.append(output.transpose(1, 2).flatten(0, 1))
             return torch.cat(outputs).index_select(0, gather.to(here))[:, :, None]
 
         return positions, attention
