@@ -26,6 +26,7 @@ from studies.cells import ranged
 from studies.grounding_runs import SHORT_ANSWER, Example, Judge, read
 
 SMALL, LARGE = "HuggingFaceTB/SmolLM2-360M-Instruct", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+READER = "google/flan-t5-base"  # for short answers; chosen, as its prompt was, on the half not held out
 SAMPLE = 100  # answers for the large model
 
 
@@ -152,12 +153,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="of qa summary large hotpotqa; by default all")
     parser.add_argument("--output", type=Path, default=Path("runs/grounding"), help="finished work there is kept")
-    parser.add_argument("--dtype", default="bfloat16", help="float32 is faster on a processor without bfloat16")
+    parser.add_argument("--dtype", default="float32", help="bfloat16 is faster on a processor that has it")
+    parser.add_argument("--reader", default=READER, help="the scoring model of the part hotpotqa")
     parser.add_argument("--choosing-half", action="store_true", help="the sources that the formula was chosen on")
     arguments = parser.parse_args()
     if DATA_VARIABLE not in os.environ:
         parser.error(f"set {DATA_VARIABLE} to a folder that holds grounding/")
-    small, large = (Judge(model, arguments.dtype, arguments.output) for model in (SMALL, LARGE))
+    small, large, reader = (Judge(name, arguments.dtype, arguments.output) for name in (SMALL, LARGE, arguments.reader))
     qa, summary, hotpot = (
         read(Path(os.environ[DATA_VARIABLE]), name, held_out=not arguments.choosing_half)
         for name in ("ragtruth_qa", "ragtruth_summary", "hotpotqa")
@@ -166,7 +168,7 @@ def main() -> None:
         "qa": lambda: detection("QA", qa, small.score(qa)),
         "summary": lambda: detection("Summaries", summary, small.score(summary)),
         "large": lambda: larger_model(qa[:SAMPLE], small, large),
-        "hotpotqa": lambda: passages_used(hotpot, small),
+        "hotpotqa": lambda: passages_used(hotpot, reader),
     }
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"unknown part {min(unknown)!r}; choose from {', '.join(parts)}")

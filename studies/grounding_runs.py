@@ -24,6 +24,7 @@ from lm_eval_causal.store.database import CacheTable
 SUMMARIZE = "Summarize the text above."  # RAGTruth's summaries have no question
 SHORT_ANSWER = "{context}\n\nQuestion: {question}\nShort answer:"  # HotpotQA's are a few words, not a chat's reply
 HELD_OUT_QUESTIONS = 100  # of HotpotQA's 196
+CONTEXT_LENGTH = 8192  # SmolLM2's own. T5 names 512, which would cut most passages, but its positions have no end
 
 Example = dict[str, Any]
 
@@ -47,7 +48,7 @@ def read(data: Path, name: str, held_out: bool) -> list[Example]:
 @lru_cache(1)
 def _loaded(model: str, dtype: str) -> tuple[TransformersBackend, Codec]:
     network, tokenizer, origin = load(model, dtype=dtype)
-    backend = TransformersBackend(network, tokenizer, **origin)
+    backend = TransformersBackend(network, tokenizer, context_length=CONTEXT_LENGTH, **origin)
     return backend, Codec(tokenizer, backend.info)
 
 
