@@ -1,0 +1,116 @@
+"""NAME_causal for the harness's own tasks, document by document against stock `hf` on NAME."""
+
+import math
+
+import datasets
+import numpy as np
+import pytest
+from harness.stand_in_rows import ROWS, data_set
+from lm_eval.evaluator import evaluate
+from lm_eval.models.huggingface import HFLM
+from lm_eval.tasks import TaskManager
+from tiny import forward_logprobs, tiny_model, tiny_tokenizer
+
+from lm_eval_causal import CausalError
+from lm_eval_causal.harness.model import CausalHFLM
+
+ZERO_SHOT_ONLY = ("toxigen", "webqs")  # the harness cannot write their answers as examples
+BENCHMARKS = {  # with the fields that the blind prompt lacks
+    "arc_easy": ["question"],
+    "arc_challenge": ["question"],
+    "openbookqa": ["question_stem"],
+    "hellaswag": ["query"],
+    "piqa": ["goal"],
+    "boolq": ["question", "passage"],
+    "truthfulqa_mc1": ["question"],
+    "mmlu_anatomy": ["question"],
+    "winogrande": None,
+}
+
+
+@pytest.fixture(scope="module")
+def manager():
+    return TaskManager()
+
+
+@pytest.fixture(scope="module")
+def models():
+    return [kind(tiny_model(), tokenizer=tiny_tokenizer(), max_length=4096) for kind in (HFLM, CausalHFLM)]
+
+
+def samples(lm, manager, name, shots):
+    loaded = manager.load([name])
+    task = loaded["tasks"][name]
+    task.set_config("num_fewshot", shots)
+    task.set_fewshot_seed(7)
+    if task.OUTPUT_TYPE == "generate_until":
+        task.set_config("generation_kwargs", {"max_gen_toks": 4}, update=True)
+    return evaluate(lm, loaded, limit=4, bootstrap_iters=0)["samples"][name]
+
+
+def assert_equal_to_stock(models, manager, name, shots):
+    expected = samples(models[0], manager, name, shots)
+    found = samples(models[1], manager, f"{name}_causal", shots)
+    assert len(found) >= 4
+    for ours, stock in zip(found, expected, strict=True):
+        assert ours["doc"] == stock["doc"]
+        assert [request[0] for request in ours["arguments"]] == [request[0] for request in stock["arguments"]]
+        if isinstance(stock["resps"][0][0], str):
+            assert ours["resps"] == stock["resps"]
+        else:
+            np.testing.assert_allclose(ours["filtered_resps"], stock["filtered_resps"], atol=1e-2)
+        assert stock["metrics"]
+        for metric in stock["metrics"]:
+            if isinstance(stock[metric], float):
+                assert ours[metric] == pytest.approx(stock[metric], abs=1e-2)
+            else:
+                assert ours[metric] == stock[metric]
+    return found
+
+
+def blind_bits(lm, sample, fields):
+    """By plain forward passes. As in the harness, white space at a prompt's end belongs to the option."""
+    prompt = sample["arguments"][0][0]
+    for name in fields:
+        before, _, after = prompt.rpartition(sample["doc"][name].strip())
+        prompt = before + after
+    context = prompt.rstrip()
+    ids = lm.tok_encode(context) or [lm.prefix_token_id]
+    options = [lm.tok_encode(prompt.removeprefix(context) + option) for _, option in sample["arguments"]]
+    return [forward_logprobs(lm.model, [ids], option).sum() / math.log(2) for option in options]
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_a_task_on_stand_in_rows(models, manager, monkeypatch, name):
+    monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: data_set(ROWS[name]))
+    for shots in (0,) if name in ZERO_SHOT_ONLY else (0, 2):
+        assert_equal_to_stock(models, manager, name, shots)
+
+
+@pytest.mark.parametrize("name", BENCHMARKS)
+def test_a_benchmark_on_its_real_rows(data_dir, models, manager, monkeypatch, name):
+    if not (data_dir / "hub").is_dir():
+        pytest.skip("LM_EVAL_CAUSAL_DATA has no copies of the benchmarks")
+    monkeypatch.chdir(data_dir / "hub")
+    for shots in (0, 2):
+        for sample in assert_equal_to_stock(models, manager, name, shots):
+            if BENCHMARKS[name] is None:
+                assert sample["blind_logprobs_bits"] is None
+            else:
+                expected = blind_bits(models[0], sample, BENCHMARKS[name])
+                assert sample["blind_logprobs_bits"] == pytest.approx(expected, abs=1e-2)
+
+
+def test_a_task_of_whole_texts_is_refused(manager, monkeypatch):
+    monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: data_set(lambda n: {"page": f"Page {n}"}))
+    with pytest.raises(CausalError, match="so it has no question and answer"):
+        manager.load(["wikitext_causal"])
+
+
+def test_a_task_that_fails_on_empty_fields_is_refused(models, manager, monkeypatch):
+    def row(n):
+        return {"article": f"Text {n}", "problems": str([{"question": "Why?", "answer": "A", "options": list("wxyz")}])}
+
+    monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: data_set(row))
+    with pytest.raises(CausalError, match="cannot be built with empty fields"):
+        samples(models[1], manager, "race_causal", 0)
