@@ -1,5 +1,6 @@
 """A task's `causal:` section, and the options that reach it through `--metadata`."""
 
+import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -60,6 +61,7 @@ class TaskOptions:
 
 
 _OWN_OPTIONS = [item.name for item in fields(TaskOptions) if item.name != "settings"]
+_OPTIONS_OF_ANY_TASK = [*Settings.names(SCORING), *_OWN_OPTIONS, *PROBE_OPTIONS]
 
 
 def task_options(metadata: Mapping[str, Any], as_stock: bool = False, has_options: bool = False) -> TaskOptions:
@@ -81,12 +83,21 @@ def pick_options(metadata: Mapping[str, Any], names: Collection[str]) -> dict[st
     The metadata also holds the model's arguments and our other tasks' options, so an unknown key is an error only where
     it looks like a misspelling.
     """
-    of_any_task = [*Settings.names(SCORING), *_OWN_OPTIONS, *PROBE_OPTIONS]
-    for key in metadata.keys() - of_any_task:
-        meant = nearest(key, of_any_task, cutoff=0.6 if key.lower().startswith("pool") else 0.8)
+    for key in metadata.keys() - _OPTIONS_OF_ANY_TASK:
+        meant = nearest(key, _OPTIONS_OF_ANY_TASK, cutoff=0.6 if key.lower().startswith("pool") else 0.8)
         if meant:
             raise InputError(f"Unknown option {key!r}. Did you mean {meant}?")
     return {name: metadata[name] for name in names if name in metadata}
+
+
+def refuse_task_options(model_args: Mapping[str, Any]) -> None:
+    """Say where a task's option belongs, if it is among a model's arguments."""
+    misplaced = {name: value for name, value in model_args.items() if name in _OPTIONS_OF_ANY_TASK}
+    if misplaced:
+        raise InputError(
+            f"The model takes no task options, but was given {', '.join(misplaced)}. "
+            f"In place of --model_args, use --metadata '{json.dumps(misplaced, default=str)}'."
+        )
 
 
 def split_config(config: Mapping[str, Any]) -> tuple[Setup, dict[str, Any]]:

@@ -25,6 +25,7 @@ from lm_eval_causal.backends.hf.loading import (
 from lm_eval_causal.backends.hf.overrides import overridden
 from lm_eval_causal.core.checks import require_count
 from lm_eval_causal.harness.causal_lm import CausalLM
+from lm_eval_causal.harness.config import refuse_task_options
 from lm_eval_causal.harness.internals import ModelInternals
 
 log = logging.getLogger(__name__)
@@ -50,6 +51,7 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
         token_budget: int | None = None,
         **kwargs: Any,
     ) -> None:
+        refuse_task_options(kwargs)
         if token_budget is not None:
             require_count("token_budget", token_budget)
         self.token_budget = token_budget

@@ -22,6 +22,7 @@ from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.core.progress import progress_bar
 from lm_eval_causal.core.secrets import KEY_VARIABLE, is_secret_name
 from lm_eval_causal.harness.causal_lm import CausalLM
+from lm_eval_causal.harness.config import refuse_task_options
 from lm_eval_causal.harness.internals import TemplateInternals
 from lm_eval_causal.prompts.stopping import StopRule
 
@@ -69,6 +70,7 @@ class ServerCausalLM(CausalLM, TemplateInternals, TemplateLM):
         **others: Any,
     ) -> None:
         super().__init__()
+        refuse_task_options(others)
         for name in others:
             if name not in CONNECTION_ARGUMENTS and name not in _GIVEN_TO_EVERY_MODEL:
                 raise InputError(f"server-causal has no argument {name}. {_advice_for_unknown(name)}")

@@ -17,6 +17,7 @@ from lm_eval_causal.core.errors import ModelError
 from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.core.secrets import is_secret_name
 from lm_eval_causal.harness.causal_lm import CausalLM
+from lm_eval_causal.harness.config import refuse_task_options
 from lm_eval_causal.harness.internals import VLLMInternals
 
 if not find_spec("vllm"):
@@ -50,6 +51,7 @@ class CausalVLLM(CausalLM, VLLMInternals, VLLM):
     enable_thinking: bool | None
 
     def __init__(self, *args: Any, chat_template_args: dict[str, Any] | None = None, **kwargs: Any) -> None:
+        refuse_task_options(kwargs)
         # The harness's class removes enable_thinking from chat_template_args, and then forgets its value.
         template_args = dict(chat_template_args or {})
         enable_thinking = template_args.pop("enable_thinking", None)

@@ -87,6 +87,12 @@ def test_without_log_samples_the_table_is_the_same(evaluate):
     assert table(evaluate(log_samples=False, write_out=True)) == table(evaluate())
 
 
+@pytest.mark.parametrize("model", ["hf-causal", "server-causal"])
+def test_a_task_option_among_the_models_arguments_is_sent_to_metadata(evaluate, model):
+    with pytest.raises(CausalError, match=r"""use --metadata '{"baseline": "none", "pool_size": 3}'"""):
+        evaluate(model=model, model_args={"baseline": "none", "pool_size": 3})
+
+
 def test_plain_hf_is_told_to_use_hf_causal(evaluate):
     with pytest.raises(CausalError, match="Use --model hf-causal"):
         evaluate(model="hf")

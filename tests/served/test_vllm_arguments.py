@@ -7,6 +7,8 @@ from types import ModuleType
 
 import pytest
 
+from lm_eval_causal import CausalError
+
 
 class DropsTheSwitch:
     """Treats `enable_thinking` as lm-eval 0.4.13's `VLLM` does."""
@@ -39,3 +41,8 @@ def test_the_switch_for_thinking_is_honoured_among_the_templates_arguments(model
     lm = model_class(chat_template_args={"enable_thinking": thinking, "style": "brief"})
     assert lm.enable_thinking is thinking  # which the harness's class renders its own prompts with
     assert lm.prompt_settings()["chat_template_args"] == {"enable_thinking": thinking, "style": "brief"}
+
+
+def test_a_task_option_is_sent_to_metadata(model_class):
+    with pytest.raises(CausalError, match=r"given pool_size\. In place of --model_args, use --metadata"):
+        model_class(pool_size=3)
