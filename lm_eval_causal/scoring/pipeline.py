@@ -24,6 +24,7 @@ from lm_eval_causal.scoring import new_records
 from lm_eval_causal.scoring.cache import Cache
 from lm_eval_causal.scoring.chunks import chunks
 from lm_eval_causal.scoring.format1_cache import convert_format1_entries
+from lm_eval_causal.scoring.heap import release_free_pages
 from lm_eval_causal.scoring.job import Job
 from lm_eval_causal.scoring.model import LanguageModel
 from lm_eval_causal.scoring.notices import warn_about_pools, warn_about_records
@@ -69,6 +70,7 @@ def run_job(job: Job, model: LanguageModel, cache: Cache | None = None, progress
             results = steps.run_chunk([job.examples[index] for index in indices])
             finished.update(zip(indices, results, strict=True))
             bar.n = len(finished)
+            release_free_pages()
 
     records = [finished[index][0] for index in range(len(job.examples))]
     exchanges = [finished[index][1] for index in range(len(job.examples))]
