@@ -78,8 +78,9 @@ def _count_labels(records: Sequence[Record]) -> dict[str, int]:
 
 def _count_coverage(documents: Documents) -> dict[str, int]:
     """For each key, how many documents and how many clusters have a value."""
-    covered: dict[str, set[int]] = defaultdict(set)
-    clusters: dict[str, set[Hashable]] = defaultdict(set)
+    # Lists, since a set for each key would take several times the memory.
+    covered: dict[str, list[int]] = defaultdict(list)
+    clusters: dict[str, list[Hashable]] = defaultdict(list)
     for number, repeats in enumerate(documents):
         for record in repeats:
             cluster = number if record.cluster is None else record.cluster
@@ -87,12 +88,12 @@ def _count_coverage(documents: Documents) -> dict[str, int]:
                 with_value = covered[key]  # a key without any value is counted too, as 0
                 if value is None:
                     continue
-                with_value.add(number)
-                clusters[key].add(cluster)
+                with_value.append(number)
+                clusters[key].append(cluster)
                 if record.level is not None:
-                    clusters[f"{key}_level{record.level}"].add(cluster)
-    counts = {key: len(numbers) for key, numbers in covered.items()}
-    return counts | {f"{key}_clusters": len(found) for key, found in clusters.items()}
+                    clusters[f"{key}_level{record.level}"].append(cluster)
+    counts = {key: len(set(numbers)) for key, numbers in covered.items()}
+    return counts | {f"{key}_clusters": len(set(found)) for key, found in clusters.items()}
 
 
 def _count_alike(records: Sequence[Record]) -> dict[str, int]:

@@ -3,6 +3,7 @@
 The harness and `score` both build their tables here, so that a key means the same in either.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -95,11 +96,14 @@ class _Table:
     def __init__(self, documents: Documents) -> None:
         self.values: dict[str, float | None] = {}
         self._documents = documents
-        self._rows = [document_values(repeats) for repeats in documents]
+        self._columns: dict[str, list[float | None]] = defaultdict(lambda: [None] * len(documents))
+        for number, repeats in enumerate(documents):
+            for key, value in document_values(repeats).items():
+                self._columns[key][number] = value
         self._clusters = [repeats[0].cluster or number for number, repeats in enumerate(documents)]
 
     def column(self, key: str) -> Column:
-        return [row.get(key) for row in self._rows]
+        return self._columns[key]
 
     def add_mean(self, key: str, column: Column) -> None:
         self._add_estimate(key, mean(column, self._clusters))
