@@ -9,6 +9,7 @@ from importlib import import_module
 PARTS = {
     "choices": ("choices", "against_stock_hf", None),
     "choices-scale": ("choices", "scale", None),
+    "choices-memory": ("choices", "memory_with_a_real_model", None),
     "generation": ("generation", "against_transformers", None),
     "workloads": ("workloads", "compare", "minicons"),
     "pool": ("workloads", "pool_growth", None),

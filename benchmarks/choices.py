@@ -19,6 +19,7 @@ from lm_eval_causal.data.sources import DATA_VARIABLE
 from lm_eval_causal.harness.model import CausalHFLM
 
 MODELS = ("HuggingFaceTB/SmolLM2-135M", "EleutherAI/pythia-160m")
+TINY = "tiny"  # in place of a name: two narrow layers with random weights
 
 
 class Work(NamedTuple):
@@ -80,15 +81,37 @@ def against_stock_hf() -> None:
 
 
 def scale() -> None:
-    runs = [python("-m", "benchmarks.choices", str(count)).output.split() for count in (1_000, 10_000)]
-    (few_ms, few_gb), (many_ms, many_gb) = ([float(figure) for figure in run] for run in runs)
+    """On a tiny model, which hides nothing of our own growth."""
+    (few_ms, few_gb), (many_ms, many_gb) = _at_both_sizes(TINY)
     time = f"{many_ms / few_ms - 1:+.0%} ({many_ms:.1f} ms against {few_ms:.1f})"
-    memory = f"{many_gb / few_gb - 1:+.0%} ({many_gb:.2f} GB against {few_gb:.2f})"
+    memory = _memory_growth(few_gb, many_gb)
     print_figures({"10,000 documents against 1,000, time for each": time, "The same, peak memory": memory})
 
 
-def _many_documents(count: int) -> None:
-    """ARC-Easy's questions, numbered so that none repeats. The model is tiny, so that it hides nothing of our own."""
+def memory_with_a_real_model() -> None:
+    (_, few_gb), (_, many_gb) = _at_both_sizes(MODELS[1])
+    print_figures({f"10,000 documents against 1,000 on {MODELS[1]}, peak memory": _memory_growth(few_gb, many_gb)})
+
+
+def _at_both_sizes(model: str) -> list[list[float]]:
+    """The milliseconds for each document and the peak memory in GB, at 1,000 documents and at 10,000."""
+    runs = [python("-m", "benchmarks.choices", str(count), model) for count in (1_000, 10_000)]
+    return [[float(figure) for figure in run.output.split()] for run in runs]
+
+
+def _memory_growth(few_gb: float, many_gb: float) -> str:
+    return f"{many_gb / few_gb - 1:+.0%} ({many_gb:.2f} GB against {few_gb:.2f})"
+
+
+def _load(model: str) -> CausalHFLM:
+    if model != TINY:
+        return CausalHFLM(model, device="cpu")
+    shape = AutoConfig.from_pretrained(PYTHIA, num_hidden_layers=2, hidden_size=64, intermediate_size=256)
+    return CausalHFLM(AutoModelForCausalLM.from_config(shape).float(), tokenizer=AutoTokenizer.from_pretrained(PYTHIA))
+
+
+def _many_documents(count: int, model: str) -> None:
+    """ARC-Easy's questions, numbered so that none repeats."""
     with chdir(benchmarks_folder()):
         real = datasets.load_dataset("allenai/ai2_arc", "ARC-Easy", split="test").to_list()
     rows = [real[number % len(real)] | {"id": str(number)} for number in range(count)]
@@ -102,12 +125,11 @@ def _many_documents(count: int) -> None:
         "doc_to_choice": "{{choices.text}}",
         "doc_to_target": "{{choices.label.index(answerKey)}}",
     }
-    shape = AutoConfig.from_pretrained(PYTHIA, num_hidden_layers=2, hidden_size=64, intermediate_size=256)
-    lm = CausalHFLM(AutoModelForCausalLM.from_config(shape).float(), tokenizer=AutoTokenizer.from_pretrained(PYTHIA))
+    lm = _load(model)
     loaded = TaskManager(include_defaults=False).load([config])
     seconds, _ = timed(partial(evaluate, lm, loaded, bootstrap_iters=0))
     print(1000 * seconds / count, peak_gb())
 
 
 if __name__ == "__main__":
-    _many_documents(int(sys.argv[1]))
+    _many_documents(int(sys.argv[1]), sys.argv[2])
