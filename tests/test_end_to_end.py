@@ -24,6 +24,15 @@ TaskManager.__init__ = lambda self, **options: index(self, include_defaults=Fals
 cli_evaluate()
 """
 
+# Exit handlers run in reverse order, so this one sees the threads that are left when Python starts to shut down.
+THREADS_AT_EXIT = """
+import atexit, os, pathlib
+def save_thread_names():
+    names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+    pathlib.Path(f"threads{os.environ['RANK']}.txt").write_text("".join(names))
+atexit.register(save_thread_names)
+"""
+
 
 def python(folder, *arguments, **environment):
     command = [sys.executable, *map(str, arguments)]
@@ -90,8 +99,11 @@ def test_two_processes_give_the_scores_of_one(quick, limit):
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
     launch = "-m", "torch.distributed.run", "--nproc_per_node", 2, "--master_addr", "127.0.0.1", "--master_port", port
-    done = python(folder, *launch, "quick.py", *flags, "--limit", limit, "--output_path", f"two{limit}")
+    (folder / "watched.py").write_text(THREADS_AT_EXIT + QUICK)
+    done = python(folder, *launch, "watched.py", *flags, "--limit", limit, "--output_path", f"two{limit}")
     assert done.returncode == 0, done.stderr
+    for rank in (0, 1):  # a thread of gloo's that is still there can abort the process
+        assert "gloo" not in (folder / f"threads{rank}.txt").read_text()
     found = logged(folder / f"two{limit}", "openended_difficulty")
     assert sorted(sample["doc_id"] for sample in found.values()) == list(range(limit))
     assert_same_scores(found, whole)

@@ -1,7 +1,6 @@
 """`hf-causal`: the harness's `hf` model, with our back end for our tasks and for log-likelihood requests."""
 
 import logging
-import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -17,12 +16,12 @@ from lm_eval_causal.backends.hf.backend import TransformersBackend
 from lm_eval_causal.backends.hf.loading import (
     DEFAULT_MODEL,
     default_device,
-    has_accelerator,
     load_in_safe_dtype,
     load_whole,
     origin,
 )
 from lm_eval_causal.backends.hf.overrides import overridden
+from lm_eval_causal.backends.hf.processes import share_work_between_cpu_processes
 from lm_eval_causal.core.checks import require_count
 from lm_eval_causal.harness.causal_lm import CausalLM
 from lm_eval_causal.harness.config import refuse_task_options
@@ -57,7 +56,7 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
         self.token_budget = token_budget
         self._dtype_is_named = kwargs.get("dtype") is not None
         kwargs.setdefault("device", default_device())
-        _share_work_between_cpu_processes(kwargs["device"])
+        share_work_between_cpu_processes(kwargs["device"])
         if pretrained is None:
             pretrained = _default_model()
         if isinstance(pretrained, Path):
@@ -159,13 +158,6 @@ class _WholeCheckpoints:
 def _default_model() -> str:
     log.warning("No model was named, so this run uses %s. Name one with --model_args pretrained=NAME.", DEFAULT_MODEL)
     return DEFAULT_MODEL
-
-
-def _share_work_between_cpu_processes(device: str) -> None:
-    """Under torchrun on a CPU, each process would do all the work unless accelerate is told to use the CPU."""
-    several_processes = int(os.environ.get("WORLD_SIZE", "1")) > 1
-    if several_processes and (device == "cpu" or not has_accelerator()):
-        os.environ.setdefault("ACCELERATE_USE_CPU", "true")
 
 
 def _resolve_adapter(

@@ -47,11 +47,6 @@ def default_device() -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def has_accelerator() -> bool:
-    """Whether there is a GPU or any other accelerator."""
-    return torch.accelerator.is_available()
-
-
 def load(
     name: str | Path,
     *,
