@@ -23,6 +23,7 @@ from lm_eval_causal.backends.hf.loading import (
 from lm_eval_causal.backends.hf.overrides import overridden
 from lm_eval_causal.backends.hf.processes import share_work_between_cpu_processes
 from lm_eval_causal.core.checks import require_count
+from lm_eval_causal.harness import patches
 from lm_eval_causal.harness.causal_lm import CausalLM
 from lm_eval_causal.harness.config import refuse_task_options
 from lm_eval_causal.harness.internals import ModelInternals
@@ -63,6 +64,7 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
             pretrained = str(pretrained)
         pretrained, adapter_arguments = _resolve_adapter(pretrained, kwargs)
 
+        patches.freeze_imported_objects()
         with ExitStack() as self._until_initialised:
             if not isinstance(pretrained, str):
                 self._keep_head(pretrained)

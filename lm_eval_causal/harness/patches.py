@@ -3,6 +3,7 @@
 `hook.py` calls the functions that take a module, each once that module has loaded. So this file imports nothing heavy.
 """
 
+import gc
 import logging
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -163,6 +164,15 @@ def compile_templates_once() -> None:
 
     compiled = lru_cache(maxsize=1024)(utils.env.from_string)
     utils.apply_template = lambda template, doc: compiled(template).render(**doc)
+
+
+def freeze_imported_objects() -> None:
+    """In the command, keep the garbage collector from walking through all of torch and transformers again at exit.
+
+    Call it before the model loads, since a frozen object that is part of a cycle is never freed.
+    """
+    if registration.runs_as_command():
+        gc.freeze()
 
 
 def _refuse_our_requests(lm: Any, requests: Sequence[Any]) -> NoReturn:
