@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-FORMAT_VERSION = 3  # of every stored file: records, summaries, logged samples and unfinished work
+FORMAT_VERSION = 4  # of every stored file: records, summaries, logged samples and unfinished work
 
 _MATRICES = ("pool_logprobs_bits", "baseline_logprobs_bits")
 _OTHER_LISTS = ("option_logprobs_bits", "blind_logprobs_bits", "answer_curve")
@@ -71,6 +71,7 @@ class Record:
         blind_option: The index of the one that it chose under the blind prompt, which lacks the question.
         option_logprobs_bits: Each option's log-probability under the real prompt.
         blind_logprobs_bits: The same under the blind prompt.
+        left_out: For each check that could not be made on this document, such as `blind`, the reason why.
         answer_ids: The scored tokens.
         token_texts: The text of each. It is "" for a token that only begins a character, which a later one completes.
         pool_ids: A hash of each question of the pool.
@@ -148,6 +149,7 @@ class Record:
     blind_option: int | None = None
     option_logprobs_bits: list[float] | None = None
     blind_logprobs_bits: list[float] | None = None
+    left_out: dict[str, str] = field(default_factory=dict)
 
     answer_ids: list[int] = field(default_factory=list)
     token_texts: list[str] = field(default_factory=list)
