@@ -1,0 +1,30 @@
+"""A `Finding`: the answer to one question about a run, with its evidence."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Answer = Literal["yes", "no", "unclear"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One question about a run, and what the evidence says.
+
+    Attributes:
+        kind: Names the question, such as `needs_question`. It never changes between releases.
+        answer: "yes" or "no" where the evidence shows it, and otherwise "unclear".
+        estimate: The quantity that the answer rests on. None where there is none.
+        lo: The lower end of its 95% interval.
+        hi: The upper end of that interval.
+        remedy: What to do about it, where there is something to do.
+        details: Further numbers and names that the evidence consists of, as plain JSON.
+    """
+
+    kind: str
+    answer: Answer
+    estimate: float | None = None
+    lo: float | None = None
+    hi: float | None = None
+    remedy: str | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""A task's fields, options and roles. Nothing here imports `lm_eval`."""
