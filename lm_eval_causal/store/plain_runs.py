@@ -9,6 +9,7 @@ from typing import Any
 from lm_eval_causal.core.description import DataDescription, ModelDescription, RunDescription, Signature
 from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.core.records import Record
+from lm_eval_causal.store.sample_metrics import add_sample_metrics
 
 Json = Mapping[str, Any]
 
@@ -59,8 +60,7 @@ def describe(results: Json, task: str) -> RunDescription:
 
 
 def records_of(samples: Sequence[Json], table: Mapping[str, float | None]) -> list[Record]:
-    """A record for each sample. Its scores are those metrics whose value in `table` is the mean over the samples."""
-    means = [key for key, value in table.items() if _is_mean(value, [sample.get(key) for sample in samples])]
+    """A record for each sample, with its part of the metrics in `table`."""
     records = []
     for sample in samples:
         requests = [list(request.values()) for request in sample["arguments"].values()]
@@ -68,7 +68,6 @@ def records_of(samples: Sequence[Json], table: Mapping[str, float | None]) -> li
             id=str(sample["doc_id"]),
             doc_id=sample["doc_id"],
             question=_question(sample["doc"], str(requests[0][0])),
-            scores={key: float(sample[key]) for key in means},
         )
         responses = sample["filtered_resps"]
         if isinstance(responses[0], str):
@@ -77,14 +76,8 @@ def records_of(samples: Sequence[Json], table: Mapping[str, float | None]) -> li
         else:
             _add_options(record, requests, responses, str(sample["target"]).strip())
         records.append(record)
+    add_sample_metrics(records, samples, table)
     return records
-
-
-def _is_mean(total: float | None, values: Sequence[Any]) -> bool:
-    """Not so for perplexity, BLEU or F1, of which a sample holds only a part."""
-    if total is None or not all(isinstance(value, int | float) for value in values):
-        return False
-    return math.isclose(sum(values) / len(values), total, rel_tol=1e-6, abs_tol=1e-9)
 
 
 def _question(doc: Any, prompt: str) -> str:
