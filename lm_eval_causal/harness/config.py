@@ -35,6 +35,8 @@ class Setup:
     # Keep the harness's order of documents, few-shot examples and truncation, so that the task's own metrics equal
     # those of `hf`. It is always so for multiple choice, and for a task that is derived by name.
     as_stock: bool = False
+    # Whether the task is derived by name, as NAME_causal. If it generates, it decodes as `hf` does. No YAML sets this.
+    by_name: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,12 +66,12 @@ _OWN_OPTIONS = [item.name for item in fields(TaskOptions) if item.name != "setti
 _OPTIONS_OF_ANY_TASK = [*Settings.names(SCORING), *_OWN_OPTIONS, *PROBE_OPTIONS]
 
 
-def task_options(metadata: Mapping[str, Any], as_stock: bool = False, has_options: bool = False) -> TaskOptions:
-    """The options in a task's metadata. Their defaults depend on `Setup.as_stock`, and on the kind of task."""
+def task_options(metadata: Mapping[str, Any], setup: Setup, has_options: bool) -> TaskOptions:
+    """The options in a task's metadata. Their defaults depend on the kind of task."""
     defaults: dict[str, Any] = {}
-    if as_stock:
+    if setup.as_stock:
         defaults |= {"num_docs": "all", "shared_examples": False}
-    if has_options:
+    if has_options or setup.by_name:
         defaults["pool_size"] = 1
     metadata = defaults | dict(metadata)
     return TaskOptions(
@@ -103,7 +105,7 @@ def refuse_task_options(model_args: Mapping[str, Any]) -> None:
 def split_config(config: Mapping[str, Any]) -> tuple[Setup, dict[str, Any]]:
     """Our section of a task's configuration, and the rest as the harness's own task class takes it."""
     section = {"data": config.get("causal_data"), **(config.get("causal") or {})}
-    known = [item.name for item in fields(Setup)]
+    known = [item.name for item in fields(Setup) if item.name != "by_name"]
     for key in section:
         if key not in known:
             raise InputError(f"{config['task']}: unknown key {key!r} under causal. Use {nearest(key, known) or known}.")

@@ -32,6 +32,7 @@ from lm_eval_causal.metrics.sources import find_sources
 from lm_eval_causal.scoring.job import Job, make_signature
 
 _HF_MAX_GEN_TOKS = 256  # what `hf` generates where a task names no length
+_AUDIT_VERSION = "2"  # in the signature of a task with options; it rises when the blind prompt's definition changes
 _REGEX_FILTERS = ("regex", "multi_choice_regex")
 _DEFAULT_REGEX = RegexFilter().regex_pattern
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+(?=>)")  # with which a partial function is written
@@ -238,8 +239,11 @@ class JobBuilder:
         if self._has_options:
             parts["decoding"] = "target" if task.OUTPUT_TYPE == "loglikelihood" else f"choice by {choice_rule(task)}"
             parts["max_new_tokens"] = "chosen"
+            parts["audit"] = _AUDIT_VERSION
         elif self.setup.as_stock:
             parts["truncation"] = "start"
+            if self.setup.by_name:
+                parts["decoding_rule"] = "hf"
         if self._task_prompt_limit:
             parts["max_prompt_tokens"] = str(self._task_prompt_limit)
         return Signature.of(parts)

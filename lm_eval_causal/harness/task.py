@@ -51,13 +51,13 @@ class CausalTask(BaseTask):
         """Take over a task that the harness has built, with its loaded data, prompts, filters and metrics."""
         task = cls.__new__(cls)
         task.__dict__.update(stock.__dict__)
-        task._set_up(Setup(as_stock=True), stock.OUTPUT_TYPE, stock.config.metadata)
+        task._set_up(Setup(as_stock=True, by_name=True), stock.OUTPUT_TYPE, stock.config.metadata)
         task._refuse_data_file()
         return task
 
     def _set_up(self, setup: Setup, output_type: str | None, metadata: Mapping[str, Any] | None) -> None:
         self.setup = setup
-        self.options = task_options(metadata or {}, setup.as_stock, has_options=output_type in CHOICE_TYPES)
+        self.options = task_options(metadata or {}, setup, has_options=output_type in CHOICE_TYPES)
         self._loaded: sources.Loaded | None = None  # our own data set, if the task names one
         self._fewshot_seed: int | None = None
         self._user_named_stops = False
