@@ -66,8 +66,9 @@ _OWN_OPTIONS = [item.name for item in fields(TaskOptions) if item.name != "setti
 _OPTIONS_OF_ANY_TASK = [*Settings.names(SCORING), *_OWN_OPTIONS, *PROBE_OPTIONS]
 
 
-def task_options(metadata: Mapping[str, Any], setup: Setup, has_options: bool) -> TaskOptions:
+def task_options(metadata: Mapping[str, Any], setup: Setup | None = None, has_options: bool = False) -> TaskOptions:
     """The options in a task's metadata. Their defaults depend on the kind of task."""
+    setup = setup or Setup()
     defaults: dict[str, Any] = {}
     if setup.as_stock:
         defaults |= {"num_docs": "all", "shared_examples": False}
