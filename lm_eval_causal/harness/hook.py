@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 OFF_SWITCH = "LM_EVAL_CAUSAL_NO_HOOK"
+_SERIES = "0.4."  # the releases of the harness that our patches fit, from the patch release below on
+_FIRST_PATCH_RELEASE = 13
+_REMEDY = "Install 'lm_eval>=0.4.13,<0.5' to use it."
 _ACTIONS = {  # a module of the harness -> the function of `patches` to call once it has loaded
     "lm_eval.models": "patch_models",
     "lm_eval.api.metrics": "patch_metrics",
@@ -23,33 +26,52 @@ _ACTIONS = {  # a module of the harness -> the function of `patches` to call onc
 }
 
 
-def _register(module: "ModuleType") -> None:
-    try:
-        from lm_eval_causal.harness import patches
+def _is_supported(version: str) -> bool:
+    """Whether our patches fit this version of the harness. A pre-release counts as the release that it leads to."""
+    import re
 
-        getattr(patches, _ACTIONS[module.__name__])(module)
-    except Exception as error:  # the harness must keep working without us
-        print(f"lm-eval-causal cannot join this lm_eval ({error!r}). Install lm_eval>=0.4.13,<0.5.", file=sys.stderr)
+    patch_release = re.match(re.escape(_SERIES) + r"(\d+)", version)
+    return patch_release is not None and int(patch_release[1]) >= _FIRST_PATCH_RELEASE
 
 
 class _Finder:
     """Lets the usual finders find a module of the harness, and adds our step to its loading."""
 
+    is_active = True
+
     def find_spec(self, name: str, path: "Any", target: "Any" = None) -> "ModuleSpec | None":
-        if name not in _ACTIONS:
+        if not self.is_active or name not in _ACTIONS:
             return None
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
         spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
         if spec and spec.loader:
             execute = spec.loader.exec_module
 
-            def execute_and_register(module: "ModuleType") -> None:
+            def execute_and_patch(module: "ModuleType") -> None:
                 execute(module)
-                if module.__name__ == name:  # a loader may serve several modules
-                    _register(module)
+                if self.is_active and module.__name__ == name:  # a loader may serve several modules
+                    self._patch(module)
 
-            spec.loader.exec_module = execute_and_register
+            spec.loader.exec_module = execute_and_patch
         return spec
+
+    def _patch(self, module: "ModuleType") -> None:
+        try:
+            from importlib.metadata import version
+
+            installed = getattr(sys.modules["lm_eval"], "__version__", None) or version("lm_eval")
+            if not _is_supported(installed):
+                self._stand_down(f"it does not support lm_eval {installed}")
+                return
+            from lm_eval_causal.harness import patches
+
+            getattr(patches, _ACTIONS[module.__name__])(module)
+        except Exception as error:  # the harness must keep working without us
+            self._stand_down(f"it cannot patch {module.__name__} ({error!r})")
+
+    def _stand_down(self, reason: str) -> None:
+        self.is_active = False
+        print(f"lm-eval-causal is switched off, because {reason}. {_REMEDY}", file=sys.stderr)
 
 
 def install() -> None:
