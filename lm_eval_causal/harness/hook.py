@@ -21,6 +21,7 @@ _ACTIONS = {  # a module of the harness -> the function of `patches` to call onc
     "lm_eval.api.metrics": "patch_metrics",
     "lm_eval.config.evaluate_config": "patch_evaluator_config",
     "lm_eval.evaluator": "patch_evaluator",
+    "lm_eval.loggers.evaluation_tracker": "patch_tracker",
     "lm_eval.tasks.manager": "patch_task_manager",
     "lm_eval.utils": "patch_utils",
 }

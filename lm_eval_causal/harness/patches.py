@@ -118,6 +118,35 @@ def _with_masked_results(evaluate: Callable[..., Any]) -> Callable[..., Any]:
     return evaluate_and_mask
 
 
+def patch_tracker(module: Any) -> None:
+    """For `lm_eval.loggers.evaluation_tracker`, which only logs a failure to save. With our models, it is an error."""
+    tracker_class = module.EvaluationTracker
+    save_results = tracker_class.save_results_aggregated
+    save_samples = tracker_class.save_results_samples
+
+    def is_checked(tracker: Any) -> bool:
+        return bool(tracker.output_path) and "lm_eval_causal.harness.causal_lm" in sys.modules
+
+    @wraps(save_results)
+    def save_and_check_results(tracker: Any, results: Any, samples: Any = None) -> None:
+        save_results(tracker, results, samples)
+        if is_checked(tracker):
+            from lm_eval_causal.harness.saving import require_saved_results
+
+            require_saved_results(tracker, results)
+
+    @wraps(save_samples)
+    def save_and_check_samples(tracker: Any, task_name: str, samples: Any) -> None:
+        save_samples(tracker, task_name, samples)
+        if is_checked(tracker):
+            from lm_eval_causal.harness.saving import require_saved_samples
+
+            require_saved_samples(tracker, task_name, len(samples))
+
+    tracker_class.save_results_aggregated = save_and_check_results
+    tracker_class.save_results_samples = save_and_check_samples
+
+
 def patch_utils(module: Any) -> None:
     """For `lm_eval.utils`: in the command, our tasks' verdicts follow the last table."""
     if not registration.runs_as_command():
