@@ -12,6 +12,7 @@ from lm_eval_causal.data.formats import DataFile
 from lm_eval_causal.data.layouts import ASSISTANT, REASONING, SYSTEM
 from lm_eval_causal.data.logs import read_contexts, read_histories, read_questions, read_references
 from lm_eval_causal.data.messages import Message, read_messages, read_reply, read_tool_results
+from lm_eval_causal.data.multiple_choice import refuse_multiple_choice
 from lm_eval_causal.data.printed import parse_printed, unprinted
 from lm_eval_causal.data.roles import Roles, announce_roles, assign_roles, read_log
 from lm_eval_causal.data.rows import Logged, Row, context_fields
@@ -75,6 +76,7 @@ def read_rows(
     named = columns.by_role()
     file_columns, table = read_log(path, [name for names in named.values() for name in names], encoding)
     roles = assign_roles(table, named, wants_context)
+    refuse_multiple_choice(table, roles, answer_is_named=columns.answer is not None)
 
     conversations = _read_conversations(table, roles)
     unanswered = sum(conversation.answer is None for conversation in conversations)

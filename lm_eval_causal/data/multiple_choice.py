@@ -1,0 +1,96 @@
+"""Recognising a file of multiple-choice items, which `score` would misread as questions with written answers."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.data.formats.data_file import DataFile, listed, tidy
+from lm_eval_causal.data.formats.grid import blank
+from lm_eval_causal.data.printed import unprinted
+from lm_eval_causal.data.roles import Roles
+
+_LIST_NAMES = ("options", "choices", "endings", "answer_choices", "answer_options", "alternatives")
+# The name of one option's column: a letter, or a word with a letter or a number, such as `option_a` or `ending0`.
+_OPTION_NAME = re.compile(
+    r"\(?(?P<letter>[^\W\d_])[).:]?|(?P<word>option|opt|op|choice|answer|ending|sol|alternative)[ _-]?\(?[a-j\d]\)?",
+    re.IGNORECASE,
+)
+_ALPHABET_STARTS = ("ab", "αβ", "аб", "أب", "אב", "कख", "甲乙")
+_KEY_NAMES = ("label", "gold", "key", "answer_key", "correct", "correct_answer", "correct_option", "answer_index")
+_LABEL = re.compile(r"(?:(?:option|choice)[ _]?)?\(?(?P<label>[^\W\d_]|\d\d?)(?:\.0)?[).:]?", re.IGNORECASE)
+_MOST = 0.8  # the share of rows that must hold a key, so that a few faulty rows do not hide what the file is
+
+
+def refuse_multiple_choice(table: DataFile, roles: Roles, answer_is_named: bool) -> None:
+    """Raise `InputError` if the file's answers are the keys of multiple-choice items.
+
+    Args:
+        table: The file.
+        roles: The columns of each role.
+        answer_is_named: Whether the user named the answers' column. Only bare labels of hidden options are refused then.
+    """
+    used = {column for columns in roles.values() for column in columns}
+    option_columns = _option_columns(table, [column for column in table.columns if column not in used])
+    for column in roles["answer"] or [*roles["reference"], *table.matching(_KEY_NAMES)]:
+        keys = [str(row[column]).strip() for row in table.rows]
+        if option_columns:
+            options = [_options(table, index, option_columns) for index in range(len(keys))]
+            is_key = [
+                _is_label(key, len(own)) or (not answer_is_named and key in own)
+                for key, own in zip(keys, options, strict=True)
+            ]
+            place = listed(option_columns)
+        elif roles["answer"] and not answer_is_named and not table.logged:
+            question = roles["question"][0]
+            is_key = [_labels_an_option(key, str(row[question])) for key, row in zip(keys, table.rows, strict=True)]
+            place = listed([question])
+        else:
+            return
+        if sum(is_key) >= _MOST * len(keys):
+            raise InputError(
+                f"{table.path.name} holds multiple-choice items, with options in {place} and a key in {column!r}. "
+                "`score` is for written answers, and would take the key for one. To audit the items, write a "
+                "multiple_choice task NAME for them and run `lm_eval --model hf-causal --tasks NAME_causal` "
+                "(docs/tasks.md). To probe them, give `lm-eval-causal probe --items` the columns question, options "
+                "and label. If a column does hold written answers, name it with --answer-column."
+            )
+
+
+def _option_columns(table: DataFile, unused: Sequence[str]) -> list[str]:
+    """The column that holds a list of options, or the series of columns that hold one each. Empty if there is none."""
+    lists = [column for column in table.matching(_LIST_NAMES) if column in unused]
+    if lists:
+        return lists[:1]
+    series = defaultdict(list)
+    for column in unused:
+        if match := _OPTION_NAME.fullmatch(tidy(column)):
+            series[(match["word"] or "").casefold()].append(column)
+    first_letters = {tidy(column).strip("().:").casefold() for column in series[""]}
+    if not any(set(start) <= first_letters for start in _ALPHABET_STARTS):  # `x` and `y` are not options
+        del series[""]
+    return next((columns for columns in series.values() if len(columns) > 1), [])
+
+
+def _options(table: DataFile, index: int, columns: Sequence[str]) -> list[str]:
+    values: Any = [table.rows[index][column] for column in columns]
+    if len(columns) == 1:
+        values = unprinted(*table.cell(index, columns[0]))
+    if isinstance(values, dict):  # ARC's {"text": [...], "label": [...]}, or a text for each letter
+        values = values.get("text", list(values.values()))
+    if not isinstance(values, list):
+        values = re.split(r"[|;,\n]", str(values))
+    return [str(value).strip() for value in values if not blank(value)]
+
+
+def _is_label(key: str, option_count: int) -> bool:
+    match = _LABEL.fullmatch(key)
+    return match is not None and (not match["label"].isdecimal() or int(match["label"]) <= option_count)
+
+
+def _labels_an_option(key: str, question: str) -> bool:
+    """Whether the key is a letter, and one of several that stand before options in the question's own text."""
+    match = _LABEL.fullmatch(key)
+    letters = set(re.findall(r"(?<!\S)\(?([^\W\d_])[).:]\s", question))
+    return match is not None and match["label"] in letters and len(letters) > 1
