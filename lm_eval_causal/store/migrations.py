@@ -9,6 +9,7 @@ from lm_eval_causal.core.records import FORMAT_VERSION, Record
 from lm_eval_causal.metrics import qaci_pool
 from lm_eval_causal.metrics.base import store_values
 from lm_eval_causal.metrics.copied import copied_share
+from lm_eval_causal.store.validation import require_consistent, require_type
 
 
 class LaterFormat(InputError):
@@ -46,7 +47,9 @@ def require_known_format(version: Any, path: Path) -> None:
 
 def read_record(row: Mapping[str, Any]) -> Record:
     """A record from the stored form of any release. What an earlier one lacks is worked out."""
+    require_type(row, Record, f"record {row.get('id')!r}")
     record = Record.from_dict(row)
+    require_consistent(record)
     for version, step in _RECORD_STEPS.items():
         if version > row.get("format_version", FORMAT_VERSION):
             step(record)

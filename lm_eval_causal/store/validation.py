@@ -1,0 +1,75 @@
+"""Checking a stored run as it is read, so that a damaged or edited file is named before any view uses it.
+
+Each function raises `ValueError`, which `folders.find` turns into a message that names the file.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from functools import cache
+from typing import Any, get_type_hints
+
+import msgspec
+
+from lm_eval_causal.core.records import SCALAR_KEYS, TRACE_KEYS, Floats, Record
+
+_FOR_EACH_OPTION = ("option_labels", "option_logprobs_bits", "blind_logprobs_bits")
+_FOR_EACH_SOURCE = ("source_effects", "source_alone_effects", "source_traces")
+
+
+def require_type(value: Any, expected: Any, name: str) -> None:
+    """Check JSON data against a type annotation, or against the annotated fields of a dataclass."""
+    try:
+        msgspec.convert(value, _schema(expected))
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{name}: {error}") from error
+
+
+@cache
+def _schema(expected: Any) -> Any:
+    """A dataclass's fields may all be absent, as in earlier formats, but must have their types where present."""
+    if not hasattr(expected, "__dataclass_fields__"):
+        return expected
+    hints = get_type_hints(expected)
+    present = [(item.name, list if hints[item.name] == Floats else hints[item.name], None) for item in fields(expected)]
+    return msgspec.defstruct(expected.__name__, present)
+
+
+def require_consistent(record: Record) -> None:
+    """Check that a record's numbers are finite, its indices lie within its lists, and parallel lists are as long."""
+    options = record.options or ()
+    sources = record.source_spans or ()
+    tokens = record.token_texts
+    problems = [
+        *_unequal_lengths(record, _FOR_EACH_OPTION, options),
+        *_unequal_lengths(record, _FOR_EACH_SOURCE, sources),
+        *_unequal_lengths(record, ("answer_ids", *TRACE_KEYS), tokens),
+        *_out_of_range(record, ("right_options", "chosen_option", "blind_option"), options),
+        *_out_of_range(record, ("top_source",), sources),
+        *_out_of_range(record, ("own_index", "pool_others"), record.pool_ids or [None]),
+    ]
+    if record.pool_logprobs_bits.size and record.pool_logprobs_bits.shape != (len(record.pool_ids), len(tokens)):
+        problems.append("pool_logprobs_bits does not have a value for each pool question and token")
+    numbers = {key: getattr(record, key) for key in SCALAR_KEYS} | record.scores | record.ratings
+    problems += [f"{key} is {value}" for key, value in numbers.items() if value and not math.isfinite(value)]
+    if problems:
+        raise ValueError(f"record {record.id!r}: {problems[0]}")
+
+
+def _unequal_lengths(record: Record, names: Sequence[str], expected: Sequence[Any]) -> list[str]:
+    lists: Mapping[str, Any] = {name: getattr(record, name) for name in names}
+    return [
+        f"{name} has {len(values)} values in place of {len(expected)}"
+        for name, values in lists.items()
+        if values and len(values) != len(expected)
+    ]
+
+
+def _out_of_range(record: Record, names: Sequence[str], indexed: Sequence[Any]) -> list[str]:
+    problems = []
+    for name in names:
+        value = getattr(record, name)
+        indices = value if isinstance(value, list) else [value]
+        if any(index is not None and index not in range(len(indexed)) for index in indices):
+            problems.append(f"{name} is {value}, outside a list of {len(indexed)}")
+    return problems
