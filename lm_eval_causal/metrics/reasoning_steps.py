@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,13 @@ from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.reference.sentences import sentence_spans
 
 MOST_STEPS = 32
+
+
+class ScoredMatch(NamedTuple):
+    """The final answer that a task's filter extracts, in characters of the response."""
+
+    cue_start: int  # of the words that introduce it, such as "The answer is"
+    span: Span
 
 
 @dataclass(frozen=True)
