@@ -29,7 +29,7 @@ def refuse_multiple_choice(table: DataFile, roles: Roles, answer_is_named: bool)
     Args:
         table: The file.
         roles: The columns of each role.
-        answer_is_named: Whether the user named the answers' column. Only bare labels of hidden options are refused then.
+        answer_is_named: Whether the user named the answer column. Then only labels of unused options are refused.
     """
     used = {column for columns in roles.values() for column in columns}
     option_columns = _option_columns(table, [column for column in table.columns if column not in used])
