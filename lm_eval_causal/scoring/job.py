@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from lm_eval_causal.core.clusters import Clusters, Item
 from lm_eval_causal.core.decoding import FORCED_TOKENS, Decoding
 from lm_eval_causal.core.description import DataDescription, Signature
-from lm_eval_causal.core.examples import Example
+from lm_eval_causal.core.examples import Choices, Example
 from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.core.pools import Pools
-from lm_eval_causal.core.questions import Question
+from lm_eval_causal.core.questions import Question, as_text
 from lm_eval_causal.core.settings import Settings
 from lm_eval_causal.metrics.base import Metric
 from lm_eval_causal.metrics.reference.scores import OverlapMetric
@@ -67,16 +68,25 @@ class Job:
         return model.codec(self.settings.chat_template_args, self.thinking_off_by_default)
 
     def cluster_of(self, example: Example) -> str:
-        """The example's own cluster, or else its context. A context that all share makes none, so the question does."""
+        """The example's own cluster, or else that of its passage or its question. See `core.clusters`."""
         if example.cluster is not None:
             return example.cluster
-        question, context = example.question.shown()
-        return fingerprint(context if context and not self._has_one_context else question)
+        return self._clusters.of(_item(example.question, example.choices))
 
     @cached_property
-    def _has_one_context(self) -> bool:
-        contexts = {question.shown()[1] for question in self.questions.values()}
-        return len(contexts - {None, ""}) == 1
+    def _clusters(self) -> Clusters:
+        """Over all the task's questions, so that a limit on the documents does not turn a passage into wording."""
+        asked = {example.question.id for example in self.examples}
+        items = [_item(example.question, example.choices) for example in self.examples]
+        return Clusters([*items, *(_item(one, None) for one in self.questions.values() if one.id not in asked)])
+
+
+def _item(question: Question, choices: Choices | None) -> Item:
+    """Where an instruction is taken for the context, the passage is the longest of the question's several fields."""
+    text, context = question.shown()
+    parts = [part for part in map(as_text, question.fields.values()) if part != text and part in text]
+    passage = max(parts, key=len) if context and len(parts) > 1 else None
+    return Item((context, passage, text), (question.id, *(choices.texts if choices else ())))
 
 
 def make_signature(

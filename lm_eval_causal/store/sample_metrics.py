@@ -1,23 +1,108 @@
-"""Each sample's part in the metrics that a run of the harness reports."""
+"""Each sample's part in the metrics that a run of the harness reports, and how those parts add up."""
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.records import Record
+from lm_eval_causal.metrics.aggregations import AGGREGATIONS, MEAN, Aggregation, as_number
+from lm_eval_causal.store.folders import Stored
+
+Samples = Sequence[Mapping[str, Any]]
 
 
-def add_sample_metrics(
-    records: Sequence[Record], samples: Sequence[Mapping[str, Any]], table: Mapping[str, float | None]
-) -> None:
+@dataclass(frozen=True)
+class MetricParts:
+    """One of a task's own metrics, as the harness logged it.
+
+    Attributes:
+        by_doc_id: Each document's part.
+        reported: The value in the results file.
+        declared: The aggregation in the task's config: a name, a function's source, or None.
+        file: The file of samples.
+    """
+
+    by_doc_id: Mapping[int | None, Any]
+    reported: float | None
+    declared: str | None
+    file: Path
+
+
+def add_sample_metrics(records: Sequence[Record], samples: Samples, table: Mapping[str, float | None]) -> None:
     """Give each record its sample's value of the metrics whose value in `table` is the mean over the samples."""
-    means = [key for key, value in table.items() if _is_mean(value, [sample.get(key) for sample in samples])]
-    for record, sample in zip(records, samples, strict=True):
-        record.scores |= {key: float(sample[key]) for key in means}
+    for key, reported in table.items():
+        parts = [sample.get(key) for sample in samples]
+        if any(part is not None for part in parts) and _reproduces(MEAN, parts, reported):
+            for record, value in zip(records, map(as_number, parts), strict=True):
+                record.scores[key] = value if math.isfinite(value) else None
 
 
-def _is_mean(total: float | None, values: Sequence[Any]) -> bool:
-    """Not so for perplexity, BLEU or F1, of which a sample holds only a part."""
-    if total is None or not all(isinstance(value, int | float) for value in values):
+def read_metric_parts(stored: Stored, samples: Samples | None) -> dict[str, MetricParts]:
+    """Collect the parts of each of the task's own metrics. In our runs, the other metrics are in the records."""
+    assert stored.harness
+    if not samples:
+        return {}
+    config = stored.harness["configs"][stored.about["task"]]
+    listed = [metric for metric in config.get("metric_list") or () if isinstance(metric.get("metric"), str)]
+    declared = {metric["metric"]: metric.get("aggregation") for metric in listed}
+    found = {}
+    for key, reported in stored.table().items():
+        is_own = stored.kind == "plain" or key in declared or isinstance(samples[0].get(key), list)
+        if is_own and any(key in sample for sample in samples):
+            parts = {sample["doc_id"]: sample.get(key) for sample in samples}
+            found[key] = MetricParts(parts, reported, declared.get(key), stored.rows)
+    return found
+
+
+def aggregation_of(key: str, runs: Sequence[MetricParts]) -> Aggregation:
+    """Find the aggregation that turns the parts into the reported value, in each of the runs.
+
+    Raises:
+        InputError: There is none. The message names the file.
+    """
+    declared = runs[0].declared
+    if declared in AGGREGATIONS:
+        for run in runs:
+            require_reported(key, _value(AGGREGATIONS[declared], [*run.by_doc_id.values()]), run.reported, run.file)
+        return AGGREGATIONS[declared]
+    candidates = list(dict.fromkeys(AGGREGATIONS.values()))
+    for run in runs:
+        candidates = [one for one in candidates if _reproduces(one, [*run.by_doc_id.values()], run.reported)]
+        if not candidates:
+            raise InputError(
+                f"No known aggregation of the samples in {run.file} gives the reported {key} of {run.reported}. "
+                "If the task has an aggregation of its own, name another --metric. Otherwise run it again."
+            )
+    return candidates[0]
+
+
+def require_reported(key: str, rebuilt: float | None, reported: float | None, file: Path) -> None:
+    """Raise `InputError` unless the value that was rebuilt from the samples is the one that the run reports."""
+    if not _is_same(rebuilt, reported):
+        value = "no value" if rebuilt is None else f"{rebuilt:.6g}"
+        raise InputError(
+            f"The samples in {file} give {value} for {key}, but the run reports {reported}. "
+            "Restore its files, or run it again."
+        )
+
+
+def _value(aggregation: Aggregation, parts: Sequence[Any]) -> float | None:
+    """The metric over the documents that have a part. None where the parts have another shape."""
+    try:
+        return aggregation.value([part for part in parts if part is not None])
+    except (TypeError, ValueError, LookupError):
+        return None
+
+
+def _reproduces(aggregation: Aggregation, parts: Sequence[Any], reported: float | None) -> bool:
+    return _is_same(_value(aggregation, parts), reported)
+
+
+def _is_same(rebuilt: float | None, reported: float | None) -> bool:
+    """Equal but for rounding, which includes that of a sum in float32."""
+    if rebuilt is None or reported is None:
         return False
-    return math.isclose(sum(values) / len(values), total, rel_tol=1e-6, abs_tol=1e-9)
+    return math.isclose(rebuilt, reported, rel_tol=5e-6, abs_tol=1e-7)

@@ -1,0 +1,198 @@
+"""The harness's ways to aggregate a metric, each as a function of statistics that add up over documents.
+
+The harness logs each document's part of a metric: a number, a log-likelihood with a length, a right and a predicted
+label, or references and an answer. Sums of statistics give the metric for any subset of the documents at little cost,
+which is what a paired test needs.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+_MOST_LABELS = 200
+_LARGEST_EXPONENT = 700  # exp() overflows a little above this
+
+
+@dataclass(frozen=True)
+class Aggregation:
+    """One way to turn the documents' parts into a metric.
+
+    Attributes:
+        statistics: Turns parts into an array (documents, statistics). It raises TypeError, ValueError or LookupError
+            for parts of another shape. A document without a value gets NaN.
+        scores: Turns an array (sums, statistics) into a score for each sum.
+        is_exponential: Whether the metric is exp() of the score. A perplexity is too skewed to be tested as it is.
+        alone: Turns each document's statistics into a value to show for it. None uses `scores`.
+    """
+
+    statistics: Callable[[Sequence[Any]], np.ndarray]
+    scores: Callable[[np.ndarray], np.ndarray]
+    is_exponential: bool = False
+    alone: Callable[[np.ndarray], np.ndarray] | None = None
+
+    def in_own_units(self, score: float) -> float:
+        """Convert a score to the metric as the harness reports it."""
+        return math.exp(min(score, _LARGEST_EXPONENT)) if self.is_exponential else score
+
+    def value(self, parts: Sequence[Any]) -> float:
+        """Compute the metric over all of `parts`."""
+        total = np.nansum(self.statistics(parts), axis=0, keepdims=True)
+        return self.in_own_units(float(self.scores(total)[0]))
+
+
+def as_number(part: Any) -> float:
+    """Read a logged number. Some releases of the harness log NumPy's numbers and booleans as text."""
+    if part is None:
+        return math.nan
+    return float(part == "True") if part in ("True", "False") else float(part)
+
+
+def _with_count(values: Sequence[float]) -> np.ndarray:
+    column = np.array(values, dtype=float)
+    return np.column_stack([column, np.where(np.isnan(column), np.nan, 1.0)])
+
+
+def _numbers(parts: Sequence[Any]) -> np.ndarray:
+    return _with_count([as_number(part) for part in parts])
+
+
+def _lists_of_numbers(parts: Sequence[Any]) -> np.ndarray:
+    """For a mean over all the documents' marks together, such as IFEval's accuracy over instructions."""
+    return np.array([(sum(map(as_number, _as_list(part))), len(part)) for part in parts], dtype=float)
+
+
+def _weighted(parts: Sequence[Any]) -> np.ndarray:
+    return np.array([(float(value), float(weight)) for value, weight in map(_as_list, parts)])
+
+
+def _squared_errors(parts: Sequence[Any]) -> np.ndarray:
+    errors = []
+    for right, logged in map(_as_list, parts):
+        # The harness logs an array as NumPy prints it.
+        probabilities = np.array(logged.strip("[]").split() if isinstance(logged, str) else logged, dtype=float)
+        probabilities[int(right)] -= 1
+        errors.append(float(probabilities @ probabilities))
+    return _with_count(errors)
+
+
+def _as_list(part: Any) -> Sequence[Any]:
+    if not isinstance(part, list | tuple):
+        raise TypeError(f"{part!r} is not a list")
+    return part
+
+
+def _divide(numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray:
+    """Divide, with 0 where the denominator is 0, as scikit-learn does."""
+    return np.divide(numerators, denominators, out=np.zeros(np.shape(numerators)), where=denominators != 0)
+
+
+def _ratio(sums: np.ndarray, factor: float = 1.0) -> np.ndarray:
+    return factor * _divide(sums[:, 0], sums[:, 1])
+
+
+def _label_counts(parts: Sequence[Any]) -> np.ndarray:
+    """For each label: whether it is both right and predicted, right, and predicted. The label 1 comes first."""
+    numbers = {"1": 0}
+    pairs = [[numbers.setdefault(_label(one), len(numbers)) for one in _as_list(part)] for part in parts]
+    if len(numbers) > _MOST_LABELS or any(len(pair) != 2 for pair in pairs):
+        raise ValueError("The parts are not pairs of labels.")
+    right, predicted = np.eye(len(numbers))[np.array(pairs).T]
+    return np.hstack([right * predicted, right, predicted])
+
+
+def _label(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, int | float) else str(value)
+
+
+def _f1_by_label(sums: np.ndarray) -> np.ndarray:
+    hits, right, predicted = np.hsplit(sums, 3)
+    return _divide(2 * hits, right + predicted)
+
+
+def _binary_f1(sums: np.ndarray) -> np.ndarray:
+    return _f1_by_label(sums)[:, 0]
+
+
+def _macro_f1(sums: np.ndarray) -> np.ndarray:
+    _, right, predicted = np.hsplit(sums, 3)
+    return _divide(_f1_by_label(sums).sum(axis=1), (right + predicted > 0).sum(axis=1))
+
+
+def _weighted_f1(sums: np.ndarray) -> np.ndarray:
+    _, right, _ = np.hsplit(sums, 3)
+    return _divide((_f1_by_label(sums) * right).sum(axis=1), right.sum(axis=1))
+
+
+def _accuracy(sums: np.ndarray) -> np.ndarray:
+    hits, right, _ = np.hsplit(sums, 3)
+    return _divide(hits.sum(axis=1), right.sum(axis=1))
+
+
+def _matthews(sums: np.ndarray) -> np.ndarray:
+    hits, right, predicted = np.hsplit(sums, 3)
+    total = right.sum(axis=1)
+    covariance = hits.sum(axis=1) * total - (right * predicted).sum(axis=1)
+    variances = (total**2 - (right**2).sum(axis=1)) * (total**2 - (predicted**2).sum(axis=1))
+    return _divide(covariance, np.sqrt(variances.clip(0)))
+
+
+@cache
+def _sacrebleu(name: str) -> Any:
+    from sacrebleu.metrics import BLEU, CHRF, TER
+
+    makers: dict[str, Callable[[], Any]] = {
+        "bleu": BLEU,
+        "sentence bleu": partial(BLEU, effective_order=True),
+        "chrf": CHRF,
+        "chrf++": partial(CHRF, word_order=2),
+        "ter": TER,
+    }
+    return makers[name]()
+
+
+def _text_statistics(name: str, parts: Sequence[Any]) -> np.ndarray:
+    """As in the harness, every document has as many references as the one with the fewest."""
+    pairs = [[[text] if isinstance(text, str) else _as_list(text) for text in _as_list(part)] for part in parts]
+    count = min(len(references) for references, _ in pairs)
+    return np.array([_segment(name, answers[0], tuple(references[:count])) for references, answers in pairs], float)
+
+
+@cache  # TER is slow, and a segment is needed once to verify its run and once to test it
+def _segment(name: str, answer: str, references: tuple[str, ...]) -> list[float]:
+    return _sacrebleu(name)._extract_corpus_statistics([answer], [[reference] for reference in references])[0]
+
+
+def _text_scores(name: str, sums: np.ndarray) -> np.ndarray:
+    return np.array([_sacrebleu(name)._compute_score_from_stats(row).score for row in sums.tolist()])
+
+
+def _of_texts(name: str, alone: str | None = None) -> Aggregation:
+    shown = partial(_text_scores, alone or name)
+    return Aggregation(partial(_text_statistics, name), partial(_text_scores, name), alone=shown)
+
+
+MEAN = Aggregation(_numbers, _ratio)
+
+# By their names in the harness. A task's own function is recognised as one of these only by the values that it gives.
+AGGREGATIONS = {
+    "mean": MEAN,
+    "nanmean": MEAN,
+    "perplexity": Aggregation(_numbers, partial(_ratio, factor=-1.0), is_exponential=True),
+    "weighted_perplexity": Aggregation(_weighted, partial(_ratio, factor=-1.0), is_exponential=True),
+    "bits_per_byte": Aggregation(_weighted, partial(_ratio, factor=-1 / math.log(2))),
+    "brier_score": Aggregation(_squared_errors, _ratio),
+    "micro F1": Aggregation(_label_counts, _accuracy),
+    "macro F1": Aggregation(_label_counts, _macro_f1, alone=_accuracy),
+    "weighted F1": Aggregation(_label_counts, _weighted_f1, alone=_accuracy),
+    "f1": Aggregation(_label_counts, _binary_f1, alone=_accuracy),
+    "matthews_corrcoef": Aggregation(_label_counts, _matthews, alone=_accuracy),
+    "mean of lists": Aggregation(_lists_of_numbers, _ratio),
+    "bleu": _of_texts("bleu", alone="sentence bleu"),
+    "chrf": _of_texts("chrf"),
+    "chrf++": _of_texts("chrf++"),
+    "ter": _of_texts("ter"),
+}

@@ -1,0 +1,49 @@
+"""Counts of what a model returned in a run of the harness, from its samples, before any of the task's filters."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Sample = Mapping[str, Any]
+
+
+def count_responses(samples: Sequence[Sample], output_type: str | None) -> dict[str, int]:
+    """Count the responses that show a broken model, under the names that `metrics.flags.count_answers` uses.
+
+    Args:
+        samples: One for each document.
+        output_type: The task's. Only "generate_until" has written answers, and the others have log-probabilities.
+    """
+    if output_type != "generate_until":
+        return {"nan_documents": sum(map(_has_no_probabilities, samples))}
+    texts = [[_text(response) for response in _responses(sample)] for sample in samples]
+    by_prompt = {str(sample.get("arguments")): own[0] for sample, own in zip(samples, texts, strict=True) if own}
+    written = Counter(text for text in by_prompt.values() if text)
+    return {
+        "empty_answers": sum(not any(own) for own in texts),
+        "questions": len(by_prompt),
+        "alike_answers": max(written.values(), default=0),
+    }
+
+
+def _responses(sample: Sample) -> list[Any]:
+    """The response to each of the document's requests, and to each of their repeats."""
+    requests = sample.get("resps") or sample.get("filtered_resps") or ()
+    return [response for request in requests for response in (request if isinstance(request, list) else [request])]
+
+
+def _text(response: Any) -> str:
+    """The harness logs a null response, as an API may return one, as the text "None"."""
+    return "" if response in (None, "None") else str(response).strip()
+
+
+def _has_no_probabilities(sample: Sample) -> bool:
+    """Whether a log-probability is NaN, or none is finite. The harness then takes the first option."""
+    logprobs = []
+    for response in _responses(sample):
+        try:
+            logprobs.append(float(response[0] if isinstance(response, list) else response))
+        except (TypeError, ValueError, LookupError):
+            continue  # not a log-probability
+    return bool(logprobs) and (any(map(math.isnan, logprobs)) or not any(map(math.isfinite, logprobs)))
