@@ -1,6 +1,6 @@
 """A `Job`: what the pipeline is asked to do. Every entry point builds one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from lm_eval_causal.core.pools import Pools
 from lm_eval_causal.core.questions import Question, as_text
 from lm_eval_causal.core.settings import Settings
 from lm_eval_causal.metrics.base import Metric
+from lm_eval_causal.metrics.reasoning_steps import ScoredMatch
 from lm_eval_causal.metrics.reference.scores import OverlapMetric
 from lm_eval_causal.metrics.registry import METRICS, OPTION_METRICS
 from lm_eval_causal.prompts.codec import Codec
@@ -41,6 +42,7 @@ class Job:
         template: The text around the question, where a user gave the rows.
         task_prompt_limit: The task's own limit on a prompt's tokens, where the user named none.
         thinking_off_by_default: Whether a chat template's thinking is turned off, unless the user asks for it.
+        final_answers: For examples and their responses, the part of each that the task scores, or why there is none.
     """
 
     task: str
@@ -57,6 +59,7 @@ class Job:
     template: str | None = None
     task_prompt_limit: int | None = None
     thinking_off_by_default: bool = True
+    final_answers: Callable[[Sequence[Example], Sequence[str]], Sequence[ScoredMatch | str]] | None = None
 
     @property
     def name(self) -> str:

@@ -5,25 +5,33 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from lm_eval_causal.store.folders import Stored
+
 Sample = Mapping[str, Any]
 
 
-def count_responses(samples: Sequence[Sample], output_type: str | None) -> dict[str, int]:
+def count_responses(stored: Stored, samples: Sequence[Sample] | None) -> dict[str, int]:
     """Count the responses that show a broken model, under the names that `metrics.flags.count_answers` uses.
 
-    Args:
-        samples: One for each document.
-        output_type: The task's. Only "generate_until" has written answers, and the others have log-probabilities.
+    Our own runs have records for the counts of written answers, so those are only made for a plain run.
     """
+    assert stored.harness
+    if not samples:
+        return {}
+    output_type = stored.harness["configs"][stored.about["task"]].get("output_type") or "generate_until"
     if output_type != "generate_until":
         return {"nan_documents": sum(map(_has_no_probabilities, samples))}
+    if stored.kind != "plain":
+        return {}
     texts = [[_text(response) for response in _responses(sample)] for sample in samples]
     by_prompt = {str(sample.get("arguments")): own[0] for sample, own in zip(samples, texts, strict=True) if own}
     written = Counter(text for text in by_prompt.values() if text)
+    commonest, alike = written.most_common(1)[0] if written else ("", 0)
     return {
         "empty_answers": sum(not any(own) for own in texts),
         "questions": len(by_prompt),
-        "alike_answers": max(written.values(), default=0),
+        "alike_answers": alike,
+        "alike_length": len(commonest),
     }
 
 
