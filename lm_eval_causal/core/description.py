@@ -43,6 +43,8 @@ class ModelDescription:
     engine: str | None = None  # such as "vLLM 0.35.0"; None for transformers
     # Tells apart checkpoints that share a name: see `fingerprints.same_fingerprint`. None where `commit` does that.
     fingerprint: str | None = None
+    # In a generating NAME_causal: the settings that were taken from the model's generation_config, as `hf` takes them.
+    generation_defaults: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from lm_eval_causal.core.clusters import LAST_FORMAT_WITH_WORDING_CLUSTERS, split_wording_clusters
 from lm_eval_causal.core.description import RunDescription
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.records import SCALAR_KEYS, Record, Records
@@ -19,6 +20,8 @@ from lm_eval_causal.store import folders, plain_runs
 from lm_eval_causal.store.frames import predictions_frame, records_frame
 from lm_eval_causal.store.migrations import read_record
 from lm_eval_causal.store.probe_results import ProbeResults, read_probe_results
+from lm_eval_causal.store.responses import count_responses
+from lm_eval_causal.store.sample_metrics import MetricParts, read_metric_parts
 from lm_eval_causal.store.shared_scores import LAST_FORMAT_WITH_SHARED_SCORES, restore_own_scores
 
 if TYPE_CHECKING:
@@ -61,6 +64,8 @@ class Run(RunDescription):
         extras: What else its `summary.json` holds, by key: `template`, `correlations` and `identity`.
         stored_counts: What `counts` returns where there are no records.
         exchanges: One for each record, in a run that was just scored. They are not stored.
+        metric_parts: Each document's part of each of the task's own metrics, where the harness logged samples.
+        response_counts: From `count_responses`. They join `counts`.
     """
 
     metrics: Metrics
@@ -75,6 +80,8 @@ class Run(RunDescription):
     extras: Mapping[str, Any] = field(default_factory=dict)
     stored_counts: Mapping[str, int] = field(default_factory=dict)
     exchanges: Sequence[Exchange] = ()
+    metric_parts: Mapping[str, MetricParts] = field(default_factory=dict)
+    response_counts: Mapping[str, int] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -145,9 +152,9 @@ class Run(RunDescription):
     def counts(self) -> Mapping[str, int]:
         """How many documents each mean covers, and how many answers raise each flag. Empty where that is unknown."""
         if self.records and self.kind == "plain":
-            return count_scores(by_document(self.records))
+            return count_scores(by_document(self.records)) | dict(self.response_counts)
         if self.records:
-            return count_answers(by_document(self.records))
+            return count_answers(by_document(self.records)) | dict(self.response_counts)
         return self.stored_counts
 
     @property
@@ -313,6 +320,8 @@ def _read(stored: folders.Stored) -> list[Run]:
         run = _read_plain_results(stored)
     else:
         run = _read_harness_results(stored) if stored.harness else _read_summary(stored)
+    if run.format_version <= LAST_FORMAT_WITH_WORDING_CLUSTERS:
+        split_wording_clusters(run.records or ())
     return [replace(run, path=stored.path, groups=stored.groups(), shots=stored.shots())]
 
 
@@ -324,7 +333,8 @@ def _read_plain_results(stored: folders.Stored) -> Run:
     declared = stored.harness.get("higher_is_better", {}).get(task) or {}
     undeclared = {key: None for key in table if f"{key}_stderr" in table and key not in declared}
     records = plain_runs.records_of(samples, table) if samples else None
-    return Run.of(plain_runs.describe(stored.harness, task), table, records, higher_is_better=declared | undeclared)
+    run = Run.of(plain_runs.describe(stored.harness, task), table, records, higher_is_better=declared | undeclared)
+    return _with_samples(run, stored, samples or [])
 
 
 def _read_summary(stored: folders.Stored) -> Run:
@@ -347,4 +357,11 @@ def _read_harness_results(stored: folders.Stored) -> Run:
     records = [read_record(row) for sample in samples for row in sample.get("repeats", [sample])]
     declared = stored.harness.get("higher_is_better", {}).get(description.task)
     run = Run.of(description, stored.table(), records or None, higher_is_better=declared)
-    return replace(run, stored_counts=stored.about.get("counts") or {})
+    return _with_samples(replace(run, stored_counts=stored.about.get("counts") or {}), stored, samples)
+
+
+def _with_samples(run: Run, stored: folders.Stored, samples: list[dict[str, Any]]) -> Run:
+    """Add what the harness's samples hold beyond the records."""
+    return replace(
+        run, metric_parts=read_metric_parts(stored, samples), response_counts=count_responses(stored, samples)
+    )
