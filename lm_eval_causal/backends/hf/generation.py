@@ -12,13 +12,13 @@ from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteria
 from lm_eval_causal.backends.hf.devices import steps_between_reads, to_device
 from lm_eval_causal.backends.hf.head import Head
 from lm_eval_causal.backends.hf.overrides import overridden
-from lm_eval_causal.backends.hf.sampling import SAMPLING, Sampler, warpers
+from lm_eval_causal.backends.hf.sampling import LOOP_SETTINGS, SAMPLING, Sampler, warpers
 from lm_eval_causal.core.checks import nearest
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.prompts.stopping import StopRule
 
-_BATCHABLE = SAMPLING | {"repetition_penalty", "min_new_tokens"}
+_BATCHABLE = LOOP_SETTINGS | {"min_new_tokens"}
 
 
 def can_batch(decoding: Decoding) -> bool:
@@ -34,6 +34,9 @@ def check_settings(decoding: Decoding) -> None:
             hint = nearest(name, [*known, "max_gen_toks", "until"])
             remedy = f"Did you mean {hint}?" if hint else "Use those of transformers' GenerationConfig."
             raise InputError(f"Unknown generation setting {name!r}. {remedy}")
+    penalty = decoding.settings.get("repetition_penalty", 1)
+    if not isinstance(penalty, int | float) or penalty <= 0:
+        raise InputError(f"The generation setting repetition_penalty must be a number above 0, not {penalty!r}.")
     try:
         GenerationConfig(**decoding.settings)
         warpers(decoding)

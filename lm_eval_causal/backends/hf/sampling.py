@@ -7,6 +7,8 @@ import torch
 import transformers
 from torch import Tensor
 
+from lm_eval_causal.backends.base import Ids
+from lm_eval_causal.backends.hf.devices import to_device
 from lm_eval_causal.core.decoding import Decoding
 
 # In the order in which transformers applies them: each setting's class, and the values that need it.
@@ -21,6 +23,7 @@ _WARPERS: dict[str, tuple[Any, Any]] = {
 _DEFAULTS = {"top_k": 50}  # as in transformers
 
 SAMPLING = frozenset({"do_sample", *_WARPERS})
+LOOP_SETTINGS = SAMPLING | {"repetition_penalty"}  # those that our generation loop applies itself
 
 
 def warpers(decoding: Decoding) -> list[Any]:
@@ -50,3 +53,28 @@ class Sampler:
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         """As a logits processor of greedy `generate`: it leaves only the drawn token."""
         return torch.full_like(scores, -torch.inf).scatter_(1, self.draw(scores, range(len(scores)))[:, None], 0)
+
+
+class RepetitionPenalty:
+    """Applies transformers' repetition penalty to the steps between two reads of the generation loop.
+
+    Args:
+        penalty: The setting `repetition_penalty`.
+        sequences: For each answer, all the tokens that its decoder has been given or has written.
+        drafts: For each answer, its drafted tokens. Each has a row of logits, after that of the answer's last token.
+        device: Where the logits are.
+    """
+
+    def __init__(self, penalty: float, sequences: Sequence[Ids], drafts: Sequence[Ids], device: torch.device) -> None:
+        self._processor = transformers.RepetitionPenaltyLogitsProcessor(float(penalty))
+        rows = []
+        for sequence, draft in zip(sequences, drafts, strict=True):
+            distinct = tuple(set(sequence))
+            rows += [distinct + draft[:length] for length in range(len(draft) + 1)]
+        width = max(map(len, rows))
+        self._seen = to_device([row + row[:1] * (width - len(row)) for row in rows], device)
+
+    def apply(self, logits: Tensor, fed: Tensor) -> Tensor:
+        """Return one step's logits (rows, vocabulary) with the penalty. `fed` has the token that each row read."""
+        self._seen = torch.cat([self._seen, fed[:, None]], dim=1)
+        return self._processor(self._seen, logits.float())
