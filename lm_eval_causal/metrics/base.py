@@ -1,7 +1,8 @@
 """What a metric is: it declares its keys, asks for log-probabilities, and turns those into its keys' values."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from lm_eval_causal.core.examples import Example, TextQuery
@@ -27,7 +28,7 @@ Values = dict[str, Any]  # by key
 class Key:
     """One thing that a metric computes. It goes into the `Record` field of its name, or else into `Record.scores`."""
 
-    name: str  # one that ends in * stands for every key that begins so
+    name: str  # a * at its start or end stands for any text
     label: str = ""  # for tables and plots. A key without one is a detail, such as a trace, and is in no table
     unit: str = ""
     meaning: str = ""  # a sentence for the report's glossary
@@ -36,10 +37,12 @@ class Key:
     needs_context: bool = False  # a run without contexts leaves it out of its table
     needs_reasoning: bool = False  # likewise, a run with no thinking and no `final_answer`
     by_level: bool = False  # whether graded tasks report it for each level
+    bounds: tuple[float, float] = (-math.inf, math.inf)  # the range of its values, which its intervals keep to
 
     def covers(self, name: str) -> bool:
         """Whether this declares the key `name`."""
-        return name.startswith(self.name[:-1]) if self.name.endswith("*") else name == self.name
+        start, star, end = self.name.partition("*")
+        return name.startswith(start) and name.endswith(end) if star else name == self.name
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Case:
     own: Question
     pool: Sequence[Question] = ()
     baseline: Question = NO_PROMPT
+    # For a metric of options, by the groups of its queries: whether greedy decoding would write each continuation.
+    greedy: dict[str, list[bool]] = field(default_factory=dict)
 
     @property
     def answer(self) -> Ids:
