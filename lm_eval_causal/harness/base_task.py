@@ -18,9 +18,9 @@ from lm_eval.api.task import ConfigurableTask
 from lm_eval_causal.core.description import RunDescription
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.harness import patches
-from lm_eval_causal.harness.fields import Doc
 from lm_eval_causal.harness.internals import TaskInternals
 from lm_eval_causal.harness.requests import FOR_THE_TABLE, NumberedDoc, TaskRequest
+from lm_eval_causal.items.fields import Doc
 from lm_eval_causal.stats.aggregators import UNKNOWN
 from lm_eval_causal.store.folders import HARNESS_KEYS
 

@@ -12,9 +12,9 @@ from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.examples import Choices, TextQuery
 from lm_eval_causal.core.questions import Fields
 from lm_eval_causal.harness.documents import OPTION_PROMPTS, Document
-from lm_eval_causal.harness.fields import Doc
 from lm_eval_causal.harness.option_fields import option_texts
 from lm_eval_causal.harness.prompting import PromptBuilder
+from lm_eval_causal.items.fields import Doc
 
 _RULES = ("acc", "acc_norm", "acc_bytes", "acc_mutual_info")
 _IMPOSSIBLE = -100.0  # nats
@@ -26,7 +26,7 @@ def choice_rule(task: Any) -> str:
 
 
 def choices_of(
-    document: Document, queries: Sequence[TextQuery], prompts: PromptBuilder, majority: int | None
+    document: Document, queries: Sequence[TextQuery], prompts: PromptBuilder, majority: int | None, encode: Any = None
 ) -> Choices:
     """The options of a document.
 

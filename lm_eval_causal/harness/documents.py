@@ -6,17 +6,19 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any, Self
 
+from lm_eval.utils import env
+
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.hashing import fingerprint, numbered
 from lm_eval_causal.core.pools import Pools
 from lm_eval_causal.core.questions import Fields, Span, passages
 from lm_eval_causal.core.settings import Settings
 from lm_eval_causal.data.formats.data_file import check_text
-from lm_eval_causal.harness import fields
 from lm_eval_causal.harness.config import Setup
-from lm_eval_causal.harness.fields import Doc
 from lm_eval_causal.harness.option_fields import ShownDocument
 from lm_eval_causal.harness.roles import Roles, decide_roles
+from lm_eval_causal.items import fields
+from lm_eval_causal.items.fields import Doc
 
 OPTION_PROMPTS = "causal options"  # the one field of a document whose question lies within its options
 _SAMPLED_DOCUMENTS = 25  # whose prompts show which fields hold options
@@ -86,12 +88,12 @@ class Documents:
         sources = docs
         all_paths = []
         if not task.multiple_input:
-            render = fields.renderer([*wordings, *around], docs[0])
+            render = fields.renderer([*wordings, *around], docs[0], env.from_string)
             all_paths = fields.find_fields(render, docs)
         # In WinoGrande each option is a prompt, and all have the same ending. In XNLI each is a whole text.
         if task.OUTPUT_TYPE == "multiple_choice" and not any(all_paths):
             sources = [doc | {OPTION_PROMPTS: task.doc_to_choice(doc)} for doc in docs]
-            render = fields.renderer([OPTION_PROMPTS, *around], sources[0])
+            render = fields.renderer([OPTION_PROMPTS, *around], sources[0], env.from_string)
             all_paths = fields.find_fields(render, sources)
 
         values = []

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from lm_eval.api.samplers import FirstNSampler
 
-from lm_eval_causal.harness import fields
 from lm_eval_causal.harness.documents import Document
-from lm_eval_causal.harness.fields import Doc
+from lm_eval_causal.items import fields
+from lm_eval_causal.items.fields import Doc
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ from lm_eval.utils import warning_once
 
 from lm_eval_causal.core.errors import ModelError
 from lm_eval_causal.core.questions import Fields, Messages, Question
-from lm_eval_causal.harness import fields
 from lm_eval_causal.harness.config import CHOICE_TYPES
 from lm_eval_causal.harness.documents import OPTION_PROMPTS, Document
 from lm_eval_causal.harness.fewshot import FewShot
-from lm_eval_causal.harness.fields import Doc
 from lm_eval_causal.harness.roles import Roles, text_length
+from lm_eval_causal.items import fields
+from lm_eval_causal.items.fields import Doc
 from lm_eval_causal.prompts.codec import Codec
 
 log = logging.getLogger(__name__)
