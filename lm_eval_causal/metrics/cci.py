@@ -1,5 +1,7 @@
 """CCI: how much an answer rests on its own earlier words, with the question averaged out."""
 
+import math
+
 import numpy as np
 
 from lm_eval_causal.core.records import Floats
@@ -14,8 +16,9 @@ KEYS = (
         "grows with length, and measures neither coherence nor quality.",
         column=10,
         by_level=True,
+        bounds=(0, math.inf),
     ),
-    Key("pmi", "PMI", "bits"),
+    Key("pmi", "PMI", "bits", bounds=(0, math.inf)),
     Key("cci_minus_pmi", "CCI-PMI", "bits", column=11),
     Key("cci_trace"),
     Key("pmi_trace"),

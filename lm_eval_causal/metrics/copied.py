@@ -12,6 +12,7 @@ KEYS = (
         "Copied",
         meaning="The share of the answer's three-word runs that stand in its input. Copying raises the pool share.",
         column=3,
+        bounds=(0, 1),
     ),
 )
 MOSTLY_COPIED = 0.8  # from this share on, an answer or a run counts as a copy of its input

@@ -5,15 +5,32 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.plain_copies import asks_for_a_copy, is_plain_copy
+from lm_eval_causal.metrics.reference.keys import CMRC_KEYS
 from lm_eval_causal.metrics.reference.words import split_words
+from lm_eval_causal.metrics.registry import KEYS
+from lm_eval_causal.stats.intervals import effective_clusters
+from lm_eval_causal.stats.means import average, mean
 
 Documents = Sequence[Sequence[Record]]  # each document's repeats
 
 CHOSE = "chose "  # before a label, in the name of its count
+WITHOUT_KEY = "without_right_option"  # the items of which no option is right
+NOT_BLIND = "not blind: "  # before a reason for which items have no blind prompt
+# Of the items that have a blind prompt:
+BLIND_ODDS = "blind odds "  # before "R/K": those of which R out of K options are right
+SHARED_LABELS = "blind_shared_labels"  # those whose labels, such as A to D, several items share
+COMMONEST_RIGHT = "blind_commonest_right"  # those of them whose right label is the commonest one
+EFFECTIVE_CLUSTERS = "effective_clusters"  # given only where a few clusters hold most documents
+# After the name of a task's own metric whose values lie from 0 to 1. The harness's table says none of this.
+UNIT_RANGE = "_in_unit_range"  # 1
+RIGHT_OR_WRONG = "_right_or_wrong"  # 1 if every value is 0 or 1
+CLUSTERED_STDERR = "_clustered_stderr"  # its standard error times `STDERR_UNITS`, where documents share clusters
+STDERR_UNITS = 10**9
 
 _MOST_LABELS = 26
 _NGRAM = 4  # tokens
 _FEWEST_ALIKE = 3
+_FEWEST_SHARING_LABELS = 5
 _NEARLY_ALL = 0.8
 
 
@@ -40,13 +57,12 @@ def count_answers(documents: Documents) -> dict[str, int]:
         For each metric and score `KEY`, the number of documents that its mean covers, and as `KEY_clusters` the
         number of clusters that those form. A graded task also has `KEY_levelN_clusters`. The other entries count the
         answers, the distinct questions, the answers that raise each flag, and in multiple choice
-        those that are each label.
+        those that are each label. The constants of this module name the rest.
     """
     records = [record for repeats in documents for record in repeats]
     plain_copies = [record for record in records if is_plain_copy(record)]
     return {
-        **_count_coverage(documents),
-        "answers": len(records),
+        **count_scores(documents),
         **_count_alike(records),
         "empty_answers": sum(not record.answer_tokens for record in records),
         "repetitive_answers": sum(map(is_repetitive, records)),
@@ -54,14 +70,54 @@ def count_answers(documents: Documents) -> dict[str, int]:
         "unfinished_thinking": sum(record.unfinished_thinking for record in records),
         "plain_copies": len(plain_copies),
         "expected_copies": sum(map(asks_for_a_copy, plain_copies)),
-        **_count_labels(records),
+        **_count_blind(records),
     }
 
 
 def count_scores(documents: Documents) -> dict[str, int]:
     """Those of `count_answers` that need no tokens, for a run of the harness's own."""
     records = [record for repeats in documents for record in repeats]
-    return {**_count_coverage(documents), "answers": len(records), **_count_labels(records)}
+    counts = {**_count_coverage(documents), **_describe_scores(documents), "answers": len(records)}
+    if without_key := sum(record.right_options == [] for record in records):
+        counts[WITHOUT_KEY] = without_key
+    return counts | _count_labels(records)
+
+
+def _describe_scores(documents: Documents) -> dict[str, int]:
+    """Record what the intervals of a task's own metrics need, beyond the harness's standard errors."""
+    clusters = [repeats[0].cluster or number for number, repeats in enumerate(documents)]
+    sizes = list(Counter(clusters).values())
+    counts = {}
+    if effective_clusters(sizes) < len(sizes):
+        counts[EFFECTIVE_CLUSTERS] = effective_clusters(sizes)
+    for key in dict.fromkeys(key for repeats in documents for key in repeats[0].scores):
+        if key in KEYS and key not in CMRC_KEYS:
+            continue
+        column = [average(record.scores.get(key) for record in repeats) for repeats in documents]
+        values = {value for value in column if value is not None}
+        if not values or not all(0 <= value <= 1 for value in values):
+            continue
+        counts[key + (RIGHT_OR_WRONG if values <= {0, 1} else UNIT_RANGE)] = 1
+        if 1 < len(sizes) < len(documents) and (stderr := mean(column, clusters).stderr) is not None:
+            counts[key + CLUSTERED_STDERR] = round(stderr * STDERR_UNITS)
+    return counts
+
+
+def _count_blind(records: Sequence[Record]) -> dict[str, int]:
+    """Count the items without a blind prompt by their reason, and what guessing would get right among the others."""
+    counts = Counter(NOT_BLIND + record.left_out["blind"] for record in records if "blind" in record.left_out)
+    keys_by_labels = defaultdict(list)
+    for record in records:
+        labels = record.option_labels or record.options
+        if labels and record.blind_option is not None:
+            right = record.right_options or []
+            counts[f"{BLIND_ODDS}{len(right)}/{len(labels)}"] += 1
+            keys_by_labels[frozenset(labels)].append({labels[option] for option in right})
+    for keys in keys_by_labels.values():
+        if len(keys) >= _FEWEST_SHARING_LABELS:
+            counts[SHARED_LABELS] += len(keys)
+            counts[COMMONEST_RIGHT] += max(Counter(label for key in keys for label in key).values(), default=0)
+    return dict(counts)
 
 
 def _count_labels(records: Sequence[Record]) -> dict[str, int]:

@@ -1,5 +1,7 @@
 """QACI: how much more likely the question makes the answer than the baseline prompt does."""
 
+import math
+
 from lm_eval_causal.metrics.base import Bits, Case, Key, Queries, Values
 
 KEYS = (
@@ -21,10 +23,11 @@ KEYS = (
         higher_is_better=True,
         column=7,
         by_level=True,
+        bounds=(-math.inf, 1),
     ),
-    Key("logp_with_question_bits", "log P with question", "bits", higher_is_better=True),
-    Key("logp_without_question_bits", "log P without", "bits"),
-    Key("answer_tokens", "Tokens", meaning="The answer's length.", column=4, by_level=True),
+    Key("logp_with_question_bits", "log P with question", "bits", higher_is_better=True, bounds=(-math.inf, 0)),
+    Key("logp_without_question_bits", "log P without", "bits", bounds=(-math.inf, 0)),
+    Key("answer_tokens", "Tokens", meaning="The answer's length.", column=4, by_level=True, bounds=(0, math.inf)),
     Key("qaci_trace"),
     Key("baseline_logprobs_bits"),
 )

@@ -1,5 +1,7 @@
 """The context's part: QACI against the same prompt without its context."""
 
+import math
+
 from lm_eval_causal.core.sources import without
 from lm_eval_causal.metrics.base import Bits, Case, Key, Queries, Values
 
@@ -11,6 +13,7 @@ KEYS = (
         higher_is_better=True,
         column=5,
         needs_context=True,
+        bounds=(-math.inf, 1),
     ),
     Key("qaci_context", "Context QACI", "bits", higher_is_better=True, needs_context=True),
     Key("qaci_context_trace"),

@@ -1,5 +1,7 @@
 """QACI against the pool's other questions, which gives nothing for the template, the examples or a canned reply."""
 
+import math
+
 import numpy as np
 
 from lm_eval_causal.core.records import Floats
@@ -13,6 +15,7 @@ KEYS = (
         "for any of them, and 1 if only for its own. That is dependence on the input, which is not quality.",
         higher_is_better=True,
         column=1,
+        bounds=(-math.inf, 1),
     ),
     Key("qaci_pool", "Pool QACI", "bits", higher_is_better=True, column=6),
     Key("qaci_pool_trace"),

@@ -1,12 +1,13 @@
 """Where the context gives an answer little support: words that it neither holds nor makes more likely."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lm_eval_causal.core.questions import as_text
-from lm_eval_causal.core.records import Floats
+from lm_eval_causal.core.records import Floats, Record
 from lm_eval_causal.metrics import qaci_context
 from lm_eval_causal.metrics.base import Bits, Case, Key, Queries, Values
 from lm_eval_causal.metrics.reference.words import find_words, is_japanese, stem, stems
@@ -20,9 +21,12 @@ KEYS = (
         higher_is_better=False,
         column=2,
         needs_context=True,
+        bounds=(0, math.inf),
     ),
     Key("unsupported_trace"),
 )
+UNSUPPORTED_FROM = 0.5  # of `unsupported_trace`: where an answer needs checking
+
 # The three constants that were chosen on data; see docs/retrieval.md.
 _SPREAD = 4  # tokens: the standard deviation of the window that a token is averaged over
 _WHOLE_ANSWER = 0.5  # the weight of the whole answer's mean, against that window's
@@ -52,6 +56,11 @@ def compute(case: Case, bits: Bits) -> Values:
     # The trace's peak is at most 1. Adding it orders the answers that have no new word.
     score = unhelped[is_new].sum() + trace.max()
     return {"unsupported_trace": thinking_trace + trace.tolist(), "unsupported": float(score)}
+
+
+def needs_checking(record: Record) -> bool:
+    """Check whether any stretch of the answer looks unsupported."""
+    return round(max(record.unsupported_trace or [0]), 2) >= UNSUPPORTED_FROM
 
 
 def in_new_words(token_texts: Sequence[str], known_texts: Sequence[str]) -> NDArray[np.bool_]:

@@ -79,7 +79,7 @@ def correlate(
     if num_clusters < 2:
         return Correlation(r, n=n, reason="an interval needs at least 2 clusters")
     if abs(r) == 1:
-        return Correlation(r, lo=r, hi=r, p=0.0, n=n)
+        return Correlation(r, n=n, reason="a perfect correlation has no interval")
     if num_clusters < n:
         return _with_jackknife_interval(r, table, cluster_ids, method)
     return _with_fisher_interval(r, n, num_controls, method)
@@ -101,6 +101,8 @@ def correlate_within(x: Numbers, y: Numbers, groups: Labels, method: Method) -> 
         return Correlation(None, n=0, reason="no group in which both columns vary")
     if test.lo is None or test.hi is None:
         return Correlation(test.value, n=test.n, reason="an interval needs at least 2 groups")
+    if test.lo == test.hi:
+        return Correlation(test.value, n=test.n, reason="every group has the same correlation, so there is no interval")
     return Correlation(test.value, lo=max(test.lo, -1.0), hi=min(test.hi, 1.0), p=test.p, n=test.n)
 
 

@@ -121,7 +121,7 @@ def _cell(cell: Any, style: str, decimals: int) -> tuple[str, str]:
         return f"{cell:,}", ""
     if style == "p":
         return "<0.001" if value < 0.001 else fixed(value, 3), ""
-    if not isinstance(cell, Estimate) or cell.lo is None or cell.hi is None:
+    if not isinstance(cell, Estimate) or cell.lo is None or cell.hi is None or cell.lo == cell.hi:
         return fixed(value, decimals), ""
     if style == "mean":
         return fixed(value, decimals), f"±{fixed((cell.hi - cell.lo) / 2, decimals)}"

@@ -11,19 +11,12 @@ import numpy as np
 
 from lm_eval_causal.core.records import Floats, Record
 from lm_eval_causal.metrics.reference.sentences import sentence_spans
-from lm_eval_causal.metrics.unsupported import in_new_words
-
-UNSUPPORTED_FROM = 0.5  # of `unsupported_trace`
+from lm_eval_causal.metrics.unsupported import UNSUPPORTED_FROM, in_new_words, needs_checking
 
 _CLAUSE_BREAK = re.compile(r"[,;:](?!\d)|[，；：、]")
 _KNOWN_WORD = -0.25  # what a token of a known word counts against a run. One of a new word counts up to 1 for it
 _LEAST_EVIDENCE = 1.2  # of a run: more than one token can give
 _SHORT_REST = 2  # tokens: so few between a run and its clause's edge are taken along
-
-
-def needs_checking(record: Record) -> bool:
-    """Whether any of the answer is underlined."""
-    return round(max(record.unsupported_trace or [0]), 2) >= UNSUPPORTED_FROM
 
 
 def underlined(record: Record) -> list[bool]:

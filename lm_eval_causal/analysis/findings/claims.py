@@ -1,0 +1,35 @@
+"""What the findings of every kind of run share."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from lm_eval_causal.core.findings import Answer, Finding
+from lm_eval_causal.stats.intervals import SHARE, SampleMean
+
+_NEARLY_ALWAYS = 0.8  # the share that must be seen
+_CLEARLY_ABOVE = 2 / 3  # the true share that it must rule out
+
+
+def answer_of(is_shown: bool, is_refuted: bool) -> Answer:
+    """Combine the tests for and against a claim. Where neither succeeds, the answer is unclear."""
+    if is_shown:
+        return "yes"
+    return "no" if is_refuted else "unclear"
+
+
+def finding(kind: str, answer: Answer, mean: SampleMean, details: Mapping[str, Any] | None = None) -> Finding:
+    """Build a finding whose estimate is `mean`, with the interval that a table shows for it."""
+    estimate = mean.estimate()
+    return Finding(kind, answer, estimate.value, estimate.lo, estimate.hi, details=details or {})
+
+
+def nearly_always(kind: str, times: int, out_of: int, clusters: int) -> Finding:
+    """Decide whether something nearly always happens. Each of the `clusters` counts as one observation."""
+    if not out_of:
+        return Finding(kind, "unclear")
+    value = times / out_of
+    n = min(clusters, out_of)
+    share = SampleMean(value, math.sqrt(value * (1 - value) / max(n - 1, 1)), n, n, SHARE, is_outcome=True)
+    answer = answer_of(value >= _NEARLY_ALWAYS and share.is_above(_CLEARLY_ABOVE), share.is_below(_NEARLY_ALWAYS))
+    return finding(kind, answer, share, {"times": times, "out_of": out_of})

@@ -1,0 +1,151 @@
+"""A mean with what is known of its sample, from which its interval and every claim about it follow."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import betainc, ndtri, stdtrit
+
+from lm_eval_causal.stats.basics import Labels, Numbers, complete_rows
+from lm_eval_causal.stats.means import Estimate, clustered_mean, weighted_mean
+
+Bounds = tuple[float, float]
+
+UNBOUNDED: Bounds = (-math.inf, math.inf)
+SHARE: Bounds = (0.0, 1.0)
+GAIN: Bounds = (-1.0, 1.0)  # one share less another
+
+_TAIL = 0.025  # on each side of a 95% interval
+_ROUNDING = 1e-9  # a standard error that is smaller, relative to its mean, comes from rounding alone
+
+
+@dataclass(frozen=True)
+class SampleMean:
+    """A mean over documents.
+
+    Attributes:
+        value: The mean. None where there is no data.
+        stderr: Its cluster-robust standard error.
+        n: The number of documents.
+        clusters: The number of independent units among them. See `effective_clusters`.
+        bounds: The range of a document's value.
+        is_outcome: Whether a document's value says that it is right or wrong, or is the difference of two such values.
+    """
+
+    value: float | None
+    stderr: float | None = None
+    n: int = 0
+    clusters: int = 0
+    bounds: Bounds = UNBOUNDED
+    is_outcome: bool = False
+
+    def estimate(self) -> Estimate:
+        """Return the mean with its 95% interval, which lies within `bounds` and has some width, or else is None."""
+        lo, hi = self._interval(_TAIL) or (None, None)
+        return Estimate(self.value, self.stderr, lo, hi, self.n)
+
+    def is_above(self, level: float, tests: int = 1) -> bool:
+        """Test whether the true mean is above `level`, with a false positive rate of 2.5% over `tests` such tests.
+
+        The interval must lie above it. A share must also pass the exact binomial test, since Wilson's interval is too
+        narrow for a few successes.
+        """
+        interval = self._interval(_TAIL / tests)
+        if self.value is not None and interval is None and self.is_constant:  # the sign test
+            return self.value > level and 0.5**self.clusters < _TAIL / tests
+        if self.value is None or interval is None or interval[0] <= level:
+            return False
+        if not (self.is_outcome and self.bounds == SHARE) or level <= 0:
+            return True
+        n = self._effective_n()
+        return float(betainc(self.value * n, (1 - self.value) * n + 1, level)) < _TAIL / tests
+
+    def is_below(self, level: float, tests: int = 1) -> bool:
+        """Test whether the true mean is below `level`, as `is_above` does."""
+        if self.value is None:
+            return False
+        if self.bounds == SHARE:
+            return replace(self, value=1 - self.value).is_above(1 - level, tests)
+        return replace(self, value=-self.value, bounds=(-self.bounds[1], -self.bounds[0])).is_above(-level, tests)
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether every cluster has the same mean."""
+        return self.stderr is not None and self.stderr <= _ROUNDING * abs(self.value or 0)
+
+    def _interval(self, tail: float) -> Bounds | None:
+        if self.value is None or self.stderr is None or self.clusters < 2:
+            return None
+        lowest, highest = self.bounds
+        if not lowest <= self.value <= highest:  # a task has its own metric under a name that we know
+            return replace(self, bounds=UNBOUNDED, is_outcome=False)._interval(tail)
+        quantile = float(stdtrit(self.clusters - 1, 1 - tail))
+        is_at_an_end = self.value in self.bounds and math.isfinite(highest - lowest)
+        if self.is_outcome or is_at_an_end:
+            variance = self.stderr**2
+            if self.bounds == SHARE and self.clusters == self.n:  # Wilson's interval as it is published
+                quantile = float(ndtri(1 - tail))
+                variance *= (self.n - 1) / self.n
+            lo, hi = (_score_limit(self.value, end, variance, self._effective_n(), quantile) for end in self.bounds)
+            return max(lo, lowest), min(hi, highest)
+        lo, hi = self.value - quantile * self.stderr, self.value + quantile * self.stderr
+        # A share such as QACI's has no lower bound, but an interval that holds all of 0 to 1 says nothing about it.
+        says_nothing = math.isinf(lowest) and lo < 0 < highest < hi
+        return None if self.is_constant or says_nothing else (max(lo, lowest), min(hi, highest))
+
+    def _effective_n(self) -> float:
+        """Count the independent documents that would give this standard error. If in doubt, count the clusters."""
+        if self.bounds != SHARE or self.is_constant or not (self.value and self.stderr):
+            return self.clusters
+        return min(max(self.value * (1 - self.value) / self.stderr**2, self.clusters), self.n)
+
+
+def _score_limit(value: float, end: float, variance: float, n: float, quantile: float) -> float:
+    """Find one limit of a score interval: how far the mean can move towards `end`, an end of its range.
+
+    A mean on that side is tested with the variance that the sample would have if a share w of it were moved to `end`.
+    For zeros and ones this gives Wilson's limit. It allows for rare values that the sample happens to lack.
+    """
+    if value == end:
+        return end
+    seen = quantile**2 * variance / (end - value) ** 2
+    unseen = quantile**2 / n
+    # The positive root of w² = seen (1 - w) + unseen w (1 - w).
+    moved = (unseen - seen + math.sqrt((seen - unseen) ** 2 + 4 * seen * (1 + unseen))) / (2 * (1 + unseen))
+    return value + moved * (end - value)
+
+
+def effective_clusters(sizes: Sequence[int] | np.ndarray) -> int:
+    """Count the clusters of these sizes. Where a few of them hold most documents, give Kish's effective number."""
+    if len(sizes) < 2:
+        return len(sizes)
+    kish = int(np.sum(sizes) ** 2 / np.sum(np.square(sizes)))
+    return len(sizes) if 2 * kish >= len(sizes) else max(kish, 2)
+
+
+def sample_mean(
+    values: Numbers, clusters: Labels | None = None, bounds: Bounds = UNBOUNDED, is_outcome: bool = False
+) -> SampleMean:
+    """Compute the `SampleMean` of one value for each document. Missing values are dropped."""
+    table, cluster_ids = complete_rows([values], clusters)
+    found = clustered_mean(table[0], cluster_ids)
+    units = effective_clusters(np.bincount(cluster_ids))
+    return SampleMean(found.value, found.stderr, found.n, units, bounds, is_outcome)
+
+
+def combined(means: Sequence[SampleMean], weights: Sequence[float]) -> SampleMean:
+    """Average the means of independent samples, such as several tasks. The result has no value if one has none."""
+    if len(means) == 1:
+        return means[0]
+    found = weighted_mean([Estimate(one.value, one.stderr, n=one.n) for one in means], weights, df=1)
+    # A small sample with a large weight leaves fewer effective units than the samples have together.
+    spread = sum(
+        (weight / sum(weights)) ** 2 / max(one.clusters, 1) for one, weight in zip(means, weights, strict=True)
+    )
+    bounds = min(one.bounds[0] for one in means), max(one.bounds[1] for one in means)
+    is_outcome = all(one.is_outcome for one in means)
+    value = found.value
+    if all(one.value == means[0].value for one in means):
+        value = means[0].value  # rounding must not take a mean of ones past 1
+    return SampleMean(value, found.stderr, found.n, round(1 / spread), bounds, is_outcome)
