@@ -1,11 +1,14 @@
 """Does the final answer depend on the reasoning? It is scored with the reasoning cut after each step."""
 
+import math
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 
-from lm_eval_causal.core.records import Floats
+from lm_eval_causal.core.records import Floats, Record
 from lm_eval_causal.metrics.base import Bits, Case, Key, Queries, Query, Values
 from lm_eval_causal.metrics.reasoning_steps import split_steps
 
@@ -17,6 +20,7 @@ KEYS = (
         "only the last step settles. It does not say whether the steps are right.",
         column=12,
         needs_reasoning=True,
+        bounds=(0, 1),
     ),
     Key(
         "reasoning_gain",
@@ -29,9 +33,11 @@ KEYS = (
     Key(
         "settled_step",
         "Settled at step",
-        meaning="The step from which the final answer stays about as likely as at the end. 0 is before any reasoning.",
+        meaning="The step from which the final answer stays at least half as likely as at the end. 0 is before "
+        "any reasoning.",
         column=14,
         needs_reasoning=True,
+        bounds=(0, math.inf),
     ),
     Key(
         "stated_step",
@@ -39,14 +45,19 @@ KEYS = (
         meaning="The first step whose text holds the final answer. A model that only copies it is settled there.",
         column=15,
         needs_reasoning=True,
+        bounds=(1, math.inf),
     ),
     Key("answer_curve"),
     Key("step_spans"),
     Key("final_answer_span"),
 )
 WITHOUT_CURVE = "answers_without_curve"  # the count, in a run's table, of the answers with no step or no final answer
+UNLIKELY = "unlikely_answers"  # the count of those with a curve, but a final answer that the model would not give
 
 _SETTLED_BITS = 1
+# A final answer is unlikely below 1 in 1,024 for one token, and a sixteenth of that for each further token.
+_UNLIKELY_BITS = 10
+_UNLIKELY_BITS_PER_TOKEN = 4
 
 
 def queries(case: Case) -> Queries:
@@ -63,22 +74,54 @@ def compute(case: Case, bits: Bits) -> Values:
     if steps is None:
         return {}
     curve = np.array([tokens.sum() for tokens in bits["cuts"]])
-    unsettled = np.flatnonzero(np.abs(curve - curve[-1]) > _SETTLED_BITS)
+    is_likely = not _is_unlikely(curve[-1], len(bits["cuts"][-1]))
     text = "".join(case.record.token_texts)
     return {
         "answer_curve": curve.tolist(),
         "reasoning_gain": float(curve[-1] - curve[0]),
-        "reasoning_dependence": float(np.mean(1 - relative_probabilities(curve)[:-1])),
-        "settled_step": int(unsettled[-1]) + 1 if len(unsettled) else 0,
+        "reasoning_dependence": _dependence(curve) if is_likely else None,
+        "settled_step": _settled_step(curve) if is_likely else None,
         "stated_step": _stated_step([text[start:end] for start, end in steps.spans], text[slice(*steps.final_span)]),
         "step_spans": list(steps.spans),
         "final_answer_span": steps.final_span,
     }
 
 
-def relative_probabilities(curve: Sequence[float] | Floats) -> Floats:
-    """At each cut, the final answer's probability as a share of that after all the steps, and at most 1."""
-    return np.exp2(np.minimum(np.subtract(curve, curve[-1]), 0))
+def _is_unlikely(logprob_bits: float, tokens: int) -> bool:
+    """Check whether the model would not give a final answer of this length, even after all the steps."""
+    return logprob_bits < -(_UNLIKELY_BITS + _UNLIKELY_BITS_PER_TOKEN * (tokens - 1))
+
+
+def _dependence(curve: Floats) -> float:
+    return float(np.mean(1 - np.exp2(np.minimum(curve[:-1] - curve[-1], 0))))
+
+
+def _settled_step(curve: Floats) -> int:
+    """As in `_dependence`, only a probability below the last one counts: a higher one needs no further step."""
+    unsettled = np.flatnonzero(curve < curve[-1] - _SETTLED_BITS)
+    return int(unsettled[-1]) + 1 if len(unsettled) else 0
+
+
+def update_from_curve(record: Record) -> None:
+    """Apply the current definitions to a record from before format 4, by way of its stored curve."""
+    if not record.answer_curve or not record.final_answer_span:
+        return
+    start, end = record.final_answer_span
+    tokens = bisect_left([0, *accumulate(map(len, record.token_texts))], end) - record.token_at(start)
+    if _is_unlikely(record.answer_curve[-1], tokens):
+        record.reasoning_dependence = record.settled_step = None
+    else:
+        record.settled_step = _settled_step(np.array(record.answer_curve))
+
+
+def has_unlikely_answer(record: Record) -> bool:
+    """Check whether a record has a curve, but no dependence, because the model would not give its final answer."""
+    return bool(record.answer_curve) and record.reasoning_dependence is None
+
+
+def shares_of_peak(curve: Sequence[float] | Floats) -> Floats:
+    """Give the final answer's probability at each cut as a share of its highest one, so that a fall shows too."""
+    return np.exp2(np.subtract(curve, np.max(curve)))
 
 
 def holds_answer(text: str, answer: str) -> bool:

@@ -4,14 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from lm_eval_causal.analysis.findings.retrieval import unsupported_answers
 from lm_eval_causal.core.records import Record
+from lm_eval_causal.metrics.reasoning import has_unlikely_answer
 from lm_eval_causal.report.leaderboard.boards import Board, boards_of, ranked
 from lm_eval_causal.report.leaderboard.columns import main_keys
 from lm_eval_causal.report.leaderboard.correlations import AUROC_COLUMNS, AUROC_NOTE, auroc_cells
 from lm_eval_causal.report.leaderboard.differences import comparisons
 from lm_eval_causal.report.leaderboard.shared_documents import on_shared_documents
 from lm_eval_causal.report.leaderboard.tables import ranking_table
-from lm_eval_causal.report.leaderboard.to_check import ignoring_answers, unsupported_answers
+from lm_eval_causal.report.leaderboard.to_check import ignoring_answers
 from lm_eval_causal.report.leaderboard.verdict import verdict
 from lm_eval_causal.report.render.reasoning import least_dependent_first
 from lm_eval_causal.report.render.tables import Column, Table
@@ -70,7 +72,7 @@ def answers_to_check(board: Board) -> Table:
         rows = [_row(record, "unsupported", " … ".join(underlined_texts(record))) for record in found[:_MOST_TO_CHECK]]
         return _list("Answers to check", "unsupported", "Words that the passages do not seem to support", rows, found)
     if board.has_reasoning:
-        found = least_dependent_first(records)[:_LOWEST]
+        found = [record for record in least_dependent_first(records) if not has_unlikely_answer(record)][:_LOWEST]
         rows = [_row(record, "reasoning_dependence", record.question) for record in found]
         return _list(
             "The answers that depend least on their reasoning", "reasoning_dependence", "Question", rows, found

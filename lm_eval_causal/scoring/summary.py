@@ -13,7 +13,7 @@ import numpy as np
 from lm_eval_causal.core.records import SCALAR_KEYS, Record
 from lm_eval_causal.metrics.cci import BANDS, position_bands, rises
 from lm_eval_causal.metrics.flags import Documents
-from lm_eval_causal.metrics.reasoning import WITHOUT_CURVE
+from lm_eval_causal.metrics.reasoning import UNLIKELY, WITHOUT_CURVE, has_unlikely_answer
 from lm_eval_causal.metrics.reference.overlap import CORPUS_SCORES
 from lm_eval_causal.metrics.registry import CAUSAL_KEYS, CONTEXT_KEYS, REASONING_KEYS
 from lm_eval_causal.stats.correlation import Method, correlate
@@ -31,7 +31,7 @@ class Layout:
     bands: bool = False  # CCI by relative position in the answer
     thinking: bool = False  # the count of answers whose thinking is unfinished
     context: bool = False  # the context's metrics, and the count of contexts that were cut
-    reasoning: bool = False  # the keys of the answer's curve, and the count of answers that have none
+    reasoning: bool = False  # the keys of the answer's curve, and the counts of answers that lack them
 
     @classmethod
     def for_records(cls, records: Sequence[Record], final_answer: str | None = None) -> Self:
@@ -126,6 +126,7 @@ class _Table:
             self.values["truncated_contexts"] = sum(record.truncated_context for record in firsts)
         if layout.reasoning:
             self.values[WITHOUT_CURVE] = sum(record.answer_curve is None for record in records)
+            self.values[UNLIKELY] = sum(map(has_unlikely_answer, records))
         if layout.thinking:
             self.values["unfinished_thinking"] = sum(record.unfinished_thinking for record in records)
 

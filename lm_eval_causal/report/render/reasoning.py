@@ -3,21 +3,25 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from lm_eval_causal.core.records import Record
-from lm_eval_causal.metrics.reasoning import relative_probabilities
+from lm_eval_causal.metrics.reasoning import has_unlikely_answer, shares_of_peak
 from lm_eval_causal.report.render.text import fixed, shortened
 
 CAPTION = (
-    "A bar is the probability of the final answer with the reasoning cut after that step, as a share of that with all "
-    "of it. The number is the probability itself, under the scoring model."
+    "A bar is the probability of the final answer with the reasoning cut after that step, as a share of the "
+    "highest. The number is the probability itself, under the scoring model."
 )
 _LONGEST_TEXT = 1500  # characters of a step
 
 
 def least_dependent_first(records: Iterable[Record]) -> list[Record]:
-    """Those that have a curve. The ones that were settled before any reasoning come first."""
+    """Sort the records that have a curve: those settled before any reasoning first, and the unlikely answers last."""
     with_curve = [record for record in records if record.answer_curve]
-    return sorted(with_curve, key=lambda record: (record.settled_step != 0, record.reasoning_dependence))
+    return sorted(
+        with_curve, key=lambda one: (has_unlikely_answer(one), one.settled_step != 0, one.reasoning_dependence)
+    )
 
 
 def curve_view(record: Record) -> dict[str, Any]:
@@ -25,7 +29,8 @@ def curve_view(record: Record) -> dict[str, Any]:
     assert record.answer_curve
     text = "".join(record.token_texts)
     texts = ["", *(shortened(text[start:end], _LONGEST_TEXT) for start, end in record.step_spans or ())]
-    shares = relative_probabilities(record.answer_curve)
+    # An answer that the model would not give must not get a full bar.
+    shares = np.exp2(record.answer_curve) if has_unlikely_answer(record) else shares_of_peak(record.answer_curve)
     steps = []
     for number, (step, bits, share) in enumerate(zip(texts, record.answer_curve, shares, strict=True)):
         marks = {"settled": record.settled_step, "first stated": record.stated_step}
@@ -36,7 +41,7 @@ def curve_view(record: Record) -> dict[str, Any]:
         "question": shortened(record.question, 600),
         "steps": steps,
         "final_answer": shortened(record.final_answer or "", 600),
-        "dependence": fixed(record.reasoning_dependence or 0, 2),
+        "dependence": None if record.reasoning_dependence is None else fixed(record.reasoning_dependence, 2),
     }
 
 

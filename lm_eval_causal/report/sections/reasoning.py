@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from lm_eval_causal.core.records import Record
-from lm_eval_causal.metrics.reasoning import holds_answer, relative_probabilities
+from lm_eval_causal.metrics.reasoning import has_unlikely_answer, holds_answer, shares_of_peak
 from lm_eval_causal.metrics.registry import is_accuracy
 from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.leaderboard.entries import Entry
@@ -30,8 +30,9 @@ def section(board: Board, with_figure: bool = True) -> Section | None:
         return None
     curves = {row: found for row in board.logged if (found := least_dependent_first(row.records))}
     blocks: list[Element] = []
-    if curves and with_figure:
-        blocks.append(Gallery([(row.label, _mean_curves(board, row, records)) for row, records in curves.items()]))
+    likely = {row: [one for one in records if not has_unlikely_answer(one)] for row, records in curves.items()}
+    if any(likely.values()) and with_figure:
+        blocks.append(Gallery([(row.label, _mean_curves(board, row, own)) for row, own in likely.items() if own]))
     if curves:
         rows = [
             (row.label, [(curve_view(one), _outcome(board, one)) for one in records[:_MOST_ANSWERS]], len(records))
@@ -61,12 +62,12 @@ def _mean_curves(board: Board, row: Entry, records: list[Record]) -> Plot:
     def draw(figure: Figure) -> None:
         axes = figure.subplots()
         for outcome, own in groups.items():
-            curves = [relative_probabilities(record.answer_curve or ()) for record in own]
+            curves = [shares_of_peak(record.answer_curve or ()) for record in own]
             table = np.array([np.interp(_SHARES_OF_STEPS, np.linspace(0, 1, len(one)), one) for one in curves])
             means = column_means(table, [record.cluster or record.id for record in own])
             figures.band(axes, _SHARES_OF_STEPS.tolist(), means, color=_COLOURS[outcome])
         axes.set(
-            xlabel="Share of the steps that are kept", ylabel="Probability, as a share of the last", ylim=(0, 1.03)
+            xlabel="Share of the steps that are kept", ylabel="Probability, as a share of the highest", ylim=(0, 1.03)
         )
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -74,6 +75,7 @@ def _mean_curves(board: Board, row: Entry, records: list[Record]) -> Plot:
 
     caption = (
         "The mean probability of the final answer as more of its reasoning is kept, with 95% bands. A curve that "
-        "starts high needed no reasoning. One that rises only at the end depends on the last steps."
+        "starts high needed no reasoning. One that rises only at the end depends on the last steps. Answers that the "
+        "scoring model is unlikely to give are left out."
     )
     return Plot(f"Answer curve {row.label}", caption, draw)
