@@ -48,6 +48,10 @@ class TaskInternals:
         """The name of the filter that leaderboards read."""
         return self._filters[0].name
 
+    def apply_first_filter(self, instances: Sequence[Any]) -> None:
+        """Give each of `instances` its `filtered_resps` under that filter."""
+        self._filters[0].apply(instances)
+
     @property
     def own_metrics(self) -> list[str]:
         """Those of the task's `metric_list`, or only "bypass" under --predict_only."""

@@ -1,0 +1,102 @@
+"""Finding the part of a response that a task's first filter extracts, so that the reasoning curve follows that part."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+from lm_eval.filters.extraction import RegexFilter
+
+from lm_eval_causal.core.examples import Example
+from lm_eval_causal.items.fields import Doc
+from lm_eval_causal.metrics.reasoning_steps import ScoredMatch, first_group, stripped
+
+Step = Mapping[str, Any]  # one function of a filter, as a task's YAML gives it
+
+NO_MATCH = "the pattern of the task's filter finds no answer in the response"
+NOT_CONFIRMED = "the task's filter extracts something other than its pattern's match"
+
+_REGEX_FILTERS = ("regex", "multi_choice_regex")
+_DEFAULT_REGEX = RegexFilter().regex_pattern
+_CASES = {"lowercase": str.lower, "uppercase": str.upper}
+
+
+def pattern_of(step: Step) -> str | None:
+    """The regular expression of a step that is one of the harness's regex filters."""
+    return step.get("regex_pattern", _DEFAULT_REGEX) if step["function"] in _REGEX_FILTERS else None
+
+
+def first_filter_steps(task: Any) -> Sequence[Step]:
+    """The steps of the filter that leaderboards read."""
+    return task.config.filter_list[0]["filter"] if task.config.filter_list else ()
+
+
+@dataclass(frozen=True)
+class ScoredMatches:
+    """A job's `final_answers`. It follows the filter's steps through each response, and the filter confirms that.
+
+    Attributes:
+        task: A task whose first filter has a regex step.
+        docs: Its documents, by `Example.doc_id`.
+    """
+
+    task: Any
+    docs: Mapping[int | None, Doc]
+
+    def __call__(self, examples: Sequence[Example], responses: Sequence[str]) -> list[ScoredMatch | str]:
+        steps = first_filter_steps(self.task)
+        traces = {index: trace for index, response in enumerate(responses) if (trace := _trace(steps, response))}
+        # A filter may vote among a document's repeats, so each response stands in for all of them.
+        instances = {
+            index: SimpleNamespace(
+                resps=[responses[index]] * self.task.config.repeats,
+                doc=self.docs[examples[index].doc_id],
+                filtered_resps={},
+            )
+            for index in traces
+        }
+        if instances:
+            self.task.apply_first_filter(list(instances.values()))
+
+        found: list[ScoredMatch | str] = [NO_MATCH] * len(responses)
+        for index, (match, value) in traces.items():
+            filtered = instances[index].filtered_resps[self.task.first_filter]
+            while isinstance(filtered, list) and filtered:
+                filtered = filtered[0]
+            found[index] = match if filtered == value else NOT_CONFIRMED
+        return found
+
+
+def _trace(steps: Sequence[Step], response: str) -> tuple[ScoredMatch, Any] | None:
+    """Follow the steps that are known, and return the match with the value that they make of it. None with no match."""
+    value = response
+    start = 0  # of `value` in the response
+    cue_start = None
+    found = None
+    for step in steps:
+        function = step["function"]
+        if function == "map" and found:
+            return found, (step.get("mapping_dict") or {}).get(value, step.get("default_value"))
+        if function in _CASES and len(_CASES[function](value)) == len(value):
+            value = _CASES[function](value)
+        elif function == "remove_whitespace":
+            start += len(value) - len(value.lstrip())
+            value = value.strip()
+        elif (pattern := pattern_of(step)) is not None:
+            match = _selected_match(pattern, value, step.get("group_select", 0))
+            span = match and stripped(value, *first_group(match))
+            if not match or not span:
+                return None
+            introduction = stripped(value, match.start(), span[0])
+            if cue_start is None and introduction:
+                cue_start = start + introduction[0]
+            value = value[span[0] : span[1]]
+            start += span[0]
+            found = ScoredMatch(start if cue_start is None else cue_start, (start, start + len(value)))
+    return (found, value) if found else None
+
+
+def _selected_match(pattern: str, text: str, index: int) -> re.Match[str] | None:
+    matches = list(re.finditer(pattern, text))
+    return matches[index] if -len(matches) <= index < len(matches) else None
