@@ -15,7 +15,7 @@ MAX_NEW_TOKENS = 128
 LENGTH_NAMES = ("max_gen_toks", "max_new_tokens", "max_tokens", "max_completion_tokens")  # the first given counts
 FORCED_TOKENS = ("decoder_start_token_id", "forced_bos_token_id")
 END_TOKENS = ("eos_token_id", "forced_eos_token_id")
-_SAMPLING_ONLY = ("temperature", "top_p", "top_k", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff")
+SAMPLING_ONLY = ("temperature", "top_p", "top_k", "top_h", "min_p", "typical_p", "epsilon_cutoff", "eta_cutoff")
 _NO_EFFECT = [("num_beams", 1), ("num_return_sequences", 1), ("repetition_penalty", 1), ("min_new_tokens", 0)]
 _UNSUPPORTED = {
     "max_length": "Use max_gen_toks instead.",
@@ -93,7 +93,7 @@ def _read_sampling(settings: dict[str, Any]) -> dict[str, Any]:
     if not samples:
         if temperature > 0:
             log.warning("do_sample is false, so decoding is greedy and the temperature of %g is not used.", temperature)
-        return {name: value for name, value in settings.items() if name not in ("do_sample", *_SAMPLING_ONLY)}
+        return {name: value for name, value in settings.items() if name not in ("do_sample", *SAMPLING_ONLY)}
     if "temperature" not in settings:
         return settings | {"do_sample": True}
     if temperature <= 0:

@@ -1,7 +1,8 @@
 """What our tasks need of a harness model, whichever back end runs it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -10,8 +11,10 @@ import numpy as np
 
 from lm_eval_causal.backends.base import Backend, Ids, ScoreRequest
 from lm_eval_causal.backends.hf.modes import initial_seed
+from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.examples import TextQuery
+from lm_eval_causal.core.hf_decoding import HFDecoding
 from lm_eval_causal.core.progress import progress_bar
 from lm_eval_causal.harness import patches
 from lm_eval_causal.harness.cache import open_model_cache
@@ -88,6 +91,21 @@ class CausalLM:
             encode_text_query=self.encode_text_query,
             **self.prompt_settings(),
         )
+
+    @cached_property
+    def verbatim_model(self) -> LanguageModel:
+        """The same for a task that generates as `hf` does, whose prompts must have the harness's own token ids."""
+        return replace(self.language_model, verbatim=True, truncation=bool(getattr(self, "truncation", False)))
+
+    def hf_decoding(self, own: Decoding, gen_kwargs: Mapping[str, Any]) -> HFDecoding:
+        """Add this model's generation defaults to a task's decoding. See `HFDecoding.combine`."""
+        return HFDecoding.combine(own, gen_kwargs, self._generation_config or {})
+
+    @property
+    def _generation_config(self) -> dict[str, Any] | None:
+        """The settings of a transformers model's generation_config.json. None for any other kind of model."""
+        config = getattr(getattr(self, "model", None), "generation_config", None)
+        return None if config is None else config.to_diff_dict()
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -231,7 +249,6 @@ class CausalLM:
         settings["tokenizer"] = [vocabulary.fingerprint, vocabulary.encode(SAMPLE_TEXT, wrapped=True)]
         settings["eos_ids"] = sorted(self.causal_backend.info.eos_ids)
         # `hf` generates with the model's own generation_config.json, which is no part of its weights.
-        generation_config = getattr(getattr(self, "model", None), "generation_config", None)
-        if generation_config is not None:
-            settings["generation_config"] = generation_config.to_diff_dict()
+        if self._generation_config is not None:
+            settings["generation_config"] = self._generation_config
         return settings

@@ -1,5 +1,6 @@
 """From the documents that the harness has selected to its requests, and from those to a `Job`."""
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,13 +8,14 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any
 
-from lm_eval.filters.extraction import RegexFilter
+from lm_eval.utils import warning_once
 
 from lm_eval_causal.core.decoding import Decoding
-from lm_eval_causal.core.description import DataDescription, Signature
+from lm_eval_causal.core.description import DataDescription, ModelInfo, Signature
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.examples import Example, TextQuery
 from lm_eval_causal.core.hashing import fingerprint
+from lm_eval_causal.core.hf_decoding import HFDecoding, turned_off
 from lm_eval_causal.core.questions import Question
 from lm_eval_causal.core.settings import Settings
 from lm_eval_causal.data.cells import texts
@@ -25,16 +27,19 @@ from lm_eval_causal.harness.documents import Document, Documents
 from lm_eval_causal.harness.fewshot import FewShot
 from lm_eval_causal.harness.prompting import PromptBuilder
 from lm_eval_causal.harness.requests import TaskRequest
+from lm_eval_causal.harness.scored_match import ScoredMatches, first_filter_steps, pattern_of
+from lm_eval_causal.items.fields import Doc
 from lm_eval_causal.metrics.base import Metric
 from lm_eval_causal.metrics.reference.scores import CmrcMetric, CoherenceMetric, OverlapMetric
 from lm_eval_causal.metrics.registry import METRICS, OPTION_METRICS
 from lm_eval_causal.metrics.sources import find_sources
 from lm_eval_causal.scoring.job import Job, make_signature
+from lm_eval_causal.scoring.model import LanguageModel
+
+log = logging.getLogger(__name__)
 
 _HF_MAX_GEN_TOKS = 256  # what `hf` generates where a task names no length
 _AUDIT_VERSION = "2"  # in the signature of a task with options; it rises when the blind prompt's definition changes
-_REGEX_FILTERS = ("regex", "multi_choice_regex")
-_DEFAULT_REGEX = RegexFilter().regex_pattern
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+(?=>)")  # with which a partial function is written
 _WORDING_KEYS = ("doc_to_text", "description", "gen_prefix", "target_delimiter", "fewshot_delimiter")
 
@@ -86,11 +91,15 @@ class JobBuilder:
             settings["until"] = self._variant(lm).get("until", settings["until"])
         return settings
 
+    def language_model(self, lm: Any) -> LanguageModel:
+        """The harness's model, as this task's job is to run it."""
+        return lm.verbatim_model if self._decodes_as_hf else lm.language_model
+
     def job(self, lm: Any, requests: Sequence[TaskRequest]) -> Job:
         """The job that answers this process's `requests`. A request to generate that comes again is a repeat."""
         setup = self.setup
         thinking_off_by_default = not (setup.extends or setup.as_stock)  # those keep the harness's prompts
-        codec = lm.language_model.codec(None, thinking_off_by_default)
+        codec = self.language_model(lm).codec(None, thinking_off_by_default)
         prompts = self._harness_prompts.for_model(codec, self._variant(lm).get("doc_to_text"))
         questions = {name: prompts.question(first) for name, first in self.documents.first_of_question.items()}
 
@@ -100,15 +109,14 @@ class JobBuilder:
             example = self._example(doc_id, prompts, questions)
             if self._has_options:
                 by_index = {request.idx: TextQuery(request.args[0], str(request.args[1])) for request in own_requests}
-                choices = choices_of(self.selected[doc_id], [*by_index.values()], self._harness_prompts, self._majority)
+                document, queries = self.selected[doc_id], [*by_index.values()]
+                choices = choices_of(document, queries, self._harness_prompts, self._majority, lm.encode_text_query)
                 examples.append(replace(example, choices=choices))
             else:
                 examples += [replace(example, repeat=repeat) for repeat in range(len(own_requests))]
 
-        decoding = self._decoding(lm)
-        prompt_limit = self._task_prompt_limit
-        if setup.as_stock and codec.info.seq2seq and not self.settings.max_prompt_tokens:
-            prompt_limit = prompt_limit or lm.max_length  # as `hf` cuts it
+        own_decoding = self._decoding(lm)
+        decoding = self._with_model_defaults(lm, own_decoding) if self._decodes_as_hf else own_decoding
         return Job(
             task=self.task.config.task,
             examples=examples,
@@ -116,13 +124,14 @@ class JobBuilder:
             pools=self.documents.pools,
             settings=self.settings,
             decoding=decoding,
-            signature=self._signature(decoding),
+            signature=self._signature(own_decoding, decoding),
             data=self._data_description(),
             metrics=() if self.task.predicts_only else self._metrics(questions),
             option_metrics=() if self.task.predicts_only else OPTION_METRICS,
             prompt_variant=self._variant_name(lm),
-            task_prompt_limit=prompt_limit,
+            task_prompt_limit=self._prompt_limit(lm, codec.info, decoding),
             thinking_off_by_default=thinking_off_by_default,
+            final_answers=self._final_answers(),
         )
 
     @cached_property
@@ -131,9 +140,11 @@ class JobBuilder:
         settings = self.options.settings
         if self._has_options:
             return replace(settings, final_answer=None)
-        steps = [step for pipeline in self.task.config.filter_list or () for step in pipeline["filter"]]
-        patterns = [step.get("regex_pattern", _DEFAULT_REGEX) for step in steps if step["function"] in _REGEX_FILTERS]
-        return replace(settings, final_answer=settings.final_answer or next(iter(patterns), None))
+        if self._decodes_as_hf:  # only its first filter counts, since that one gives its score
+            steps = first_filter_steps(self.task)
+        else:
+            steps = [step for pipeline in self.task.config.filter_list or () for step in pipeline["filter"]]
+        return replace(settings, final_answer=settings.final_answer or next(filter(None, map(pattern_of, steps)), None))
 
     @cached_property
     def has_references(self) -> bool:
@@ -152,6 +163,34 @@ class JobBuilder:
     @property
     def _has_options(self) -> bool:
         return self.task.OUTPUT_TYPE in CHOICE_TYPES
+
+    @property
+    def _decodes_as_hf(self) -> bool:
+        """Whether this is a NAME_causal that generates."""
+        return self.setup.by_name and not self._has_options
+
+    def _prompt_limit(self, lm: Any, info: ModelInfo, decoding: Decoding) -> int | None:
+        """The job's `task_prompt_limit`. A task that is as stock cuts a prompt where `hf` does."""
+        if self._task_prompt_limit or self.settings.max_prompt_tokens or not self.setup.as_stock:
+            return self._task_prompt_limit
+        if not self._decodes_as_hf:
+            return lm.max_length if info.seq2seq else None
+        if info.seq2seq:
+            return None if info.description.context_length else lm.max_length
+        if lm.max_length <= decoding.max_new_tokens:
+            raise InputError(
+                f"{self.task.config.task} writes up to {decoding.max_new_tokens:,} tokens, which leaves no room in the "
+                f"model's {lm.max_length:,}. Lower that with --gen_kwargs max_gen_toks=N."
+            )
+        return lm.max_length - decoding.max_new_tokens  # `hf` has a length even for a model that states none
+
+    def _final_answers(self) -> ScoredMatches | None:
+        """What finds the scored match, unless there is no regex filter or the user has named another pattern."""
+        is_from_filter = self.settings.final_answer and not self.options.settings.final_answer
+        if not self._decodes_as_hf or not is_from_filter or self.task.predicts_only:
+            return None
+        docs = {index: document.doc for index, document in zip(self.selection.indices, self.selected, strict=True)}
+        return ScoredMatches(self.task, docs)
 
     @property
     def _task_prompt_limit(self) -> int | None:
@@ -188,6 +227,8 @@ class JobBuilder:
         example = Example(id=name, question=question, doc_id=self.selection.indices[doc_id], draw=name)
         if setup.references and self.has_references:
             example = replace(example, references=texts(doc[setup.references], f"document {name!r}"))
+        if self._decodes_as_hf:
+            example = replace(example, references=self._targets(doc))
         if setup.level:
             example = replace(example, level=self._levels[document.number])
         if setup.cluster and self._has_clusters and doc[setup.cluster] is not None:
@@ -201,12 +242,23 @@ class JobBuilder:
             example = replace(example, pool=[prompts.question(member, in_pool_of=document) for member in members])
         return example
 
+    def _targets(self, doc: Doc) -> list[str]:
+        """The answers that the harness takes for right in a task that generates."""
+        task = self.task
+        target = task.doc_to_target(doc)
+        if task.config.doc_to_choice is not None and isinstance(target, int):
+            target = task.doc_to_choice(doc)[target]
+        targets = target if isinstance(target, list) else [target]
+        return [str(one) for one in targets if one is not None and str(one).strip()]
+
     @cached_property
     def _levels(self) -> list[int]:
         return self.column(self.setup.level)
 
     def _metrics(self, questions: Mapping[str, Question]) -> list[Metric]:
-        metrics: list[Metric] = [*METRICS, OverlapMetric(chinese=True if self.setup.cmrc else None)]
+        metrics: list[Metric] = [*METRICS]
+        if not self.setup.by_name:  # NAME_causal compares an answer with its references by NAME's own metrics
+            metrics.append(OverlapMetric(chinese=True if self.setup.cmrc else None))
         if self.setup.cmrc:
             metrics.append(CmrcMetric())
         if self.options.coherence:
@@ -228,8 +280,28 @@ class JobBuilder:
         decoding = Decoding.read(self.generation_kwargs(lm), _HF_MAX_GEN_TOKS, think_end=lm.think_end_token)
         return replace(decoding, seed=lm.seed) if decoding.samples else decoding
 
-    def _signature(self, decoding: Decoding) -> Signature:
-        """It has the task's own stop strings, not a variant's, so that all kinds of model share it."""
+    def _with_model_defaults(self, lm: Any, own: Decoding) -> HFDecoding:
+        """Add the model's generation_config as `hf` does, and warn of what a user would not expect of it."""
+        decoding = lm.hf_decoding(own, self.generation_kwargs(lm))
+        if "max_new_tokens" in decoding.from_model:
+            warning_once(
+                log,
+                f"The model's generation_config sets max_new_tokens={decoding.from_model['max_new_tokens']}. As under "
+                "`hf`, that replaces each task's own limit, and any in --gen_kwargs.",
+            )
+        if decoding.ignored:
+            warning_once(
+                log,
+                f"The model's {', '.join(decoding.ignored)} cannot be read here or applied by the engine, so the "
+                "answers may differ from those of `hf`, and are ranked apart from them. hf-causal applies it all.",
+            )
+        return decoding
+
+    def _signature(self, decoding: Decoding, applied: Decoding) -> Signature:
+        """All kinds of model share it, so it has the task's own `decoding`, without a variant's stop strings.
+
+        Of `applied`, which also holds a model's defaults, it says only by which rule those were taken.
+        """
         task = self.task
         if not self._has_options:
             decoding = replace(decoding, stop=Decoding.read({"until": task.config.generation_kwargs["until"]}).stop)
@@ -242,8 +314,10 @@ class JobBuilder:
             parts["audit"] = _AUDIT_VERSION
         elif self.setup.as_stock:
             parts["truncation"] = "start"
-            if self.setup.by_name:
-                parts["decoding_rule"] = "hf"
+        if isinstance(applied, HFDecoding):
+            parts["decoding_rule"] = applied.rule
+            if overridden := turned_off(decoding, task.config.generation_kwargs):
+                parts["turned_off"] = ",".join(overridden)
         if self._task_prompt_limit:
             parts["max_prompt_tokens"] = str(self._task_prompt_limit)
         return Signature.of(parts)

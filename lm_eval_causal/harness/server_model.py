@@ -1,7 +1,7 @@
 """`server-causal`: a model behind an SGLang or vLLM server, for our tasks and the harness's own."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 from inspect import signature
 from itertools import takewhile
@@ -14,11 +14,14 @@ from lm_eval.utils import get_rolling_token_windows, make_disjoint_window, simpl
 from lm_eval_causal.backends.base import GenerateRequest, ScoreRequest
 from lm_eval_causal.backends.served.backend import ServedBackend
 from lm_eval_causal.backends.served.http import Connection
-from lm_eval_causal.backends.served.loading import connect
+from lm_eval_causal.backends.served.loading import attach
+from lm_eval_causal.backends.served.remote import RemoteEngine
+from lm_eval_causal.backends.served.sampling import served_hf_decoding
 from lm_eval_causal.core.checks import nearest
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.hashing import fingerprint
+from lm_eval_causal.core.hf_decoding import HFDecoding
 from lm_eval_causal.core.progress import progress_bar
 from lm_eval_causal.core.secrets import KEY_VARIABLE, is_secret_name
 from lm_eval_causal.harness.causal_lm import CausalLM
@@ -84,10 +87,11 @@ class ServerCausalLM(CausalLM, TemplateInternals, TemplateLM):
             self.chat_template_args["enable_thinking"] = enable_thinking
 
         model = model or pretrained
-        served = connect(
-            base_url,
-            None if model is None else str(model),  # the harness reads a name such as 7 as a number
-            connection,
+        # The harness reads a name such as 7 as a number.
+        engine = RemoteEngine(base_url, None if model is None else str(model), connection)
+        self._card = engine.cards[0]
+        served = attach(
+            engine,
             tokenizer=tokenizer,
             revision=None if revision is None else str(revision),
             trust_remote_code=trust_remote_code,
@@ -149,6 +153,10 @@ class ServerCausalLM(CausalLM, TemplateInternals, TemplateLM):
                 results[index] = result
                 bar.update()
         return [results[index] for index in range(len(requests))]
+
+    def hf_decoding(self, own: Decoding, gen_kwargs: Mapping[str, Any]) -> HFDecoding:
+        tokenizer_name = self.causal_tokenizer.name_or_path
+        return served_hf_decoding(own, gen_kwargs, self._card, self.causal_backend.info, tokenizer_name)
 
     def scores_stock_requests(self) -> bool:
         return True

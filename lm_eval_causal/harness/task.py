@@ -23,9 +23,9 @@ from lm_eval_causal.harness import results
 from lm_eval_causal.harness.base_task import Answering, BaseTask, Selection
 from lm_eval_causal.harness.config import CHOICE_TYPES, Setup, split_config, task_options
 from lm_eval_causal.harness.documents import Document, Documents
-from lm_eval_causal.harness.fields import Doc
 from lm_eval_causal.harness.jobs import JobBuilder
 from lm_eval_causal.harness.requests import NumberedDoc, SampleResult, TaskRequest
+from lm_eval_causal.items.fields import Doc
 from lm_eval_causal.scoring.job import Job
 from lm_eval_causal.scoring.pipeline import check_job, run_job
 
@@ -118,13 +118,25 @@ class CausalTask(BaseTask):
     # The harness's flags
 
     def set_config(self, key: str, value: Any, update: bool = False) -> None:
-        """A length from --gen_kwargs replaces the task's own, under whichever of its names either is given."""
+        """A length from --gen_kwargs replaces the task's own, under whichever of its names either is given.
+
+        In NAME_causal it does not, since the harness keeps both and prefers the name that comes first in its list.
+        """
         if key == "generation_kwargs":
             self._user_named_stops |= "until" in value
             own = self.config.generation_kwargs
-            if update and own and any(value.get(name) is not None for name in LENGTH_NAMES):
+            names_length = any(value.get(name) is not None for name in LENGTH_NAMES)
+            if update and own and names_length and self.setup.by_name:
+                self._warn_of_unused_length({**own, **value}, value)
+            elif update and own and names_length:
                 super().set_config(key, {name: setting for name, setting in own.items() if name not in LENGTH_NAMES})
         super().set_config(key, value, update)
+
+    def _warn_of_unused_length(self, merged: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+        used = next(name for name in LENGTH_NAMES if merged.get(name) is not None)
+        if used not in given:
+            message = "As under `hf`, %s keeps its own %s=%s. To change that, use this name in --gen_kwargs."
+            log.warning(message, self.config.task, used, merged[used])
 
     def set_fewshot_seed(self, seed: int | None = None) -> None:
         """The seed is kept too, since it is part of the signature."""
@@ -152,15 +164,16 @@ class CausalTask(BaseTask):
         if self.OUTPUT_TYPE in CHOICE_TYPES:
             lm.require_no_thinking([self.config.task])
         job = self._builder.job(lm, requests)
-        check_job(job, lm.language_model)
+        check_job(job, self._builder.language_model(lm))
         return partial(self._answer, lm, requests, job)
 
     def _answer(self, lm: Any, requests: Sequence[TaskRequest], job: Job) -> list[Any]:
         """Run the job. The harness gets the responses for its filters, and the records wait for `process_results`."""
         self.announce(lm, job.signature)
-        run = run_job(job, lm.language_model, lm.causal_cache, progress=lm.rank == 0)
+        model = self._builder.language_model(lm)
+        run = run_job(job, model, lm.causal_cache, progress=lm.rank == 0)
         self.store_description(run.description)
-        self._can_think = results.may_hold_thinking(job, lm.language_model)
+        self._can_think = results.may_hold_thinking(job, model)
 
         # An example stands for a document's options together, or for one request to generate.
         has_options = self.OUTPUT_TYPE in CHOICE_TYPES

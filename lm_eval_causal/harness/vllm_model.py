@@ -1,7 +1,7 @@
 """`vllm-causal`: the harness's `vllm` model, which can also run our tasks."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -12,9 +12,12 @@ from lm_eval_causal.backends.served.backend import ServedBackend
 from lm_eval_causal.backends.served.calls import Card, ServerError
 from lm_eval_causal.backends.served.in_process import InProcessEngine
 from lm_eval_causal.backends.served.loading import Served, attach
+from lm_eval_causal.backends.served.sampling import served_hf_decoding
 from lm_eval_causal.backends.served.vllm import SETTINGS
+from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.errors import ModelError
 from lm_eval_causal.core.hashing import fingerprint
+from lm_eval_causal.core.hf_decoding import HFDecoding
 from lm_eval_causal.core.secrets import is_secret_name
 from lm_eval_causal.harness.causal_lm import CausalLM
 from lm_eval_causal.harness.config import refuse_task_options
@@ -79,6 +82,11 @@ class CausalVLLM(CausalLM, VLLMInternals, VLLM):
         if self.enable_thinking is not None:
             template_args["enable_thinking"] = self.enable_thinking
         return super().prompt_settings() | {"chat_template_args": template_args}
+
+    def hf_decoding(self, own: Decoding, gen_kwargs: Mapping[str, Any]) -> HFDecoding:
+        card = self._card(reloads=self.data_parallel_size > 1)
+        tokenizer_name = self.causal_tokenizer.name_or_path
+        return served_hf_decoding(own, gen_kwargs, card, self.causal_backend.info, tokenizer_name)
 
     def result_settings(self) -> dict[str, Any]:
         return super().result_settings() | {"engine_seed": self.model_args["seed"]}

@@ -6,6 +6,7 @@ import re
 from lm_eval_causal.core.decoding import FORCED_TOKENS, Decoding
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.examples import Spacing
+from lm_eval_causal.core.hf_decoding import HFDecoding
 from lm_eval_causal.prompts.codec import Codec
 from lm_eval_causal.prompts.thinking import empty_block_at_end
 from lm_eval_causal.prompts.vocabulary import Vocabulary
@@ -95,9 +96,13 @@ def decoder_start(codec: Codec, decoding: Decoding, given: bool) -> tuple[int, .
     if not codec.info.seq2seq:
         return ()
     named_first, named_forced = (decoding.settings.get(name) for name in FORCED_TOKENS)
-    default_first, tokenizer_forced = _start_by_tokenizer(codec)
+    as_hf = isinstance(decoding, HFDecoding)  # `hf` asks no tokenizer, and the model's forced token is a setting
+    default_first, tokenizer_forced = (codec.info.decoder_start[:1], ()) if as_hf else _start_by_tokenizer(codec)
     first = default_first if named_first is None else (named_first,)
-    forced = _default_forced(codec, tokenizer_forced, given) if named_forced is None else (named_forced,)
+    if named_forced is not None:
+        forced: tuple[int, ...] = (named_forced,)
+    else:
+        forced = () if as_hf else _default_forced(codec, tokenizer_forced, given)
     start = first + forced
     if not all(isinstance(token, int) and 0 <= token < codec.info.embedding_size for token in start):
         raise InputError(f"{' and '.join(FORCED_TOKENS)} must be ids of this model's tokens, not {start}.")

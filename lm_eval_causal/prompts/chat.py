@@ -92,14 +92,20 @@ class ChatTemplate:
         arguments: The user's arguments for the template, such as `enable_thinking`.
         thinking: Whether to turn thinking on or off, where the template has a switch for it and `arguments` make no
             choice. None leaves the template's own default.
+        fixed_date: Whether a template that prints today's date gets the same day in every run.
 
     Attributes:
         exists: Whether the model has a chat template at all.
     """
 
     def __init__(
-        self, vocabulary: Vocabulary, arguments: Mapping[str, Any] | None, thinking: bool | None = None
+        self,
+        vocabulary: Vocabulary,
+        arguments: Mapping[str, Any] | None,
+        thinking: bool | None = None,
+        fixed_date: bool = True,
     ) -> None:
+        self._fixed_date = fixed_date
         self._vocabulary = vocabulary
         self._user_arguments = arguments
         self._thinking = thinking
@@ -114,7 +120,7 @@ class ChatTemplate:
 
     def with_thinking_on(self) -> "ChatTemplate":
         """The same template for an answer that has thinking. A choice that the user made stays."""
-        return ChatTemplate(self._vocabulary, self._user_arguments, thinking=True)
+        return ChatTemplate(self._vocabulary, self._user_arguments, thinking=True, fixed_date=self._fixed_date)
 
     def render(self, messages: Messages, add_generation_prompt: bool = True, **defaults: Any) -> str:
         """Turn a conversation into a prompt.
@@ -247,7 +253,7 @@ class ChatTemplate:
             return self._encode_messages(messages, options.get("continue_final_message", False))
         processor_template = None if tokenizer.chat_template else self._vocabulary.chat_template
         template = tokenizer.get_chat_template(options.get("chat_template", processor_template))
-        if "strftime_now" in template:
+        if self._fixed_date and "strftime_now" in template:
             template = _FIXED_NOW + template
         return tokenizer.apply_chat_template(messages, tokenize=False, **{**options, "chat_template": template})
 

@@ -29,6 +29,9 @@ class Codec:
         thinking_off_by_default: Turn thinking off, where the chat template has a switch for it and
             `chat_template_args` make no choice. Naming a `think_end_token` asks for thinking, so pass False then.
             A given answer that has thinking is scored with thinking on in either case.
+        verbatim: Build prompts exactly as the harness does: a control token's name in a document becomes that token,
+            and a chat template prints today's date.
+        truncation: As in the harness. True lets the tokenizer cut a prompt to its `model_max_length`.
     """
 
     def __init__(
@@ -39,12 +42,15 @@ class Codec:
         add_bos_token: bool | None = None,
         prefix_token_id: int | None = None,
         thinking_off_by_default: bool = False,
+        verbatim: bool = False,
+        truncation: bool = False,
     ) -> None:
-        self.vocabulary = Vocabulary(tokenizer)
+        self.vocabulary = Vocabulary(tokenizer, protects=not verbatim)
         self.tokenizer = self.vocabulary.tokenizer
         self.info = info
         thinking = False if thinking_off_by_default else None
-        self.chat = ChatTemplate(self.vocabulary, chat_template_args, thinking)
+        self.chat = ChatTemplate(self.vocabulary, chat_template_args, thinking, fixed_date=not verbatim)
+        self.tokenizer_limit: int | None = self.tokenizer.model_max_length if truncation else None
         self._add_bos_token = add_bos_token
         self._prefix_token_id = prefix_token_id
         self._old_ending = ""
@@ -144,10 +150,16 @@ class Codec:
         """A prompt's ids, with the tokenizer's own special tokens around it, unless a decoder's has its BOS already."""
         if isinstance(text, EncodedText):
             return text.ids
+        return self.vocabulary.encode(text, wrapped=self._is_wrapped(text)) or self.baseline_ids
+
+    def encode_cut_prompt(self, text: str) -> list[int]:
+        """A prompt's ids, as the tokenizer itself cuts them to `tokenizer_limit`."""
+        return self.tokenizer.encode(text, add_special_tokens=self._is_wrapped(text), truncation=True)
+
+    def _is_wrapped(self, text: str) -> bool:
         bos = self.tokenizer.bos_token
         has_bos = bool(bos) and text.startswith(bos)
-        wrapped = self.info.seq2seq or (self._add_bos_token is not False and not has_bos)
-        return self.vocabulary.encode(text, wrapped=wrapped) or self.baseline_ids
+        return self.info.seq2seq or (self._add_bos_token is not False and not has_bos)
 
     def _copy(self) -> Self:
         """A copy that shares the tokenizer, and has no variants yet."""

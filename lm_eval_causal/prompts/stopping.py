@@ -20,14 +20,18 @@ class StopRule:
 
     Attributes:
         eos_ids: The tokens that end an answer at once. A stop string that names a special token is among them.
+        model_eos_ids: Those that transformers is to treat as EOS, as when it holds them back for `min_new_tokens`.
         stops: The other stop strings. They end an answer only after its thinking.
+        reads_text: Whether anything but one of `model_eos_ids` can end an answer.
         waits_for: The closing markers that the stop strings are known to wait for, under this prompt and template.
     """
 
     def __init__(self, codec: Codec, decoding: Decoding, opened: Markers | None = None) -> None:
         special = codec.vocabulary.special
         self.eos_ids = _eos_ids(codec, decoding)
+        self.model_eos_ids = self.eos_ids
         self.stops = [stop for stop in decoding.stop if stop not in special]
+        self.reads_text = bool(self.stops)
         expected = opened or codec.chat.markers
         self.waits_for = expected.closings if expected and self.stops else ()
         self._vocabulary = codec.vocabulary
@@ -58,6 +62,10 @@ class StopRule:
         _, end = self._visible_span(text, split)
         return end < len(text)
 
+    def ended_beams(self, beams: Sequence[Sequence[int]]) -> list[bool]:
+        """For each candidate of a beam search, from the best down, whether it has ended with its last token."""
+        return [self.reached(ids) for ids in beams]
+
     def first_end(self, ids: Sequence[int], checked: int = 0) -> int | None:
         """After how many of `ids` generation could first stop, looking past the `checked` first ones."""
         for end in range(checked + 1, len(ids) + 1):
@@ -69,11 +77,7 @@ class StopRule:
         """The answer within `ids`. A token that runs into a stop string is not scored, but its text is kept."""
         kept = self._before_eos(ids)
         text = self._text(kept)
-        split = self._split(text)
-        hit_length_limit = len(kept) == len(ids)
-        if split is None and self._named and not self._named.openings and hit_length_limit:
-            # Nothing marks the start of this thinking, so only the length limit shows that it had not ended.
-            split = unfinished(text, self._named)
+        split = self._final_split(text, hit_length_limit=len(kept) == len(ids))
         if split is not None and split.closing is None:
             return self._answer(kept, "", split)
         start, end = self._visible_span(text, split)
@@ -81,10 +85,20 @@ class StopRule:
             kept.pop()
         if not text[:end].strip():
             kept = []
-        visible = text[start:end]
+        return self._answer(kept, self._without_markers(text[start:end]), split)
+
+    def _final_split(self, text: str, hit_length_limit: bool) -> Split | None:
+        """The thinking in a whole answer."""
+        split = self._split(text)
+        if split is None and self._named and not self._named.openings and hit_length_limit:
+            # Nothing marks the start of this thinking, so only the length limit shows that it had not ended.
+            return unfinished(text, self._named)
+        return split
+
+    def _without_markers(self, text: str) -> str:
         for name in self._marker_tokens:
-            visible = visible.replace(name, "")
-        return self._answer(kept, visible, split)
+            text = text.replace(name, "")
+        return text
 
     def _before_eos(self, ids: Sequence[int]) -> list[int]:
         for place, token in enumerate(ids):

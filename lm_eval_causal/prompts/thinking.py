@@ -118,13 +118,15 @@ class Answer(NamedTuple):
 
     Attributes:
         ids: The tokens to score, thinking included.
-        text: The visible answer, which is compared with references.
+        text: The response, which a task's filters get. It is the visible answer, unless `without_thinking` is set.
         split: Where the parts lie in the text that `ids` decode to. None for an answer without thinking.
+        without_thinking: The visible answer, where the response keeps its thinking.
     """
 
     ids: tuple[int, ...]
     text: str
     split: Split | None = None
+    without_thinking: str | None = None
 
     @property
     def unfinished_thinking(self) -> bool:
@@ -138,12 +140,13 @@ class Answer(NamedTuple):
         record.thinking_span = self.split.thinking
         record.closing_span = self.split.closing
         record.unfinished_thinking = self.unfinished_thinking
-        if self.text.strip():
+        visible = self.text if self.without_thinking is None else self.without_thinking
+        if visible.strip():
             record.visible_start = record.token_at(self.split.visible_start)
         else:
             record.visible_start = len(self.ids)
-        if record.answer.strip() != self.text.strip():
-            record.answer_without_thinking = self.text
+        if record.answer.strip() != visible.strip():
+            record.answer_without_thinking = visible
 
 
 def split_thinking(

@@ -55,7 +55,10 @@ def fit(codec: Codec, question: Question, limit: int | None) -> Prompt:
 def _encode(codec: Codec, question: Question) -> Prompt:
     text = codec.render(question)
     ids = codec.baseline_ids if question is NO_PROMPT else codec.encode_prompt(text)
-    return Prompt(question, codec.vocabulary.unprotect(text), tuple(ids))
+    is_cut = codec.tokenizer_limit is not None and len(ids) > codec.tokenizer_limit
+    if is_cut:
+        ids = codec.encode_cut_prompt(text)
+    return Prompt(question, codec.vocabulary.unprotect(text), tuple(ids), truncated=is_cut)
 
 
 def _with_exchanges_that_fit(codec: Codec, question: Question, limit: int) -> Question:

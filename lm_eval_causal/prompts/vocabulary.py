@@ -31,6 +31,7 @@ class Vocabulary:
 
     Args:
         tokenizer: Any of transformers' tokenizers, or a Processor that holds one.
+        protects: False lets a control token's name in a user's text become that token, as the harness does.
 
     Attributes:
         tokenizer: The tokenizer itself.
@@ -41,7 +42,8 @@ class Vocabulary:
         control: The ids of all control tokens, flagged or not, by name.
     """
 
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: Any, protects: bool = True) -> None:
+        self._protects = protects
         processor_template = getattr(tokenizer, "chat_template", None)
         if not hasattr(tokenizer, "convert_ids_to_tokens"):
             tokenizer = tokenizer.tokenizer
@@ -68,6 +70,8 @@ class Vocabulary:
 
     def protect(self, value: Any) -> Any:
         """Mark each control token's name inside a user's text (or lists and dicts of it) as ordinary characters."""
+        if not self._protects:
+            return value
         return map_texts(value, lambda text: self._control_pattern.sub(_marked, text))
 
     @staticmethod

@@ -8,6 +8,7 @@ from typing import Any
 from lm_eval_causal.backends.base import Ids, ScoreRequest
 from lm_eval_causal.core.decoding import END_TOKENS
 from lm_eval_causal.core.hashing import fingerprint
+from lm_eval_causal.core.hf_decoding import HFDecoding
 from lm_eval_causal.scoring.cache import Cache, cache_keys
 from lm_eval_causal.scoring.job import Job
 from lm_eval_causal.scoring.prompting import Prepared, Prompter
@@ -18,6 +19,8 @@ _OPTIONS = ("pool_size", "pool_seed", "baseline", "max_prompt_tokens")
 
 def convert_format1_entries(cache: Cache, job: Job, prompter: Prompter, generation: GenerationRequests) -> None:
     """Store under today's keys whatever format 1 has computed for this job, and is still right."""
+    if isinstance(job.decoding, HFDecoding):  # format 1 did not decode as `hf` does
+        return
     # Format 1 scored forced tokens and named end tokens as part of the answer, or left them out.
     if prompter.start != prompter.codec.info.decoder_start or job.decoding.settings.keys() & END_TOKENS:
         return

@@ -23,6 +23,8 @@ class LanguageModel:
         thinking_requested: Whether the user named a token that ends thinking, and so expects the model to think.
         weights: The back end's fingerprint, to record with each run. It is not needed where a commit names the weights.
         encode_text_query: The harness's own way to tokenise and cut a request. Only jobs with options need it.
+        verbatim: As in `Codec`.
+        truncation: As in `Codec`.
     """
 
     backend: Backend
@@ -33,6 +35,8 @@ class LanguageModel:
     thinking_requested: bool = False
     weights: str | None = None
     encode_text_query: Callable[[TextQuery], ScoreRequest] | None = None
+    verbatim: bool = False
+    truncation: bool = False
     _codecs: dict[str, Codec] = field(default_factory=dict, init=False, repr=False)
 
     def codec(self, chat_template_args: Mapping[str, Any] | None = None, thinking_off_by_default: bool = True) -> Codec:
@@ -49,5 +53,7 @@ class LanguageModel:
                 self.add_bos_token,
                 self.prefix_token_id,
                 thinking_off_by_default and not self.thinking_requested,
+                self.verbatim,
+                self.truncation,
             )
         return self._codecs[key]

@@ -16,9 +16,11 @@ import numpy as np
 from lm_eval_causal.backends.base import ScoreRequest
 from lm_eval_causal.core.description import RunDescription
 from lm_eval_causal.core.examples import Example, TextQuery
+from lm_eval_causal.core.hf_decoding import HFDecoding
 from lm_eval_causal.core.progress import progress_bar
 from lm_eval_causal.core.records import Floats, Record
 from lm_eval_causal.metrics.base import Case, Metric, Query, store_values
+from lm_eval_causal.metrics.reasoning_steps import mark_scored_match
 from lm_eval_causal.prompts.thinking import Answer
 from lm_eval_causal.scoring import new_records
 from lm_eval_causal.scoring.cache import Cache
@@ -109,6 +111,8 @@ def _describe(job: Job, prompter: Prompter) -> RunDescription:
     baseline = prompter.baseline(job.questions[job.pools.order[0]], codec)
     model = codec.describe(job.prompt_variant)
     model = replace(model, baseline_ids=list(baseline.ids), think_end_token=job.decoding.think_end)
+    if isinstance(job.decoding, HFDecoding) and "generation_config" not in job.decoding.ignored:
+        model = replace(model, generation_defaults=dict(job.decoding.from_model))
     if job.task_prompt_limit and model.context_length is None:
         model = replace(model, context_length=codec.info.trained_length)
     return RunDescription(task=job.task, signature=job.signature, model=model, data=job.data)
@@ -162,6 +166,7 @@ class _Steps:
         answers = self._generate(chunk)
         for prepared, record, answer in zip(chunk, records, answers, strict=True):
             new_records.add_answer(record, self.job, prepared, answer)
+        self._mark_final_answers(examples, records, [answer.text for answer in answers])
         self._measure(chunk, records, nats)
 
         exchanges = []
@@ -197,6 +202,9 @@ class _Steps:
             responses[index] = [new_records.likelihood(with_best[request]) for request in requests]
             new_records.add_options(records[index], examples[index], [logprob for logprob, _ in responses[index]])
         for measurement in measurements:
+            for _, groups in measurement.requests_by_metric:
+                for name, group in groups.items():
+                    measurement.case.greedy[name] = [new_records.likelihood(with_best[one])[1] for one in group]
             measurement.finish(nats)
         return responses
 
@@ -206,6 +214,18 @@ class _Steps:
         progress = _SHARE_OF_GENERATING * len(unanswered)
         generated = iter(self.requester.generate(unanswered, self.generation, progress=progress))
         return [next(generated) if prepared.given is None else prepared.given for prepared in chunk]
+
+    def _mark_final_answers(
+        self, examples: Sequence[Example], records: Sequence[Record], responses: Sequence[str]
+    ) -> None:
+        """Where a task's filter decides what the final answer is, store that in each record for the reasoning curve."""
+        if self.job.final_answers is None:
+            return
+        special_ids = set(self.prompter.codec.vocabulary.special.values())
+        for record, response, match in zip(
+            records, responses, self.job.final_answers(examples, responses), strict=True
+        ):
+            mark_scored_match(record, response, match, special_ids)
 
     def _measure(self, chunk: Sequence[Prepared], records: Sequence[Record], nats: dict[ScoreRequest, Floats]) -> None:
         """Run the metrics of answers. As many examples' queries as fit in memory go to the back end together."""

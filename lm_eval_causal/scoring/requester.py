@@ -13,7 +13,9 @@ from tqdm import tqdm
 from lm_eval_causal.backends.base import Backend, GenerateRequest, NotFinite, ScoreRequest
 from lm_eval_causal.core.decoding import FORCED_TOKENS, Decoding
 from lm_eval_causal.core.hashing import fingerprint
+from lm_eval_causal.core.hf_decoding import HFDecoding
 from lm_eval_causal.core.records import Floats
+from lm_eval_causal.prompts.hf_stopping import HFStopRule
 from lm_eval_causal.prompts.stopping import StopRule, open_thinking
 from lm_eval_causal.prompts.thinking import Answer, Markers
 from lm_eval_causal.scoring.cache import WITH_BEST, Cache, Request, cached
@@ -26,9 +28,13 @@ class GenerationRequests:
     def __init__(self, prompter: Prompter, decoding: Decoding) -> None:
         self._prompter = prompter
         self._user_decoding = decoding
-        self._stop_rules: dict[Markers | None, StopRule] = {}
+        self._stop_rules: dict[tuple[Markers | None, int], StopRule] = {}
         # The stop rule holds the end tokens, and the decoder's start holds any forced ones.
+        self._start = prompter.start
         self.decoding = decoding.without("eos_token_id", *(FORCED_TOKENS if prompter.start else ()))
+        if isinstance(decoding, HFDecoding):  # `hf` has the model write a forced token, which counts in its length
+            self._start = prompter.start[:1]
+            self.decoding = decoding.without("eos_token_id", "decoder_start_token_id")
 
     def request(self, prepared: Prepared) -> GenerateRequest:
         """Each sampled answer has a random stream of its own, so that it does not depend on its neighbours."""
@@ -38,19 +44,43 @@ class GenerationRequests:
             seed = int(
                 fingerprint(self.decoding.seed, example.question.id, example.draw, example.repeat, digits=15), 16
             )
-        return GenerateRequest(prepared.own.ids, seed, self._prompter.start)
+        return GenerateRequest(prepared.own.ids, seed, self._start)
 
     def stop_rule(self, prepared: Prepared) -> StopRule:
         """Where the answer ends. That depends on whether its prompt leaves a block of thinking open."""
         codec = self._prompter.codec
-        opened = open_thinking(codec, self._user_decoding, prepared.own)
-        if opened not in self._stop_rules:
-            self._stop_rules[opened] = StopRule(codec, self._user_decoding, opened)
-        return self._stop_rules[opened]
+        decoding = self._user_decoding
+        opened = open_thinking(codec, decoding, prepared.own)
+        encoder_tokens = self._encoder_tokens(prepared)
+        if (opened, encoder_tokens) not in self._stop_rules:
+            if isinstance(decoding, HFDecoding):
+                rule: StopRule = HFStopRule(codec, decoding, opened, self._prompter.start, encoder_tokens)
+            else:
+                rule = StopRule(codec, decoding, opened)
+            self._stop_rules[opened, encoder_tokens] = rule
+        return self._stop_rules[opened, encoder_tokens]
 
-    def cache_settings(self, stop: StopRule) -> tuple[Any, ...]:
-        """All that shapes an answer, apart from its request."""
-        return asdict(replace(self.decoding, seed=0)), sorted(stop.eos_ids), *stop.waits_for
+    def length_limit(self, prepared: Prepared) -> int:
+        """The most tokens of the answer."""
+        if not isinstance(self.decoding, HFDecoding):
+            return self.decoding.max_new_tokens
+        limit = self.decoding.most_tokens(self._encoder_tokens(prepared))
+        # Where `hf` would let an answer run past the model's last position, it ends there.
+        info = self._prompter.codec.info
+        positions = info.decoder_length if info.seq2seq else info.description.context_length
+        if positions is None or limit <= self.decoding.max_new_tokens:
+            return limit
+        given_tokens = len(self._start or prepared.own.ids)
+        return max(self.decoding.max_new_tokens, min(limit, positions - given_tokens - 1))
+
+    def cache_settings(self, stop: StopRule, length_limit: int | None = None) -> tuple[Any, ...]:
+        """All that shapes an answer, apart from its request. The fields of an `HFDecoding` give it keys of its own."""
+        decoding = replace(self.decoding, seed=0, max_new_tokens=length_limit or self.decoding.max_new_tokens)
+        return asdict(decoding), sorted(stop.eos_ids), *stop.waits_for
+
+    def _encoder_tokens(self, prepared: Prepared) -> int:
+        """The length of an encoder's prompt where that shapes the answer, as it does under `hf`. Otherwise 0."""
+        return len(prepared.own.ids) if self._start and isinstance(self.decoding, HFDecoding) else 0
 
 
 class Requester:
@@ -63,16 +93,20 @@ class Requester:
 
     def generate(self, chunk: Sequence[Prepared], requests: GenerationRequests, progress: float) -> list[Answer]:
         """The answer to each of `chunk`, cut where it ends."""
-        by_rule: dict[StopRule, dict[GenerateRequest, str]] = defaultdict(dict)
-        for prepared in chunk:
-            by_rule[requests.stop_rule(prepared)][requests.request(prepared)] = prepared.example.id
+        endings = [(requests.stop_rule(prepared), requests.length_limit(prepared)) for prepared in chunk]
+        by_ending: dict[tuple[StopRule, int], dict[GenerateRequest, str]] = defaultdict(dict)
+        for prepared, ending in zip(chunk, endings, strict=True):
+            by_ending[ending][requests.request(prepared)] = prepared.example.id
         answers = {}
-        for stop, documents in by_rule.items():
-            generate = partial(self._backend.generate, decoding=requests.decoding, stop=stop)
-            share = progress / len(by_rule)
-            for request, ids in self._compute(generate, documents, share, requests.cache_settings(stop)).items():
+        for (stop, limit), documents in by_ending.items():
+            decoding = replace(requests.decoding, max_new_tokens=limit)
+            generate = partial(self._backend.generate, decoding=decoding, stop=stop)
+            generated = self._compute(
+                generate, documents, progress / len(by_ending), requests.cache_settings(stop, limit)
+            )
+            for request, ids in generated.items():
                 answers[stop, request] = stop.trim(ids.tolist())
-        return [answers[requests.stop_rule(prepared), requests.request(prepared)] for prepared in chunk]
+        return [answers[stop, requests.request(prepared)] for prepared, (stop, _) in zip(chunk, endings, strict=True)]
 
     def score(self, documents: Mapping[ScoreRequest, str], progress: float) -> dict[ScoreRequest, Floats]:
         """`Backend.score` for each request. `documents` has the id of its document, which an error names."""

@@ -69,7 +69,7 @@ def test_a_generative_task_keeps_its_documents_examples_and_answers(run):
             same["arguments"][0][0],
             same["resps"],
         )
-        assert len(one["pool_ids"]) == 10
+        assert len(one["pool_ids"]) == 1
 
 
 def test_a_task_that_has_the_name_already_is_left_alone(run):

@@ -135,14 +135,14 @@ def test_where_an_answer_ends(written, options, scored, text):
     stop, ids = StopRule(codec_of(tiny_model(), tokenizer), Decoding(**options)), tokenizer.encode(written)
     stopped = next((end for end in range(1, len(ids)) if stop.reached(ids[:end])), len(ids))
     for generated in (ids, ids[:stopped]):
-        kept, answer, _ = stop.trim(generated)
+        kept, answer, *_ = stop.trim(generated)
         assert (list(kept), answer.rstrip()) == (tokenizer.encode(scored), text)
     assert stopped < len(ids) or not written.endswith(("more", "next", "c", "不", "z"))
 
 
 def test_a_token_that_runs_into_the_stop_string_is_not_scored(pythia):
     ids = pythia.tokenizer.encode("Yes). No")
-    assert StopRule(pythia, Decoding(stop=(".",))).trim(ids) == (tuple(ids[:1]), "Yes)", None)
+    assert StopRule(pythia, Decoding(stop=(".",))).trim(ids) == (tuple(ids[:1]), "Yes)", None, None)
 
 
 @given(st.text("a 龘🙂é\n", max_size=12))

@@ -51,9 +51,12 @@ class _AtStopString(StoppingCriteria):
     stop: StopRule
     given_tokens: int  # with which each row begins
     interval: int  # new tokens between two looks
+    has_beams: bool  # whether the rows are the candidates for one answer
 
     def __call__(self, input_ids: Tensor, scores: Any, **kwargs: Any) -> Tensor:
         written = input_ids[:, self.given_tokens :]
+        if self.has_beams:
+            return to_device(self.stop.ended_beams(written.tolist()), written.device)
         if written.shape[1] % self.interval:
             return torch.zeros(len(written), dtype=torch.bool, device=written.device)
         ends = [self.stop.first_end(row, len(row) - self.interval) for row in written.tolist()]
@@ -62,7 +65,7 @@ class _AtStopString(StoppingCriteria):
 
 @contextmanager
 def without_own_defaults(model: Any) -> Iterator[None]:
-    """A model's own generation settings are set aside, so that models are comparable."""
+    """A model's own generation settings are set aside. Those that are to apply are among the `Decoding`'s."""
     with ExitStack() as stack:
         for module in model.modules():
             if "generation_config" in vars(module):
@@ -84,7 +87,7 @@ def generate(
     """
     model = head.model
     given = inputs["decoder_input_ids" if model.config.is_encoder_decoder else "input_ids"]
-    eos_ids = sorted(stop.eos_ids)
+    eos_ids = sorted(stop.model_eos_ids)
     settings = {
         "max_new_tokens": decoding.max_new_tokens,
         "eos_token_id": eos_ids or None,
@@ -97,8 +100,9 @@ def generate(
         processors.append(Sampler(decoding, seeds, head.device))
         decoding = decoding.without(*SAMPLING)
     criteria = StoppingCriteriaList()
-    if stop.stops:
-        criteria.append(_AtStopString(stop, given.shape[1], steps_between_reads(head.device) if batched else 1))
+    if stop.reads_text:
+        interval = steps_between_reads(head.device) if batched else 1
+        criteria.append(_AtStopString(stop, given.shape[1], interval, has_beams="num_beams" in decoding.settings))
 
     config = GenerationConfig(**(settings | dict(decoding.settings)))
     with without_own_defaults(model), _seeded(seeds[0], given.device), head.generating(len(given)):
