@@ -8,6 +8,9 @@ from typing import Any, Self
 
 from lm_eval_causal.core.records import FORMAT_VERSION
 
+DERIVED_SUFFIX = "_causal"  # of our counterpart of one of the harness's tasks
+PLAIN = "harness"  # the part of a signature that marks a run of the unmodified harness. Its value is the task's version
+
 
 class Signature(str):
     """All that must be equal for two runs to be ranked together, as `name:value|name:value`."""
@@ -19,6 +22,17 @@ class Signature(str):
     @cached_property
     def parts(self) -> dict[str, str]:
         return dict(part.partition(":")[::2] for part in self.split("|"))
+
+    @property
+    def follows_the_harness(self) -> bool:
+        """Whether the run has the harness's own prompts and metrics: a plain run, multiple choice, or `NAME_causal`."""
+        is_marked = any(name in self.parts for name in (PLAIN, "truncation", "decoding_rule"))
+        return is_marked or self.parts.get("max_new_tokens") == "chosen"
+
+    def shared_name(self, task: str) -> str:
+        """NAME for a run of `NAME_causal`, and otherwise the task's own name."""
+        is_derived = self.follows_the_harness and PLAIN not in self.parts
+        return task.removesuffix(DERIVED_SUFFIX) if is_derived else task
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 
@@ -18,3 +18,9 @@ def numbered(digests: Iterable[str]) -> Iterator[str]:
     for digest in digests:
         copies[digest] += 1
         yield digest if copies[digest] == 1 else f"{digest}-{copies[digest]}"
+
+
+def document_ids(docs: Sequence[Any]) -> list[str]:
+    """Name the rows of a harness task: by their field `id` where that is unique, and otherwise by their content."""
+    own_ids = [str(doc["id"]) for doc in docs if isinstance(doc, Mapping) and doc.get("id") is not None]
+    return own_ids if len(set(own_ids)) == len(docs) else list(numbered(fingerprint(doc, digits=12) for doc in docs))

@@ -46,8 +46,9 @@ class Record:
         qaci_context_share: `qaci_context` as a share of the answer's surprise without the context.
         unsupported: About how many tokens the context neither holds nor makes more likely.
         reasoning_dependence: 0 if the final answer was settled before the first step, and 1 if only the last does that.
+            This and `settled_step` are None where the model is unlikely to give that answer even after all the steps.
         reasoning_gain: The last value of `answer_curve` less its first.
-        settled_step: The first k from which `answer_curve` stays within 1 bit of its end.
+        settled_step: The first k from which `answer_curve` is never more than 1 bit below its end.
         stated_step: The first step, from 1, whose text holds the final answer.
         answer_tokens: The answer's length.
         cci_trace: Each token's part in `cci`. The other traces are likewise.

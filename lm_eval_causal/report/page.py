@@ -57,7 +57,7 @@ def report_sections(paths: Sequence[str | Path], sort: str | None = None, task: 
     ]
     if has_several_tasks(boards):
         sections += suite.sections(boards)
-    in_full = len({board.task for board in boards}) <= _MOST_TASKS_WITH_FIGURES
+    in_full = len({board.name for board in boards}) <= _MOST_TASKS_WITH_FIGURES
     for board in passing_bar("Analysing", len(boards), "leaderboards", iterable=boards):
         own = probe_sections(board) if board.is_probe else _sections_of(board, in_full)
         sections += [replace(section, part=board.title, folded=not in_full) for section in own]
@@ -67,6 +67,8 @@ def report_sections(paths: Sequence[str | Path], sort: str | None = None, task: 
 def _sections_of(board: Board, with_figures: bool) -> list[Section]:
     sections = [overview.section(board, with_figures), training.section(board) if with_figures else None]
     sections += [items.section(board), reasoning.section(board, with_figures)]
+    ours = [row for row in board.rows if row.run.kind != "plain"]
+    board = replace(board, rows=ours or board.rows)  # only those have QACI and CCI
     if board.shows_causal_metrics and (with_figures or not board.has_options):
         sections.append(answers.section(board))
     if board.shows_causal_metrics and with_figures:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from lm_eval_causal.core.checks import nearest
+from lm_eval_causal.core.description import DERIVED_SUFFIX
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.progress import passing_bar
 from lm_eval_causal.report.leaderboard.boards import Board, boards_of, known_metric
@@ -33,17 +34,29 @@ def stored_under(paths: Sequence[str | Path], task: str | None = None) -> Found[
     if task is None:
         return found
     names = list(dict.fromkeys(name for run in found.runs for name in (*run.groups, run.task)))
-    name = next((name for name in (task, f"{task}_causal", f"{task}_tongue_tie") if name in names), None)
+    known = {*names, *(name for run in found.runs for name in _shared_names(run))}
+    name = next((name for name in (task, f"{task}_causal", f"{task}_tongue_tie") if name in known), None)
+    name = name or (task.removesuffix(DERIVED_SUFFIX) if task.removesuffix(DERIVED_SUFFIX) in known else None)
     if name is None:
         remedy = f"Did you mean {meant}?" if (meant := nearest(task, names)) else f"They have {listed(names, 12)}."
         raise InputError(f"These runs have no task or group {task!r}. {remedy}")
+    for run in found.runs:  # NAME_causal stands for NAME too
+        if name in (*run.groups, run.task):
+            name = _shared_names(run)[[*run.groups, run.task].index(name)]
+            break
     runs = []
     for run in found.runs:
-        if name == run.task:
-            runs.append(replace(run, groups=()))
-        elif name in run.groups:
-            runs.append(replace(run, groups=run.groups[run.groups.index(name) :]))
+        if name == run.task_name:
+            runs.append(replace(run, groups=(), group_definitions=()))
+        for named in (group for group in run.group_definitions if group.name == name):
+            groups = [group for group in run.group_definitions if group is named or group in named.subgroups]
+            runs.append(replace(run, groups=[group.shown_name for group in groups], group_definitions=groups))
     return replace(found, runs=runs)
+
+
+def _shared_names(run: Run) -> list[str]:
+    """The names of a run's groups and of its task, as plain runs have them."""
+    return [*(group.name for group in run.group_definitions), run.task_name]
 
 
 def leaderboard(

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -12,6 +13,7 @@ from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.progress import passing_bar
 from lm_eval_causal.core.records import FORMAT_VERSION
 from lm_eval_causal.store.files import read_json, read_jsonl, write_json, write_jsonl
+from lm_eval_causal.store.groups import GroupDefinition, read_groups
 from lm_eval_causal.store.migrations import LaterFormat, require_known_format
 
 log = logging.getLogger(__name__)
@@ -38,6 +40,7 @@ class Stored:
     rows: Path  # the file of its records, items or samples, which may not exist
     harness: Mapping[str, Any] | None = None  # the harness's whole results file
     advance: Callable[[int], Any] = int  # told the bytes of each row that is read
+    read_groups: Callable[[], list[GroupDefinition]] = list  # those of the results file, read once for all its runs
 
     def read_rows(self) -> Iterator[Any]:
         """Its records, items or samples, as plain JSON."""
@@ -81,14 +84,6 @@ class Stored:
     @property
     def _first_filter(self) -> str:
         return self.about.get("filter", "none")
-
-    def groups(self) -> list[str]:
-        """The harness's groups that hold the task, the outermost first."""
-        members = (self.harness or {}).get("group_subtasks", {})
-        chain = [self.about["task"]]
-        while parent := next((name for name in members if chain[0] in members[name] and name not in chain), None):
-            chain.insert(0, parent)
-        return chain[:-1]
 
     def shots(self) -> int | None:
         """The number of few-shot examples, where the harness says."""
@@ -171,13 +166,14 @@ def _runs_in(path: Path) -> list[Stored]:
     if not isinstance(content.get("configs"), dict):
         raise InputError(f"{path} is not a run of lm-eval-causal, and is left out.")
     runs = []
+    groups = cache(partial(read_groups, content))
     for task, config in content["configs"].items():
         metadata = (config.get("metadata") or {}) if isinstance(config, dict) else {}
         if PROBE_MEMBER in metadata:
             continue
         ours = [(kind, metadata[key]) for kind, key in HARNESS_KEYS.items() if key in metadata]
         for kind, about in ours or [("plain", _about_plain_task(content, task))]:
-            runs.append(Stored(kind, path, about, _samples_file(path, task), content))
+            runs.append(Stored(kind, path, about, _samples_file(path, task), content, read_groups=groups))
     return runs
 
 

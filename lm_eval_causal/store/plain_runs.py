@@ -1,89 +1,105 @@
 """Reading a run of the unmodified harness, from any model type, for the task's own metrics."""
 
-import math
-import re
-from collections.abc import Iterator, Mapping, Sequence
+import ast
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from lm_eval_causal.core.description import DataDescription, ModelDescription, RunDescription, Signature
-from lm_eval_causal.core.hashing import fingerprint
+from lm_eval_causal.core.description import PLAIN, DataDescription, ModelDescription, RunDescription, Signature
+from lm_eval_causal.core.hashing import document_ids, fingerprint
 from lm_eval_causal.core.records import Record
+from lm_eval_causal.core.secrets import without_secrets
+from lm_eval_causal.store.folders import HARNESS_KEYS
+from lm_eval_causal.store.logged_samples import logged_sample, prompt_text, requests_of
+from lm_eval_causal.store.model_setup import NAMING_ARGUMENTS, engine_of, model_arguments, model_type
+from lm_eval_causal.store.plain_options import add_options
 from lm_eval_causal.store.sample_metrics import add_sample_metrics
+from lm_eval_causal.store.task_setup import DATA_FIELDS, read_task_setup
 
 Json = Mapping[str, Any]
 
-PLAIN = "harness"  # the part of a signature that marks such a run. Its value is the task's version
-
-_ADDRESS = re.compile(r" at 0x[0-9a-f]+(?=>)")  # with which a function is written
-_DATA_KEYS = ("dataset_path", "dataset_name", "test_split", "validation_split", "process_docs")
-_PROMPT_KEYS = (
-    *("doc_to_text", "doc_to_target", "doc_to_choice", "description", "gen_prefix"),
-    *("target_delimiter", "fewshot_delimiter", "generation_kwargs", "filter_list"),
-)
+_WEIGHTS = ("name", "kind", "revision", "commit", "base_model", "dtype", "engine", "fingerprint")
 
 
-def describe(results: Json, task: str) -> RunDescription:
+def describe(results: Json, task: str, samples: Sequence[Json] = ()) -> RunDescription:
     """The description of one task in a results file of the harness."""
     config = results["configs"][task]
-    flags = results.get("config", {})
-    shots = results.get("n-shot", {}).get(task) or 0
-
-    def digest(keys: Sequence[str], *more: Any) -> str:
-        return fingerprint([_ADDRESS.sub("", str(config.get(key))) for key in keys], *more, digits=12)
-
+    model = _model(results, samples)
+    setup = read_task_setup(results, task, model.prompt_variant == "chat")
+    data_settings = {name: setup.pop(name, None) for name in DATA_FIELDS}
     has_options = config.get("output_type") in ("multiple_choice", "loglikelihood")
     parts = {
         PLAIN: results.get("versions", {}).get(task),
-        "data": digest(_DATA_KEYS),
-        "prompt": digest(_PROMPT_KEYS, results.get("system_instruction"), flags.get("fewshot_seed") if shots else None),
-        "shots": shots,
+        "data": fingerprint(data_settings, digits=12),
+        "prompt": fingerprint(setup, digits=12),
+        "shots": setup["num_fewshot"],
         "max_new_tokens": "chosen" if has_options else "the task's",
     }
-    source = str(results.get("model_source") or flags.get("model") or "")
-    template = results.get("chat_template_sha")
-    model = ModelDescription(
-        name=results.get("model_name") or source or "unnamed",
-        kind="unknown",
-        revision=None if flags.get("model_revision") == "main" else flags.get("model_revision"),
-        commit=flags.get("model_sha") or None,
-        dtype=str(flags.get("model_dtype") or "").removeprefix("torch.") or None,
-        parameters=flags.get("model_num_parameters"),
-        prompt_variant="chat" if template else "base",
-        chat_template=template and template[:8],
-        engine=None if source in ("hf", "hf-causal") else source,
-    )
     sizes = results["n-samples"][task]
     limit = sizes["effective"] if sizes["effective"] < sizes["original"] else None
     data = DataDescription(config.get("dataset_path") or task, sizes["original"], limit=limit)
     return RunDescription(task=task, signature=Signature.of(parts), date=results.get("date", 0), model=model, data=data)
 
 
-def records_of(samples: Sequence[Json], table: Mapping[str, float | None]) -> list[Record]:
-    """A record for each sample, with its part of the metrics in `table`."""
-    records = []
-    for sample in samples:
-        requests = [list(request.values()) for request in sample["arguments"].values()]
-        record = Record(
-            id=str(sample["doc_id"]),
-            doc_id=sample["doc_id"],
-            question=_question(sample["doc"], str(requests[0][0])),
-        )
-        responses = sample["filtered_resps"]
-        if isinstance(responses[0], str):
-            record.answer = responses[0]
-            record.references = [str(sample["target"])]
-        else:
-            _add_options(record, requests, responses, str(sample["target"]).strip())
-        records.append(record)
+def _model(results: Json, samples: Sequence[Json]) -> ModelDescription:
+    """The model as the harness describes it. If one of our tasks ran beside this one, that knows the weights better."""
+    flags = results.get("config") or {}
+    arguments = model_arguments(results)
+    names = [str(arguments[name]) for name in NAMING_ARGUMENTS if name in arguments]
+    added_weights = next((name for name in ("peft", "delta") if name in arguments), None)
+    revision = flags.get("model_revision") or arguments.get("revision")
+    dtype = str(flags.get("model_dtype") or arguments.get("dtype") or "").removeprefix("torch.")
+    template = results.get("chat_template")
+    is_chat = template is not None or bool(results.get("chat_template_sha")) or "chat" in model_type(results)
+    is_chat = is_chat or any(logged_sample(sample).style == "messages" for sample in samples[:1])
+    model = ModelDescription(
+        name=without_secrets(str(results.get("model_name") or next(iter(names), model_type(results) or "unnamed"))),
+        kind="unknown",
+        revision=None if revision in (None, "main") else str(revision),
+        commit=flags.get(f"{added_weights or 'model'}_sha") or None,
+        base_model=arguments.get("pretrained") if added_weights else None,
+        dtype=None if dtype in ("", "auto") else dtype,
+        parameters=flags.get("model_num_parameters"),
+        prompt_variant="chat" if is_chat else "base",
+        chat_template=fingerprint(template, digits=12) if template else results.get("chat_template_sha"),
+        engine=engine_of(results),
+    )
+    for config in results["configs"].values():
+        for key in (config.get("metadata") or {}).keys() & HARNESS_KEYS.values():
+            ours = config["metadata"][key]["model"]
+            return replace(model, **{name: ours[name] for name in _WEIGHTS if name in ours})
+    return model
+
+
+def records_of(samples: Sequence[Json], table: Mapping[str, float | None], config: Json) -> list[Record]:
+    """A record for each sample, with its part of the metrics in `table`. `config` is the task's."""
+    docs = [sample["doc"] for sample in samples]
+    ids = document_ids(docs)
+    records = [Record(id=name, doc_id=sample["doc_id"], question="") for name, sample in zip(ids, samples, strict=True)]
+    add_options(records, samples, config)
+    occurrences = Counter(text for doc in docs for text in set(_texts_in(doc)))
+    boilerplate = {text for text, times in occurrences.items() if times > max(1, len(docs) / 4)}
+    for record, sample in zip(records, samples, strict=True):
+        prompt = prompt_text(requests_of(sample)[0][0])
+        record.question = _question(sample["doc"], prompt, boilerplate, record.options or ())
+        response = sample["filtered_resps"][0]
+        if isinstance(response, str):
+            record.answer = response
+            record.references = _references(sample, config)
     add_sample_metrics(records, samples, table)
     return records
 
 
-def _question(doc: Any, prompt: str) -> str:
-    """The document's longest text in its prompt. Unlike the prompt, it is the same under every chat template."""
-    texts = sorted(_texts_in(doc), key=lambda text: (text in prompt, len(text)))
-    return texts[-1] if texts else prompt
+def _question(doc: Any, prompt: str, boilerplate: Collection[str], options: Collection[str]) -> str:
+    """The document's longest text in its prompt, unless that is an option or an instruction that many share."""
+    own_fields = {value.strip() for value in doc.values() if isinstance(value, str)} if isinstance(doc, dict) else ()
+
+    def likeness(text: str) -> tuple[bool, ...]:
+        return text not in options, text not in boilerplate and len(text) > 1 and text in prompt, text in own_fields
+
+    return max(_texts_in(doc), key=lambda text: (likeness(text), len(text)), default=prompt)
 
 
 def _texts_in(value: Any) -> Iterator[str]:
@@ -94,17 +110,15 @@ def _texts_in(value: Any) -> Iterator[str]:
             yield from _texts_in(item)
 
 
-def _add_options(record: Record, requests: Sequence[Sequence[Any]], responses: Sequence[Any], target: str) -> None:
-    """Where the requests are several continuations of one prompt."""
-    if len(requests) < 2 or any(request[0] != requests[0][0] for request in requests):
-        return
-    with suppress(ValueError, TypeError):  # a task's own filter may have made anything of the responses
-        logprobs = [float(response[0]) for response in responses]
-        record.options = [str(request[1]).strip() for request in requests]
-        record.option_logprobs_bits = [logprob / math.log(2) for logprob in logprobs]
-        record.chosen_option = logprobs.index(max(logprobs))
-        record.answer = record.options[record.chosen_option]
-        if target.isdigit():
-            record.right_options = [index for index in range(len(requests)) if index == int(target)]
-        else:
-            record.right_options = [index for index, option in enumerate(record.options) if option == target]
+def _references(sample: Json, config: Json) -> list[str]:
+    """The right answers of a generating task. Its target may be a list, or an index into `doc_to_choice`."""
+    target = str(sample["target"])
+    choices = config.get("doc_to_choice")
+    if isinstance(choices, str) and isinstance(sample["doc"], dict):
+        choices = sample["doc"].get(choices)
+    if isinstance(choices, list) and target.isdecimal() and int(target) < len(choices):
+        return [str(choices[int(target)])]
+    if target.startswith(("['", '["')) and target not in _texts_in(sample["doc"]):
+        with suppress(ValueError, SyntaxError):
+            return [str(one) for one in ast.literal_eval(target)]
+    return [target]

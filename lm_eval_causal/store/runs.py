@@ -8,21 +8,26 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from lm_eval_causal.core.clusters import LAST_FORMAT_WITH_WORDING_CLUSTERS, split_wording_clusters
-from lm_eval_causal.core.description import RunDescription
+from lm_eval_causal.core.description import PLAIN, RunDescription
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.records import SCALAR_KEYS, Record, Records
 from lm_eval_causal.metrics import blind_audit
 from lm_eval_causal.metrics.flags import count_answers, count_scores
+from lm_eval_causal.metrics.reasoning import UNLIKELY, WITHOUT_CURVE, has_unlikely_answer
 from lm_eval_causal.metrics.reference.keys import REFERENCE_KEYS
 from lm_eval_causal.metrics.registry import REASONING_KEYS
 from lm_eval_causal.stats.means import average, mean
 from lm_eval_causal.store import folders, plain_runs
 from lm_eval_causal.store.frames import predictions_frame, records_frame
+from lm_eval_causal.store.groups import GroupDefinition
+from lm_eval_causal.store.logged_samples import LoggedSample, logged_sample
 from lm_eval_causal.store.migrations import read_record
+from lm_eval_causal.store.model_setup import ModelSetup, read_model_setup
 from lm_eval_causal.store.probe_results import ProbeResults, read_probe_results
 from lm_eval_causal.store.responses import count_responses
 from lm_eval_causal.store.sample_metrics import MetricParts, read_metric_parts
 from lm_eval_causal.store.shared_scores import LAST_FORMAT_WITH_SHARED_SCORES, restore_own_scores
+from lm_eval_causal.store.task_setup import read_task_setup
 
 if TYPE_CHECKING:
     import pandas
@@ -66,6 +71,10 @@ class Run(RunDescription):
         exchanges: One for each record, in a run that was just scored. They are not stored.
         metric_parts: Each document's part of each of the task's own metrics, where the harness logged samples.
         response_counts: From `count_responses`. They join `counts`.
+        task_setup: The settings of the harness's task that can change a score. Empty outside the harness.
+        model_setup: How the harness loaded the model.
+        logged_samples: By each record's id, what the harness logged of its document and its prompt.
+        group_definitions: The members and the values of each of `groups`.
     """
 
     metrics: Metrics
@@ -82,6 +91,10 @@ class Run(RunDescription):
     exchanges: Sequence[Exchange] = ()
     metric_parts: Mapping[str, MetricParts] = field(default_factory=dict)
     response_counts: Mapping[str, int] = field(default_factory=dict)
+    task_setup: Mapping[str, str] = field(default_factory=dict)
+    model_setup: ModelSetup = field(default_factory=ModelSetup)
+    logged_samples: Mapping[str, LoggedSample] = field(default_factory=dict)
+    group_definitions: Sequence[GroupDefinition] = ()
 
     @classmethod
     def of(
@@ -130,7 +143,7 @@ class Run(RunDescription):
         """What it measured: "causal" for our metrics, "probe", or "plain" for only a harness task's own metrics."""
         if self.probe:
             return "probe"
-        return "plain" if plain_runs.PLAIN in self.signature.parts else "causal"
+        return "plain" if PLAIN in self.signature.parts else "causal"
 
     def __repr__(self) -> str:
         shown = {
@@ -149,12 +162,22 @@ class Run(RunDescription):
         return RunDescription(**_fields_of(self))
 
     @cached_property
+    def task_name(self) -> str:
+        """The name that the runs of `NAME` and of `NAME_causal` share."""
+        return self.signature.shared_name(self.task)
+
+    @cached_property
+    def documents(self) -> list[list[Record]]:
+        """The records of each document, one for each repeat. For the probe, those of its held-out items."""
+        return by_document(self.probe.as_records() if self.probe else self.records or ())
+
+    @cached_property
     def counts(self) -> Mapping[str, int]:
         """How many documents each mean covers, and how many answers raise each flag. Empty where that is unknown."""
         if self.records and self.kind == "plain":
-            return count_scores(by_document(self.records)) | dict(self.response_counts)
+            return count_scores(self.documents) | dict(self.response_counts)
         if self.records:
-            return count_answers(by_document(self.records)) | dict(self.response_counts)
+            return count_answers(self.documents) | dict(self.response_counts)
         return self.stored_counts
 
     @property
@@ -260,8 +283,12 @@ def with_missing_means(metrics: Metrics, records: Sequence[Record]) -> dict[str,
         return table
     documents = by_document(records)
     clusters = [repeats[0].cluster or number for number, repeats in enumerate(documents)]
+    outdated: tuple[str, ...] = ()
+    if WITHOUT_CURVE in metrics and UNLIKELY not in metrics:  # before format 4, these had other definitions
+        outdated = ("reasoning_dependence", "settled_step")
+        table[UNLIKELY] = sum(map(has_unlikely_answer, records))
     for key in SCALAR_KEYS:
-        if key in metrics or key in REASONING_KEYS:
+        if key not in outdated and (key in metrics or key in REASONING_KEYS):
             continue
         values = [average(getattr(record, key) for record in repeats) for repeats in documents]
         estimate = mean(values, clusters)
@@ -322,7 +349,18 @@ def _read(stored: folders.Stored) -> list[Run]:
         run = _read_harness_results(stored) if stored.harness else _read_summary(stored)
     if run.format_version <= LAST_FORMAT_WITH_WORDING_CLUSTERS:
         split_wording_clusters(run.records or ())
-    return [replace(run, path=stored.path, groups=stored.groups(), shots=stored.shots())]
+    run = replace(run, path=stored.path)
+    return [_with_setup(run, stored) if stored.harness else run]
+
+
+def _with_setup(run: Run, stored: folders.Stored) -> Run:
+    """Add what the harness's results file says of the task, the model and the groups."""
+    assert stored.harness
+    run = replace(run, shots=stored.shots(), model_setup=read_model_setup(stored.harness))
+    if run.kind != "probe":
+        run = replace(run, task_setup=read_task_setup(stored.harness, run.task, run.model.prompt_variant == "chat"))
+    groups = [group for group in stored.read_groups() if run.task in group.stored_tasks]
+    return replace(run, groups=[group.shown_name for group in groups], group_definitions=groups)
 
 
 def _read_plain_results(stored: folders.Stored) -> Run:
@@ -332,8 +370,9 @@ def _read_plain_results(stored: folders.Stored) -> Run:
     samples = stored.samples()
     declared = stored.harness.get("higher_is_better", {}).get(task) or {}
     undeclared = {key: None for key in table if f"{key}_stderr" in table and key not in declared}
-    records = plain_runs.records_of(samples, table) if samples else None
-    run = Run.of(plain_runs.describe(stored.harness, task), table, records, higher_is_better=declared | undeclared)
+    records = plain_runs.records_of(samples, table, stored.harness["configs"][task]) if samples else None
+    description = plain_runs.describe(stored.harness, task, samples or ())
+    run = Run.of(description, table, records, higher_is_better=declared | undeclared)
     return _with_samples(run, stored, samples or [])
 
 
@@ -362,6 +401,11 @@ def _read_harness_results(stored: folders.Stored) -> Run:
 
 def _with_samples(run: Run, stored: folders.Stored, samples: list[dict[str, Any]]) -> Run:
     """Add what the harness's samples hold beyond the records."""
+    firsts = [record for record in run.records or () if record.repeat == 0]
+    pairs = zip(firsts, samples, strict=False)
     return replace(
-        run, metric_parts=read_metric_parts(stored, samples), response_counts=count_responses(stored, samples)
+        run,
+        metric_parts=read_metric_parts(stored, samples),
+        response_counts=count_responses(stored, samples),
+        logged_samples={record.id: logged_sample(sample) for record, sample in pairs if "doc" in sample},
     )

@@ -1,10 +1,19 @@
-"""Runs that may be ranked together: those of one task whose signatures differ at most in the pool seed."""
+"""A board: the runs of one task, which may be ranked together. `analysis/identity` says which those are."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
+from lm_eval_causal.analysis.identity.models import by_model, may_be_several_checkpoints
+from lm_eval_causal.analysis.identity.tasks import (
+    IN_SAMPLES,
+    Differences,
+    by_task,
+    has_outdated_audit,
+    task_differences,
+    without_audit,
+)
 from lm_eval_causal.core.checks import nearest
 from lm_eval_causal.core.description import Signature
 from lm_eval_causal.core.errors import InputError
@@ -16,6 +25,7 @@ from lm_eval_causal.report.leaderboard.entries import Entry
 from lm_eval_causal.report.leaderboard.grouping import entries_of, grouped, model_label, short_name
 from lm_eval_causal.report.leaderboard.standing import BASELINE_KEYS
 from lm_eval_causal.report.render.text import RATING, count, listed, name_of
+from lm_eval_causal.store.groups import GroupDefinition
 from lm_eval_causal.store.runs import Run
 
 POOL_SHARE = "qaci_pool_share"
@@ -26,6 +36,7 @@ _HASHED_CONDITIONS = {
     "prompt": "prompt",
     "system": "system prompt",
 }
+_LONGEST_VALUE = 60  # characters of a setting that a notice quotes
 CHANGED_DEFINITIONS = (
     "Different releases of lm-eval-causal made these runs, and the metrics' definitions changed between them. "
     "CHANGELOG.md says how. Run the older ones again."
@@ -36,13 +47,50 @@ CHANGED_DEFINITIONS = (
 class Board:
     """One leaderboard, of any kind of run."""
 
-    task: str
+    task: str  # the name to show: NAME_causal only where no run is of NAME
     title: str
     signature: Signature  # its pool_seed lists all the seeds
     rows: Sequence[Entry]  # in rank order
     sort: str  # the key that it is ranked by
     notices: Sequence[str]  # about how the runs were gathered and ranked
     replaced: Sequence[Run] = ()  # runs that a rerun has taken the place of
+    is_sort_named: bool = False  # whether the user chose `sort`
+
+    @property
+    def name(self) -> str:
+        """The task's name, which is NAME for the runs of NAME and of NAME_causal alike."""
+        return self.rows[0].run.task_name
+
+    @property
+    def runs(self) -> list[Run]:
+        """The runs of all its rows."""
+        return [run for row in self.rows for run in row.runs]
+
+    def differences(self, other: "Board") -> Differences:
+        """What keeps its runs from being compared with those of another board. It is empty if nothing does."""
+        found: Differences = {}
+        for ours, theirs in product(self.rows, other.rows):
+            found = task_differences(ours.run, theirs.run)
+            if found:
+                break
+        return found
+
+    def with_rows(self, rows: Sequence[Entry]) -> "Board":
+        """The board of other rows of the same task, in the order given. Their blind keys are made comparable."""
+        runs = [run for row in rows for run in row.runs]
+        outdated = [row for row in rows if has_outdated_audit(row.run, runs)]
+        notices = list(self.notices)
+        if outdated:
+            notices.append(
+                f"An earlier release built the blind prompts of {listed(row.label for row in outdated)} by another "
+                "rule, so those blind scores are left out. The task's own scores are comparable. Run them again."
+            )
+        rows = [Entry(row.label, list(map(without_audit, row.runs))) if row in outdated else row for row in rows]
+        plain = next((run for run in runs if run.kind == "plain"), None)
+        task = plain.task if plain else runs[0].task
+        title = task + self.title.removeprefix(self.task) if self.title.startswith(self.task) else self.title
+        board = replace(self, task=task, title=title, signature=_signature(runs), rows=rows, notices=notices)
+        return board if self.is_sort_named else replace(board, sort=board.default_sort)
 
     @property
     def is_probe(self) -> bool:
@@ -56,8 +104,13 @@ class Board:
 
     @property
     def is_plain(self) -> bool:
-        """Whether its runs are the harness's own, with only the task's metrics."""
-        return self.rows[0].run.kind == "plain"
+        """Whether any of its runs is the harness's own, so that the rows share only the task's metrics."""
+        return any(row.run.kind == "plain" for row in self.rows)
+
+    @property
+    def ranks_by_own_metric(self) -> bool:
+        """Whether the task's first metric leads: in a plain run, in multiple choice, and in any NAME_causal."""
+        return self.signature.follows_the_harness
 
     @property
     def is_retrieval_log(self) -> bool:
@@ -67,12 +120,17 @@ class Board:
     @property
     def has_reasoning(self) -> bool:
         """Whether any of its answers has a curve over the steps of its reasoning."""
-        return any(row.value("reasoning_dependence") is not None for row in self.rows)
+        return any(row.value("reasoning_gain") is not None for row in self.rows)
 
     @property
     def groups(self) -> Sequence[str]:
         """The harness's groups that its task was run in, the outermost first."""
         return max((row.run.groups for row in self.rows), key=len)
+
+    @property
+    def group_definitions(self) -> Sequence[GroupDefinition]:
+        """Those groups as the first row that has any defines them."""
+        return next((row.run.group_definitions for row in self.rows if row.run.group_definitions), ())
 
     @property
     def about(self) -> dict[str, str]:
@@ -140,10 +198,10 @@ class Board:
         if self.is_probe:
             return "gap"
         if self.is_plain:
-            return next(iter(self.scores), "documents")
+            return next(iter(self.quality or self.scores), "documents")
         if self.is_retrieval_log:
             return "unsupported"
-        if self.has_options or self.without_pool_share:
+        if self.ranks_by_own_metric or self.without_pool_share:
             return next(iter(self.quality), self.share)
         return POOL_SHARE
 
@@ -151,13 +209,13 @@ class Board:
     def scores(self) -> list[str]:
         """The keys that any row has a value for, apart from the causal metrics and the ratings."""
         keys = dict.fromkeys(key for row in self.rows for key in row.scores if row.value(key) is not None)
-        if self.has_options or self.is_plain:  # the task's own metrics come first, in its order
+        if self.ranks_by_own_metric:  # the task's own metrics come first, in its order
             return list(keys)
         return [key for key in KEYS if key in keys] + [key for key in keys if key not in KEYS]
 
     @property
     def shows_causal_metrics(self) -> bool:
-        """A chosen option's say little beside the accuracy, so they are shown only where a pool was asked for."""
+        """Whether to show QACI and CCI. In multiple choice, only if `pool_size` > 1."""
         if self.is_plain or self.is_probe:
             return False
         return not self.has_options or self.signature.parts["pool_size"] != "1"
@@ -201,22 +259,40 @@ def differences(own: Mapping[str, str], others: Sequence[Mapping[str, str]]) -> 
     return found
 
 
+def in_words(differences: Differences, here: str, there: str) -> str:
+    """Say how two runs differ. `here` and `there` say where each value holds, as "in BASE" does."""
+    clauses = []
+    for name, (ours, theirs) in differences.items():
+        if name in IN_SAMPLES and ours == theirs:
+            clauses.append(f"the samples' {name} differ, {ours}, although the configs agree")
+        elif _can_be_quoted(ours) and _can_be_quoted(theirs):
+            clauses.append(f"{name} is {ours} {here} and {theirs} {there}")
+        else:
+            clauses.append(f"{name} differs")
+    return "; ".join(clauses)
+
+
+def _can_be_quoted(value: str) -> bool:
+    return 0 < len(value) <= _LONGEST_VALUE and value.isprintable() and value == value.strip()
+
+
 def boards_of(runs: Sequence[Run], sort: str | None = None) -> list[Board]:
     """A board for each set of runs that may be ranked together, the probe's last. `sort` is a user's name for a key."""
-    groups = grouped(runs, lambda run: frozenset(conditions_of(run).items()))
-    groups.sort(key=lambda group: _place_among_boards(group[0]))
-    boards = []
-    for same_task in grouped(groups, lambda group: (group[0].kind, group[0].task)):
-        variants = [group[0] for group in same_task]
-        boards += [_board(group, variants) for group in same_task]
+    boards = [_board(same_task) for same_task in sorted(by_task(runs), key=lambda runs: _place_among_boards(runs[0]))]
+    boards = [
+        _among_variants(board, variants)
+        for variants in grouped(boards, lambda board: (board.is_probe, board.name))
+        for board in variants
+    ]
     sort = known_metric(sort, boards, "sort by") if sort and boards else None
-    return [ranked(board, sort) for board in boards]
+    return [ranked(replace(board, is_sort_named=sort is not None), sort) for board in boards]
 
 
 def _place_among_boards(run: Run) -> tuple[Any, ...]:
-    """By kind, task and conditions. Among those, a number with more digits comes later."""
-    conditions = [(len(value) if value.isdigit() else 0, value) for value in conditions_of(run).values()]
-    return run.kind, run.task, conditions
+    """By task, shots and signature. In the signature, a number with more digits comes later."""
+    parts = [value for name, value in run.signature.parts.items() if name != "pool_seed"]
+    values = [(len(value) if value.isdigit() else 0, value) for value in parts]
+    return run.kind == "probe", run.task_name, run.shots or 0, values, run.date
 
 
 def known_metric(name: str, boards: Sequence[Board], purpose: str) -> str:
@@ -228,35 +304,66 @@ def known_metric(name: str, boards: Sequence[Board], purpose: str) -> str:
     raise InputError(f"These runs have no metric {name!r} to {purpose}. {hint}They have: {', '.join(known)}.")
 
 
-def _board(runs: Sequence[Run], variants: Sequence[Run]) -> Board:
-    """`variants` has one run of each board of the same task, this one's among them."""
-    first = runs[0]
-    own = conditions_of(first)
+def _board(runs: Sequence[Run]) -> Board:
     rows, replaced = entries_of(runs)
     notices = about_replaced(replaced)
-    differing = differences(own, [conditions_of(run) for run in variants])
-    if differing:
-        how = "; ".join(f"{name} is {here} here and {there} elsewhere" for name, (here, there) in differing.items())
-        notice = f"Not ranked with the other runs of this task, as the signatures differ: {how}."
-        notices.append(f"{notice} {CHANGED_DEFINITIONS}" if "version" in differing else notice)
-    distinction = ", ".join(dict.fromkeys(_in_words(name, first, variants) for name in differing))
-    title = f"{_subject(rows)} ({distinction})" if distinction else _subject(rows)
-    signature = first.signature
-    if "pool_seed" in signature.parts:
-        seeds = ",".join(map(str, sorted({run.pool_seed for run in runs})))
-        signature = Signature.of(signature.parts | {"pool_seed": seeds})
-    return Board(first.task, title, signature, rows, "", notices, replaced)
+    if replaced:
+        for of_one_model in by_model(runs):
+            is_rerun = any(run is older for run in of_one_model for older in replaced)
+            if is_rerun and may_be_several_checkpoints(of_one_model):
+                notices.append(about_one_path([of_one_model[0].model.name]))
+    first = rows[0].run
+    return Board(first.task, _subject(rows), first.signature, rows, "", notices, replaced).with_rows(rows)
 
 
-def _in_words(condition: str, run: Run, variants: Sequence[Run]) -> str:
-    """What sets a board apart in one condition. A hash means nothing to a reader, so its values are numbered."""
-    values = list(dict.fromkeys(conditions_of(other).get(condition, "unset") for other in variants))
-    value = conditions_of(run).get(condition, "unset")
-    if condition in ("prompt", "shots") and len({other.shots for other in variants}) >= len(values):
-        return f"{run.shots}-shot"
-    if condition in _HASHED_CONDITIONS:
-        return f"{_HASHED_CONDITIONS[condition]} {values.index(value) + 1}"
-    return f"{condition} {value}"
+def about_one_path(names: Sequence[str]) -> str:
+    """A notice about models whose runs are joined by their path alone."""
+    return (
+        f"The logs cannot tell whether {listed(names)} held the same checkpoint in each run. They are taken for one "
+        "model. If another was saved there in between, name the folders of one; NAME_causal tasks record the weights."
+    )
+
+
+def _signature(runs: Sequence[Run]) -> Signature:
+    """That of our newest run, or else of the newest plain one. Its `pool_seed` lists all the seeds."""
+    signature = max(runs, key=lambda run: (run.kind != "plain", not has_outdated_audit(run, runs), run.date)).signature
+    if "pool_seed" not in signature.parts:
+        return signature
+    seeds = ",".join(map(str, sorted({run.pool_seed for run in runs if run.kind != "plain"})))
+    return Signature.of(signature.parts | {"pool_seed": seeds})
+
+
+def _among_variants(board: Board, variants: Sequence[Board]) -> Board:
+    """Say in a board's title and notices what sets it apart from the other boards of its task."""
+    by_other = {place: board.differences(other) for place, other in enumerate(variants) if other is not board}
+    differing: Differences = {}
+    for name in dict.fromkeys(name for found in by_other.values() for name in found):
+        values = [found[name] for found in by_other.values() if name in found]
+        others = sorted({theirs for _, theirs in values})
+        differing[name] = values[0][0], listed(others) if all(map(_can_be_quoted, others)) else ""
+    if not differing:
+        return board
+    notice = f"Not ranked with the other runs of this task: {in_words(differing, 'here', 'elsewhere')}."
+    if "version" in differing:
+        notice += f" {CHANGED_DEFINITIONS}"
+    words = [_distinction(name, value, board, variants) for name, (value, _) in differing.items()]
+    title = f"{board.title} ({listed(dict.fromkeys(words), most=3).replace(' and ', ', ')})"
+    return replace(board, title=title, notices=[*board.notices, notice])
+
+
+def _distinction(name: str, value: str, board: Board, variants: Sequence[Board]) -> str:
+    """What sets a board apart in one setting. A hash or a template means nothing in a title, so those are numbered."""
+    if name == "num_fewshot":
+        return f"{value}-shot"
+    is_short = len(value) <= _LONGEST_VALUE // 3 and _can_be_quoted(value)
+    if is_short and name not in (*_HASHED_CONDITIONS, *IN_SAMPLES):
+        return f"{name} {value}"
+    kinds: list[Board] = []
+    for variant in variants:
+        if all(name in variant.differences(kind) for kind in kinds):
+            kinds.append(variant)
+    alike = (place for place, kind in enumerate(kinds, 1) if kind is board or name not in board.differences(kind))
+    return f"{_HASHED_CONDITIONS.get(name, name)} {next(alike, len(kinds) + 1)}"
 
 
 def about_replaced(replaced: Sequence[Run]) -> list[str]:
@@ -264,7 +371,8 @@ def about_replaced(replaced: Sequence[Run]) -> list[str]:
     paths = list(dict.fromkeys(str(run.path) for run in replaced))
     if not paths:
         return []
-    rule = "the fullest counts, and then the newest" if replaced[0].probe else "the newest counts"
+    is_fullest_first = replaced[0].probe or any(run.kind == "plain" for run in replaced)
+    rule = "the fullest counts, and then the newest" if is_fullest_first else "the newest counts"
     return [
         f"Left out {count(len(paths), 'older run')} of the same model, signature and documents; "
         f"{rule}. Not used: {listed(paths, most=3)}."
@@ -282,7 +390,7 @@ def _subject(rows: Sequence[Entry]) -> str:
 
 
 def _would_use_pool_share(board: Board) -> bool:
-    return not (board.has_options or board.is_retrieval_log)
+    return not (board.ranks_by_own_metric or board.is_retrieval_log)
 
 
 def ranked(board: Board, sort: str | None = None) -> Board:
@@ -292,6 +400,7 @@ def ranked(board: Board, sort: str | None = None) -> Board:
     if sort and all(row.value(sort) is None for row in board.rows):
         notices.append(f"These runs have no {name_of(sort)}, so they are sorted by {name_of(default)}.")
         sort = None
+        board = replace(board, is_sort_named=False)
     elif sort is None and board.shows_causal_metrics and _would_use_pool_share(board) and board.without_pool_share:
         notices.append(f"There is no pool share, as {board.without_pool_share}, so the order is by {name_of(default)}.")
     board = replace(board, sort=sort or default, notices=notices)

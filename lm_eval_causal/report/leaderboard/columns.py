@@ -9,8 +9,9 @@ _MOST_OWN_METRICS = 4
 def main_keys(board: Board) -> list[str]:
     """The few that matter for this kind of run, the one that it is ranked by first."""
     own = board.quality[:1]
-    if board.is_plain:
-        others = board.scores[:_MOST_OWN_METRICS]
+    is_audited = board.has_options and any(row.run.kind == "causal" for row in board.rows)
+    if board.is_plain and not is_audited:
+        others = board.quality[:_MOST_OWN_METRICS]
     elif board.has_options:
         accuracy = own[0] if own else "acc"
         audit = [f"{accuracy}_blind", f"{accuracy}_gain", "same_choice", "acc_chance", "acc_majority"]
@@ -21,6 +22,8 @@ def main_keys(board: Board) -> list[str]:
         others = ["unsupported", "qaci_context_share", *own, "answer_tokens", *board.ratings]
     elif board.has_reasoning:
         others = [*own, "reasoning_dependence", "settled_step", "stated_step", *board.ratings]
+    elif board.ranks_by_own_metric:
+        others = [*board.quality[:_MOST_OWN_METRICS], board.share, "answer_tokens"]
     else:
         others = [board.share, *own, "copied_share", "answer_tokens", *board.ratings]
     return list(dict.fromkeys([board.sort, *others]))

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from lm_eval_causal.analysis.identity.models import by_model
 from lm_eval_causal.core.records import SCALAR_KEYS, Floats
 from lm_eval_causal.metrics.registry import SHOWN_KEYS
 from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.leaderboard.columns import main_keys
 from lm_eval_causal.report.leaderboard.entries import Entry, columns_of, mean_values
-from lm_eval_causal.report.leaderboard.grouping import grouped, model_identity, model_label
+from lm_eval_causal.report.leaderboard.grouping import grouped, model_label
 from lm_eval_causal.report.render.tables import Column, Table
 from lm_eval_causal.report.render.text import RATING, count, name_of
 from lm_eval_causal.stats.auroc import auroc, is_binary
@@ -74,9 +75,14 @@ def _reasons(entries: Sequence[Mapping[str, Any]]) -> list[str]:
     ]
 
 
+def _by_model(rows: Sequence[Entry]) -> list[list[Entry]]:
+    row_of = {id(row.run): row for row in rows}
+    return [[row_of[id(run)] for run in runs] for runs in by_model([row.run for row in rows])]
+
+
 def across_models(board: Board) -> Table | None:
     """The paper's Table 1. A model that was run on several numbers of documents counts once, with the most."""
-    runs = grouped(board.rows, lambda row: (model_identity(row.run), row.run.system))
+    runs = [same for rows in _by_model(board.rows) for same in grouped(rows, lambda row: row.run.system)]
     rows = [row for same in runs for row in same if row.size == max(other.size for other in same)]
     pairs = board.pairs()
     if not pairs or len(rows) < 2:
@@ -115,7 +121,7 @@ def across_documents(board: Board, pairs: Sequence[tuple[str, str]], methods: Se
 
 def with_ratings(board: Board) -> list[Table]:
     """One table for each scoring model, over the answers of all its systems."""
-    groups = grouped([row for row in board.rows if row.ratings], lambda row: model_identity(row.run))
+    groups = _by_model([row for row in board.rows if row.ratings])
     labels = [model_label(rows[0].run) for rows in groups]
     if len(set(labels)) < len(labels):
         labels = [rows[0].label for rows in groups]

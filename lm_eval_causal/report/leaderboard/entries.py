@@ -9,18 +9,20 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from lm_eval_causal.analysis.estimates import mean_over_seeds
+from lm_eval_causal.analysis.identity.items import Items, item_keys
 from lm_eval_causal.core.description import TrainingPoint
 from lm_eval_causal.core.records import Floats, Record
 from lm_eval_causal.metrics.reference.overlap import CORPUS_SCORES
-from lm_eval_causal.metrics.registry import KEYS, is_accuracy
+from lm_eval_causal.metrics.registry import KEYS
 from lm_eval_causal.report.leaderboard.standing import Flaw, PoorBaseline, flaw_of, poor_baseline_of
 from lm_eval_causal.report.render.text import RATING
 from lm_eval_causal.scoring.summary import document_values
 from lm_eval_causal.stats import means
 from lm_eval_causal.stats.basics import numbered
+from lm_eval_causal.stats.intervals import SHARE, UNBOUNDED, SampleMean, sample_mean
 from lm_eval_causal.stats.means import Estimate, average
-from lm_eval_causal.stats.proportions import with_wilson_interval
-from lm_eval_causal.store.runs import Run, by_document
+from lm_eval_causal.store.runs import Run
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ def columns_of(points: Sequence[Mapping[str, float | None]]) -> Callable[[str], 
 
 def _documents(run: Run) -> list[Document]:
     documents = []
-    for records in by_document(run.probe.as_records() if run.probe else run.records or ()):
+    for records in run.documents:
         ratings = {RATING + name: average(r.ratings.get(name) for r in records) for name in records[0].ratings}
         values = {"level": records[0].level, **document_values(records), **ratings}
         documents.append(Document(run.pool_seed, records, values))
@@ -144,6 +146,11 @@ class Entry:
         return by_id, by_text, by_question
 
     @cached_property
+    def items(self) -> Items:
+        """Its `documents`, ready to be matched with another row's."""
+        return Items(self.runs)
+
+    @cached_property
     def clusters(self) -> np.ndarray:
         """The number of each document's cluster."""
         return numbered([document.cluster for document in self.documents])
@@ -174,8 +181,8 @@ class Entry:
         if len(self.runs) == 1:
             return self.documents
         same = defaultdict(list)
-        for document in self.documents:
-            same[document.id, document.question].append(document)
+        for key, document in zip(*item_keys([self.items]), self.documents, strict=True):
+            same[key.item].append(document)
         return [Document(0, [r for d in group for r in d.records], mean_values(group)) for group in same.values()]
 
     @cached_property
@@ -224,32 +231,41 @@ class Entry:
         """The mean over the seeds of what each run reported, with a 95% interval over documents."""
         if self.run.probe:
             return self.run.probe.estimates.get(key, Estimate(None))
-        estimate = self._with_t_interval(key)
-        if self.is_proportion(key):
-            return with_wilson_interval(estimate, self.runs[0].counts.get(key) or self.size)
-        return estimate
+        return self.sample_mean(key).estimate()
 
-    def is_proportion(self, key: str) -> bool:
-        """Whether `key` is the share of documents that are right, by its name or by its values."""
-        if is_accuracy(key):
-            return True
-        values = {document.values.get(key) for document in self.documents} - {None}
-        return key not in KEYS and bool(values) and values <= {0, 1}
-
-    def _with_t_interval(self, key: str) -> Estimate:
-        value = self.value(key)
-        # A foreign metric need not be a mean over documents, so it keeps the standard error that its run stored.
-        ours = key in KEYS or key in self.ratings
-        pooled = self._pooled(key) if ours and all(run.records for run in self.runs) else None
-        if value is not None and pooled and pooled.lo is not None and pooled.hi is not None:
-            half = (pooled.hi - pooled.lo) / 2
-            return replace(pooled, value=value, lo=value - half, hi=value + half)
-        # The seeds may hold the same documents, so more of them are not taken to narrow the interval.
-        clusters = self.cluster_count(key) if ours else None
-        return Estimate.of(value, self.value(f"{key}_stderr"), (clusters or self.size) - 1)
+    def sample_mean(self, key: str) -> SampleMean:
+        """The mean behind `estimate`, on which findings are tested."""
+        if key in self.ratings:
+            column = self.column(key)
+            bounds = SHARE if np.isin(column[~np.isnan(column)], (0, 1)).all() else UNBOUNDED
+            return replace(sample_mean(column, self.clusters, bounds, bounds == SHARE), value=self.value(key))
+        found = mean_over_seeds(key, self.runs)
+        is_ours = key in KEYS and self.run.kind == "causal" and not self.run.answers_chosen
+        if not is_ours or not all(run.records for run in self.runs):
+            return found
+        pooled = self._pooled(key)  # the seeds may hold different documents
+        clusters = sample_mean(self.column(key), self.clusters).clusters
+        return replace(found, stderr=pooled.stderr, n=pooled.n, clusters=clusters) if pooled.n else found
 
     def _pooled(self, key: str) -> means.Estimate:
         if key in CORPUS_SCORES:
             parts = [document.corpus_statistics(key) for document in self.documents]
             return means.corpus(parts, CORPUS_SCORES[key], self.clusters)
         return means.mean(self.column(key), self.clusters)
+
+
+def paired_documents(first: Entry, second: Entry) -> list[tuple[list[Document], list[Document]]]:
+    """What each of two rows has for every item that they share, under one pool seed."""
+    sides: list[dict[Hashable, list[Document]]] = []
+    for row, keys in zip((first, second), item_keys([first.items, second.items]), strict=True):
+        sides.append({})
+        for key, document in zip(keys, row.documents, strict=True):
+            sides[-1].setdefault(key, []).append(document)
+    ours, theirs = sides
+    return [(ours[key], theirs[key]) for key in ours if key in theirs]
+
+
+def are_aligned(first: Entry, second: Entry) -> bool:
+    """Whether two rows hold the same items in the same order, each once, so that their columns are pairs."""
+    ours, theirs = item_keys([first.items, second.items])
+    return ours == theirs and len(set(ours)) == len(ours)

@@ -1,16 +1,16 @@
 """Which runs of one task and signature make one row, and what each row is called."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
+from lm_eval_causal.analysis.identity.items import Items, item_keys
+from lm_eval_causal.analysis.identity.models import by_model, model_arguments, model_facts
 from lm_eval_causal.core.description import TrainingPoint
-from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.report.leaderboard.entries import Entry
-from lm_eval_causal.report.render.text import count, spans
+from lm_eval_causal.report.render.text import count, shortened, spans
 from lm_eval_causal.store.probe_results import DEFAULT_RANK
 from lm_eval_causal.store.runs import Run
-from lm_eval_causal.store.weights import group_by_weights
 
 T = TypeVar("T")
 
@@ -23,89 +23,44 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     return list(groups.values())
 
 
-def _facets(run: Run) -> list[str]:
-    """All that makes one model another, in words, the most telling first."""
-    model = run.model
-    return [
-        f"step {run.training.step}" if run.training else "",
-        model.name,
-        (model.engine or "").partition(" ")[0],  # without its version
-        model.dtype or "",
-        model.prompt_variant or "",
-        "chat template" if model.chat_template else "no chat template",
-        f"revision {(model.revision or 'main')[:12]}",
-        f"revision {model.revision}",
-        f"template {model.chat_template}",
-        f"context {model.context_length}",
-        f"tokenizer {model.tokenizer}",
-        f"think end {model.think_end_token}",
-        *_lesion_facets(run),
-    ]
-
-
-def _lesion_facets(run: Run) -> list[str]:
-    """What a user has chosen about a probe's interventions."""
-    lesion = run.probe.lesion if run.probe else {}
-    rank = lesion.get("rank", DEFAULT_RANK)
-    return [
-        f"layer {spans(set(lesion['layers']))}" if lesion.get("fixed") else "",
-        f"rank {rank}" if rank != DEFAULT_RANK else "",
-    ]
-
-
 def model_identity(run: Run) -> Hashable:
     """Equal for the runs of one model under one way of prompting it."""
-    return run.training and run.training.run, *_facets(run)
-
-
-def _content(run: Run) -> str | None:
-    """A fingerprint of the documents, and of the answers where they were given."""
-    if run.records is None:
-        return None
-    given = run.answers_given
-    return fingerprint(sorted({(record.id, record.answer if given else "") for record in run.records}))
-
-
-def _same_model_and_size(runs: Sequence[Run]) -> Iterator[list[Run]]:
-    """The runs in groups that have the same model, system and number of documents."""
-    for alike in grouped(runs, lambda run: (model_identity(run), run.system, run.metrics.get("documents"))):
-        for same_commit in by_commit(alike):
-            yield from group_by_weights(same_commit)
-
-
-def by_commit(runs: Sequence[Run]) -> list[list[Run]]:
-    """A branch may move between two runs. One that recorded no commit is taken for the newest that did."""
-    newest = max(runs, key=lambda run: (bool(run.model.commit), run.date)).model.commit
-    return grouped(runs, lambda run: run.model.commit or newest)
+    return *model_facts(run).values(), *run.model_setup.arguments.items()
 
 
 def entries_of(runs: Sequence[Run]) -> tuple[list[Entry], list[Run]]:
     """The rows, and the runs that a rerun replaces."""
     rows = []
     replaced: list[Run] = []
-    for alike in _same_model_and_size(runs):
-        for same_content in _by_content(alike):
-            kept = []
-            for reruns in grouped(same_content, lambda run: run.pool_seed):
-                best, *others = sorted(reruns, key=_preference, reverse=True)
-                kept.append(best)
-                replaced += others
-            rows.append(Entry("", sorted(kept, key=lambda run: run.pool_seed)))
+    for of_one_model in by_model(runs):
+        for alike in grouped(of_one_model, lambda run: (run.system, run.metrics.get("documents"))):
+            for same_content in _by_content(alike):
+                kept = [max(reruns, key=_preference) for reruns in grouped(same_content, lambda run: run.pool_seed)]
+                kept = [run for run in kept if run.kind != "plain"] or kept
+                replaced += [run for run in same_content if not any(run is one for one in kept)]
+                rows.append(Entry("", sorted(kept, key=lambda run: run.pool_seed)))
     label_rows(rows)
     return rows, replaced
 
 
 def _by_content(runs: list[Run]) -> list[list[Run]]:
     """Runs under one pool seed that hold other documents or answers come from several files, which are a row each."""
-    for same_seed in grouped(runs, lambda run: run.pool_seed):
-        if len(same_seed) > 1 and len({_content(run) for run in same_seed} - {None}) > 1:
-            return grouped(runs, _content)
+    same_seed = grouped(runs, lambda run: run.pool_seed)
+    if len(same_seed) == len(runs):
+        return [runs]
+    logged = [run for run in runs if run.records]
+    contents = {}
+    for run, keys in zip(logged, item_keys([Items([run]) for run in logged]), strict=True):
+        answers = [tuple(one.answer for one in repeats) if run.answers_given else () for repeats in run.documents]
+        contents[id(run)] = frozenset(zip((key.item for key in keys), answers, strict=True))
+    if any(len({contents[id(run)] for run in reruns if run.records}) > 1 for reruns in same_seed):
+        return grouped(runs, lambda run: contents.get(id(run)))
     return [runs]
 
 
-def _preference(run: Run) -> tuple[bool, bool, float]:
-    """Among reruns the newest counts, except that a run of the probe with more parts goes first."""
-    return bool(run.probe and run.probe.ladder), bool(run.probe and run.probe.layers), run.date
+def _preference(run: Run) -> tuple[bool, bool, bool, float]:
+    """Among reruns the newest counts, but a fuller one goes first: ours before a plain one, a probe with more parts."""
+    return bool(run.probe and run.probe.ladder), bool(run.probe and run.probe.layers), run.kind != "plain", run.date
 
 
 def short_name(name: object) -> str:
@@ -139,27 +94,61 @@ def label_rows(rows: Sequence[Entry]) -> None:
             row.label = model
         else:
             row.label = system if one_model else f"{system} by {model}"
-    details = [
-        [
-            *_facets(row.run),
-            f"commit {(row.run.model.commit or 'unknown')[:8]}",
-            count(row.size, "document"),
-            row.run.path.parent.name if row.run.path else "",
-            str(row.run.path or ""),
-        ]
-        for row in rows
-    ]
+    namesakes = {rows[0].label: [row.run for row in rows] for rows in grouped(rows, lambda row: row.label)}
+    details = [_details(row, namesakes[row.label]) for row in rows]
     for row, label in zip(rows, told_apart([row.label for row in rows], details), strict=True):
         row.label = label
 
 
-def told_apart(names: Sequence[str], details: Sequence[Sequence[str]]) -> list[str]:
-    """Equal names, each followed by the first of its details that tell it from the others."""
+def _details(row: Entry, namesakes: Sequence[Run]) -> list[str | None]:
+    """What may tell a row from others of its name, in words, the most telling first. None where it is not known."""
+    run = row.run
+    facts = model_facts(run)
+
+    def worded(wording: str, name: str) -> str | None:
+        return None if facts.get(name) is None else wording.format(facts[name])
+
+    everyones = [model_arguments(other, namesakes) for other in namesakes]
+    own = model_arguments(run, namesakes).items()
+    arguments = [f"{name}={text}" for name, text in sorted(own) if any(one.get(name) != text for one in everyones)]
+    layers = run.probe.lesion["layers"] if run.probe and facts["layers"] else None
+    return [
+        f"step {run.training.step}" if run.training else "",
+        facts["name"],
+        facts["engine"],
+        facts["dtype"],
+        facts["prompt_variant"],
+        "chat" if run.model.prompt_variant == "chat" else "base",
+        None if facts["chat_template"] is None else "chat template" if facts["chat_template"] else "no chat template",
+        f"revision {(run.model.revision or 'main')[:12]}",
+        worded("revision {}", "revision"),
+        ", ".join(shortened(argument, 60) for argument in arguments),
+        facts["base_model"] and f"on {facts['base_model']}",
+        worded("template {}", "template"),
+        worded("template {}", "chat_template"),
+        worded("context {}", "context_length"),
+        worded("context {}", "max_length"),
+        worded("tokenizer {}", "tokenizer"),
+        worded("think end {}", "think_end_token"),
+        worded("generation_config {}", "generation_defaults"),
+        worded("{} parameters", "parameters"),
+        f"layer {spans(set(layers))}" if layers else "",
+        f"rank {facts['rank']}" if facts["rank"] != str(DEFAULT_RANK) else "",
+        run.model.commit and f"commit {run.model.commit[:8]}",
+        count(row.size, "document"),
+        run.path.parent.name if run.path else "",
+        run.path.parent.parent.name if run.path else "",
+        str(run.path or ""),
+    ]
+
+
+def told_apart(names: Sequence[str], details: Sequence[Sequence[str | None]]) -> list[str]:
+    """Equal names, each followed by the first of its details that tell it from the others. None tells nothing."""
     added: list[list[str]] = [[] for _ in names]
     for detail_by_name in zip(*details, strict=True):
         for alike in grouped(range(len(names)), lambda index: (names[index], *added[index])):
-            if len({detail_by_name[index] for index in alike}) > 1:
+            if len({detail_by_name[index] for index in alike} - {None}) > 1:
                 for index in alike:
-                    added[index].append(detail_by_name[index])
+                    added[index].append(detail_by_name[index] or "")
     texts = [", ".join(filter(None, own)) for own in added]
     return [f"{name} ({text})" if text else name for name, text in zip(names, texts, strict=True)]

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from lm_eval_causal.analysis.identity.items import Items, item_keys
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.render.tables import Column, Table
@@ -50,11 +51,14 @@ def is_right(record: Record, blind: bool = False) -> int | None:
 
 
 def _rows(board: Board, models: Sequence[Model]) -> list[dict[str, Any]]:
+    runs = {model: entry.run for model in models if (entry := model.on(board)) and entry.run.records}
+    keys = dict(zip(runs, item_keys([Items([run]) for run in runs.values()]), strict=True))
     rows: dict[Hashable, dict[str, Any]] = {}
-    for model in models:
-        entry = model.on(board)
-        for record in (entry.run.records or ()) if entry else ():
-            row = rows.setdefault((record.id, record.question), _about(board, record))
+    # Our runs know an item's question and options better, so the first of those describes it.
+    for model in sorted(runs, key=lambda model: runs[model].kind == "plain"):
+        for key, (record, *_) in zip(keys[model], runs[model].documents, strict=True):
+            row = rows.get(key.item) or rows.setdefault(key.item, _about(board, record))
+            row["right_answer"] = row["right_answer"] or _right_answer(record)
             real = is_right(record)
             blind = is_right(record, blind=True)
             row |= dict(zip(_keys(model), (real, blind), strict=True))
@@ -64,16 +68,20 @@ def _rows(board: Board, models: Sequence[Model]) -> list[dict[str, Any]]:
     return list(rows.values())
 
 
-def _about(board: Board, record: Record) -> dict[str, Any]:
+def _right_answer(record: Record) -> str:
     options = record.options or []
+    return " | ".join(options[index] for index in record.right_options or ())
+
+
+def _about(board: Board, record: Record) -> dict[str, Any]:
     return {
         "task": board.title,
         "id": record.id,
         "doc_id": record.doc_id,
         "context": record.context,
         "question": record.question,
-        "options": " | ".join(options),
-        "right_answer": " | ".join(options[index] for index in record.right_options or ()),
+        "options": " | ".join(record.options or ()),
+        "right_answer": _right_answer(record),
         "right": 0,
         "right_blind": None,
     }

@@ -2,27 +2,35 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.metrics.registry import is_accuracy
+from lm_eval_causal.metrics.registry import bounds_of
 from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.leaderboard.grouping import grouped
 from lm_eval_causal.report.render.text import listed, name_of
 from lm_eval_causal.report.suite.layout import ACCURACY, Model, Part, family_of, models_of, parts_of
-from lm_eval_causal.stats.means import Estimate, weighted_mean
-from lm_eval_causal.stats.proportions import with_wilson_interval
+from lm_eval_causal.stats.intervals import SampleMean, combined
+from lm_eval_causal.stats.means import Estimate
+from lm_eval_causal.store.groups import WEIGHTINGS, Weighting
 
 
 @dataclass(frozen=True, eq=False)
 class Score:
-    """A column: one metric of one part. A group's value is the mean over all its documents."""
+    """A column: one metric of one part. A group's value is the one that the group defines."""
 
     part: Part
-    metric: str | None  # None: the one that each board is ranked by
+    metric: str | None  # None: the group's first, or else the one that each board is ranked by
 
     def key_on(self, board: Board) -> str:
         """The metric's key on one of the part's boards."""
-        return self.metric or board.sort
+        return self.metric or (None if board.is_sort_named else self._metric_of_group) or board.sort
+
+    @cached_property
+    def _metric_of_group(self) -> str | None:
+        if any(board.is_probe for board in self.part.boards):
+            return None
+        return next((group.metric for group in self.part.definitions if group.metric), None)
 
     @property
     def key(self) -> str:
@@ -32,19 +40,49 @@ class Score:
     @property
     def higher_is_better(self) -> bool | None:
         """None where neither direction is worse."""
-        return self.part.boards[0].higher_is_better(self.key)
+        boards = self.part.boards
+        return next((board for board in boards if self.key in board.scores), boards[0]).higher_is_better(self.key)
+
+    @cached_property
+    def weighting(self) -> Weighting | None:
+        """How the group averages its tasks. None where no known way gives the values that its runs report."""
+        reporting = [group for group in self.part.definitions if group.values]
+        return next((way for way in WEIGHTINGS if all(way in group.weightings(self.key) for group in reporting)), None)
+
+    def weights(self, model: Model) -> list[float] | None:
+        """The weight of each of the part's boards, which is 0 for one that the group leaves out of this metric.
+
+        None where the model lacks a task or ran another form of the group, or where the value is no known mean.
+        """
+        sizes = {board.name: row.size for board in self.part.boards if (row := model.on(board))}
+        if any(model.on(board) is None for board in self.part.boards) or not self.part.admits(model):
+            return None
+        if not self.part.definitions:
+            return [sizes[board.name] / (sum(sizes.values()) or 1) or 1.0 for board in self.part.boards]
+        group = max(self.part.definitions, key=lambda group: (self.key in group.values, len(group.values)))
+        weights = self.weighting and group.weights(self.key, sizes, self.weighting)
+        return [weights.get(board.name, 0.0) for board in self.part.boards] if weights else None
+
+    def sample_mean(self, model: Model) -> SampleMean:
+        """The mean behind `of`. It has no value unless the model has one on every board that enters it."""
+        weights = self.weights(model)
+        if weights is None:
+            group = self.part.definition_for(model)
+            if group is None or self.weighting or self.key not in group.values:
+                return SampleMean(None)
+            value, stderr, *_ = group.values[self.key]
+            documents = sum(row.size for row in map(model.on, self.part.boards) if row)
+            return SampleMean(value, stderr, documents, documents, bounds_of(self.key))
+        entering = [(board, weight) for board, weight in zip(self.part.boards, weights, strict=True) if weight]
+        means = [model.rows[id(board)].sample_mean(self.key_on(board)) for board, _ in entering]
+        return combined(means, [weight for _, weight in entering])
 
     def of(self, model: Model) -> Estimate:
-        """Its value is None unless the model has one on every board."""
-        rows = [row for board in self.part.boards if (row := model.on(board))]
-        if len(rows) < len(self.part.boards):
-            return Estimate(None)
-        estimates = [row.estimate(self.key_on(board)) for row, board in zip(rows, self.part.boards, strict=True)]
-        if len(rows) == 1:
-            return estimates[0]
-        sizes = [row.size for row in rows]
-        estimate = weighted_mean(estimates, sizes, df=sum(sizes) - len(sizes))
-        return with_wilson_interval(estimate, sum(sizes)) if is_accuracy(self.key) else estimate
+        """The model's value, with its interval."""
+        first, *others = self.part.boards
+        if first.is_probe and not others and (row := model.on(first)):
+            return row.estimate(self.key)
+        return self.sample_mean(model).estimate()
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +104,9 @@ class Mean:
 
     def of(self, model: Model) -> Estimate:
         """Its value is None unless the model has one in every column."""
-        documents = sum(row.size for board in self.boards if (row := model.on(board)))
-        estimates = [score.of(model) for score in self.scores]
-        return weighted_mean(estimates, [1] * len(estimates), df=documents - len(self.boards))
+        if len(self.scores) == 1:
+            return self.scores[0].of(model)
+        return combined([score.sample_mean(model) for score in self.scores], [1] * len(self.scores)).estimate()
 
     def ranks(self, model: Model) -> bool:
         """Whether the model has a value, and no row with flawed answers enters it."""
@@ -102,9 +140,12 @@ class Matrix:
 
     def by_task(self, part: Part) -> "Matrix":
         """The same models, with a column for each task of a group."""
-        metrics = [score.metric for score in self.scores if score.part is part]
-        tasks = [Part(board.title, [board]) for board in part.boards]
-        return replace(self, scores=[Score(task, metric) for task in tasks for metric in metrics], means=[])
+        scores = []
+        for board in part.boards:
+            for score in (score for score in self.scores if score.part is part):
+                key = score.key_on(board)
+                scores.append(Score(Part(board.title, [board]), score.metric or (key if key in board.scores else None)))
+        return replace(self, scores=scores, means=[])
 
 
 def matrix_of(boards: Sequence[Board], metrics: Sequence[str] = ()) -> Matrix:

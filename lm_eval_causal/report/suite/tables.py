@@ -1,11 +1,14 @@
 """A `Matrix` as tables: with a row for each model, or turned round for many tasks."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from lm_eval_causal.analysis.identity.models import may_be_several_checkpoints
 from lm_eval_causal.metrics.registry import is_accuracy
-from lm_eval_causal.report.leaderboard.boards import Board
+from lm_eval_causal.report.leaderboard.boards import Board, about_one_path
+from lm_eval_causal.report.leaderboard.grouping import grouped
 from lm_eval_causal.report.leaderboard.tables import INTERVAL_NOTE
 from lm_eval_causal.report.probe import rankings
 from lm_eval_causal.report.render.tables import Column, Table
@@ -13,11 +16,19 @@ from lm_eval_causal.report.render.text import count, explanations, listed, name_
 from lm_eval_causal.report.suite.layout import Part
 from lm_eval_causal.report.suite.matrix import Matrix, Mean, Score
 from lm_eval_causal.report.suite.verdict import cautions, verdict
+from lm_eval_causal.store.groups import Weighting
 
 Link = Callable[[Part], str | None]  # where a part's cells lead on a page
 
 MOST_COLUMNS = 8  # that a terminal or a page shows side by side
 _BRIEF_COLUMNS = 4
+_WEIGHTINGS = {
+    Weighting(by_size=True, nested=False): "the mean over all its documents",
+    Weighting(by_size=False, nested=False): "the mean of its tasks, each with the same weight",
+    Weighting(by_size=True, nested=True): "the mean of its members' own values, weighted by their sizes",
+    Weighting(by_size=False, nested=True): "the mean of its members' own values, each with the same weight",
+    None: "the one that its run reports, which cannot be rebuilt from its tasks, and so has no paired test",
+}
 
 
 def matrix_table(matrix: Matrix, link: Link = lambda _: None) -> Table:
@@ -40,7 +51,7 @@ def matrix_table(matrix: Matrix, link: Link = lambda _: None) -> Table:
         return found + [_column(keys[score], _title(matrix, score), score) for score in scores]
 
     title = f"{count(len(matrix.models), 'model')} on {count(len(matrix.boards), 'task')}"
-    table = Table("matrix", title, columns(matrix.scores), rows, 1, _notes(matrix), cautions(matrix))
+    table = Table("matrix", title, columns(matrix.scores), rows, 1, _notes(matrix), _warnings(matrix))
     table = replace(table, verdict=verdict(matrix), chosen=True)
     more = "For one task or group in full, add --task NAME."
     if len(matrix.parts) <= MOST_COLUMNS:
@@ -96,12 +107,31 @@ def _notes(matrix: Matrix) -> list[str]:
     notes = [f"The cells hold {listed(map(name_of, keys))}. {INTERVAL_NOTE}", *explanations(keys)]
     if any(board.is_probe for board in matrix.boards):
         notes.append(rankings.NOTE)
-    groups = [f"{part.name} ({count(len(part.boards), 'task')})" for part in matrix.parts if len(part.boards) > 1]
-    if groups:
-        notes.append(f"A group's value is the mean over all its documents: {listed(groups)}.")
-    return notes
+    groups = defaultdict(list)
+    for part in matrix.parts:
+        if len(part.boards) > 1:
+            score = next(score for score in matrix.scores if score.part is part)
+            groups[_WEIGHTINGS[score.weighting]].append(f"{part.name} ({count(len(part.boards), 'task')})")
+    return notes + [f"A group's value is {how}: {listed(names)}." for how, names in groups.items()]
+
+
+def _warnings(matrix: Matrix) -> list[str]:
+    found = cautions(matrix)
+    groups = [part for part in matrix.parts if part.definitions]
+    for forms in grouped(groups, lambda part: part.definitions[0].name):
+        members = [part.definitions[0].tasks for part in forms]
+        changed = sorted(frozenset.union(*members) - frozenset.intersection(*members))
+        if len(forms) > 1:
+            how = f"its members differ in {listed(changed)}" if changed else "its settings or its weighting differ"
+            found.append(f"The group {forms[0].definitions[0].name} has {len(forms)} columns, as {how} between runs.")
+    unverified = [
+        runs[0].model.name
+        for model in matrix.models
+        if may_be_several_checkpoints(runs := [row.run for row in model.rows.values()])
+    ]
+    return [*found, about_one_path(list(dict.fromkeys(unverified)))] if unverified else found
 
 
 def has_several_tasks(boards: Sequence[Board]) -> bool:
     """Whether the matrix is the view to open on."""
-    return len({board.task for board in boards}) > 1
+    return len({board.name for board in boards}) > 1

@@ -1,0 +1,174 @@
+"""The same task: equal data, prompts and scoring, so that two runs may be ranked together.
+
+`NAME` and `NAME_causal` can be one task. The signatures and the harness's configs say whether they are, and the samples
+then have to bear that out.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from lm_eval_causal.analysis.identity.items import paired_records
+from lm_eval_causal.core.records import Records
+from lm_eval_causal.metrics.blind_audit import is_audit_key
+from lm_eval_causal.store.logged_samples import LoggedSample
+from lm_eval_causal.store.runs import Run
+from lm_eval_causal.store.task_setup import DATA_FIELDS, FEWSHOT_FIELDS, MULTITURN
+
+Differences = dict[str, tuple[str, str]]  # for each field that differs, its value in either run
+
+UNSET = "unset"
+IN_SAMPLES = ("documents", "targets", "prompts")  # what may differ although the configs agree
+AUDIT = "audit"  # the part of a signature that gives the version of the blind prompt
+
+_PARTS_THAT_MAY_DIFFER = ("pool_seed", AUDIT)
+_BASELINES_WITHOUT_A_MODEL = ("acc_chance", "acc_majority", "acc_longest")
+_FIELDS_IN_THE_PROMPT_PART = (
+    *("doc_to_text", "doc_to_choice", "doc_to_target", "description", "gen_prefix", "target_delimiter"),
+    *("num_fewshot", "system_instruction", *FEWSHOT_FIELDS),
+)
+
+
+def task_key(run: Run) -> Hashable:
+    """Equal for the runs that go by one task's name, whatever their settings."""
+    if run.kind == "probe":  # its signature holds the items, which the command and the harness name differently
+        return "probe", run.signature
+    return run.task_name
+
+
+def task_differences(first: Run, second: Run) -> Differences:
+    """All that keeps two runs from being compared. It is empty for the same task."""
+    if task_key(first) != task_key(second) and not (first.kind == second.kind == "probe"):
+        return {"task": (first.task, second.task)}
+    ours, theirs = _conditions(first, second), _conditions(second, first)
+    found = {
+        name: (ours.get(name, UNSET), theirs.get(name, UNSET))
+        for name in ours | theirs
+        if ours.get(name) != theirs.get(name)
+    }
+    if "num_fewshot" in found:
+        found = {name: values for name, values in found.items() if name not in (*FEWSHOT_FIELDS, MULTITURN)}
+    if any(name in found for name in _FIELDS_IN_THE_PROMPT_PART):  # which names the cause better than a hash
+        found.pop("prompt", None)
+    return found or _differences_in_samples(first, second)
+
+
+def _conditions(run: Run, other: Run) -> dict[str, str]:
+    """The settings of `run` that `other` has a counterpart of."""
+    parts = {name: value for name, value in run.signature.parts.items() if name not in _PARTS_THAT_MAY_DIFFER}
+    if run.kind == "probe" or not (run.task_setup and other.task_setup):
+        return parts
+    setup = dict(run.task_setup)
+    if MULTITURN not in other.task_setup:  # a base model has no turns, and is ranked beside chat models
+        setup.pop(MULTITURN, None)
+    if run.kind == other.kind == "causal":  # our signature has the data's content, and the decoding that was used
+        return parts | {name: text for name, text in setup.items() if name not in (*DATA_FIELDS, "generation_kwargs")}
+    as_hf = {"max_prompt_tokens": "model"} | ({} if run.answers_chosen else {"decoding_rule": "hf"})
+    return setup | (as_hf if run.kind == "plain" else {name: parts.get(name, "our own") for name in as_hf})
+
+
+def _differences_in_samples(first: Run, second: Run) -> Differences:
+    """Check what equal configs suggest. A data file or a task's code may have changed under the same name."""
+    has_plain = "plain" in (first.kind, second.kind)
+    if not (first.logged_samples and second.logged_samples):
+        rows = (first.data.rows, second.data.rows)
+        return {"documents": (f"{rows[0]} rows", f"{rows[1]} rows")} if has_plain and rows[0] != rows[1] else {}
+    pairs = [(first.logged_samples[a.id], second.logged_samples[b.id], a, b) for a, b in paired_records(first, second)]
+    if has_plain:
+        unpaired = [
+            {sample.doc_id for sample in run.logged_samples.values()} - {pair[side].doc_id for pair in pairs}
+            for side, run in enumerate((first, second))
+        ]
+        if replaced := unpaired[0] & unpaired[1]:
+            return {"documents": _at(min(replaced))}
+    if not (first.signature.follows_the_harness and second.signature.follows_the_harness):
+        return {}  # our own tasks word their prompts for each kind of model
+    for ours, theirs, our_record, their_record in pairs:
+        if ours.target != theirs.target:
+            return {"targets": _at(ours.doc_id)}
+        is_cut = our_record.truncated_prompt or their_record.truncated_prompt
+        if ours.requests != theirs.requests and not is_cut and _must_have_one_prompt(first, ours, second, theirs):
+            return {"prompts": _at(ours.doc_id)}
+    return {}
+
+
+def _at(doc_id: int) -> tuple[str, str]:
+    return (f"as at doc_id {doc_id}",) * 2
+
+
+def _must_have_one_prompt(first: Run, ours: LoggedSample, second: Run, theirs: LoggedSample) -> bool:
+    """Whether nothing but a change of the task could make an item's two prompts differ."""
+    if ours.style != theirs.style:
+        return False
+    if ours.style == "text" and "chat" in (first.model.prompt_variant, second.model.prompt_variant):
+        return False  # a chat template is the model's, and may hold the date
+    if first.shots and '"first_n"' not in first.task_setup.get("fewshot_config", ""):
+        return ours.doc_id == theirs.doc_id == 0  # later draws of examples depend on the number of processes
+    return True
+
+
+def by_task(runs: Sequence[Run]) -> list[list[Run]]:
+    """Split runs into those of the same task. A run that fits several sets joins that of our newest run."""
+    copies: dict[Hashable, list[Run]] = defaultdict(list)
+    for run in sorted(runs, key=_precedence, reverse=True):
+        copies[_all_that_is_compared(run)].append(run)
+    found: dict[Hashable, list[list[list[Run]]]] = defaultdict(list)
+    for alike in copies.values():
+        candidates = found[task_key(alike[0])]
+        for candidate in candidates:
+            if not any(task_differences(others[0], alike[0]) for others in candidate):
+                candidate.append(alike)
+                break
+        else:
+            candidates.append([alike])
+    place = {id(run): index for index, run in enumerate(runs)}
+    return [
+        sorted((run for alike in candidate for run in alike), key=lambda run: place[id(run)])
+        for candidates in found.values()
+        for candidate in candidates
+    ]
+
+
+def _precedence(run: Run) -> tuple[bool, bool, float]:
+    return run.kind != "plain", bool(run.logged_samples), run.date
+
+
+def _all_that_is_compared(run: Run) -> Hashable:
+    """Most runs of a task agree in all of this, so that only one of them needs to be compared with the others."""
+    is_chat = run.model.prompt_variant == "chat"
+    samples = tuple(
+        (one.doc_id, *one.fields.values(), one.target, None if is_chat and one.style == "text" else one.requests)
+        for one in run.logged_samples.values()
+    )
+    return task_key(run), run.signature, frozenset(run.task_setup.items()), run.data.rows, is_chat, hash(samples)
+
+
+def has_outdated_audit(run: Run, others: Sequence[Run]) -> bool:
+    """Whether the run's blind prompts were built by an earlier rule than those of one of `others`."""
+    if run.kind != "causal":
+        return False
+    return any(int(other.signature.parts.get(AUDIT, 1)) > int(run.signature.parts.get(AUDIT, 1)) for other in others)
+
+
+def without_audit(run: Run) -> Run:
+    """Remove all that depends on the blind prompt from a run. Its accuracy does not."""
+
+    def is_kept(key: str) -> bool:
+        name = key.removesuffix("_stderr").removesuffix("_clusters")
+        return name in _BASELINES_WITHOUT_A_MODEL or not is_audit_key(name)
+
+    def kept(values: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in values.items() if is_kept(key)}
+
+    records = run.records and Records(
+        replace(record, scores=kept(record.scores), blind_option=None, blind_logprobs_bits=None)
+        for record in run.records
+    )
+    return replace(
+        run,
+        records=records,
+        metrics=kept(run.metrics),
+        higher_is_better=kept(run.higher_is_better),
+        stored_counts=kept(run.stored_counts),
+    )

@@ -1,0 +1,84 @@
+"""Telling apart runs whose models have the same name and other weights."""
+
+import math
+
+import numpy as np
+
+from lm_eval_causal.analysis.identity.items import paired_records
+from lm_eval_causal.core.fingerprints import ServedFingerprint, logprobs_agree, same_fingerprint
+from lm_eval_causal.core.records import Record
+from lm_eval_causal.store.runs import Run
+
+# The share of the options' mean log-probability by which another device or batch size may move them, on average.
+_ROUNDING_IN_FULL_PRECISION = 0.002
+_ROUNDING_IN_HALF_PRECISION = 0.03
+_ALMOST_EQUAL = 0.0001  # a little training may move them by less than rounding can, but not by as little as this
+
+
+def weights_differ(first: Run, second: Run) -> bool:
+    """Whether the fingerprints, or the values that both runs computed, show two checkpoints."""
+    if first.model.fingerprint is None or second.model.fingerprint is None:
+        is_one_commit = bool(first.model.commit and second.model.commit)
+        is_local = first.model_setup.is_local or second.model_setup.is_local
+        return is_local and not is_one_commit and options_agree(first, second) is False
+    if not same_fingerprint(first.model.fingerprint, second.model.fingerprint):
+        return True
+    served = ServedFingerprint.parse(first.model.fingerprint)
+    if served is None or first.signature != second.signature:
+        return False
+    first_values: list[float] = []
+    second_values: list[float] = []
+    for ours, theirs in paired_records(first, second):
+        length = _comparable_tokens(ours, theirs)
+        first_values += _own_logprobs(ours, length)
+        second_values += _own_logprobs(theirs, length)
+    # Among a whole run's tokens, the largest rounding error is larger than among the few hundred of a check.
+    return not logprobs_agree(first_values, second_values, served.half_precision, slack=2)
+
+
+def options_agree(first: Run, second: Run) -> bool | None:
+    """Whether equal requests got the same log-probabilities, but for rounding. None where they cannot tell."""
+    if not (first.task_name == second.task_name and first.logged_samples and second.logged_samples):
+        return None
+    ours: list[float] = []
+    theirs: list[float] = []
+    for one, other in paired_records(first, second):
+        is_same_request = first.logged_samples[one.id].requests == second.logged_samples[other.id].requests
+        if is_same_request and one.option_logprobs_bits and other.option_logprobs_bits:
+            ours += one.option_logprobs_bits
+            theirs += other.option_logprobs_bits
+    if not ours or len(ours) != len(theirs):
+        return None
+    values = np.array([ours, theirs])
+    is_finite = np.isfinite(values)
+    if (is_finite[0] != is_finite[1]).any() or not is_finite.any():
+        return not is_finite.any()
+    values = values[:, is_finite[0]]
+    is_full = first.model.dtype in ("float32", "float64")
+    rounding = _ROUNDING_IN_FULL_PRECISION if is_full else _ROUNDING_IN_HALF_PRECISION
+    distance = np.abs(values[0] - values[1]).mean()
+    size = np.abs(values).mean()
+    if distance <= _ALMOST_EQUAL * size:
+        return True
+    return None if distance <= rounding * size else False
+
+
+def _comparable_tokens(first: Record, second: Record) -> int:
+    """How many tokens the two answers begin with in common, under the same prompt."""
+    if first.answer_ids == second.answer_ids:
+        return len(first.answer_ids)
+    if first.truncated_prompt or second.truncated_prompt:  # where a prompt is cut can depend on its answer
+        return 0
+    length = 0
+    for one, other in zip(first.answer_ids, second.answer_ids, strict=False):
+        if one != other:
+            break
+        length += 1
+    return length
+
+
+def _own_logprobs(record: Record, length: int) -> list[float]:
+    """In nats: those of the answer's first `length` tokens, under its own prompt."""
+    if length == 0:
+        return []
+    return (record.pool_logprobs_bits[record.own_index][:length] * math.log(2)).tolist()

@@ -1,0 +1,165 @@
+"""The harness's groups, and how each averages its tasks.
+
+A results file holds a group's members and its values, but not its `aggregate_metric_list`. So each known way to average
+is tried, and only those that give the reported value are kept.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from lm_eval_causal.core.description import DERIVED_SUFFIX, Signature
+
+Json = Mapping[str, Any]
+
+
+class Weighting(NamedTuple):
+    """A way to average a group's tasks."""
+
+    by_size: bool  # as `weight_by_size`
+    nested: bool  # whether a subgroup enters with its own value, rather than with its tasks
+
+
+WEIGHTINGS = (Weighting(True, False), Weighting(False, False), Weighting(True, True), Weighting(False, True))
+
+
+class GroupValue(NamedTuple):
+    """What a group reports for one metric."""
+
+    value: float
+    stderr: float | None
+    tasks: frozenset[str]  # those that have the metric
+    weightings: Sequence[Weighting]  # those that give `value` from the tasks' values, the likeliest first
+
+
+@dataclass(frozen=True, eq=False)
+class GroupDefinition:
+    """A group in one results file. Tasks go by the name that `NAME` and `NAME_causal` share.
+
+    Attributes:
+        name: Its name, likewise without `_causal`.
+        shown_name: Its name in the file.
+        members: Its tasks and subgroups.
+        stored_tasks: The names of all its tasks in the file, which may hold both `NAME` and `NAME_causal`.
+        values: By metric, in the group's own order. Empty for a group that only collects tasks.
+    """
+
+    name: str
+    shown_name: str
+    members: Sequence["str | GroupDefinition"]
+    stored_tasks: frozenset[str]
+    values: Mapping[str, GroupValue] = field(default_factory=dict)
+
+    @cached_property
+    def subgroups(self) -> list["GroupDefinition"]:
+        """The groups below it, at every depth."""
+        direct = [member for member in self.members if isinstance(member, GroupDefinition)]
+        return [group for member in direct for group in (member, *member.subgroups)]
+
+    @cached_property
+    def tasks(self) -> frozenset[str]:
+        """Its tasks, at every depth."""
+        return frozenset(
+            member for group in (self, *self.subgroups) for member in group.members if isinstance(member, str)
+        )
+
+    @property
+    def metric(self) -> str | None:
+        """The first metric that it reports."""
+        return next(iter(self.values), None)
+
+    def weightings(self, key: str) -> Sequence[Weighting]:
+        """The ways in which it may average `key`. A metric that it does not report follows its first."""
+        reported = self.values.get(key) or next((one for one in self.values.values() if one.weightings), None)
+        return reported.weightings if reported else WEIGHTINGS[:1]
+
+    def weights(
+        self, key: str, sizes: Mapping[str, int], weighting: Weighting | None = None
+    ) -> dict[str, float] | None:
+        """Each task's weight in the group's value. They add up to 1. None where that value is no known mean.
+
+        Args:
+            key: The metric.
+            sizes: The number of documents, for each task that has a value.
+            weighting: One of `weightings`. By default the first.
+        """
+        weighting = weighting or next(iter(self.weightings(key)), None)
+        if weighting is None:
+            return None
+        tasks = self.values[key].tasks if key in self.values else self.tasks
+        sizes = {task: size for task, size in sizes.items() if task in tasks}
+        weights: dict[str, float] = {}
+        for member in self.members if weighting.nested else sizes:
+            shares = {member: 1.0} if isinstance(member, str) else member.weights(key, sizes)
+            if shares is None:
+                return None
+            shares = {task: share for task, share in shares.items() if task in sizes}
+            weight = sum(sizes[task] for task in shares) if weighting.by_size else 1
+            for task, share in shares.items():
+                weights[task] = weights.get(task, 0) + weight * share
+        total = sum(weights.values())
+        return {task: weight / total for task, weight in weights.items() if total}
+
+
+def read_groups(results: Json) -> list[GroupDefinition]:
+    """Read the groups of a results file, the outermost first."""
+    names = {}
+    for task, config in results["configs"].items():
+        ours = (config.get("metadata") or {}).get("causal_run") or {}
+        names[task] = Signature(ours.get("signature", "")).shared_name(task)
+    listed = {group: members for group, members in (results.get("group_subtasks") or {}).items() if members}
+    groups: dict[str, GroupDefinition] = {}
+
+    def read(name: str, above: Sequence[str]) -> str | GroupDefinition:
+        if name not in listed or name in above:
+            return names.get(name, name)
+        if name not in groups:
+            members = [read(member, (*above, name)) for member in listed[name]]
+            below = [one.stored_tasks for one in members if isinstance(one, GroupDefinition)]
+            stored_tasks = frozenset(member for member in listed[name] if member not in listed).union(*below)
+            is_derived = any(names.get(task, task) != task for task in stored_tasks)
+            group = GroupDefinition(
+                name.removesuffix(DERIVED_SUFFIX) if is_derived else name, name, members, stored_tasks
+            )
+            groups[name] = replace(group, values=_values(group, results, names))
+        return groups[name]
+
+    for name in listed:
+        read(name, ())
+    return list(reversed(groups.values()))
+
+
+def _values(group: GroupDefinition, results: Json, names: Mapping[str, str]) -> dict[str, GroupValue]:
+    """Read the group's values, and find the weightings that give each."""
+    reported = results["results"].get(group.shown_name) or (results.get("groups") or {}).get(group.shown_name) or {}
+    present = group.stored_tasks & names.keys()
+    tables = {names[task]: results["results"].get(task, {}) for task in present}
+    sizes = {names[task]: results["n-samples"].get(task, {}).get("effective", 0) for task in present}
+    values: dict[str, GroupValue] = {}
+    for key, value in reported.items():
+        metric, comma, filter_name = key.partition(",")
+        if not comma or metric.endswith("_stderr") or not _is_number(value):
+            continue
+        own = {task: tables[task][key] for task in group.tasks if _is_number(tables.get(task, {}).get(key))}
+        weightings = []
+        # A run is read under its task's first filter, so a value under another cannot be rebuilt from it.
+        if all(_first_filter(tables[task]) == filter_name for task in own):
+            for weighting in WEIGHTINGS:
+                weights = group.weights(metric, {task: sizes[task] for task in own}, weighting)
+                if weights and math.isclose(sum(weights[task] * own[task] for task in weights), value, abs_tol=1e-7):
+                    weightings.append(weighting)
+        if metric not in values or (weightings and not values[metric].weightings):
+            stderr = reported.get(f"{metric}_stderr,{filter_name}")
+            tasks = frozenset(own) or group.tasks
+            values[metric] = GroupValue(value, stderr if _is_number(stderr) else None, tasks, weightings)
+    return values
+
+
+def _first_filter(table: Json) -> str:
+    return next(key.partition(",")[2] for key in table if "," in key)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)

@@ -1,0 +1,75 @@
+"""What a sample of the harness says about its document and its prompt, whichever model type made it."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+import xxhash
+
+from lm_eval_causal.store.config_values import normalized
+
+Sample = Mapping[str, Any]
+
+
+class LoggedSample(NamedTuple):
+    """Hashes by which a sample is compared with that of another run."""
+
+    doc_id: int
+    fields: Mapping[str, int]  # of the document
+    target: int
+    requests: int  # their prompts and continuations
+    style: Literal["text", "messages"]  # of the prompts
+
+
+def logged_sample(sample: Sample) -> LoggedSample:
+    """Hash a sample's document, target and requests."""
+    doc = sample["doc"] if isinstance(sample["doc"], Mapping) else {"": sample["doc"]}
+    arguments = requests_of(sample)
+    texts = [f"{prompt_text(request[0])}\0{continuation_of(request) or ''}" for request in arguments]
+    return LoggedSample(
+        sample["doc_id"],
+        {name: _digest(value) for name, value in doc.items()},
+        _digest(sample.get("target")),
+        _digest("\0".join(texts)),
+        "messages" if arguments and _messages(arguments[0][0]) is not None else "text",
+    )
+
+
+def requests_of(sample: Sample) -> list[list[Any]]:
+    """The arguments of each of a sample's requests."""
+    logged = sample.get("arguments") or {}
+    requests = logged.values() if isinstance(logged, Mapping) else logged
+    return [list(request.values() if isinstance(request, Mapping) else request) for request in requests]
+
+
+def continuation_of(request: list[Any]) -> str | None:
+    """The text that a log-likelihood request scores. None for any other request."""
+    return request[1] if len(request) > 1 and isinstance(request[1], str) else None
+
+
+def prompt_text(prompt: Any) -> str:
+    """The text of a prompt, which for an API model may be a list of chat messages or its JSON."""
+    messages = _messages(prompt)
+    return str(prompt) if messages is None else "\n".join(_content(message.get("content")) for message in messages)
+
+
+def _messages(prompt: Any) -> list[Mapping[str, Any]] | None:
+    if isinstance(prompt, list) and len(prompt) == 1 and isinstance(prompt[0], str):  # the harness's `JsonChatStr`
+        prompt = prompt[0]
+    if isinstance(prompt, str) and prompt.startswith("[{"):
+        with suppress(ValueError):
+            prompt = json.loads(prompt)
+    is_chat = isinstance(prompt, list) and prompt and all(isinstance(one, Mapping) and "role" in one for one in prompt)
+    return prompt if is_chat else None
+
+
+def _content(content: Any) -> str:
+    if isinstance(content, list):
+        return "".join(str(part.get("text", "") if isinstance(part, Mapping) else part) for part in content)
+    return str(content or "")
+
+
+def _digest(value: Any) -> int:
+    text = value if isinstance(value, str) else json.dumps(normalized(value), sort_keys=True)
+    return xxhash.xxh3_64_intdigest(text.encode(errors="surrogatepass"))

@@ -1,0 +1,115 @@
+"""How a model was loaded, from the harness's results file. Our runs and plain ones are read alike."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from lm_eval_causal.core.secrets import without_secrets
+from lm_eval_causal.store.config_values import may_be_secret, setting_text
+
+Json = Mapping[str, Any]
+
+# The arguments that change no score beyond rounding. Every other argument makes another model.
+NEUTRAL_ARGUMENTS = frozenset(
+    {
+        # Batching
+        *("batch_size", "max_batch_size", "token_budget", "logits_cache", "max_num_seqs", "max_num_batched_tokens"),
+        *("chunked_prefill_size", "enable_chunked_prefill", "enable_prefix_caching", "disable_radix_cache"),
+        *("max_running_requests", "block_size", "max_lora_rank", "max_loras", "enable_lora"),
+        # Devices and memory
+        *("device", "device_map", "gpus", "max_memory", "max_memory_per_gpu", "max_cpu_memory", "low_cpu_mem_usage"),
+        *("gpu_memory_utilization", "mem_fraction_static", "swap_space", "cpu_offload_gb", "offload_state_dict"),
+        *("enforce_eager", "disable_cuda_graph", "max_seq_len_to_capture", "compilation_config"),
+        # Parallelism
+        *("parallelize", "tp_plan", "tp_size", "dp_size", "tensor_parallel_size", "data_parallel_size"),
+        *("pipeline_parallel_size", "enable_expert_parallel", "distributed_executor_backend", "worker_use_ray"),
+        "disable_custom_all_reduce",
+        # Connections
+        *("num_concurrent", "max_retries", "timeout", "verify_certificate", "ca_cert_path", "proxies", "organization"),
+        # Downloads, caches and logs
+        *("cache_dir", "download_dir", "offload_folder", "local_files_only", "force_download", "resume_download"),
+        *("trust_remote_code", "use_safetensors", "disable_log_stats", "use_tqdm_on_load", "log_level", "verbose"),
+    }
+)
+NAMING_ARGUMENTS = ("peft", "delta", "pretrained", "model", "path", "engine")  # the first that is given names the model
+_DEFAULTS = {
+    "backend": "default",
+    "dtype": "auto",
+    "kv_cache_dtype": "auto",
+    "load_format": "auto",
+    "max_gen_toks": "256",
+    "seed": "1234",
+    "tokenizer_mode": "auto",
+    "truncation_side": "left",
+    "use_fast_tokenizer": "True",
+    **dict.fromkeys(("autogptq", "gptqmodel", "load_in_4bit", "load_in_8bit", "truncate", "truncation"), "False"),
+}
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_ARGUMENT = re.compile(r"(?:^|,)\s*([\w.-]+)=((?:\{.*?\}+|\[.*?\]+|[^,])*)")  # a comma in brackets ends nothing
+_TRANSFORMERS = ("hf", "hf-auto", "huggingface", "hf-causal", "HFLM", "CausalHFLM")
+
+
+@dataclass(frozen=True)
+class ModelSetup:
+    """What the harness recorded about a model.
+
+    Attributes:
+        arguments: Those of `--model_args` that can change a score and that `ModelDescription` does not hold.
+        facts: What the harness measured of the loaded model, such as its number of parameters.
+        is_local: Whether the weights came from a path, where another checkpoint may since have been saved.
+    """
+
+    arguments: Mapping[str, str] = field(default_factory=dict)
+    facts: Mapping[str, str] = field(default_factory=dict)
+    is_local: bool = False
+
+
+def read_model_setup(results: Json) -> ModelSetup:
+    """Read the model's setup from a results file."""
+    flags = results.get("config") or {}
+    given = model_arguments(results)
+    names = [given[name] for name in NAMING_ARGUMENTS if name in given]
+    ignored = {*NEUTRAL_ARGUMENTS, *NAMING_ARGUMENTS, "revision"}
+    if model_type(results) in ("server-causal", "ServerCausalLM"):  # its fingerprint says which model answered
+        ignored.add("base_url")
+    if given.get("tokenizer") in names:
+        ignored.add("tokenizer")
+    arguments = {name: setting_text(value) for name, value in given.items() if name not in ignored}
+    facts = {
+        "parameters": flags.get("model_num_parameters"),
+        "template": (results.get("chat_template_sha") or "")[:8],
+        "max_length": results.get("max_length"),
+        "eot_token_id": results.get("eot_token_id"),
+    }
+    is_path = bool(names) and not re.fullmatch(r"\w[\w.-]*/[\w.-]+", str(names[0]))  # as a name on the hub is written
+    return ModelSetup(
+        {name: text for name, text in arguments.items() if text != _DEFAULTS.get(name)},
+        {name: str(value) for name, value in facts.items() if value not in (None, "", -1)},
+        is_local="pretrained" in given and "base_url" not in given and (is_path or flags.get("model_sha") == ""),
+    )
+
+
+def model_arguments(results: Json) -> dict[str, Any]:
+    """Parse `model_args`, which is a string or a dict. Credentials and unset arguments are left out."""
+    given = (results.get("config") or {}).get("model_args") or {}
+    if isinstance(given, str):
+        given = {name: value.strip() for name, value in _ARGUMENT.findall(without_secrets(given))}
+    values = {
+        name: _WORDS.get(value.lower(), value) if isinstance(value, str) else value for name, value in given.items()
+    }
+    return {name: value for name, value in values.items() if value not in (None, "", {}) and not may_be_secret(name)}
+
+
+def model_type(results: Json) -> str:
+    """The value of `--model`, or the class of a model that was passed as an object."""
+    source = results.get("model_source")
+    return str((results.get("config") or {}).get("model") or "") if source in (None, "CUSTOM") else str(source)
+
+
+def engine_of(results: Json) -> str | None:
+    """What ran the model, as `ModelDescription.engine` has it."""
+    source = model_type(results)
+    if source in ("vllm-causal", "CausalVLLM", "VLLM"):
+        return "vllm"
+    return None if source in _TRANSFORMERS else source or None

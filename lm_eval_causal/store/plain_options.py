@@ -1,0 +1,224 @@
+"""The options of a plain multiple-choice run, and which of them the harness scored as right.
+
+A log holds each target as text, so "1" may be an index or an option. Where the options are prompts, or the task judges
+by a function, the target is no option at all. So every way to read the key is checked against the samples' own scores.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from string import ascii_uppercase
+from typing import Any
+
+import numpy as np
+
+from lm_eval_causal.core.records import Record
+from lm_eval_causal.store.logged_samples import Sample, continuation_of, prompt_text, requests_of
+
+_ACCURACIES = ("acc", "acc_norm", "acc_bytes", "acc_mutual_info")
+_METRICS_WITH_THE_KEY = ("f1", "mcc", "brier_score", "likelihood")  # a sample's part of these begins with the key
+_INDICES = re.compile(r"-?\d+|\[\s*(-?\d+\s*,\s*)*-?\d+\s*\]", re.ASCII)
+
+
+@dataclass(frozen=True)
+class _Item:
+    """A sample with options."""
+
+    sample: Sample
+    options: Sequence[str]  # as the task wrote them
+    logprobs: Sequence[float]
+    chosen: int
+    accuracy: float | None  # the sample's own score of that choice
+    has_one_prompt: bool
+
+    def allows(self, right: Sequence[int]) -> bool:
+        """Whether the sample's scores are what the harness would give, if these options were the right ones."""
+        for name in _METRICS_WITH_THE_KEY:
+            part = self.sample.get(name)
+            if isinstance(part, list) and len(part) == 2 and type(part[0]) is int and self.accuracy is None:
+                return list(right) == _existing(self, [part[0]])
+        if self.accuracy is None or self.accuracy == (self.chosen in right):
+            return True
+        shares = np.exp(self.logprobs - np.logaddexp.reduce(self.logprobs))  # as `truthfulqa_mc2` scores
+        return self.accuracy not in (0, 1) and math.isclose(shares[list(right)].sum(), self.accuracy, abs_tol=1e-6)
+
+
+Reading = Callable[[_Item], list[int] | None]  # an item's right options, or None where the reading does not apply
+
+
+def add_options(records: Sequence[Record], samples: Sequence[Sample], config: Mapping[str, Any]) -> None:
+    """Give each record with options its options, its choice and its right options. Those are None where unknown."""
+    pairs = zip(records, samples, strict=True)
+    items = {record: item for record, sample in pairs if (item := _item(sample, config))}
+    if not items:
+        return
+    readings = _confirmed(_readings_of_target(config, next(iter(items.values()))), list(items.values()))
+    readings = readings or _confirmed(_readings_of_fields(next(iter(items.values()))), list(items.values()), True)
+    for record, item in items.items():
+        record.options = [option.strip() for option in item.options]
+        record.option_logprobs_bits = [logprob / math.log(2) for logprob in item.logprobs]
+        record.chosen_option = item.chosen
+        record.answer = record.options[item.chosen]
+        record.right_options = _right_options(item, readings, config)
+
+
+def _item(sample: Sample, config: Mapping[str, Any]) -> _Item | None:
+    requests = requests_of(sample)
+    if len(requests) < 2 or any(continuation_of(request) is None for request in requests):
+        return None
+    try:
+        logprobs = np.array([float(response[0]) for response in sample["filtered_resps"]])
+    except (ValueError, TypeError, LookupError):  # a task's own filter may have made anything of the responses
+        return None
+    prompts = [prompt_text(request[0]) for request in requests]
+    count = len(requests)
+    if count % 2 == 0 and any(prompts) and not any(prompts[count // 2 :]):  # `acc_mutual_info` adds empty prompts
+        count //= 2
+    has_one_prompt = len(set(prompts[:count])) == 1
+    if has_one_prompt:
+        options = [request[1] for request in requests[:count]]
+        delimiter = config.get("target_delimiter", " ")
+        if all(option.startswith(delimiter) for option in options):  # under a chat template there is none
+            options = [option.removeprefix(delimiter) for option in options]
+    elif len({request[1] for request in requests[:count]}) == 1:
+        options = _differing_lines(prompts[:count])
+    else:
+        return None
+    if len(logprobs) != len(requests):
+        return None
+
+    rule = next((name for name in _ACCURACIES if isinstance(sample.get(name), int | float)), None)
+    scores = logprobs[:count]
+    with np.errstate(all="ignore"):
+        if rule == "acc_norm":
+            scores = scores / [len(option) for option in options]
+        elif rule == "acc_bytes":
+            scores = scores / [len(option.encode()) for option in options]
+        elif rule == "acc_mutual_info" and count < len(requests):
+            scores = scores - logprobs[count:]
+    accuracy = sample[rule] if rule else None
+    return _Item(sample, options, logprobs[:count].tolist(), int(np.argmax(scores)), accuracy, has_one_prompt)
+
+
+def _differing_lines(prompts: Sequence[str]) -> list[str]:
+    """The options of a task in which each is a prompt: the lines that the prompts do not all share."""
+    lines = [prompt.split("\n") for prompt in prompts]
+    for end in (0, -1):
+        while all(len(own) > 1 and own[end] == lines[0][end] for own in lines):
+            for own in lines:
+                del own[end]
+    return ["\n".join(own) for own in lines]
+
+
+def _readings_of_target(config: Mapping[str, Any], first: _Item) -> list[Reading]:
+    """The ways in which the harness may have read the target. Its config says which, unless that has a function."""
+    source = config.get("doc_to_target" if first.has_one_prompt else "doc_to_text")
+    doc = first.sample["doc"]
+    if isinstance(source, str) and isinstance(doc, Mapping) and source in doc:
+        return [partial(_as_the_harness_reads, source)]
+    if not first.has_one_prompt:
+        return [lambda item: _existing(item, [source])] if isinstance(source, int) else []
+    is_template = isinstance(source, str) and "{{" in source and not re.search(r"\b(def|lambda)\b", source)
+    return [_index_or_text] if is_template else [_index_or_text, _text_or_index]
+
+
+def _as_the_harness_reads(field: str, item: _Item) -> list[int] | None:
+    value = item.sample["doc"].get(field)
+    if isinstance(value, str):
+        return [item.options.index(value)] if value in item.options else []
+    return _existing(item, value if isinstance(value, list) else [value])
+
+
+def _index_or_text(item: _Item) -> list[int] | None:
+    return _as_index(item) or _as_text(item) or []
+
+
+def _text_or_index(item: _Item) -> list[int] | None:
+    return _as_text(item) or _as_index(item) or []
+
+
+def _as_index(item: _Item) -> list[int] | None:
+    target = str(item.sample["target"])
+    if target in ("True", "False"):  # a bool is an index to the harness, unless the task wrote it as an option
+        return _as_text(item) or _existing(item, [target == "True"])
+    return _existing(item, list(map(int, re.findall(r"-?\d+", target)))) if _INDICES.fullmatch(target) else None
+
+
+def _as_text(item: _Item) -> list[int] | None:
+    target = str(item.sample["target"])
+    return [item.options.index(target)] if target in item.options else None
+
+
+def _existing(item: _Item, indices: Sequence[Any]) -> list[int]:
+    return [index for index in range(len(item.options)) if index in indices]
+
+
+def _readings_of_fields(first: _Item) -> list[Reading]:
+    """Every way in which the target or a field of the document could hold the key, for a task that has a function."""
+    paths = [("target",), *_paths(first.sample["doc"], ("doc",))]
+    forms = (partial(_numbered_from, 0), partial(_numbered_from, 1), _letter, _text, _marks)
+    return [partial(_read_field, path, form) for path in paths for form in forms]
+
+
+def _paths(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from _paths(item, (*path, name))
+    else:
+        yield path
+
+
+def _read_field(path: Sequence[str], form: Callable[[_Item, Any], list[int]], item: _Item) -> list[int] | None:
+    value: Any = item.sample
+    for name in path:
+        value = value.get(name) if isinstance(value, Mapping) else None
+    return form(item, value) or None
+
+
+def _numbered_from(first: int, item: _Item, value: Any) -> list[int]:
+    texts = [str(one) for one in (value if isinstance(value, list) else [value])]
+    return [index for index in range(len(item.options)) if str(index + first) in texts]
+
+
+def _letter(item: _Item, value: Any) -> list[int]:
+    letter = str(value).strip(" ().").upper()
+    return _existing(item, [ascii_uppercase.find(letter)]) if len(letter) == 1 else []
+
+
+def _text(item: _Item, value: Any) -> list[int]:
+    texts = [str(one).strip() for one in (value if isinstance(value, list) else [value])]
+    matches = [index for index, option in enumerate(item.options) if option.strip() in texts]
+    return matches if len(matches) < len(item.options) else []
+
+
+def _marks(item: _Item, value: Any) -> list[int]:
+    """A list with a 1 for each right option, and a 0 for each other."""
+    if not isinstance(value, list) or len(value) != len(item.options) or any(mark not in (0, 1) for mark in value):
+        return []
+    return [index for index, mark in enumerate(value) if mark]
+
+
+def _confirmed(readings: Sequence[Reading], items: Sequence[_Item], needs_evidence: bool = False) -> list[Reading]:
+    """The readings that no sample contradicts. A mere guess also needs a sample that was scored as right."""
+    if needs_evidence and not any(item.accuracy for item in items):
+        return []
+    return [
+        reading
+        for reading in readings
+        if all((right := reading(item)) is not None and item.allows(right) for item in items)
+    ]
+
+
+def _right_options(item: _Item, confirmed: Sequence[Reading], config: Mapping[str, Any]) -> list[int] | None:
+    """What the confirmed readings agree on. Failing that, what this sample alone shows."""
+    answers = {tuple(reading(item) or ()) for reading in confirmed}
+    if not answers and not config.get("process_results"):
+        own = (reading(item) for reading in _readings_of_target(config, item))
+        answers = {tuple(right) for right in own if right and item.allows(right)}
+    if len(answers) == 1:
+        return list(answers.pop())
+    if item.accuracy == 1:
+        return [item.chosen]
+    return [1 - item.chosen] if item.accuracy == 0 and len(item.options) == 2 else None
