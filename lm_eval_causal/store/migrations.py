@@ -9,6 +9,7 @@ from lm_eval_causal.core.records import FORMAT_VERSION, Record
 from lm_eval_causal.metrics import qaci_pool
 from lm_eval_causal.metrics.base import store_values
 from lm_eval_causal.metrics.copied import copied_share
+from lm_eval_causal.metrics.reasoning import update_from_curve
 from lm_eval_causal.store.validation import require_consistent, require_type
 
 
@@ -33,7 +34,7 @@ def _all_others(record: Record) -> list[int]:
 
 
 # For each format, what turns a record of the one before into one of it.
-_RECORD_STEPS: dict[int, Callable[[Record], None]] = {2: _add_pool_metrics, 3: _add_pool_others}
+_RECORD_STEPS: dict[int, Callable[[Record], None]] = {2: _add_pool_metrics, 3: _add_pool_others, 4: update_from_curve}
 
 
 def require_known_format(version: Any, path: Path) -> None:
