@@ -17,6 +17,7 @@ SHARE: Bounds = (0.0, 1.0)
 GAIN: Bounds = (-1.0, 1.0)  # one share less another
 
 _TAIL = 0.025  # on each side of a 95% interval
+_FEW_CLUSTERS = 10  # fewer say too little about their own spread, so each counts as one document in a test
 _ROUNDING = 1e-9  # a standard error that is smaller, relative to its mean, comes from rounding alone
 
 
@@ -56,9 +57,10 @@ class SampleMean:
             return self.value > level and 0.5**self.clusters < _TAIL / tests
         if self.value is None or interval is None or interval[0] <= level:
             return False
-        if not (self.is_outcome and self.bounds == SHARE) or level <= 0:
+        has_few_clusters = self.clusters < _FEW_CLUSTERS
+        if self.bounds != SHARE or not (self.is_outcome or has_few_clusters) or level <= 0:
             return True
-        n = self._effective_n()
+        n = self.clusters if has_few_clusters else self._effective_n()
         return float(betainc(self.value * n, (1 - self.value) * n + 1, level)) < _TAIL / tests
 
     def is_below(self, level: float, tests: int = 1) -> bool:

@@ -119,7 +119,8 @@ def test_singletons_order_scale_and_missing_rows_change_nothing(method):
 @both_methods
 @pytest.mark.parametrize("clusters", [None, "aabbcc"])
 def test_perfect_correlation(method, clusters):
-    assert correlate(CCI, [1 - 0.3 * x for x in CCI], method, clusters=clusters) == Correlation(-1, -1, -1, 0, 6)
+    found = correlate(CCI, [1 - 0.3 * x for x in CCI], method, clusters=clusters)
+    assert found == Correlation(-1, n=6, reason=found.reason)
 
 
 @both_methods

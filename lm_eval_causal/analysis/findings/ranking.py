@@ -13,6 +13,8 @@ from lm_eval_causal.stats.intervals import GAIN, SampleMean, sample_mean
 from lm_eval_causal.stats.paired import Difference
 from lm_eval_causal.stats.proportions import mcnemar_p
 
+_FEWEST_FOR_T = 6  # clusters: fewer all differ in one direction over 5% of the time
+
 
 def mean_difference(key: str, differences: Floats, clusters: Labels | None) -> SampleMean:
     """Average the paired differences in `key` between two rows. NaN is a document that either row lacks."""
@@ -25,18 +27,20 @@ def mean_difference(key: str, differences: Floats, clusters: Labels | None) -> S
 def paired_difference(key: str, differences: Floats, clusters: Labels | None) -> Difference:
     """Test whether two rows differ in `key`, by a paired t test.
 
-    A t test is too sure of a few right-or-wrong documents, so those must also pass McNemar's exact test. Differences
-    that are all equal get the sign test.
+    A t test is too sure of a few right-or-wrong documents, so those must also pass McNemar's exact test. Where the
+    differences are all equal, or very few, p is at least that of the sign test.
     """
     mean = mean_difference(key, differences, clusters)
     if mean.value is None or mean.stderr is None:
         return Difference(mean.value, n=mean.n)
     if mean.is_constant:
         estimate = mean.estimate()
-        p = 2 * 0.5**mean.clusters if mean.value else 1.0
+        p = 0.0 if mean.value else 1.0
     else:
         estimate = replace(mean, is_outcome=False).estimate()
         p = t_test(mean.value, mean.stderr, mean.clusters - 1)
+    if mean.is_constant or mean.clusters < _FEWEST_FOR_T:
+        p = max(p, 2 * 0.5**mean.clusters)
     p = max(p, mcnemar_p(differences[~np.isnan(differences)]) or 0)
     return Difference(mean.value, mean.stderr, estimate.lo, estimate.hi, mean.n, p)
 
