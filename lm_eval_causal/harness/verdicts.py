@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from lm_eval_causal.analysis.estimates import group_means
 from lm_eval_causal.report.leaderboard.choice_verdict import choice_verdict
 from lm_eval_causal.report.render.text import printable
 from lm_eval_causal.store.folders import HARNESS_KEYS
@@ -36,15 +37,23 @@ def _paragraphs(name: str, results: Mapping[str, Any], members: Mapping[str, lis
 
 
 def _group_verdict(group: str, results: Mapping[str, Any], members: Mapping[str, list[str]]) -> list[str]:
-    """For a group that aggregates the blind audit. Empty for any other."""
-    table = {key.partition(",")[0]: value for key, value in results["results"][group].items() if "," in key}
-    metrics = {key: value for key, value in table.items() if isinstance(value, int | float)}
-    if "acc_chance" not in metrics:
+    """Word the verdict on a group that aggregates the blind audit. It is empty for any other."""
+    table = _table(group, results)
+    if "acc_chance" not in table:
         return []
+    tasks = []
     counts: Counter[str] = Counter()
     for task in _tasks_under(group, members):
-        counts.update(_description(task, results).get("counts", {}))
-    return [printable(line) for line in choice_verdict(metrics | {"documents": counts["answers"]}, counts)]
+        own_counts = _description(task, results).get("counts", {})
+        tasks.append((_table(task, results) | {"documents": own_counts.get("answers")}, own_counts))
+        counts.update(own_counts)
+    keys = [key for key in table if not key.endswith("_stderr")]
+    return [printable(line) for line in choice_verdict(keys, group_means(table, tasks), counts)]
+
+
+def _table(name: str, results: Mapping[str, Any]) -> dict[str, float | None]:
+    table = {key.partition(",")[0]: value for key, value in results["results"][name].items() if "," in key}
+    return {key: value for key, value in table.items() if isinstance(value, int | float)}
 
 
 def _tasks_under(name: str, members: Mapping[str, list[str]]) -> list[str]:

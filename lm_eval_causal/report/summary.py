@@ -27,9 +27,9 @@ _LOWEST = 5  # the same, where none stands out
 
 
 def _board(runs: Sequence[Run]) -> Board:
-    """Its headline is a form of QACI even without a pool, where a leaderboard would rank by a reference metric."""
+    """Build the board of a finished run. Our own tasks lead with a form of QACI, even without a pool."""
     (board,) = boards_of(runs)
-    return board if board.has_options or board.is_retrieval_log else ranked(board, board.share)
+    return board if board.ranks_by_own_metric or board.is_retrieval_log else ranked(board, board.share)
 
 
 def run_verdict(run: Run) -> tuple[list[str], list[str]]:

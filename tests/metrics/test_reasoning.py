@@ -2,21 +2,29 @@
 
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from bs4 import BeautifulSoup
-from fake import fake_scorer
+from fake import FakeBackend, fake_scorer
 from harness.tasks import task
 from harness_results import table
 from hypothesis import given
 from hypothesis import strategies as st
+from report.synthetic import about
 from tiny import forward_logprobs, tiny_model, tiny_tokenizer
 
 from lm_eval_causal import CausalError, CausalTask, Scorer, load_runs
+from lm_eval_causal.analysis.findings.reasoning import needs_reasoning
+from lm_eval_causal.core.description import RunDescription
 from lm_eval_causal.data.columns import read_rows
 from lm_eval_causal.metrics.reasoning import holds_answer
 from lm_eval_causal.report.page import report_sections, write_report
+from lm_eval_causal.report.render.reasoning import curve_view
+from lm_eval_causal.scoring.summary import Layout, summarize
+from lm_eval_causal.stats.intervals import SampleMean
+from lm_eval_causal.store.folders import save
 
 PATTERN = r"answer is (\d+)"
 
@@ -63,10 +71,67 @@ def test_the_curve_equals_plain_passes_and_the_keys_follow_from_it(name, answer,
     assert record.answer_curve == pytest.approx(curve, abs=1e-3)
     assert (steps_of(record), record.final_answer) == ([piece.strip() for piece in pieces[1:]], final)
     assert record.reasoning_gain == pytest.approx(curve[-1] - curve[0], abs=1e-3)
+    if curve[-1] < -10 - 4 * (len(final) - 1):  # a random model would not give most answers
+        assert (record.reasoning_dependence, record.settled_step) == (None, None)
+        return
     expected = np.mean([1 - min(1, 2 ** (bits - curve[-1])) for bits in curve[:-1]])
     assert record.reasoning_dependence == pytest.approx(expected, abs=1e-3)
-    is_settled = [all(abs(bits - curve[-1]) <= 1 for bits in curve[first:]) for first in range(len(curve))]
+    is_settled = [all(bits >= curve[-1] - 1 for bits in curve[first:]) for first in range(len(curve))]
     assert record.settled_step == is_settled.index(True)
+
+
+class ScriptedBackend(FakeBackend):
+    """Gives an answer's last `length` tokens the probability `curve[k]` together, after k steps that end in "!"."""
+
+    def __init__(self, curve, length):
+        super().__init__()
+        self.curve, self.length = curve, length
+
+    def score(self, requests):
+        for index, request in enumerate(requests):
+            steps = tiny_tokenizer().decode([*request.prompt, *request.answer]).count("!")
+            yield index, np.full(len(request.answer), math.log(self.curve[steps]) / self.length)
+
+
+def scripted_run(curve, final="7"):
+    scorer = Scorer.from_backend(ScriptedBackend(curve, len(final)), tiny_tokenizer())
+    answer = "Go on!\n" * (len(curve) - 1) + f"The answer is {final}."
+    return scorer.score(["Why?"], [answer], pool_size=1, final_answer=PATTERN)
+
+
+def bar_widths(record):
+    return [step["width"] for step in curve_view(record)["steps"]]
+
+
+@pytest.mark.parametrize(("final", "is_measured"), [("7", False), ("1234", False), ("1234567890" * 2, True)])
+def test_an_answer_that_the_model_would_not_give_keeps_its_curve_and_has_no_dependence(final, is_measured):
+    (record,) = scripted_run([2**-28] * 4, final)
+    assert record.answer_curve == pytest.approx([-28] * 4)
+    assert (record.reasoning_dependence, record.settled_step) == ((0, 0) if is_measured else (None, None))
+    assert bar_widths(record) == [100 * is_measured] * 4
+    assert summarize([[record]], Layout.for_records([record]))["unlikely_answers"] == (not is_measured)
+    assert needs_reasoning(SampleMean(None), [record]).details["settled_at_once"] == [record.id] * is_measured
+
+
+def test_a_falling_curve_is_settled_before_any_reasoning_and_its_bars_fall():
+    (record,) = scripted_run([0.67, 0.03, 0.04, 0.02])
+    assert (record.reasoning_dependence, record.settled_step) == (0, 0)
+    assert bar_widths(record) == [100, 4, 6, 3]
+
+
+def test_a_run_of_format_3_gets_the_current_definitions_and_means_as_it_is_read(tmp_path):
+    curves = [[2**-28] * 3, [0.67, 0.03, 0.02], [0.01, 0.01, 0.9]]
+    records = [replace(scripted_run(curve)[0], id=str(number)) for number, curve in enumerate(curves)]
+    expected = [(record.reasoning_dependence, record.settled_step) for record in records]
+    records[0].reasoning_dependence, records[0].settled_step, records[1].settled_step = 0.0, 0, 1
+    table = summarize([[record] for record in records], Layout.for_records(records))
+    del table["unlikely_answers"]
+    described = RunDescription.from_dict(about("old", records, given=True) | {"format_version": 3})
+    save(tmp_path, "causal", described, {"metrics": table}, [one.to_dict() | {"format_version": 3} for one in records])
+    (run,) = load_runs(tmp_path)
+    assert [(record.reasoning_dependence, record.settled_step) for record in run.records] == expected
+    assert (run.metrics["unlikely_answers"], run.metrics["settled_step"]) == (1, 1)
+    assert run.metrics["reasoning_dependence"] == pytest.approx((1 - 0.01 / 0.9) / 2)
 
 
 @pytest.mark.parametrize(
@@ -147,8 +212,6 @@ def test_a_logs_reasoning_field_is_its_thinking(write_rows, row):
 
 
 def test_a_task_takes_its_first_regex_filter_and_counts_the_answers_without_a_curve(evaluate):
-    from fake import FakeBackend
-
     filters = [
         {"name": "strict", "filter": [{"function": "regex", "regex_pattern": PATTERN}, {"function": "take_first"}]}
     ]
@@ -165,13 +228,15 @@ def test_the_report_and_a_notebook_draw_each_curve_with_the_settled_ones_first(
     command, tiny_folder, write_rows, tmp_path
 ):
     rows = [
-        {"question": f"<b>{n}?", "reasoning": f"Take {n}. It is {n * n}. Done.", "answer": str(n * n), "reference": "4"}
+        {"question": f"<b>{n}?", "reasoning": f"Take {n}. It is {n + 1}. Done.", "answer": str(n + 1), "reference": "4"}
         for n in range(2, 9)
     ]
     assert command("score", write_rows(rows), "--model", tiny_folder, "--output", tmp_path / "run") == 0
     (run,) = load_runs(tmp_path / "run")
     write_report(report_sections([tmp_path / "run"]), tmp_path / "page.html", tmp_path / "figures")
-    expected = sorted(run.records, key=lambda record: (record.settled_step > 0, record.reasoning_dependence))
+    measured = [record for record in run.records if record.settled_step is not None]
+    measured.sort(key=lambda record: (record.settled_step > 0, record.reasoning_dependence))
+    expected = measured + [record for record in run.records if record not in measured]
     for html in ((tmp_path / "page.html").read_text(), run.records._repr_html_()):
         curves = BeautifulSoup(html, "html.parser").select(".curve")
         assert [curve.div.text for curve in curves] == [record.question for record in expected]
@@ -179,7 +244,9 @@ def test_the_report_and_a_notebook_draw_each_curve_with_the_settled_ones_first(
             marks = {
                 mark.text: place for place, step in enumerate(curve.select(".step")) for mark in step.select(".mark")
             }
-            assert marks == {"settled": record.settled_step, "first stated": 2}
+            assert (marks.get("settled"), marks["first stated"]) == (record.settled_step, 2)
     (figure,) = (tmp_path / "figures").glob("*answer-curve*")
-    assert all(name in figure.read_text() for name in ("Right answers (1)", "Wrong answers (6)"))
+    wrong = sum(record.final_answer != "4" for record in measured)
+    assert f"Wrong answers ({wrong})" in figure.read_text()
+    assert ("Right answers (1)" in figure.read_text()) == (wrong < len(measured))
     assert json.loads((tmp_path / "run/summary.json").read_text())["metrics"]["answers_without_curve"] == 0

@@ -2,18 +2,16 @@
 
 from collections.abc import Callable, Collection, Iterator
 
+from lm_eval_causal.analysis.findings.written import copies_input, gives_one_answer, tracks_length
+from lm_eval_causal.analysis.identity.items import item_keys
 from lm_eval_causal.core.records import SCALAR_KEYS, Record
 from lm_eval_causal.metrics import cci
-from lm_eval_causal.metrics.copied import MOSTLY_COPIED
-from lm_eval_causal.metrics.flags import nearly_all_alike
 from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.leaderboard.entries import Entry
 from lm_eval_causal.report.leaderboard.standing import BASELINE_KEYS
 from lm_eval_causal.report.render.text import listed, name_of
-from lm_eval_causal.stats.correlation import correlate
+from lm_eval_causal.store.runs import Run
 
-_TRACKS_LENGTH = 0.8  # Spearman's rho
-_FEWEST_TO_TELL = 10
 _AGAINST_BASELINE = ("qaci", "qaci_per_token", "qaci_share")
 
 
@@ -25,9 +23,10 @@ def is_cut(record: Record, board: Board) -> bool:
 def cautions(board: Board, shown: Collection[str]) -> list[str]:
     """All the warnings below a board's ranking, which shows the metrics `shown`."""
     if not board.shows_causal_metrics and board.sort not in SCALAR_KEYS:
-        return [*board.notices, *_different_documents(board), *_cut_prompts(board), *_unlogged(board)]
+        return [*_flaws(board), *board.notices, *_different_documents(board), *_cut_prompts(board), *_unlogged(board)]
     return [
         *_flaws(board),
+        *_one_answer(board),
         *_copying(board),
         *board.notices,
         *_order(board),
@@ -54,7 +53,8 @@ def flaw_warning(row: Entry) -> str:
 
 def keeps_to_one_answer(row: Entry) -> bool:
     """Whether a sound row gives nearly always the same option or label."""
-    return not row.flaw and any(nearly_all_alike(run.counts) for run in row.runs)
+    clusters = row.sample_mean("answer_tokens").clusters
+    return not row.flaw and any(gives_one_answer(run.counts, clusters).answer == "yes" for run in row.runs)
 
 
 def rewards_the_template(board: Board) -> bool:
@@ -64,13 +64,16 @@ def rewards_the_template(board: Board) -> bool:
 
 def copies(row: Entry) -> bool:
     """Whether its answers mostly repeat their input."""
-    return (row.value("copied_share") or 0) >= MOSTLY_COPIED
+    return copies_input(row.sample_mean("copied_share")).answer == "yes"
 
 
 def _flaws(board: Board) -> Iterator[str]:
     for row in board.rows:
         if row.flaw:
             yield f"{flaw_warning(row)} It has no rank."
+
+
+def _one_answer(board: Board) -> Iterator[str]:
     if rows := [row.label for row in board.rows if keeps_to_one_answer(row)]:
         yield f"Nearly all questions get the same option or label from {listed(rows)}."
 
@@ -121,7 +124,17 @@ def comparability(board: Board, shown: Collection[str]) -> Iterator[str]:
             f"Release 0.1 made the runs of {listed(earlier)}, and a later one the others. Some of its numbers were "
             "wrong and have changed: see CHANGELOG.md for the cases, or run these again."
         )
+    stale = [row.label for row in board.rows if any(map(_has_stale_reasoning, row.runs))]
+    if stale and any(key in ("reasoning_dependence", "settled_step") for key in shown):
+        yield (
+            f"An earlier release stored {listed(stale)} without samples, so the dependence on reasoning and the "
+            "settled step follow its definitions, and count answers that the model would not give. Run these again."
+        )
     yield from _different_documents(board)
+
+
+def _has_stale_reasoning(run: Run) -> bool:
+    return run.format_version < 4 and not run.records and run.metrics.get("reasoning_dependence") is not None
 
 
 def _different_documents(board: Board) -> Iterator[str]:
@@ -138,7 +151,7 @@ def _cover_different_documents(board: Board) -> bool:
     if len({row.size for row in board.rows}) > 1:
         return True
     if len(board.logged) == len(board.rows):
-        return len({frozenset(document.question[1] for document in row.documents) for row in board.rows}) > 1
+        return len({frozenset(key.item for key in keys) for keys in item_keys([row.items for row in board.rows])}) > 1
     seeds = {tuple(run.pool_seed for run in row.runs) for row in board.rows}
     return len(seeds) > 1 and any(row.size < row.run.data.rows for row in board.rows)
 
@@ -179,7 +192,10 @@ def _answers(board: Board) -> Iterator[str]:
     if rows := _tally(board, lambda row: row.total("empty_answers"), lambda row: max(_documents(row), _records(row))):
         yield f"Empty answers have no causal metrics, and are left out of those means: {rows}."
     if rows := _tally(board, lambda row: row.count("unfinished_thinking") or 0, _records):
-        yield f"Thinking that is unfinished counts as an empty answer against references; raise max_gen_toks: {rows}."
+        remedy = "raise max_gen_toks"
+        if "decoding_rule" in board.signature.parts:  # as in `hf`, a stop string ends the thinking too
+            remedy += """, or give stop strings that the thinking will not hold (--gen_kwargs '{"until": []}')"""
+        yield f"Thinking that is unfinished counts as an empty answer against references; {remedy}: {rows}."
     if rows := _tally(board, lambda row: row.count("repetitive_answers") or 0, _records):
         yield f"Some answers mostly repeat themselves, and a loop is easy to predict without the question: {rows}."
     if rows := _tally(board, lambda row: sum(is_cut(record, board) for record in row.records), _records):
@@ -191,8 +207,9 @@ def _length(board: Board, shown: Collection[str]) -> Iterator[str]:
     for key in (key for key in ("qaci_pool_share", "qaci", "qaci_share", "cci") if key in shown):
         tracking = []
         for row in board.logged:
-            found = correlate(row.point_column(key), row.point_column("answer_tokens"), "spearman")
-            if found.r is not None and found.n >= _FEWEST_TO_TELL and abs(found.r) >= _TRACKS_LENGTH:
-                tracking.append(f"{row.label} (Spearman {found.r:.2f})")
+            clusters = [point.cluster for point in row.points]
+            found = tracks_length(row.point_column(key), row.point_column("answer_tokens"), clusters)
+            if found.answer == "yes":
+                tracking.append(f"{row.label} (Spearman {found.estimate:.2f})")
         if tracking:
             yield f"{name_of(key)} mostly tracks the answer's length: {listed(tracking)}."

@@ -4,10 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
+import numpy as np
+
+from lm_eval_causal.analysis.findings.ranking import paired_difference
+from lm_eval_causal.core.records import Floats
 from lm_eval_causal.report.leaderboard.boards import Board
-from lm_eval_causal.report.leaderboard.entries import Document, Entry
+from lm_eval_causal.report.leaderboard.entries import Document, Entry, are_aligned, paired_documents
+from lm_eval_causal.stats.basics import Labels
 from lm_eval_causal.stats.means import average
-from lm_eval_causal.stats.paired import Difference, holm, paired
+from lm_eval_causal.stats.paired import Difference, holm
 
 ALPHA = 0.05
 
@@ -54,19 +59,21 @@ def rows_below(board: Board, index: int, tests: Sequence[Comparison]) -> list[in
 
 
 def shared_documents(first: Entry, second: Entry) -> list[Pair]:
-    """Paired in whichever way of `Entry.by_key` finds the most pairs."""
-    pairings = [
-        [(ours[key], theirs[key]) for key in ours if key in theirs]
-        for ours, theirs in zip(first.by_key, second.by_key, strict=True)
-    ]
-    return max(pairings, key=len)
+    """Pair what two rows have for each item that they share."""
+    return paired_documents(first, second)
+
+
+def paired_differences(first: Entry, second: Entry, key: str) -> tuple[Floats, Labels]:
+    """Subtract the second row's values from the first's on the documents that they share, and give their clusters."""
+    if are_aligned(first, second):
+        return first.column(key) - second.column(key), first.clusters
+    pairs = paired_documents(first, second)
+    first_values = [average(document.values.get(key) for document in ours) for ours, _ in pairs]
+    second_values = [average(document.values.get(key) for document in theirs) for _, theirs in pairs]
+    differences = np.array(first_values, dtype=float) - np.array(second_values, dtype=float)
+    return differences, [ours[0].cluster for ours, _ in pairs]
 
 
 def difference_between(first: Entry, second: Entry, key: str) -> Difference:
-    """The first row less the second, on the documents that they share."""
-    if first.pairing == second.pairing and len(first.pairing) == len(first.documents) == len(second.documents):
-        return paired(first.column(key), second.column(key), first.clusters)
-    pairs = shared_documents(first, second)
-    first_values = [average(document.values.get(key) for document in ours) for ours, _ in pairs]
-    second_values = [average(document.values.get(key) for document in theirs) for _, theirs in pairs]
-    return paired(first_values, second_values, [ours[0].cluster for ours, _ in pairs])
+    """Test the first row less the second, on the documents that they share."""
+    return paired_difference(key, *paired_differences(first, second, key))

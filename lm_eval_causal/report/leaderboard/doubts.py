@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from lm_eval_causal.analysis.findings.written import depends_on_input
 from lm_eval_causal.report.leaderboard.boards import POOL_SHARE, Board
 from lm_eval_causal.report.leaderboard.cautions import copies, keeps_to_one_answer, rewards_the_template
 from lm_eval_causal.report.leaderboard.entries import Entry
 from lm_eval_causal.report.leaderboard.grouping import grouped
 from lm_eval_causal.report.leaderboard.standing import BASELINE_KEYS
-from lm_eval_causal.report.leaderboard.to_check import HARDLY_ANY
 from lm_eval_causal.report.render.text import listed, name_of
 
 _FEW_DOCUMENTS = 20
@@ -29,6 +29,8 @@ def doubts_line(board: Board) -> str:
         none for name, (_, none) in _COUNTED.items() if none and all(_count(row, name) == 0 for row in board.rows)
     ]
     checked = f"No answer {listed(absent).replace(' and ', ' or ')}. " if absent else ""
+    if board.ranks_by_own_metric:  # the task has marked them
+        return checked.rstrip()
     return f"{checked}Whether the answers are true was not checked."
 
 
@@ -55,7 +57,7 @@ def _about_answers(board: Board) -> Iterator[str]:
     alike = [row for row in sound if keeps_to_one_answer(row)]
     yield from _naming(board, alike, "nearly all questions get the same answer")
     if not board.is_retrieval_log:  # whose answers should come from their passages, and may well share a question
-        unspecific = [row for row in sound if (share := row.value(POOL_SHARE)) is not None and share < HARDLY_ANY]
+        unspecific = [row for row in sound if depends_on_input(row.sample_mean(POOL_SHARE)).answer == "no"]
         yield from _naming(board, unspecific, "the answers hardly depend on their question")
         copiers = [row for row in sound if copies(row)]
         yield from _naming(board, copiers, "the answers mostly copy their input, which scores high")

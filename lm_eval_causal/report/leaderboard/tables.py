@@ -66,7 +66,7 @@ def _facts(row: Entry) -> dict[str, Any]:
         "documents": row.size,
         "seeds": len(row.runs),
         "pool_size": int(row.run.signature.parts.get("pool_size", 0)) or None,
-        "empty_answers": row.total("empty_answers"),
+        "empty_answers": row.count("empty_answers") or row.total("empty_answers"),
         "truncated_prompts": row.total("truncated_prompts"),
         "data_source": data.source,
         "data_rows": data.rows,
@@ -173,8 +173,9 @@ def _pairs(board: Board, tests: Sequence[Comparison]) -> Table | None:
     notes = []
     if tested := sum(test.significant is not None for test in tests):
         notes.append(
-            f"Paired t tests on the shared documents. A difference is significant where p < {ALPHA} after Holm's "
-            f"correction for {count(tested, 'test')}; the intervals are not corrected."
+            "Paired t tests on the shared documents, and McNemar's exact test where they are right or wrong. A "
+            f"difference is significant where p < {ALPHA} after Holm's correction for {count(tested, 'test')}; the "
+            "intervals are not corrected."
         )
     if tested < len(tests):
         notes.append("A pair has no test unless it shares at least two documents with values under one pool seed.")

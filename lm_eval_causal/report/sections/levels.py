@@ -4,6 +4,7 @@ import re
 
 from matplotlib.figure import Figure
 
+from lm_eval_causal.metrics.registry import bounds_of
 from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.leaderboard.correlations import across_documents
 from lm_eval_causal.report.leaderboard.entries import Entry
@@ -12,7 +13,8 @@ from lm_eval_causal.report.render.elements import Element, Folded, Gallery, Plot
 from lm_eval_causal.report.render.text import axis_title
 from lm_eval_causal.report.sections.common import labels_of, styles_of, unlogged
 from lm_eval_causal.report.sections.positions import relative_plot
-from lm_eval_causal.stats.means import Estimate, mean
+from lm_eval_causal.stats.intervals import SampleMean, sample_mean
+from lm_eval_causal.stats.means import Estimate
 
 
 def _keys(board: Board) -> tuple[str, ...]:
@@ -38,14 +40,15 @@ def level_mean(row: Entry, key: str, level: int) -> Estimate:
     """A key's mean at one level: from the documents, or without samples from the stored table."""
     if row.documents:
         documents = [document for document in row.documents if document.level == level]
-        return mean([d.values[key] for d in documents], [d.cluster for d in documents])
+        return sample_mean(
+            [d.values[key] for d in documents], [d.cluster for d in documents], bounds_of(key)
+        ).estimate()
     value = row.value(f"{key}_level{level}")
     stderr = row.value(f"{key}_level{level}_stderr")
-    if clusters := row.cluster_count(f"{key}_level{level}"):
-        return Estimate.of(value, stderr, clusters - 1)
     # Earlier releases did not store how many documents each level had. The bundled sets have equally many.
     stored = sum(bool(re.fullmatch(rf"{key}_level\d+", name)) for name in row.run.metrics)
-    return Estimate.of(value, stderr, max(row.size // max(stored, 1) - 1, 1))
+    clusters = row.cluster_count(f"{key}_level{level}") or max(row.size // max(stored, 1), 2)
+    return SampleMean(value, stderr, clusters=clusters, bounds=bounds_of(key)).estimate()
 
 
 def _means(board: Board, grades: list[int]) -> Plot:

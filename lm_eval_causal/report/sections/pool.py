@@ -3,12 +3,14 @@
 import numpy as np
 from matplotlib.figure import Figure
 
+from lm_eval_causal.metrics.registry import bounds_of
 from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.render import figures
 from lm_eval_causal.report.render.elements import Element, Folded, Missing, Plot, Section
 from lm_eval_causal.report.render.tables import Column, Table
 from lm_eval_causal.report.sections import curves
 from lm_eval_causal.report.sections.common import labels_of, styles_of, unlogged
+from lm_eval_causal.stats.intervals import sample_mean
 
 _TITLE = "Pool size"
 
@@ -42,7 +44,10 @@ def section(board: Board) -> Section | None:
     )
     entries = []
     for row, table in zip(rows, tables, strict=True):
-        means = dict(zip(map(str, sizes), curves.mean_intervals(row.documents, table), strict=True))
+        means = {
+            str(size): sample_mean(column, row.clusters, bounds_of("cci")).estimate()
+            for size, column in zip(sizes, table.T, strict=True)
+        }
         full = table[~np.isnan(table[:, -1]), -1]
         entries.append({"label": row.label, **means, "sd": float(full.std(ddof=1)) if len(full) > 1 else None})
     columns = [

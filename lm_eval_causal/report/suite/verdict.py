@@ -1,19 +1,22 @@
 """The table of models by tasks in a few plain lines, and what to keep in mind when reading it."""
 
-import math
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import compress
 
-from lm_eval_causal.metrics.flags import CHOSE
+from lm_eval_causal.analysis.estimates import BLIND_CHANCE
+from lm_eval_causal.analysis.findings import choice
+from lm_eval_causal.analysis.findings.ranking import has_clear_winner, leads, mean_difference
 from lm_eval_causal.metrics.registry import is_accuracy
-from lm_eval_causal.report.leaderboard.choice_verdict import favourite_label
-from lm_eval_causal.report.leaderboard.differences import ALPHA, difference_between
+from lm_eval_causal.report.leaderboard.differences import paired_differences
+from lm_eval_causal.report.leaderboard.verdict import no_clear_winner
 from lm_eval_causal.report.probe import findings
-from lm_eval_causal.report.render.text import count, decimals_for, fixed, listed
+from lm_eval_causal.report.render.text import count, decimals_for, fixed, listed, name_of
 from lm_eval_causal.report.suite.layout import Model, Part
 from lm_eval_causal.report.suite.matrix import Matrix, Mean, Score
-from lm_eval_causal.stats.basics import t_test
-from lm_eval_causal.stats.means import Estimate, weighted_mean
+from lm_eval_causal.stats.intervals import SampleMean, combined
+from lm_eval_causal.stats.means import average
 
 _MOST_NAMES = 4
 _MOST_NOTICES = 3
@@ -23,7 +26,7 @@ def verdict(matrix: Matrix) -> list[str]:
     """Who leads by the first mean, and what the blind audit says of the accuracies."""
     if all(board.is_probe for board in matrix.boards):
         return list(_probes(matrix))
-    return [*_leader(matrix), *_blind_audit(matrix), *_probes(matrix)]
+    return [*_leader(matrix), *_without_right_options(matrix), *_blind_audit(matrix), *_probes(matrix)]
 
 
 def _probes(matrix: Matrix) -> Iterator[str]:
@@ -53,79 +56,114 @@ def _leader(matrix: Matrix) -> Iterator[str]:
     if not others or mean.scores[0].higher_is_better is None:
         yield f"{first.label}: {stated}."
         return
-    pairs = math.comb(len(ranked), 2)  # any pair might have come first
-    leads = [_leads(mean, first, other, pairs) for other in others]
-    tied = [other.label for other, is_ahead in zip(others, leads, strict=True) if not is_ahead]
-    if None in leads:
-        yield f"{first.label} has the best mean, but no paired test says whether that is chance: {stated}."
-    elif tied:
-        labels = listed([first.label, *tied], _MOST_NAMES)
-        yield f"No clear winner: {labels} cannot be told apart. The best mean is {first.label}'s: {stated}."
-    else:
+    is_behind = {
+        place: leads(_difference(mean, first, other), mean.scores[0].higher_is_better, len(ranked))
+        for place, other in enumerate(others, 1)
+    }
+    winner = has_clear_winner([model.label for model in ranked], is_behind)
+    if winner.answer == "yes":
         rest = others[0].label if len(others) == 1 else "all the others"
         yield f"{first.label} ranks first: {stated}. Its lead over {rest} is significant."
+    else:
+        yield no_clear_winner(winner, "best", stated)
 
 
-def _leads(mean: Mean, first: Model, second: Model, tests: int) -> bool | None:
-    """By a paired test of the mean, with Bonferroni's correction. None where there can be no test."""
+def _difference(mean: Mean, first: Model, second: Model) -> SampleMean:
+    """Subtract the second model's mean from the first's, document by document. It has no value without samples."""
     by_column = []
     for score in mean.scores:
+        weights = score.weights(first)
+        if weights is None:
+            return SampleMean(None)
         differences = []
-        for board in score.part.boards:
+        for board in compress(score.part.boards, weights):
             own = first.on(board)
             other = second.on(board)
             if not (own and other and own.documents and other.documents):
-                return None
-            differences.append(difference_between(own, other, score.key_on(board)))
-        by_column.append(weighted_mean(differences, [max(one.n, 1) for one in differences], df=1))
-    total = weighted_mean(by_column, [1] * len(by_column), df=1)
-    if total.value is None or total.stderr is None:
-        return None
-    is_ahead = (total.value > 0) == mean.scores[0].higher_is_better
-    return is_ahead and tests * t_test(total.value, total.stderr, total.n - len(mean.boards)) < ALPHA
+                return SampleMean(None)
+            key = score.key_on(board)
+            differences.append(mean_difference(key, *paired_differences(own, other, key)))
+        by_column.append(combined(differences, [weight for weight in weights if weight]))
+    return combined(by_column, [1] * len(by_column))
+
+
+def _without_right_options(matrix: Matrix) -> Iterator[str]:
+    tasks = []
+    for board in matrix.boards:
+        row = board.rows[0]
+        key = next(iter(choice.accuracies(board.scores)), None)
+        if key and choice.has_right_options(key, row.sample_mean, row.run.counts).answer == "no":
+            tasks.append(board.title)
+    if tasks:
+        yield f"No item of {listed(tasks, _MOST_NAMES)} has a right option, so every model scores 0 there."
 
 
 def _blind_audit(matrix: Matrix) -> Iterator[str]:
-    audited = [
-        part for part in matrix.parts if any(_of(part, "acc_gain", one).value is not None for one in matrix.models)
-    ]
+    audited = {part: key for part in matrix.parts if (key := _audited_accuracy(part, matrix))}
     if not audited:
         return
-    unaudited = [part.name for part in matrix.parts if part not in audited]
-    left_out = f" These means leave out what has no audit: {listed(unaudited, _MOST_NAMES)}." if unaudited else ""
-    yield f"Does each model need the question?{left_out}"
+    line = "Does each model need the question?"
+    if set(audited.values()) != {"acc"}:
+        line += f" By {listed(map(name_of, dict.fromkeys(audited.values())))}."
+    if unaudited := [part.name for part in matrix.parts if part not in audited]:
+        line += f" These means leave out what has no audit: {listed(unaudited, _MOST_NAMES)}."
+    yield line
     for model in matrix.models:
-        accuracy, blind, chance = (
-            Mean([Score(part, key) for part in audited]).of(model).value for key in ("acc", "acc_blind", "acc_chance")
-        )
-        if accuracy is None or blind is None or chance is None:
-            continue
-        line = f"- {model.label}: {accuracy:.0%} with it, {blind:.0%} without it, {chance:.0%} by chance."
-        helped = [part.name for part in audited if (_of(part, "acc_gain", model).lo or 0) > 0]
-        if not helped:
-            line += " The question helps clearly on no task."
-        elif len(helped) < len(audited):
-            line += f" The question helps clearly only on {listed(helped, _MOST_NAMES)}."
-        yield line + _favourites(audited, model)
+        yield from _audit_of(model, audited)
 
 
-def _of(part: Part, key: str, model: Model) -> Estimate:
-    return Score(part, key).of(model)
+def _audited_accuracy(part: Part, matrix: Matrix) -> str | None:
+    """Choose the accuracy that the part's column shows, or else its first. None without an audit or right options."""
+    shown = next(score.key for score in matrix.scores if score.part is part)
+    key = next(iter(choice.accuracies(part.boards[0].scores, shown)), None)
+    has_audit = any(
+        _mean_of(part, model, f"{key}_gain").value is not None and _mean_of(part, model, BLIND_CHANCE).value != 0
+        for model in matrix.models
+    )
+    return key if has_audit else None
 
 
-def _favourites(parts: list[Part], model: Model) -> str:
+def _audit_of(model: Model, audited: Mapping[Part, str]) -> Iterator[str]:
+    """Word one model's audit. All three accuracies are of the items that have a blind prompt."""
+    counts = {part: _counts(part, model) for part in audited}
+    means = {part: partial(_mean_of, part, model) for part in audited}
+    found = {part: choice.needs_question(key, means[part], counts[part], len(audited)) for part, key in audited.items()}
+    if any(one.estimate is None for one in found.values()):
+        return
+    real, blind, chance = (
+        fixed(100 * (average(one.details[name] for one in found.values()) or 0), 0)
+        for name in ("with_question", "without_question", "chance")
+    )
+    line = f"- {model.label}: {real}% with it, {blind}% without it, {chance}% by chance."
+    if left_out := sum(sum(one.details["left_out"].values()) for one in found.values()):
+        line += f" That leaves out {count(left_out, 'item')} without a blind prompt."
+    helped = [part.name for part, one in found.items() if one.answer == "yes"]
+    if not helped:
+        line += " The question is not shown to help on any task."
+    elif len(helped) < len(audited):
+        line += f" The question is shown to help on {listed(helped, _MOST_NAMES)}, but not on the rest."
     parts_by_label = defaultdict(list)
-    for part in parts:
-        counts: dict[str, int] = defaultdict(int)
-        for row in filter(None, map(model.on, part.boards)):
-            for name, number in row.run.counts.items():
-                if name == "answers" or name.startswith(CHOSE):
-                    counts[name] += number
-        label = favourite_label(counts)
-        if label:
-            parts_by_label[label].append(part.name)
-    habits = [f'"{label}" on {listed(names, _MOST_NAMES)}' for label, names in parts_by_label.items()]
-    return f" The model nearly always answers {listed(habits, _MOST_NAMES)}." if habits else ""
+    for part, key in audited.items():
+        favourite = choice.favours_one_label(counts[part], means[part](key).clusters)
+        if favourite.answer == "yes":
+            parts_by_label[favourite.details["label"]].append(part.name)
+    if habits := [f'"{label}" on {listed(names, _MOST_NAMES)}' for label, names in parts_by_label.items()]:
+        line += f" The model nearly always answers {listed(habits, _MOST_NAMES)}."
+    if leaking := [part.name for part in audited if choice.leaks_answers(means[part]).answer == "yes"]:
+        line += f" Some prompts of {listed(leaking, _MOST_NAMES)} show their own answer among the few-shot examples."
+    yield line
+
+
+def _mean_of(part: Part, model: Model, key: str) -> SampleMean:
+    return Score(part, key).sample_mean(model)
+
+
+def _counts(part: Part, model: Model) -> Counter[str]:
+    """Add up the counts of the model's runs on the part's tasks."""
+    counts: Counter[str] = Counter()
+    for row in filter(None, map(model.on, part.boards)):
+        counts.update(row.run.counts)
+    return counts
 
 
 def cautions(matrix: Matrix) -> list[str]:
