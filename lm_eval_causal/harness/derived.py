@@ -1,6 +1,6 @@
 """`NAME_causal` and `NAME_tongue_tie` for any task, group or tag NAME that the harness knows, with no file written."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from lm_eval_causal.metrics.registry import KEYS
 
 
 class DerivedGroup(Group):
-    """A group that aggregates the keys that our metrics add to its tasks, as it does its own first metric."""
+    """A group that also aggregates the keys that our metrics add, each like the metric that it comes from."""
 
     def aggregate(self, task_metrics: Mapping[str, Mapping[str, Any]]) -> Any:
         """Which keys those are is known only now. One that some of its tasks lack would not be the group's mean."""
@@ -31,7 +31,7 @@ class DerivedGroup(Group):
         means = [_means_in(task_metrics[task.task_name]) for task in tasks]
         in_every_task = [key for key in means[0] if all(key in others for others in means)]
         added = [key for key in in_every_task if key not in taken and (key in KEYS or is_audit_key(key))]
-        extended = replace(self, aggregate_metric_list=[*own, *(replace(own[0], metric=key) for key in added)])
+        extended = replace(self, aggregate_metric_list=[*own, *(_config_for(key, own) for key in added)])
         return Group.aggregate(extended, task_metrics)
 
 
@@ -47,6 +47,12 @@ class ProbeGroup(Group):
             if all(key in own for own in means)
         ]
         return Group.aggregate(replace(self, aggregate_metric_list=configs), task_metrics)
+
+
+def _config_for(key: str, own: Sequence[AggMetricConfig]) -> AggMetricConfig:
+    """`acc_norm_blind` is weighted as `acc_norm` is, so that the two can be compared. Other keys follow the first."""
+    related = [config for config in own if key.startswith(f"{config.metric}_")]
+    return replace(max(related, key=lambda config: len(config.metric), default=own[0]), metric=key)
 
 
 def _means_in(table: Mapping[str, Any]) -> list[str]:

@@ -71,9 +71,15 @@ class GroupDefinition:
         return next(iter(self.values), None)
 
     def weightings(self, key: str) -> Sequence[Weighting]:
-        """The ways in which it may average `key`. A metric that it does not report follows its first."""
-        reported = self.values.get(key) or next((one for one in self.values.values() if one.weightings), None)
-        return reported.weightings if reported else WEIGHTINGS[:1]
+        """The ways in which it may average `key`. A metric that it does not report follows the one it comes from.
+
+        So `acc_norm_blind` follows `acc_norm`, and any other key the group's first metric.
+        """
+        if key in self.values:
+            return self.values[key].weightings
+        known = [name for name, reported in self.values.items() if reported.weightings]
+        followed = max((name for name in known if key.startswith(f"{name}_")), key=len, default=next(iter(known), None))
+        return self.values[followed].weightings if followed else WEIGHTINGS[:1]
 
     def weights(
         self, key: str, sizes: Mapping[str, int], weighting: Weighting | None = None

@@ -33,6 +33,7 @@ NEUTRAL_ARGUMENTS = frozenset(
     }
 )
 NAMING_ARGUMENTS = ("peft", "delta", "pretrained", "model", "path", "engine")  # the first that is given names the model
+OUR_SERVER = "server-causal"  # as an engine: a plain run does not record whether that was vLLM or SGLang
 _DEFAULTS = {
     "backend": "default",
     "dtype": "auto",
@@ -57,11 +58,13 @@ class ModelSetup:
     Attributes:
         arguments: Those of `--model_args` that can change a score and that `ModelDescription` does not hold.
         facts: What the harness measured of the loaded model, such as its number of parameters.
-        is_local: Whether the weights came from a path, where another checkpoint may since have been saved.
+        names_files: Whether its name stands for files, which another checkpoint may replace, and not for a service.
+        is_local: Whether those are known to be in a folder, and not on the hub.
     """
 
     arguments: Mapping[str, str] = field(default_factory=dict)
     facts: Mapping[str, str] = field(default_factory=dict)
+    names_files: bool = False
     is_local: bool = False
 
 
@@ -71,7 +74,8 @@ def read_model_setup(results: Json) -> ModelSetup:
     given = model_arguments(results)
     names = [given[name] for name in NAMING_ARGUMENTS if name in given]
     ignored = {*NEUTRAL_ARGUMENTS, *NAMING_ARGUMENTS, "revision"}
-    if model_type(results) in ("server-causal", "ServerCausalLM"):  # its fingerprint says which model answered
+    is_our_server = engine_of(results) == OUR_SERVER
+    if is_our_server:  # its fingerprint or its values say which model answered
         ignored.add("base_url")
     if given.get("tokenizer") in names:
         ignored.add("tokenizer")
@@ -83,10 +87,12 @@ def read_model_setup(results: Json) -> ModelSetup:
         "eot_token_id": results.get("eot_token_id"),
     }
     is_path = bool(names) and not re.fullmatch(r"\w[\w.-]*/[\w.-]+", str(names[0]))  # as a name on the hub is written
+    names_files = is_our_server or ("pretrained" in given and "base_url" not in given)
     return ModelSetup(
         {name: text for name, text in arguments.items() if text != _DEFAULTS.get(name)},
         {name: str(value) for name, value in facts.items() if value not in (None, "", -1)},
-        is_local="pretrained" in given and "base_url" not in given and (is_path or flags.get("model_sha") == ""),
+        names_files=names_files,
+        is_local=names_files and (is_our_server or is_path or flags.get("model_sha") == ""),
     )
 
 
@@ -103,8 +109,12 @@ def model_arguments(results: Json) -> dict[str, Any]:
 
 def model_type(results: Json) -> str:
     """The value of `--model`, or the class of a model that was passed as an object."""
+    flags = results.get("config") or {}
     source = results.get("model_source")
-    return str((results.get("config") or {}).get("model") or "") if source in (None, "CUSTOM") else str(source)
+    if source not in (None, "CUSTOM"):
+        return str(source)
+    named = str(flags.get("model") or "")  # of an `HFLM` object, the harness records the checkpoint in its place
+    return "hf" if "model_revision" in flags or "/" in named else named
 
 
 def engine_of(results: Json) -> str | None:
@@ -112,4 +122,6 @@ def engine_of(results: Json) -> str | None:
     source = model_type(results)
     if source in ("vllm-causal", "CausalVLLM", "VLLM"):
         return "vllm"
+    if source == "ServerCausalLM":
+        return OUR_SERVER
     return None if source in _TRANSFORMERS else source or None

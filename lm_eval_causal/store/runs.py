@@ -402,10 +402,10 @@ def _read_harness_results(stored: folders.Stored) -> Run:
 def _with_samples(run: Run, stored: folders.Stored, samples: list[dict[str, Any]]) -> Run:
     """Add what the harness's samples hold beyond the records."""
     firsts = [record for record in run.records or () if record.repeat == 0]
-    pairs = zip(firsts, samples, strict=False)
+    pairs = zip(firsts, samples, strict=False) if all("doc" in sample for sample in samples) else ()
     return replace(
         run,
         metric_parts=read_metric_parts(stored, samples),
         response_counts=count_responses(stored, samples),
-        logged_samples={record.id: logged_sample(sample) for record, sample in pairs if "doc" in sample},
+        logged_samples={record.id: logged_sample(sample) for record, sample in pairs},
     )

@@ -86,6 +86,8 @@ def _generation_kwargs(results: Json, config: Json) -> dict[str, Any]:
     settings = {**flag, **(config.get("generation_kwargs") or {})}
     length = next((settings[name] for name in LENGTH_NAMES if settings.get(name) is not None), None)
     until = settings.get("until")
+    if not settings.get("do_sample") and settings.get("temperature") in (None, 0):  # the ways to ask for greedy answers
+        settings = _without(settings, ("do_sample", "temperature"))
     return _without(settings, LENGTH_NAMES) | {
         "max_gen_toks": length,
         "until": [until] if isinstance(until, str) else until,

@@ -108,22 +108,27 @@ class Sweep:
         log.info("%s: running", label)
         lm = load_model()
         metadata = {**self.metadata, "pool_seed": seed}
-        flags = {"use_cache": str(self.output / "cache"), **self.flags}
+        flags = {"use_cache": str(self.output / "cache"), "model_args": self._arguments(checkpoint), **self.flags}
         evaluate_into(folder, lm, task, metadata, self.include_path, checkpoint.training, **flags)
         write_sample(folder, folder.name, sample_of(lm.causal_backend))
         return folder
 
     def _load(self, checkpoint: Checkpoint) -> CausalLM:
+        model_class = ServerCausalLM if checkpoint.server else CausalHFLM
+        return model_class(**self._arguments(checkpoint))
+
+    def _arguments(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        """The model's arguments. Each run records them, since they tell apart two ways to load one checkpoint."""
         arguments = dict(self.model_args)
         if checkpoint.server:
             arguments["base_url"] = checkpoint.server
             if checkpoint.name:
                 arguments["model"] = checkpoint.name
-            return ServerCausalLM(**arguments)
+            return arguments
         arguments["pretrained"] = checkpoint.name
         if checkpoint.revision:
             arguments["revision"] = checkpoint.revision
-        return CausalHFLM(**arguments)
+        return arguments
 
     def _model_version(self, checkpoint: Checkpoint) -> list[str | None]:
         """The version of each set of files that the model is loaded from: its own, its base model's, and any named."""

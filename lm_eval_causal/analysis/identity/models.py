@@ -12,6 +12,7 @@ from itertools import combinations
 from lm_eval_causal.analysis.identity.tasks import task_key
 from lm_eval_causal.analysis.identity.weights import options_agree, weights_differ
 from lm_eval_causal.store.config_values import setting_text
+from lm_eval_causal.store.model_setup import OUR_SERVER
 from lm_eval_causal.store.probe_results import DEFAULT_RANK
 from lm_eval_causal.store.runs import Run
 
@@ -31,7 +32,8 @@ def model_facts(run: Run) -> Facts:
         "step": str(run.training.step) if run.training else "",
         "training": run.training.run if run.training else "",
         "name": _path(model.name),
-        "engine": (model.engine or "").partition(" ")[0].lower(),  # without its version
+        "engine": None if model.engine == OUR_SERVER else (model.engine or "").partition(" ")[0].lower(),
+        "has_engine": str(model.engine is not None),
         "dtype": model.dtype,
         "prompt_variant": model.prompt_variant if is_ours else None,
         "chat": str(model.prompt_variant == "chat"),
@@ -109,9 +111,9 @@ def _has_known_weights(run: Run) -> bool:
 
 
 def may_be_several_checkpoints(runs: Sequence[Run]) -> bool:
-    """Whether the runs of one model come from files that cannot show that its path held the same weights each time."""
+    """Whether the runs of one model come from files that cannot show that its name stood for the same weights."""
     files = list({run.path: run for run in runs}.values())
-    if not any(run.model_setup.is_local for run in files) or all(map(_has_known_weights, files)):
+    if not any(run.model_setup.names_files for run in files) or all(map(_has_known_weights, files)):
         return False
     linked = {run.path: {run.path} for run in files}
     known = {run.path for run in files if _has_known_weights(run)}

@@ -19,7 +19,7 @@ from lm_eval_causal.store.task_setup import DATA_FIELDS, FEWSHOT_FIELDS, MULTITU
 Differences = dict[str, tuple[str, str]]  # for each field that differs, its value in either run
 
 UNSET = "unset"
-IN_SAMPLES = ("documents", "targets", "prompts")  # what may differ although the configs agree
+IN_SAMPLES = ("documents", "targets", "prompts")  # may differ although the configs agree. Both values then say where
 AUDIT = "audit"  # the part of a signature that gives the version of the blind prompt
 
 _PARTS_THAT_MAY_DIFFER = ("pool_seed", AUDIT)
@@ -73,7 +73,7 @@ def _differences_in_samples(first: Run, second: Run) -> Differences:
     has_plain = "plain" in (first.kind, second.kind)
     if not (first.logged_samples and second.logged_samples):
         rows = (first.data.rows, second.data.rows)
-        return {"documents": (f"{rows[0]} rows", f"{rows[1]} rows")} if has_plain and rows[0] != rows[1] else {}
+        return {"documents": (f"{rows[0]} and {rows[1]} rows",) * 2} if has_plain and rows[0] != rows[1] else {}
     pairs = [(first.logged_samples[a.id], second.logged_samples[b.id], a, b) for a, b in paired_records(first, second)]
     if has_plain:
         unpaired = [
@@ -94,7 +94,7 @@ def _differences_in_samples(first: Run, second: Run) -> Differences:
 
 
 def _at(doc_id: int) -> tuple[str, str]:
-    return (f"as at doc_id {doc_id}",) * 2
+    return (f"first at doc_id {doc_id}",) * 2
 
 
 def _must_have_one_prompt(first: Run, ours: LoggedSample, second: Run, theirs: LoggedSample) -> bool:

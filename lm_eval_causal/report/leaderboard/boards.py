@@ -1,6 +1,6 @@
 """A board: the runs of one task, which may be ranked together. `analysis/identity` says which those are."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -263,8 +263,8 @@ def in_words(differences: Differences, here: str, there: str) -> str:
     """Say how two runs differ. `here` and `there` say where each value holds, as "in BASE" does."""
     clauses = []
     for name, (ours, theirs) in differences.items():
-        if name in IN_SAMPLES and ours == theirs:
-            clauses.append(f"the samples' {name} differ, {ours}, although the configs agree")
+        if name in IN_SAMPLES:
+            clauses.append(f"the configs agree, but the {name} differ ({ours})")
         elif _can_be_quoted(ours) and _can_be_quoted(theirs):
             clauses.append(f"{name} is {ours} {here} and {theirs} {there}")
         else:
@@ -279,11 +279,8 @@ def _can_be_quoted(value: str) -> bool:
 def boards_of(runs: Sequence[Run], sort: str | None = None) -> list[Board]:
     """A board for each set of runs that may be ranked together, the probe's last. `sort` is a user's name for a key."""
     boards = [_board(same_task) for same_task in sorted(by_task(runs), key=lambda runs: _place_among_boards(runs[0]))]
-    boards = [
-        _among_variants(board, variants)
-        for variants in grouped(boards, lambda board: (board.is_probe, board.name))
-        for board in variants
-    ]
+    by_name = grouped(boards, lambda board: (board.is_probe, board.name))
+    boards = [board for variants in by_name for board in _told_apart(variants)]
     sort = known_metric(sort, boards, "sort by") if sort and boards else None
     return [ranked(replace(board, is_sort_named=sort is not None), sort) for board in boards]
 
@@ -319,8 +316,8 @@ def _board(runs: Sequence[Run]) -> Board:
 def about_one_path(names: Sequence[str]) -> str:
     """A notice about models whose runs are joined by their path alone."""
     return (
-        f"The logs cannot tell whether {listed(names)} held the same checkpoint in each run. They are taken for one "
-        "model. If another was saved there in between, name the folders of one; NAME_causal tasks record the weights."
+        f"The logs cannot tell whether {listed(names)} held the same checkpoint in each run, and the runs are taken "
+        "for one model's. If it did not, name the folders of one. A NAME_causal task records the weights."
     )
 
 
@@ -333,37 +330,34 @@ def _signature(runs: Sequence[Run]) -> Signature:
     return Signature.of(signature.parts | {"pool_seed": seeds})
 
 
-def _among_variants(board: Board, variants: Sequence[Board]) -> Board:
-    """Say in a board's title and notices what sets it apart from the other boards of its task."""
-    by_other = {place: board.differences(other) for place, other in enumerate(variants) if other is not board}
-    differing: Differences = {}
-    for name in dict.fromkeys(name for found in by_other.values() for name in found):
-        values = [found[name] for found in by_other.values() if name in found]
-        others = sorted({theirs for _, theirs in values})
-        differing[name] = values[0][0], listed(others) if all(map(_can_be_quoted, others)) else ""
-    if not differing:
-        return board
-    notice = f"Not ranked with the other runs of this task: {in_words(differing, 'here', 'elsewhere')}."
-    if "version" in differing:
-        notice += f" {CHANGED_DEFINITIONS}"
-    words = [_distinction(name, value, board, variants) for name, (value, _) in differing.items()]
-    title = f"{board.title} ({listed(dict.fromkeys(words), most=3).replace(' and ', ', ')})"
-    return replace(board, title=title, notices=[*board.notices, notice])
+def _told_apart(variants: Sequence[Board]) -> Iterator[Board]:
+    """Say in the title and the notices of each board of a task what sets it apart from the others."""
+    table = [[{} if other is board else board.differences(other) for other in variants] for board in variants]
+    for place, board in enumerate(variants):
+        differing: Differences = {}
+        for name in dict.fromkeys(name for found in table[place] for name in found):
+            values = [found[name] for found in table[place] if name in found]
+            others = sorted({theirs for _, theirs in values})
+            differing[name] = values[0][0], listed(others) if all(map(_can_be_quoted, others)) else ""
+        if not differing:
+            yield board
+            continue
+        notice = f"Not ranked with the other runs of this task: {in_words(differing, 'here', 'elsewhere')}."
+        if "version" in differing:
+            notice += f" {CHANGED_DEFINITIONS}"
+        words = dict.fromkeys(_distinction(name, value, place, table) for name, (value, _) in differing.items())
+        yield replace(board, title=f"{board.title} ({', '.join(words)})", notices=[*board.notices, notice])
 
 
-def _distinction(name: str, value: str, board: Board, variants: Sequence[Board]) -> str:
-    """What sets a board apart in one setting. A hash or a template means nothing in a title, so those are numbered."""
+def _distinction(name: str, value: str, place: int, table: Sequence[Sequence[Differences]]) -> str:
+    """What sets the board at `place` apart in one setting. Hashes and templates mean nothing, so they are numbered."""
     if name == "num_fewshot":
         return f"{value}-shot"
     is_short = len(value) <= _LONGEST_VALUE // 3 and _can_be_quoted(value)
     if is_short and name not in (*_HASHED_CONDITIONS, *IN_SAMPLES):
         return f"{name} {value}"
-    kinds: list[Board] = []
-    for variant in variants:
-        if all(name in variant.differences(kind) for kind in kinds):
-            kinds.append(variant)
-    alike = (place for place, kind in enumerate(kinds, 1) if kind is board or name not in board.differences(kind))
-    return f"{_HASHED_CONDITIONS.get(name, name)} {next(alike, len(kinds) + 1)}"
+    first_alike = [next(other for other, found in enumerate(row) if name not in found) for row in table]
+    return f"{_HASHED_CONDITIONS.get(name, name)} {sorted(set(first_alike)).index(first_alike[place]) + 1}"
 
 
 def about_replaced(replaced: Sequence[Run]) -> list[str]:

@@ -115,7 +115,7 @@ def _details(row: Entry, namesakes: Sequence[Run]) -> list[str | None]:
     return [
         f"step {run.training.step}" if run.training else "",
         facts["name"],
-        facts["engine"],
+        (run.model.engine or "").partition(" ")[0].lower(),
         facts["dtype"],
         facts["prompt_variant"],
         "chat" if run.model.prompt_variant == "chat" else "base",
