@@ -1,7 +1,9 @@
 """Telling models apart by their log-probabilities, where their weights cannot be hashed.
 
 A server does not show its weights, and its values vary a little with its other work. So they are compared within a
-tolerance, and never hashed.
+tolerance, and never hashed. With FP8 or a mixture of experts they vary more than rounding explains, since a small
+change can send a token to another expert. The tolerance then follows the **noise** that the server has shown: the mean
+absolute difference between two scorings of the same tokens, in nats.
 """
 
 import math
@@ -24,27 +26,61 @@ class _Tolerance(NamedTuple):
 _FULL_PRECISION = _Tolerance(largest=0.02, mean=0.001, drift=0.001)
 _HALF_PRECISION = _Tolerance(largest=1.5, mean=0.05, drift=0.01)
 _DRIFT_STANDARD_ERRORS = 5
+_NOISE_FACTOR = 2.5  # a mean difference of this many times the noise still agrees
+_MOST_NOISE = 0.2  # that is allowed for. Beyond it, another model could pass for this one
+_LEAST_NOISE_TOKENS = 32  # fewer count as this many, so that one outlier among a few does not pass for the mean
+_LARGEST_OVER_MEAN = 60  # noise from experts is rare and large
+_DRIFT_OVER_MEAN = 0.2
 
 _LOWEST_LOGPROB = -65.535  # that 16 bits hold, in thousandths
-_WRITTEN_FORM = re.compile(r"served-(?P<names>\w+)-(?P<precision>half|full)-(?P<values>(?:[0-9a-f]{4})+)")
+_WRITTEN_FORM = re.compile(
+    r"served-(?P<names>\w+)-(?P<precision>half|full)-(?P<values>(?:[0-9a-f]{4})+)(?:-noise(?P<noise>0\.\d+))?"
+)
 
 
-def logprobs_agree(first: Sequence[float], second: Sequence[float], half_precision: bool, slack: float = 1) -> bool:
-    """Whether two scorings of the same tokens differ by no more than rounding.
+def noise_between(first: Sequence[float], second: Sequence[float]) -> float:
+    """The noise that two scorings of the same tokens by the same model show."""
+    total = float(np.abs(np.subtract(first, second)).sum())
+    return min(total / max(len(first), _LEAST_NOISE_TOKENS), _MOST_NOISE)
+
+
+def _tolerance(half_precision: bool, slack: float, noise: float) -> _Tolerance:
+    rounding = _HALF_PRECISION if half_precision else _FULL_PRECISION
+    mean = _NOISE_FACTOR * min(noise, _MOST_NOISE)
+    return _Tolerance(
+        largest=max(slack * rounding.largest, _LARGEST_OVER_MEAN * mean),
+        mean=max(slack * rounding.mean, mean),
+        drift=max(slack * rounding.drift, _DRIFT_OVER_MEAN * mean),
+    )
+
+
+def means_agree(first: Sequence[float], second: Sequence[float], half_precision: bool, noise: float) -> bool:
+    """Whether two scorings of a long text agree in the mean, whatever their outliers."""
+    return bool(np.abs(np.subtract(first, second)).mean() <= _tolerance(half_precision, 1, noise).mean)
+
+
+def logprobs_agree(
+    first: Sequence[float], second: Sequence[float], half_precision: bool, slack: float = 1, noise: float = 0
+) -> bool:
+    """Whether two scorings of the same tokens differ by no more than rounding and noise.
 
     Args:
         first: A natural-log probability for each token.
         second: The same, from the other scoring.
         half_precision: Whether the model computes in 16 bits or fewer.
-        slack: A factor that widens the tolerance.
+        slack: A factor that widens the tolerance for rounding.
+        noise: What the server has shown.
     """
     if len(first) != len(second):
         return False
     if len(first) == 0:
         return True
-    tolerance = _HALF_PRECISION if half_precision else _FULL_PRECISION
-    differences = np.subtract(first, second) / slack
-    one_outlier = tolerance.largest / len(differences)  # what a single token may add to a mean
+    tolerance = _tolerance(half_precision, slack, noise)
+    differences = np.subtract(first, second)
+    rounding = _HALF_PRECISION if half_precision else _FULL_PRECISION
+    one_outlier = max(slack * rounding.largest, _LEAST_NOISE_TOKENS * noise) / len(
+        differences
+    )  # what it adds to a mean
     standard_error = differences.std() / math.sqrt(len(differences))
     return bool(
         np.abs(differences).max() <= tolerance.largest
@@ -60,11 +96,13 @@ class ServedFingerprint:
     names: str  # a hash of what the server says of the model
     half_precision: bool
     logprobs: Sequence[float]  # of a fixed text
+    noise: float = 0  # between scorings of that text
 
     def __str__(self) -> str:
         thousandths = np.round(np.maximum(self.logprobs, _LOWEST_LOGPROB) * -1000).astype(">u2")
         precision = "half" if self.half_precision else "full"
-        return f"served-{self.names}-{precision}-{thousandths.tobytes().hex()}"
+        noise = f"-noise{self.noise:.3f}" if round(self.noise, 3) else ""
+        return f"served-{self.names}-{precision}-{thousandths.tobytes().hex()}{noise}"
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
@@ -73,7 +111,8 @@ class ServedFingerprint:
         if match is None:
             return None
         thousandths = np.frombuffer(bytes.fromhex(match["values"]), ">u2")
-        return cls(match["names"], match["precision"] == "half", (thousandths / -1000).tolist())
+        logprobs = (thousandths / -1000).tolist()
+        return cls(match["names"], match["precision"] == "half", logprobs, float(match["noise"] or 0))
 
 
 def same_fingerprint(first: str, second: str) -> bool:
@@ -84,4 +123,4 @@ def same_fingerprint(first: str, second: str) -> bool:
         return first == second
     if (one.names, one.half_precision) != (other.names, other.half_precision):
         return False
-    return logprobs_agree(one.logprobs, other.logprobs, one.half_precision)
+    return logprobs_agree(one.logprobs, other.logprobs, one.half_precision, noise=max(one.noise, other.noise))

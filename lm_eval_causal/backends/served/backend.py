@@ -41,13 +41,13 @@ class ServedBackend:
         self.batch_size = engine.batch_size
         self._engine = engine
         sentence, half_precision = observe_sentence(engine, vocabulary)
-        mixed_text = observe_mixed_text(engine, vocabulary, half_precision)
+        mixed_text, noise = observe_mixed_text(engine, vocabulary, half_precision)
         card = engine.cards[0]
         names = fingerprint(card.name, card.source, info.description.revision, card.dtype, card.variant)
-        self._fingerprint = str(ServedFingerprint(names, half_precision, mixed_text.logprobs))
+        self._fingerprint = str(ServedFingerprint(names, half_precision, mixed_text.logprobs, noise))
         replicas = range(len(engine.cards))
-        self._reuse = all(can_reuse(engine, replica, vocabulary, half_precision) for replica in replicas)
-        self._guard = ModelGuard(engine, sentence, mixed_text, half_precision, self._reuse, info.embedding_size)
+        self._reuse = all(can_reuse(engine, replica, vocabulary, half_precision, noise) for replica in replicas)
+        self._guard = ModelGuard(engine, sentence, mixed_text, half_precision, noise, self._reuse, info.embedding_size)
 
     def fingerprint(self) -> str:
         return self._fingerprint

@@ -21,7 +21,7 @@ from lm_eval_causal.backends.served.calls import (
     run_in_order,
 )
 from lm_eval_causal.backends.served.sampling import is_plain_greedy
-from lm_eval_causal.core.fingerprints import logprobs_agree
+from lm_eval_causal.core.fingerprints import logprobs_agree, means_agree, noise_between
 
 CHECK_SECONDS = 10  # the longest that replies are held back
 _FIRST_CHECK = 64  # replies; each later check waits for as many as were confirmed before, or for CHECK_SECONDS
@@ -30,7 +30,7 @@ _ROUTINE_SIZE = 4  # the fewest requests of each kind, confirmed and held back, 
 _REPLIES_PER_REPEAT = 16  # a check of many replies scores one request of each kind again for this many of them
 _MOST_STRETCHES = 16  # between outages, that one check samples separately
 _PROMPT_TAIL = 16  # tokens of a prompt that are scored before anything is generated from it
-_NOISY_SLACK = 4  # widens the tolerance for a server that does not even repeat its own values within it
+_LOAD_SLACK = 4  # widens the tolerance for values from a load that can no longer be repeated
 
 
 class Observation(NamedTuple):
@@ -93,6 +93,7 @@ class ModelGuard:
         sentence: The model's values for a short sentence, which every check asks each replica for.
         mixed_text: Its values for the longer text of its fingerprint, which are asked for after an outage.
         half_precision: Whether the model computes in 16 bits or fewer.
+        noise: What the server has shown so far, as `core.fingerprints` defines it.
         reuse: Whether scoring may use the prefix cache.
         vocabulary_size: The number of valid token ids.
     """
@@ -103,6 +104,7 @@ class ModelGuard:
         sentence: Observation,
         mixed_text: Observation,
         half_precision: bool,
+        noise: float,
         reuse: bool,
         vocabulary_size: int,
     ) -> None:
@@ -110,6 +112,7 @@ class ModelGuard:
         self._sentence = sentence
         self._mixed_text = mixed_text
         self._half_precision = half_precision
+        self._noise = noise
         self._reuse = reuse
         self._vocabulary_size = vocabulary_size
         self._outages_at_last_check = engine.outages
@@ -196,21 +199,20 @@ class ModelGuard:
         else:
             size = min(_SAMPLE_SIZE, max(_ROUTINE_SIZE, len(held) // _REPLIES_PER_REPEAT))
             to_repeat = self.sample()[:size] + _observations(choose_sample(scored, size))
-            self._require_same(prompt_values + to_repeat, on_every_replica=False)
-            self._require_same([self._sentence], on_every_replica=True)
+            self._require_same(prompt_values + to_repeat, on_every_replica=False, stayed_up=True)
+            self._require_same([self._sentence], on_every_replica=True, stayed_up=True)
 
         self._remember(_observations(scored) + answer_values)
         self._confirmed_count += len(held)
         return [(one.call_index, one.reply) for one in held]
 
-    def _require_same(self, observations: Sequence[Observation], on_every_replica: bool) -> None:
+    def _require_same(
+        self, observations: Sequence[Observation], on_every_replica: bool, stayed_up: bool = False
+    ) -> None:
         """Without `on_every_replica`, each request goes to the replica that has its prompt cached."""
-        if not on_every_replica:
-            if not self._agrees(observations, None):
-                raise self._changed_model(None)
-            return
-        for replica in range(len(self._engine.cards)):
-            if not self._agrees(observations, replica):
+        replicas: Sequence[int | None] = range(len(self._engine.cards)) if on_every_replica else [None]
+        for replica in replicas:
+            if not self._agrees(observations, replica, stayed_up):
                 raise self._changed_model(replica)
 
     def _require_greedy(self, generated: Sequence[_HeldReply]) -> None:
@@ -220,19 +222,30 @@ class ModelGuard:
         replies = run_in_order(self._engine, calls)
         written = [value for reply in replies for value in reply.logprobs]
         likeliest = [value for reply in replies for value in reply.best_logprobs]
-        if not logprobs_agree(written, likeliest, self._half_precision, _NOISY_SLACK):
+        if not logprobs_agree(written, likeliest, self._half_precision, _LOAD_SLACK, self._noise):
             raise self._changed_model(None)
 
-    def _agrees(self, observations: Sequence[Observation], replica: int | None) -> bool:
-        """Whether the model gives the observed values again."""
+    def _agrees(self, observations: Sequence[Observation], replica: int | None, stayed_up: bool = False) -> bool:
+        """Whether the model gives the observed values again. `stayed_up` says that no outage has come between."""
         expected = _all_logprobs(observations)
         found = _all_logprobs(self._score(observations, replica))
-        if logprobs_agree(expected, found, self._half_precision):
+        if logprobs_agree(expected, found, self._half_precision, noise=self._noise):
             return True
-        # Another model repeats its own values, while rounding that depends on the batch changes them again.
-        found_again = _all_logprobs(self._score(observations, replica, plainly=True))
-        noisy = not logprobs_agree(found, found_again, self._half_precision)
-        return noisy and logprobs_agree(expected, found, self._half_precision, _NOISY_SLACK)
+
+        # Another model repeats its own values, while noise that depends on the batch changes them again.
+        # `found` is left out of the noise, since the model may have been swapped while it was scored.
+        without_cache = _all_logprobs(self._score(observations, replica, plainly=True))
+        one_at_a_time = _all_logprobs([self._score([one], replica)[0] for one in observations])
+        self._noise = max(self._noise, noise_between(without_cache, one_at_a_time))
+        repeats = (found, without_cache, one_at_a_time)
+        if any(logprobs_agree(expected, repeat, self._half_precision, noise=self._noise) for repeat in repeats):
+            return True
+
+        # The noise may have come from other users' load, which has passed. Then the fixed text is as it was.
+        if not (stayed_up and self._half_precision and logprobs_agree(expected, found, True, _LOAD_SLACK)):
+            return False
+        (mixed_text,) = self._score([self._mixed_text], replica, plainly=True)
+        return means_agree(self._mixed_text.logprobs, mixed_text.logprobs, self._half_precision, self._noise)
 
     def _score(
         self, requests: Sequence[Observation], replica: int | None = None, plainly: bool = False

@@ -18,7 +18,7 @@ from lm_eval_causal.backends.served.calls import (
 from lm_eval_causal.backends.served.confirmation import Observation
 from lm_eval_causal.backends.served.http import Down, Refused
 from lm_eval_causal.backends.served.remote import RemoteEngine
-from lm_eval_causal.core.fingerprints import logprobs_agree
+from lm_eval_causal.core.fingerprints import logprobs_agree, noise_between
 from lm_eval_causal.prompts.vocabulary import SAMPLE_TEXT, Vocabulary
 
 log = logging.getLogger(__name__)
@@ -35,10 +35,12 @@ _MIXED_TEXT = (
 )
 _SENTENCE_TOKENS = 33
 _FINGERPRINT_TOKENS = 257
+_NOISE_REPEATS = 2
 _TRIAL_TOKENS = 560  # whose second half holds the end of a cache block, of any usual size
 # How far the prefix cache may move the trial's values, in nats a token. Shuffled tokens are rounded more than text.
 _REUSE_TOLERANCE = 0.012
 _REUSE_TOLERANCE_IN_HALF_PRECISION = 0.2
+_REUSE_TOLERANCE_OVER_NOISE = 4
 
 
 def observe_sentence(engine: InferenceEngine, vocabulary: Vocabulary) -> tuple[Observation, bool]:
@@ -52,18 +54,28 @@ def observe_sentence(engine: InferenceEngine, vocabulary: Vocabulary) -> tuple[O
     return Observation(ids[:1], ids[1:], reply.logprobs), half_precision
 
 
-def observe_mixed_text(engine: InferenceEngine, vocabulary: Vocabulary, half_precision: bool) -> Observation:
-    """Score the text of the model's fingerprint. Raises `ServerError` unless all replicas give the same values."""
+def observe_mixed_text(
+    engine: InferenceEngine, vocabulary: Vocabulary, half_precision: bool
+) -> tuple[Observation, float]:
+    """Score the text of the model's fingerprint, alone and then in a batch. Returns its values, and the noise in them.
+
+    Raises `ServerError` unless all replicas give the same values.
+    """
     ids = _first_tokens(engine, vocabulary, _MIXED_TEXT, _FINGERPRINT_TOKENS)
     call = ScoreCall(ids[:1], ids[1:])
-    logprobs = _score(engine, 0, call).logprobs
-    for replica in range(1, len(engine.cards)):
-        if not logprobs_agree(logprobs, _score(engine, replica, call).logprobs, half_precision):
+    by_replica = []
+    noise = 0.0
+    for replica in range(len(engine.cards)):
+        by_replica.append(_score(engine, replica, call).logprobs)
+        for repeat in run_in_order(engine, [call] * _NOISE_REPEATS, replica):
+            noise = max(noise, noise_between(by_replica[-1], repeat.logprobs))
+    for replica, logprobs in enumerate(by_replica):
+        if not logprobs_agree(by_replica[0], logprobs, half_precision, noise=noise):
             raise ServerError(
                 f"{engine.addresses[replica]} gives other values than the first. Servers that share a run need "
                 "the same model in the same dtype."
             )
-    return Observation(call.prompt, call.answer, logprobs)
+    return Observation(call.prompt, call.answer, by_replica[0]), noise
 
 
 def require_same_tokenizer(engine: RemoteEngine, replica: int, vocabulary: Vocabulary) -> None:
@@ -90,7 +102,9 @@ def require_same_tokenizer(engine: RemoteEngine, replica: int, vocabulary: Vocab
         )
 
 
-def can_reuse(engine: InferenceEngine, replica: int, vocabulary: Vocabulary, half_precision: bool) -> bool:
+def can_reuse(
+    engine: InferenceEngine, replica: int, vocabulary: Vocabulary, half_precision: bool, noise: float
+) -> bool:
     """Whether scores from the prefix cache equal plain ones. Warns where the cache cannot be used."""
     length = min(_TRIAL_TOKENS, engine.cards[replica].context_length)
     ids = tuple(random.Random(0).choices(vocabulary.encode(_PROSE), k=length))
@@ -107,7 +121,8 @@ def can_reuse(engine: InferenceEngine, replica: int, vocabulary: Vocabulary, hal
         _warn_of_no_reuse(engine, replica, str(error).rstrip("."))
         return False
     difference = np.abs(np.subtract(cached.logprobs, plain.logprobs)).mean()
-    if difference > (_REUSE_TOLERANCE_IN_HALF_PRECISION if half_precision else _REUSE_TOLERANCE):
+    rounding = _REUSE_TOLERANCE_IN_HALF_PRECISION if half_precision else _REUSE_TOLERANCE
+    if difference > max(rounding, _REUSE_TOLERANCE_OVER_NOISE * noise):
         _warn_of_no_reuse(engine, replica, f"that changed a trial by {difference:.2g} nats a token")
         return False
     if cached.cached_tokens == 0:
