@@ -177,17 +177,18 @@ class Scorer:
             with backend.running():
                 results = backend.score([ScoreRequest(*pair, info.decoder_start) for pair in pairs])
                 logprobs = {pairs[index]: values for index, values in results}
+        except NotFinite as error:
+            index = answers.index(pairs[error.index][1])
+            raise NotFinite(index, f"answer {index}") from None
         except (IndexError, RuntimeError) as error:
             if not isinstance(error, CausalError):
                 _require_within_length(prompts, answers, info)  # only some models cannot go past their length
             raise
 
         matrices = []
-        for index, answer in enumerate(answers):
+        for answer in answers:
             rows = [logprobs.get((prompt, answer), ()) for prompt in prompts]
             matrices.append(np.array(rows).reshape(len(prompts), len(answer)))
-            if not np.isfinite(matrices[-1]).all():
-                raise NotFinite(index, f"answer {index}")
         return matrices
 
 

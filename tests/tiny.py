@@ -1,13 +1,16 @@
 """Tiny randomly initialised models, a byte-level tokenizer for them, and the plain forward pass that checks us."""
 
+import copy
+
 import numpy as np
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForSeq2SeqLM, PreTrainedTokenizerFast
 
 from lm_eval_causal.backends.base import StateRequest
 from lm_eval_causal.backends.hf.backend import TransformersBackend
 from lm_eval_causal.backends.hf.identity import model_info
+from lm_eval_causal.backends.hf.loading import decoder_class
 from lm_eval_causal.prompts.codec import Codec
 
 VOCABULARY = 260  # <pad>, </s>, <s>, <|endoftext|>, and the 256 bytes
@@ -44,6 +47,43 @@ _LONG_ROPE = {
     "long_factor": [4.0] * 4,
     "original_max_position_embeddings": 24,
 }
+# Its layers differ in head size, the later ones reuse earlier keys and values, and each has embeddings of its own.
+_GEMMA4 = _GQA | {
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "sliding_window": 8,
+    "global_head_dim": 16,
+    "num_kv_shared_layers": 2,
+    "vocab_size_per_layer_input": VOCABULARY,
+    "hidden_size_per_layer_input": 4,
+    "final_logit_softcapping": 30.0,
+}
+# Its second layer has no RoPE, and scales a query by its index in the pass. Real ones begin that at 8,192.
+_LLAMA4 = _GQA | {
+    "intermediate_size_mlp": 48,
+    "num_local_experts": 2,
+    "no_rope_layer_interval": 2,
+    "floor_scale": 24,
+    "attention_chunk_size": 32,
+}
+# It scales a query by its position, in real ones from 16,384 on.
+_MINISTRAL3 = _GQA | {
+    "rope_parameters": {
+        "rope_type": "yarn",
+        "rope_theta": 1e6,
+        "factor": 64.0,
+        "original_max_position_embeddings": 16,
+        "mscale": 1.0,
+        "mscale_all_dim": 1.0,
+        "llama_4_scaling_beta": 0.1,
+    }
+}
+_PIXTRAL = _DECODER | {"model_type": "pixtral", "head_dim": 8, "image_size": 28, "patch_size": 14}
+# Wrappers, whose language model has its settings in `text_config`. type -> (that model's type, the other settings)
+_MULTIMODAL = {
+    "gemma4": ("gemma4_text", {}),
+    "mistral3": ("ministral3", {"vision_config": _PIXTRAL, "tie_word_embeddings": False}),
+}
 
 # name -> (model type, configuration)
 FAST = {
@@ -68,6 +108,8 @@ FAST = {
     "cohere": ("cohere", _GQA | {"logit_scale": 0.5}),
     "granite": ("granite", _GQA | {"logits_scaling": 4.0, "attention_multiplier": 0.3}),
     "mixtral": ("mixtral", _GQA | {"num_local_experts": 3}),
+    "gemma4": ("gemma4", _GEMMA4),
+    "ministral3": ("mistral3", _MINISTRAL3),
     "t5": ("t5", _T5),
     "bart": ("bart", _BART),
 }
@@ -99,6 +141,7 @@ PLAIN = {
 }
 FAST_WHEN_SHORT = {
     "phi3": ("phi3", _DECODER | {"original_max_position_embeddings": 24, "rope_parameters": _LONG_ROPE}),
+    "llama4": ("llama4_text", _LLAMA4),
 }
 ARCHITECTURES = FAST | PLAIN | FAST_WHEN_SHORT
 
@@ -107,10 +150,15 @@ def tiny_model(name="llama", seed=0, **changes):
     """Weights large enough that attention, positions and soft-capping all show in the output."""
     kind, settings = ARCHITECTURES[name]
     ids = {"vocab_size": VOCABULARY, "pad_token_id": PAD, "eos_token_id": EOS, "bos_token_id": BOS}
-    config = AutoConfig.for_model(kind, **ids | {"initializer_range": 0.2} | settings | changes)
+    settings = copy.deepcopy(ids | {"initializer_range": 0.2} | settings | changes)
+    if kind in _MULTIMODAL:
+        text_kind, others = copy.deepcopy(_MULTIMODAL[kind])
+        scale = {"initializer_range": settings["initializer_range"]}
+        settings = {"text_config": settings | {"model_type": text_kind}} | scale | others
+    config = AutoConfig.for_model(kind, **settings)
     with torch.random.fork_rng():
         torch.manual_seed(seed)
-        family = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+        family = AutoModelForSeq2SeqLM if config.is_encoder_decoder else decoder_class(config)
         model = family.from_config(config).eval()
     if name == "t5":  # as initialised, it only repeats its first token, which is padding
         for weight_name, weight in model.named_parameters():

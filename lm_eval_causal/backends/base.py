@@ -76,7 +76,10 @@ class SpanStates(NamedTuple):
 
 
 class Backend(Protocol):
-    """Runs a model. Results come as they finish, in any order, each with the index of its request."""
+    """Runs a model. Results come as they finish, in any order, each with the index of its request.
+
+    No result holds NaN, or an infinite log-probability of an answer's token. Such a value is an error.
+    """
 
     @property
     def info(self) -> ModelInfo:
@@ -102,7 +105,7 @@ class Backend(Protocol):
     def generate(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule
     ) -> Iterator[tuple[int, Ids]]:
-        """The tokens that follow each prompt, at least up to where `stop` is reached."""
+        """The tokens that follow each prompt, up to where `stop` is first reached."""
 
     def score(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, Floats]]:
         """The natural-log probability of each answer token. The back end finds what the requests share."""
@@ -149,7 +152,8 @@ class NotFinite(ModelError):
         self.index = index
         super().__init__(
             f"The model gave a NaN or infinite log-probability for {where or f'input {index}'}. "
-            "Half precision is the usual cause: load the model with dtype float32."
+            "If it runs in half precision, load it with dtype float32. Otherwise its weights are damaged, as after "
+            "a training that diverged: use an earlier checkpoint."
         )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from lm_eval_causal.backends.base import Backend, SampleChecked
 from lm_eval_causal.core.hashing import fingerprint
+from lm_eval_causal.harness.finite import require_finite
 from lm_eval_causal.scoring.cache import Cache
 from lm_eval_causal.scoring.reuse import storage_name, with_sample
 from lm_eval_causal.store.database import SAMPLE_KEY, CacheTable, load_plain_pickle, table_names
@@ -46,5 +47,12 @@ def open_model_cache(store: Any, backend: Backend, autocast: Any, settings: Mapp
     harness_table = f"{our_table}_harness_{fingerprint(settings)}"
     open_table(harness_table)
     store.tablename = harness_table
-    store.decode = load
+    store.decode = partial(_load_finite, path)
     return cache
+
+
+def _load_finite(path: Path, stored: bytes) -> Any:
+    """Read one of the harness's results. Earlier releases stored NaN as they would any other value."""
+    result = load_plain_pickle(path, stored)
+    require_finite(result, f"a request that is stored in {path}")
+    return result

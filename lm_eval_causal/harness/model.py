@@ -1,20 +1,24 @@
 """`hf-causal`: the harness's `hf` model, with our back end for our tasks and for log-likelihood requests."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from lm_eval.models.huggingface import HFLM
-from transformers import PreTrainedModel
+from transformers import AutoModelForCausalLM, PreTrainedModel
 
+from lm_eval_causal.backends.base import NotFinite
 from lm_eval_causal.backends.hf import adapters
 from lm_eval_causal.backends.hf.backend import TransformersBackend
+from lm_eval_causal.backends.hf.devices import profile_of
+from lm_eval_causal.backends.hf.finite import refusing_broken_logits
 from lm_eval_causal.backends.hf.loading import (
     DEFAULT_MODEL,
+    decoder_class,
     default_device,
     load_in_safe_dtype,
     load_whole,
@@ -23,15 +27,29 @@ from lm_eval_causal.backends.hf.loading import (
 from lm_eval_causal.backends.hf.overrides import overridden
 from lm_eval_causal.backends.hf.processes import share_work_between_cpu_processes
 from lm_eval_causal.core.checks import require_count
+from lm_eval_causal.core.secrets import is_secret_name
 from lm_eval_causal.harness import patches
 from lm_eval_causal.harness.causal_lm import CausalLM
 from lm_eval_causal.harness.config import refuse_task_options
+from lm_eval_causal.harness.finite import FiniteLikelihoods
 from lm_eval_causal.harness.internals import ModelInternals
+from lm_eval_causal.scoring.model import LanguageModel
 
 log = logging.getLogger(__name__)
 
+# The arguments of loading that the model's description records, or that only say where files and weights go. Any
+# other, such as `subfolder`, `gguf_file` or `attn_implementation`, may change the values behind one name and commit.
+_ORDINARY_ARGUMENTS = frozenset(
+    {
+        *("pretrained", "revision", "dtype", "peft", "delta", "quantization_config", "trust_remote_code"),
+        *("cache_dir", "force_download", "local_files_only", "low_cpu_mem_usage", "proxies", "weights_only"),
+        *("device_map", "gpus", "max_cpu_memory", "max_memory_per_gpu", "offload_folder", "parallelize", "tp_plan"),
+    }
+)
+_OFF_BY_DEFAULT = ("autogptq", "gguf_file", "gptqmodel", "subfolder")  # which `hf` passes on even when not given
 
-class CausalHFLM(CausalLM, ModelInternals, HFLM):
+
+class CausalHFLM(CausalLM, FiniteLikelihoods, ModelInternals, HFLM):
     """The harness's `hf` model, with a back end for our tasks.
 
     It loads a model as `hf` does, with four differences. With no dtype named, it chooses one in which rounding does not
@@ -55,6 +73,7 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
         if token_budget is not None:
             require_count("token_budget", token_budget)
         self.token_budget = token_budget
+        self._loaded_with: dict[str, Any] = {}
         self._dtype_is_named = kwargs.get("dtype") is not None
         kwargs.setdefault("device", default_device())
         share_work_between_cpu_processes(kwargs["device"])
@@ -91,7 +110,17 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
             else:
                 description |= origin(self.pretrained, self.revision, base=None)
         autocast = self.mixed_precision_dtype
-        return TransformersBackend(self.model, self.tokenizer, self.token_budget, autocast, **description)
+        return TransformersBackend(
+            self.model, self.tokenizer, self.token_budget, autocast, self._loaded_with, **description
+        )
+
+    @cached_property
+    def language_model(self) -> LanguageModel:
+        """This model as the pipeline takes it. It has a fingerprint wherever its commit does not say all about it."""
+        backend = self.causal_backend
+        if backend.info.description.commit and (self._loaded_with or self.peft or self.delta):
+            backend.record_fingerprint()
+        return super().language_model
 
     @property
     def max_request_tokens(self) -> int:
@@ -99,9 +128,24 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
 
     def scores_stock_requests(self) -> bool:
         """Only where ours has been measured to be faster: for a decoder that takes the fast path, on a CPU."""
-        if self.device.type != "cpu" or self.is_encoder_decoder or self.softmax_dtype is not None:
+        if self.is_encoder_decoder or self.softmax_dtype is not None:
+            return False
+        if not profile_of(self.device).scores_stock_requests:
             return False
         return self.causal_backend.takes_fast_path()
+
+    def generate_until(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[str]:
+        """The harness's method, for its own tasks. It refuses broken logits, which `hf` would turn into token 0."""
+        with overridden(self.model, "generate", partial(self._generate_checked, self.model.generate)):
+            return super().generate_until(requests, disable_tqdm=disable_tqdm)
+
+    def _generate_checked(self, generate: Callable[..., Any], input_ids: Any, **options: Any) -> Any:
+        try:
+            with refusing_broken_logits(self.model, len(input_ids)):
+                return generate(input_ids=input_ids, **options)
+        except NotFinite as error:
+            prompt = self.tok_decode(input_ids[error.index].tolist())
+            raise NotFinite(error.index, f"the prompt that ends with {prompt[-60:]!r}") from None
 
     def create_model(self, create: Callable[..., None], arguments: dict[str, Any]) -> None:
         """Load the weights. `hf` calls this as it initialises, with its loading method and the arguments for it."""
@@ -109,11 +153,12 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
         def load_weights(dtype: Any) -> PreTrainedModel:
             return self._load_weights(create, arguments | {"dtype": dtype})
 
+        self._loaded_with = _unusual_arguments(arguments)
         takes_no_dtype = arguments["autogptq"] or arguments["gptqmodel"]
         if self._dtype_is_named or takes_no_dtype:
             model = load_weights(arguments["dtype"])
         else:
-            model = load_in_safe_dtype(load_weights, self.tokenizer, self.device)
+            model = load_in_safe_dtype(load_weights, self.tokenizer, self.device, self.config)
         self.set_model(model)
         self._keep_head(model)
 
@@ -124,7 +169,10 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
             # We add the adapter ourselves: `hf` would cut the embeddings down to the tokenizer's size, and so change
             # every probability.
             arguments = arguments | {"peft": None}
-        with overridden(self, "AUTO_MODEL_CLASS", _WholeCheckpoints(self.AUTO_MODEL_CLASS)):
+        auto_class = self.AUTO_MODEL_CLASS
+        if auto_class is AutoModelForCausalLM:
+            auto_class = decoder_class(self.config)
+        with overridden(self, "AUTO_MODEL_CLASS", _WholeCheckpoints(auto_class)):
             create(**arguments)
         model = self.model
         self.set_model(None)
@@ -155,6 +203,14 @@ class _WholeCheckpoints:
 
     def from_pretrained(self, name: str, **options: Any) -> PreTrainedModel:
         return load_whole(self.auto_class, name, **options)
+
+
+def _unusual_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of loading that may make this another model than its name and commit stand for."""
+    given = {name: value for name, value in arguments.items() if value or name not in _OFF_BY_DEFAULT}
+    return {
+        name: value for name, value in given.items() if name not in _ORDINARY_ARGUMENTS and not is_secret_name(name)
+    }
 
 
 def _default_model() -> str:

@@ -49,10 +49,11 @@ def cached(
     missing = []
     for index, key in enumerate(keys):
         stored = cache.get(key)
-        if stored is None:
+        result = None if stored is None else _from_json(stored)
+        if result is None or _has_nan(result):  # earlier releases stored NaN for the harness's own tasks
             missing.append(index)
         else:
-            yield index, _from_json(stored)
+            yield index, result
     if not missing:
         return
 
@@ -78,6 +79,10 @@ def cache_keys(requests: Sequence[Request], settings: Any) -> list[str]:
     prompts = {request[0] for request in requests}
     prompt_hashes = {prompt: fingerprint(prompt, settings, digits=32) for prompt in prompts}
     return [fingerprint(prompt_hashes[prompt], *other_fields, digits=32) for prompt, *other_fields in requests]
+
+
+def _has_nan(result: Any) -> bool:
+    return bool(np.isnan(np.asarray(result, dtype=float)).any())
 
 
 def _as_json(result: Any) -> Any:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from simulated_gpu import strict_kernel
 from tiny import forward_greedy, forward_logprobs, tiny_model, tiny_tokenizer
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -35,6 +36,7 @@ def test_a_step_of_generation_is_one_fused_call_that_copies_no_keys(dtype):
     with FakeTensorMode():
         shapes = (40, 32, 1, 128), (40, 8, 1001, 128), (40, 1, 1, 1001)
         query, keys, bias = (torch.empty(shape, dtype=dtype, device="cuda") for shape in shapes)
+        assert kernels.fused_kernel(keys, keys) is fused.on_cuda
         with Operations() as seen:
             found = attend(query, keys, keys, AttentionSpec(0.1, True), bias)
     assert (found.output.shape, found.output.dtype, found.log_mass.shape) == (query.shape, dtype, query.shape[:3])
@@ -62,25 +64,6 @@ def test_ten_answers_under_a_long_prompt_in_the_shapes_of_an_8b_model(changes, m
     assert (output.shape, output.dtype) == (query.shape, torch.bfloat16)
     assert seen.most_bytes <= 2**27  # all the scores at once would take 10 GB
     assert any("efficient_attention" in name for name in seen.names) == ("softcap" not in changes)
-
-
-def strict_kernel(query, key, value, bias, with_mass, is_causal, scale):
-    """What the CUDA kernel demands and returns, by its source, in plain arithmetic."""
-    assert query.shape[:2] == key.shape[:2] == value.shape[:2]
-    assert with_mass
-    assert query.dtype == key.dtype == value.dtype
-    assert query.stride(3) == key.stride(3) == value.stride(3) == 1
-    scores = query @ key.mT * scale
-    if bias is not None:
-        assert (bias.shape, bias.dtype) == (scores.shape, query.dtype)
-        assert not any(stride % 16 for stride in bias.stride()[:3])
-        assert bias.stride(3) == 1
-        assert (bias * math.log2(math.e)).isfinite().all()
-        scores = scores + bias
-    if is_causal:
-        scores = scores.masked_fill(torch.ones_like(scores, dtype=torch.bool).triu(1), -math.inf)
-    mass = torch.nn.functional.pad(scores.logsumexp(-1), (0, -query.shape[2] % 32), value=math.inf)
-    return (scores.softmax(-1) @ value).transpose(1, 2).contiguous().transpose(1, 2), mass, None, None
 
 
 @pytest.mark.parametrize("kernel", [fused.on_cuda, None], ids=["cuda", "unfused"])

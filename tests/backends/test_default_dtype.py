@@ -9,9 +9,12 @@ import weakref
 
 import pytest
 import torch
+from accelerate import cpu_offload
+from simulated_gpu import simulate_gpu
 from tiny import save_tiny, tiny_model, tiny_tokenizer
+from transformers import AutoConfig
 
-from lm_eval_causal import CausalError, Scorer, load_runs
+from lm_eval_causal import Scorer, load_runs
 from lm_eval_causal.backends.hf import loading
 from lm_eval_causal.backends.hf.precision import find_rounding_problem
 from lm_eval_causal.data.sources import load
@@ -26,15 +29,14 @@ LOADERS = {
 
 @pytest.fixture(autouse=True)
 def _as_on_a_gpu(monkeypatch):
-    gpu_default = loading.default_dtype(torch.device("cuda"))
-    monkeypatch.setattr(loading, "default_dtype", lambda _: gpu_default)
+    simulate_gpu(monkeypatch)
 
 
-def save_as_bfloat16(folder, initializer_range):
+def save_as_bfloat16(folder, initializer_range, **settings):
     """The config says bfloat16 and the file holds float32, so converting a loaded copy would lose digits."""
     save_tiny(folder, initializer_range=initializer_range)
     config = folder / "config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"dtype": "bfloat16"}))
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"dtype": "bfloat16"} | settings))
     return str(folder)
 
 
@@ -84,7 +86,7 @@ def test_a_model_that_is_passed_in_is_kept_with_a_warning(caplog):
 
 
 @pytest.mark.parametrize("way", LOADERS)
-def test_the_half_copy_is_freed_first_and_too_little_memory_is_an_error(way, fragile, monkeypatch):
+def test_the_half_copy_is_freed_first_and_is_loaded_again_where_float32_fails(way, fragile, monkeypatch):
     def load_half_only(auto_class, name, **options):
         if options["dtype"] in ("float32", torch.float32):
             assert half_copies[0]() is None
@@ -96,8 +98,54 @@ def test_the_half_copy_is_freed_first_and_too_little_memory_is_an_error(way, fra
     half_copies, load_whole = [], loading.load_whole
     monkeypatch.setattr(loading, "load_whole", load_half_only)
     monkeypatch.setattr("lm_eval_causal.harness.model.load_whole", load_half_only)
-    with pytest.raises(CausalError, match=r"not enough memory to load it in float32.*--device auto.*dtype bfloat16"):
-        LOADERS[way](fragile)
+    assert LOADERS[way](fragile).model.dtype == torch.bfloat16
+    assert len(half_copies) == 2
+
+
+def spy_on_loading(monkeypatch, change=lambda model: model):
+    """The options of each load of weights, from now on. No quantiser is installed, so none is asked to load them."""
+
+    def load(auto_class, name, **options):
+        seen.append(options)
+        config = AutoConfig.from_pretrained(name)
+        vars(config).pop("quantization_config", None)
+        return change(load_whole(auto_class, name, **options | {"config": config, "quantization_config": None}))
+
+    seen, load_whole = [], loading.load_whole
+    monkeypatch.setattr(loading, "load_whole", load)
+    monkeypatch.setattr("lm_eval_causal.harness.model.load_whole", load)
+    return seen
+
+
+def quantised_on_loading(model):
+    model.config.quantization_config = {"quant_method": "bitsandbytes"}
+    return model
+
+
+@pytest.mark.parametrize("way", LOADERS)
+@pytest.mark.parametrize("reason", ["large", "offloaded", "quantised"])
+def test_a_fragile_model_that_float32_would_not_suit_runs_as_in_hf(way, reason, fragile, monkeypatch, caplog):
+    changes = {"offloaded": lambda model: cpu_offload(model, torch.device("cpu")), "quantised": quantised_on_loading}
+    loads = spy_on_loading(monkeypatch, changes.get(reason, lambda model: model))
+    if reason == "large":  # float32 weights would just fit, and leave no room
+        simulate_gpu(monkeypatch, free_bytes=int(2.2 * tiny_model().num_parameters()))
+    scorer = LOADERS[way](fragile)
+    scorer.token_logprobs([[5]], [[6]])
+    assert (scorer.model.dtype, len(loads)) == (torch.bfloat16, 1)
+    assert WARNING in caplog.text
+
+
+@pytest.mark.parametrize("on_gpu", [True, False])
+@pytest.mark.parametrize("method", ["gptq", "awq"])
+def test_a_quantised_checkpoint_is_loaded_once_with_the_dtype_and_device_map_of_hf(
+    method, on_gpu, tmp_path, monkeypatch
+):
+    if not on_gpu:
+        monkeypatch.undo()
+    folder = save_as_bfloat16(tmp_path, 1.0, quantization_config={"quant_method": method, "bits": 4})
+    loads = spy_on_loading(monkeypatch)
+    Scorer.from_pretrained(folder, device="cpu")
+    assert [(options["dtype"], options["device_map"]) for options in loads] == [("auto", {"": "cpu"})]
 
 
 @pytest.mark.parametrize("way", LOADERS)

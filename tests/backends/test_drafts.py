@@ -47,6 +47,7 @@ def test_right_and_wrong_drafts_leave_the_answers_of_a_plain_forward_pass(name, 
     answers = [forward_greedy(model, prompt, 20) for prompt in prompts]
     start = list(model_info(model, tiny_tokenizer()).decoder_start)
     truth = {as_text(p + start): as_text(p + start + a) for p, a in zip(prompts, answers, strict=True)}
+    assert scorer.language_model.backend.takes_fast_path()  # the self-check has prompts of its own
     monkeypatch.setattr(generation_loop, "guess", guessed)
     records = scorer.score(QUESTIONS, pool_size=1, chat=False, max_new_tokens=20)
     assert 0 < len(calls) < 0.7 * sum(map(len, answers))

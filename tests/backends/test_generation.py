@@ -2,13 +2,14 @@
 
 import pytest
 import torch
+from simulated_gpu import simulate_gpu
 from tiny import ARCHITECTURES, EOS, tiny_model, tiny_tokenizer
 from transformers import GenerationConfig
 
 from lm_eval_causal import CausalError, Scorer
 from lm_eval_causal.backends.base import GenerateRequest
-from lm_eval_causal.backends.hf import generation, generation_loop
 from lm_eval_causal.backends.hf.backend import TransformersBackend
+from lm_eval_causal.backends.hf.fused import cpu_kernel
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.prompts.codec import Codec
 from lm_eval_causal.prompts.stopping import StopRule
@@ -51,7 +52,7 @@ def assert_as_alone(name, settings):
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_each_row_samples_from_its_own_stream(name):
     most = assert_as_alone(name, SAMPLED)
-    assert most == len(PROMPTS) or name in ("rwkv", "gpt_neo", "phi3", "zaya")  # where padding would matter
+    assert most == len(PROMPTS) or name in ("rwkv", "gpt_neo", "phi3", "llama4", "zaya")  # where padding would matter
 
 
 @pytest.mark.parametrize("name", ["llama", "t5"])
@@ -66,7 +67,7 @@ def test_each_row_samples_from_its_own_stream(name):
     ids=str,
 )
 def test_settings_that_batch(name, settings):
-    assert assert_as_alone(name, settings) == len(PROMPTS)
+    assert assert_as_alone(name, settings) >= len(PROMPTS)  # a draft adds rows
 
 
 @pytest.mark.parametrize("settings", [{"no_repeat_ngram_size": 2}, SAMPLED | {"eta_cutoff": 0.01}], ids=str)
@@ -99,8 +100,7 @@ def test_reading_tokens_seldom_as_on_a_gpu_changes_no_answer(name, gen_kwargs, m
         return [one.answer_ids for one in scorer.score(QUESTIONS[:9], chat=False, **options)]
 
     expected = answers()
-    for module in (generation_loop, generation):
-        monkeypatch.setattr(module, "steps_between_reads", lambda _: 8)
+    simulate_gpu(monkeypatch)
     assert answers() == expected
     assert len(set(map(len, expected))) > 1
 
@@ -112,11 +112,14 @@ def test_no_step_between_two_reads_waits_for_the_device(monkeypatch):
             reads.extend([function.__name__] * (function.__name__ in waits))
             return function(*args, **kwargs or {})
 
-    monkeypatch.setattr(generation_loop, "steps_between_reads", lambda _: 8)
+    simulate_gpu(monkeypatch, fused_kernel=cpu_kernel)  # the stand-in for CUDA's reads its inputs
     backend, decoding, reads = TransformersBackend(tiny_model(), tiny_tokenizer()), Decoding.read(SAMPLED, 24), []
     stop = StopRule(Codec(tiny_tokenizer(), backend.info), decoding)
-    with backend.running(), Reads():
-        list(backend.generate([GenerateRequest(prompt) for prompt in PROMPTS], decoding, stop))
+    requests = [GenerateRequest(prompt) for prompt in PROMPTS]
+    with backend.running():
+        list(backend.generate(requests, decoding, stop))  # which completes the self-check
+        with Reads():
+            list(backend.generate(requests, decoding, stop))
     assert reads == ["tolist"] * 3
 
 

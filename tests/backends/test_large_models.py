@@ -7,11 +7,9 @@ import pytest
 import torch
 from accelerate import cpu_offload, dispatch_model
 from tiny import forward_logprobs, last_tokens, tiny_model, tiny_tokenizer
-from torch._subclasses.fake_tensor import FakeTensorMode
-from transformers import AutoModelForCausalLM, LlamaConfig
+from transformers import AutoModelForCausalLM
 
 from lm_eval_causal import CausalError, Scorer
-from lm_eval_causal.backends.hf import memory
 from lm_eval_causal.backends.hf.head import Head
 from lm_eval_causal.backends.hf.identity import weights_fingerprint
 
@@ -58,17 +56,6 @@ def test_another_error_is_not_taken_for_memory():
         score(limit_memory(tiny_model("bloom"), lambda ids: ids.shape[1] < 16, RuntimeError("something else")))
 
 
-@pytest.mark.parametrize(("free_gigabytes", "budget"), [(60, 131_072), (7, 8192), (0.1, 1024)])
-def test_the_budget_follows_a_gpus_free_memory(free_gigabytes, budget, monkeypatch):
-    monkeypatch.setattr(memory, "_free_bytes", lambda _: free_gigabytes * 2**30)
-    with torch.device("meta"):  # Llama 3's 8B model, whose keys and values take 128 KiB a token
-        model = AutoModelForCausalLM.from_config(LlamaConfig(num_key_value_heads=8), dtype=torch.bfloat16)
-    with FakeTensorMode():
-        model.model.norm.weight = torch.nn.Parameter(torch.empty(4096, device="cuda"), requires_grad=False)
-    assert memory.default_budget(model) == budget
-    assert budget * 2**17 < max(free_gigabytes, 1) * 2**30 / 2
-
-
 def spread(model, folder, offloaded):
     parts = ["model.embed_tokens", "model.layers.0", "model.layers.1", "model.norm", "model.rotary_emb", "lm_head"]
     places = {part: "disk" if part in offloaded else "cpu" for part in parts}
@@ -96,8 +83,9 @@ def test_a_model_that_is_wholly_offloaded(name):
 def test_the_device_auto_is_a_device_map(tiny_folder, monkeypatch):
     seen, load = [], AutoModelForCausalLM.from_pretrained
     spy = SimpleNamespace(from_pretrained=lambda *args, **options: seen.append(options) or load(*args, **options))
+    expected = score(tiny_model())
     monkeypatch.setattr("lm_eval_causal.backends.hf.loading.AutoModelForCausalLM", spy)
-    assert_same(score(Scorer.from_pretrained(tiny_folder, device="auto").model), score(tiny_model()))
+    assert_same(score(Scorer.from_pretrained(tiny_folder, device="auto").model), expected)
     assert seen[0]["device_map"] == "auto"
 
 

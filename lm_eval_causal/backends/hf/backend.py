@@ -7,8 +7,9 @@ It is used only if `self_check.py` finds that it gives the plain path's values, 
 
 import gc
 import logging
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -21,6 +22,7 @@ from lm_eval_causal.backends.base import (
     GenerateRequest,
     Ids,
     LastToken,
+    NotFinite,
     ScoreRequest,
     SpanRequest,
     SpanStates,
@@ -31,6 +33,7 @@ from lm_eval_causal.backends.base import (
 from lm_eval_causal.backends.hf.batching import batches, queues
 from lm_eval_causal.backends.hf.blocks import Blocks
 from lm_eval_causal.backends.hf.decoder import DecoderPath
+from lm_eval_causal.backends.hf.finite import is_finite
 from lm_eval_causal.backends.hf.generation import can_batch, check_settings
 from lm_eval_causal.backends.hf.generation_loop import Generated
 from lm_eval_causal.backends.hf.head import Head
@@ -40,12 +43,19 @@ from lm_eval_causal.backends.hf.memory import OutOfMemory, default_budget, expla
 from lm_eval_causal.backends.hf.modes import evaluating
 from lm_eval_causal.backends.hf.plain import PlainPath
 from lm_eval_causal.backends.hf.precision import dtype_name, warn_if_rounding_matters, wrapped_autocast
-from lm_eval_causal.backends.hf.sampling import SAMPLING
-from lm_eval_causal.backends.hf.self_check import FastPathSupport, check_fast_path, make_fast_path, padded_length
+from lm_eval_causal.backends.hf.sampling import LOOP_SETTINGS
+from lm_eval_causal.backends.hf.self_check import (
+    FastPathSupport,
+    check_fast_path,
+    check_full_pass,
+    make_fast_path,
+    padded_length,
+)
 from lm_eval_causal.backends.hf.seq2seq import Seq2SeqPath
 from lm_eval_causal.core.checks import require_count
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.description import ModelInfo
+from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.core.records import Floats
 from lm_eval_causal.prompts.stopping import StopRule
 
@@ -54,8 +64,6 @@ log = logging.getLogger(__name__)
 Request = TypeVar("Request")
 Result = TypeVar("Result")
 Work = Callable[[Sequence[Request]], Iterator[tuple[int, Result]]]  # yields each request's index and result
-
-_MOST_PASS_TOKENS = 16_384  # in one forward pass of the fast path, however large the token budget is
 
 
 class TransformersBackend:
@@ -66,6 +74,7 @@ class TransformersBackend:
         tokenizer: Its tokenizer.
         token_budget: The most tokens in one batch. By default it is chosen from a GPU's free memory.
         autocast: A dtype to run the model in through `torch.autocast`.
+        loaded_with: The arguments of loading that can change the model's values, if any. They enter its fingerprint.
         **description: Fields of the model's `ModelDescription` that the caller knows better, such as its name.
     """
 
@@ -73,7 +82,13 @@ class TransformersBackend:
     batch_tokens = 0  # the token budget. It is set for each run, and halved whenever memory runs out
 
     def __init__(
-        self, model: Any, tokenizer: Any, token_budget: int | None = None, autocast: Any = None, **description: Any
+        self,
+        model: Any,
+        tokenizer: Any,
+        token_budget: int | None = None,
+        autocast: Any = None,
+        loaded_with: Mapping[str, Any] | None = None,
+        **description: Any,
     ) -> None:
         if token_budget is not None:
             require_count("token_budget", token_budget)
@@ -81,6 +96,7 @@ class TransformersBackend:
         self._tokenizer = tokenizer
         self._named_budget = token_budget
         self._autocast = autocast
+        self._loaded_with = loaded_with
         self._description = {name: value for name, value in description.items() if value}
         if autocast is not None:
             self._description["dtype"] = dtype_name(autocast)
@@ -94,7 +110,12 @@ class TransformersBackend:
         return replace(info, description=replace(info.description, **self._description))
 
     def fingerprint(self) -> str:
-        return weights_fingerprint(self.model)
+        weights = weights_fingerprint(self.model)
+        return fingerprint(weights, self._loaded_with) if self._loaded_with else weights
+
+    def record_fingerprint(self) -> None:
+        """Make the fingerprint a part of the model's description, and so of every stored run."""
+        self._description["fingerprint"] = self.fingerprint()
 
     def check(self, decoding: Decoding) -> None:
         check_settings(decoding)
@@ -120,7 +141,6 @@ class TransformersBackend:
                 if self._support is None:
                     self._support = check_fast_path(self._plain)
                     warn_if_rounding_matters(self.model, self._tokenizer)
-                self._max_fast_tokens = self._support.max_tokens
                 self._fast = self._new_fast_path()
             self._is_running = True
             try:
@@ -184,6 +204,10 @@ class TransformersBackend:
             if unfinished:  # only here is the error's traceback gone, and with it the failed batch's tensors
                 self._halve_budget()
 
+    @property
+    def _max_fast_tokens(self) -> float:
+        return self._support.max_tokens if self._support else 0
+
     def _halve_budget(self) -> None:
         self.batch_tokens //= 2
         log.warning("Memory ran out. Going on with token_budget=%d.", self.batch_tokens)
@@ -193,12 +217,21 @@ class TransformersBackend:
             self._fast = self._new_fast_path()
 
     def _new_fast_path(self) -> DecoderPath | Seq2SeqPath | None:
-        if not self._max_fast_tokens:
+        if not (self._support and self._support.max_tokens):
             return None
-        return make_fast_path(self._plain, min(self.batch_tokens, _MOST_PASS_TOKENS))
+        return make_fast_path(self._plain, min(self.batch_tokens, self._support.pass_tokens or self.batch_tokens))
 
-    def _split_by_path(self, lengths: Sequence[int]) -> tuple[list[int], list[int]]:
+    def _check_full_pass(self, lengths: list[int]) -> None:
+        """Test passes as large as these requests will fill, unless that is done. Short inputs then cost little."""
+        if self._support and isinstance(self._fast, DecoderPath):
+            earlier = self._support
+            self._support = check_full_pass(earlier, self._fast, lengths)
+            if self._support.pass_tokens != earlier.pass_tokens:
+                self._fast = self._new_fast_path()
+
+    def _split_by_path(self, lengths: list[int]) -> tuple[list[int], list[int]]:
         """The indices of the requests that the fast path can take, and of those that need the plain path."""
+        self._check_full_pass(lengths)
         fast = [index for index, length in enumerate(lengths) if length <= self._max_fast_tokens]
         plain = [index for index, length in enumerate(lengths) if length > self._max_fast_tokens]
         if plain and self._support and not self._has_announced_plain_path:
@@ -222,17 +255,20 @@ class TransformersBackend:
         return self._by_either_path(requests, lengths, lambda path: partial(path.span_states, blocks=blocks))
 
     def _by_either_path(
-        self, requests: Sequence[Request], lengths: Sequence[int], work_of: Callable[[Any], Work[Request, Result]]
+        self, requests: Sequence[Request], lengths: list[int], work_of: Callable[[Any], Work[Request, Result]]
     ) -> Iterator[tuple[int, Result]]:
         """Answer each request by the fast path where it can. `work_of` picks the same method from either path."""
         fast, plain = self._split_by_path(lengths)
         if self._fast:
             for index, result in _on_subset(work_of(self._fast), requests, fast):
-                if _has_nan(result):
-                    plain.append(index)  # a NaN spreads through a shared pass, so only a plain one shows whose it is
-                else:
+                if is_finite(result):
                     yield index, result
-        yield from _on_subset(work_of(self._plain), requests, plain)
+                else:
+                    plain.append(index)  # a NaN spreads through a shared pass, so only a plain one shows whose it is
+        for index, result in _on_subset(work_of(self._plain), requests, plain):
+            if not is_finite(result):
+                raise NotFinite(index)
+            yield index, result
 
     def _generate(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule
@@ -241,7 +277,7 @@ class TransformersBackend:
         self._generated.clear()
         lengths = [len(request.prompt) + decoding.max_new_tokens for request in requests]
         for_loop, for_transformers = self._split_by_path(lengths)
-        loop_takes_settings = decoding.settings.keys() <= SAMPLING  # so no beams or penalties
+        loop_takes_settings = decoding.settings.keys() <= LOOP_SETTINGS  # so no beams or banned tokens
         if not (loop_takes_settings and self._fast and self._fast.can_generate):
             for_loop = []
             for_transformers = list(range(len(requests)))
@@ -273,7 +309,8 @@ class TransformersBackend:
         elif isinstance(self._fast, Seq2SeqPath):
             longest_in_a_batch = self._max_fast_tokens
         else:
-            longest_in_a_batch = self._longest_with_padding
+            last_usual_place = self._support and self._support.pass_tokens  # padding moves tokens to later places
+            longest_in_a_batch = min(self._longest_with_padding, last_usual_place or math.inf)
         for batch in batches(lengths, self.batch_tokens, alone_past=longest_in_a_batch):
             path: PlainPath | Seq2SeqPath = self._plain
             # A batch's first request is its longest.
@@ -307,8 +344,3 @@ def _on_subset(
     with working_on_subset(indices):  # which converts the index that an error names, too
         for position, result in work([requests[index] for index in indices]):
             yield indices[position], result
-
-
-def _has_nan(result: Any) -> bool:
-    """`result` is an array, or a tuple of them."""
-    return any(np.isnan(part).any() for part in result)

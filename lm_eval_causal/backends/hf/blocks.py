@@ -33,7 +33,8 @@ class Blocks:
         if getattr(model.config, "is_encoder_decoder", False):
             raise self._unsupported("it is an encoder-decoder model")
         count = getattr(model.config.get_text_config(), "num_hidden_layers", None)
-        lists = [module for module in model.modules() if isinstance(module, nn.ModuleList) and len(module) == count]
+        # A vision encoder may have as many blocks, so the language model is searched first.
+        lists = _lists_of_length(model.get_decoder(), count) or _lists_of_length(model, count)
         if not lists or model.get_output_embeddings() is None:
             raise self._unsupported("its list of blocks or its output head was not found")
         self._blocks = max(lists, key=lambda blocks: sum(weight.numel() for weight in blocks.parameters()))
@@ -109,6 +110,10 @@ class Blocks:
             f"{type(self._model).__name__} cannot be probed: {reason}. "
             "Use a decoder-only language model, such as HuggingFaceTB/SmolLM2-135M-Instruct."
         )
+
+
+def _lists_of_length(model: nn.Module, count: int | None) -> list[nn.ModuleList]:
+    return [module for module in model.modules() if isinstance(module, nn.ModuleList) and len(module) == count]
 
 
 @contextmanager

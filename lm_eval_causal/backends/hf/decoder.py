@@ -19,7 +19,7 @@ from lm_eval_causal.backends.base import (
 )
 from lm_eval_causal.backends.hf.attention import AttentionOverride, Unsupported
 from lm_eval_causal.backends.hf.blocks import Blocks
-from lm_eval_causal.backends.hf.devices import to_device
+from lm_eval_causal.backends.hf.devices import profile_of, to_device
 from lm_eval_causal.backends.hf.generation_loop import Generated, GenerationLoop
 from lm_eval_causal.backends.hf.head import Head, StopPass
 from lm_eval_causal.backends.hf.kernels import AttentionSpec, KeysAndValues, attend_to_self
@@ -30,9 +30,6 @@ from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.records import Floats
 from lm_eval_causal.prompts.stopping import StopRule
 
-_CPU_PASS_TOKENS = 640  # larger passes take more memory, and are no faster
-_CPU_GROUP_TOKENS = 192  # attention within a group grows with the square of its size
-_GPU_GROUP_TOKENS = 1024  # there each call of attention costs more than its arithmetic
 _LONG_PREFIX_PER_LAYER = 80  # tokens: skipping the last layer for this many, for each layer, pays for two more passes
 _LEAST_SHARED_IN_PREFILL = 32  # tokens: each prompt of a generation has a pass of its own, so fewer save nothing
 
@@ -53,12 +50,10 @@ class DecoderPath:
         self.head = head
         self.attention = AttentionOverride(model)
         self.calls = self._survey_attention()
-        long_prefix = _LONG_PREFIX_PER_LAYER * len(self.calls)
-        if head.device.type == "cpu":
-            self._limits = Limits(min(pass_tokens, _CPU_PASS_TOKENS), _CPU_GROUP_TOKENS, long_prefix)
-        else:
-            self._limits = Limits(pass_tokens, _GPU_GROUP_TOKENS, long_prefix)
-        self._prefill_limits = self._limits._replace(pass_tokens=pass_tokens)
+        profile = profile_of(head.device)
+        self.pass_tokens = min(pass_tokens, profile.pass_tokens)
+        self._limits = Limits(self.pass_tokens, profile.group_tokens, _LONG_PREFIX_PER_LAYER * len(self.calls))
+        self._prefill_limits = self._limits._replace(pass_tokens=min(pass_tokens, profile.prefill_tokens))
         # While generating: the latest prompt without its last token, and its keys and values.
         self._prefilled_ids: Ids = ()
         self._prefilled: list[KeysAndValues | None] = self._empty_path()

@@ -1,12 +1,72 @@
-"""Where a model's inputs go, and sending them there without making the host wait for a GPU."""
+"""All that depends on the kind of device, and sending inputs to a device without making the host wait for it.
 
-from collections.abc import Sequence
+Other modules ask `profile_of` instead of testing the device's type. So a test runs every branch of a GPU on a CPU, by
+putting the GPU's profile into `PROFILES["cpu"]`.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-_STEPS_BETWEEN_READS = 8
+from lm_eval_causal.backends.hf.fused import Kernel, cpu_kernel, cuda_kernel
+
+
+@dataclass(frozen=True)
+class DeviceProfile:
+    """The sizes and choices that suit one kind of device."""
+
+    default_dtype: str  # the first to try where none is named. "auto" is the checkpoint's own
+    free_bytes: Callable[[torch.device], int] | None  # for the token budget, which is fixed without it
+    fused_kernel: Callable[[Tensor, Tensor], Kernel | None]  # finds the kernel of attention for keys and values
+    pass_tokens: int  # the most in one forward pass of scoring, however large the token budget is
+    prefill_tokens: int  # the same for a prompt that is generated from
+    group_tokens: int  # of several sequences, in one call of attention
+    head_columns: int  # of the vocabulary, whose logits are computed at a time
+    attention_call_cost: float  # in a decoding step: the keys that could be read in the time of one more call
+    steps_between_reads: int  # decoding steps that run before the host reads their tokens. Drafts need 1
+    scores_stock_requests: bool  # whether we have been measured to be faster than `hf` on its own tasks
+
+
+def _free_cuda_bytes(gpu: torch.device) -> int:
+    """The free memory, with what PyTorch holds for reuse."""
+    return torch.cuda.mem_get_info(gpu)[0] + torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
+
+
+CPU = DeviceProfile(
+    default_dtype="float32",  # half precision is often slower
+    free_bytes=None,
+    fused_kernel=cpu_kernel,
+    pass_tokens=640,  # larger passes take more memory, and are no faster
+    prefill_tokens=16_384,
+    group_tokens=192,  # attention within a group grows with the square of its size
+    head_columns=1024,  # the logits then stay in the processor's cache
+    attention_call_cost=300,
+    steps_between_reads=1,
+    scores_stock_requests=True,
+)
+CUDA = DeviceProfile(
+    default_dtype="auto",
+    free_bytes=_free_cuda_bytes,
+    fused_kernel=cuda_kernel,
+    pass_tokens=16_384,
+    prefill_tokens=16_384,
+    group_tokens=1024,  # each call of attention costs more than its arithmetic
+    head_columns=16_384,
+    attention_call_cost=math.inf,
+    steps_between_reads=8,  # to read a token, the host has to wait until the device has nothing left to do
+    scores_stock_requests=False,
+)
+OTHER_ACCELERATOR = replace(CUDA, free_bytes=None, fused_kernel=lambda _key, _value: None)
+PROFILES = {"cpu": CPU, "cuda": CUDA}
+
+
+def profile_of(device: torch.device) -> DeviceProfile:
+    """The profile for this kind of device."""
+    return PROFILES.get(device.type, OTHER_ACCELERATOR)
 
 
 def input_device(model: Any) -> torch.device:
@@ -18,11 +78,8 @@ def input_device(model: Any) -> torch.device:
 
 
 def steps_between_reads(device: torch.device) -> int:
-    """How many steps of generation run before their tokens are read.
-
-    To read a token, the host has to wait until an accelerator has nothing left to do.
-    """
-    return 1 if device.type == "cpu" else _STEPS_BETWEEN_READS
+    """How many steps of generation run before their tokens are read."""
+    return profile_of(device).steps_between_reads
 
 
 def to_device(values: Sequence[Any], device: torch.device) -> Tensor:

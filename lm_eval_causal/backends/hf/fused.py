@@ -1,6 +1,7 @@
 """PyTorch's fused attention kernels. Unlike its public function, they also return the log of the softmax's mass."""
 
 from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -14,12 +15,33 @@ _CUDA_KERNEL = torch.ops.aten._scaled_dot_product_efficient_attention  # the one
 _ALIGNMENT = 16  # elements: on CUDA, each row of a bias has to start at a multiple of this
 
 
-def fused_kernel(key: Tensor, value: Tensor) -> Kernel | None:
-    """None where no kernel takes these."""
-    if key.is_cuda:
-        fits = key.dtype != torch.float64 and not key.shape[3] % 8 and not value.shape[3] % 8
-        return on_cuda if fits else None
-    return on_cpu if key.is_cpu and key.shape == value.shape else None
+def cpu_kernel(key: Tensor, value: Tensor) -> Kernel | None:
+    """The kernel for these keys and values on a CPU, or None where there is none."""
+    return on_cpu if key.shape == value.shape else None
+
+
+def cuda_kernel(key: Tensor, value: Tensor) -> Kernel | None:
+    """The same on CUDA."""
+    key_size = key.shape[3]
+    value_size = value.shape[3]
+    if key.dtype == torch.float64 or key_size % 8 or value_size % 8:
+        return None
+    return on_cuda if _launches(_CUDA_KERNEL, key.device, key.dtype, key_size, value_size) else None
+
+
+@cache
+def _launches(
+    operator: Callable[..., object], device: torch.device, dtype: torch.dtype, key_size: int, value_size: int
+) -> bool:
+    """Try the operator once. Whether it exists depends on the card and the build: a T4 has none for bfloat16."""
+    key, value = (torch.zeros(1, 1, 1, size, dtype=dtype, device=device) for size in (key_size, value_size))
+    try:
+        operator(key, key, value, None, True, is_causal=False, scale=1.0)
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError:
+        return False
+    return True
 
 
 def on_cpu(

@@ -21,7 +21,7 @@ from lm_eval_causal.backends.hf.devices import steps_between_reads, to_device
 from lm_eval_causal.backends.hf.drafts import Drafter, Guess, as_text, guess
 from lm_eval_causal.backends.hf.head import Head
 from lm_eval_causal.backends.hf.kernels import KeysAndValues
-from lm_eval_causal.backends.hf.sampling import Sampler
+from lm_eval_causal.backends.hf.sampling import RepetitionPenalty, Sampler
 from lm_eval_causal.backends.hf.slots import AttentionCall, Slots
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.prompts.stopping import StopRule
@@ -93,6 +93,7 @@ class GenerationLoop:
 
         seeds = [request.seed for request in requests]
         self._sampler = Sampler(decoding, seeds, self._device) if decoding.samples else None
+        self._repetition_penalty = decoding.settings.get("repetition_penalty")
         # A draft needs the last step's tokens, for which the host would have to wait on an accelerator.
         can_draft = steps_between_reads(self._device) == 1 and not decoding.samples
         self._drafter = Drafter() if can_draft else None
@@ -143,9 +144,10 @@ class GenerationLoop:
         room = min(self._max_new_tokens - len(answer.ids) for answer in answers)
 
         tokens = to_device(fed_ids, self._device)
+        penalty = self._penalty(answers, drafts)
         steps = []
         for _ in range(min(steps_between_reads(self._device), room)):
-            tokens, logprobs = self._step(tokens, feeds, [answer.request for answer in answers])
+            tokens, logprobs = self._step(tokens, feeds, [answer.request for answer in answers], penalty)
             steps.append(torch.stack([tokens.float(), logprobs], 1))  # float32 holds any token's id exactly
             feeds = [replace(feed, position=feed.position + 1) for feed in feeds]
 
@@ -156,13 +158,27 @@ class GenerationLoop:
                 written += [_Token(int(token), logprob) for token, logprob in results]
             yield _while_the_draft_holds(written, draft)
 
-    def _step(self, tokens: Tensor, feeds: Sequence[Feed], requests: Sequence[int]) -> tuple[Tensor, Tensor]:
+    def _penalty(self, answers: Sequence[_Unfinished], drafts: Sequence[Ids]) -> RepetitionPenalty | None:
+        """The repetition penalty for these answers' next steps. As in transformers, an encoder's prompt is exempt."""
+        if self._repetition_penalty is None:
+            return None
+        sequences = []
+        for answer in answers:
+            request = self._requests[answer.request]
+            sequences.append((*(request.start or request.prompt), *answer.ids))
+        return RepetitionPenalty(self._repetition_penalty, sequences, drafts, self._device)
+
+    def _step(
+        self, tokens: Tensor, feeds: Sequence[Feed], requests: Sequence[int], penalty: RepetitionPenalty | None
+    ) -> tuple[Tensor, Tensor]:
         """The token that follows each of `tokens`, and its log-probability, which is NaN if the logits are broken."""
         positions, attention = self._slots.step(feeds, self._device)
         with self._path.attention.using(attention):
             inputs = self._path.step_inputs(tokens[:, None], positions[:, None])
             logits = self._path.model(**inputs, use_cache=False).logits[:, -1].to(self._device)
         logprobs = logits.float().log_softmax(-1)
+        if penalty:
+            logits = penalty.apply(logits, tokens)
         if self._sampler:
             is_broken = logprobs[:, :1].isnan()  # sampling from NaN would end the CUDA context
             next_tokens = self._sampler.draw(logits.masked_fill_(is_broken, 0), requests)

@@ -11,16 +11,15 @@ import torch
 from accelerate.utils import align_module_device
 from torch import Tensor, nn
 
-from lm_eval_causal.backends.base import Ids, NotFinite, States
-from lm_eval_causal.backends.hf.devices import input_device, to_device
+from lm_eval_causal.backends.base import Ids, States
+from lm_eval_causal.backends.hf.devices import input_device, profile_of, to_device
+from lm_eval_causal.backends.hf.finite import refusing_broken_logits
 from lm_eval_causal.backends.hf.matmul import Linear
 from lm_eval_causal.backends.hf.overrides import overridden
 from lm_eval_causal.core.errors import ModelError
 from lm_eval_causal.core.records import Floats
 
 _LOG2_E = 1 / math.log(2)
-_CPU_COLUMNS = 1024  # of the vocabulary at a time: the logits then stay in the processor's cache
-_GPU_COLUMNS = 16384
 _LOGITS = 1 << 25  # held at once
 
 
@@ -96,20 +95,9 @@ class Head:
     @contextmanager
     def generating(self, prompts: int) -> Iterator[None]:
         """Around transformers' `generate`: compute only the last position's logits, and report any NaN among them."""
-        finite_by_step: list[Tensor] = []  # read at the end, so that no step waits for a GPU
-
-        def check(_module: nn.Module, _args: Any, logits: Tensor) -> Tensor:
-            finite = logits.flatten(1).amax(-1).isfinite()
-            finite_by_step.append(finite.view(prompts, -1).all(1))  # a prompt has a row for each beam
-            return logits.masked_fill_(~finite[:, None, None], 0)  # sampling from NaN would end the CUDA context
-
         last_only = self.module.register_forward_pre_hook(lambda _, args: (args[0][:, -1:],))
-        with last_only, self.module.register_forward_hook(check):
+        with last_only, refusing_broken_logits(self.model, prompts):
             yield
-        if finite_by_step:
-            finite_prompts = torch.stack(finite_by_step).all(0).tolist()
-            if not all(finite_prompts):
-                raise NotFinite(finite_prompts.index(False))
 
     @property
     def sliced(self) -> bool:
@@ -138,7 +126,7 @@ class Head:
         with overridden(self.module, "forward", lambda *_: marker.clone()):
             if not torch.equal(self.one_token_logits().float().to(marker.device), marker.float()):
                 return []
-        size = _CPU_COLUMNS if weight.is_cpu else _GPU_COLUMNS
+        size = profile_of(weight.device).head_columns
         columns = [slice(start, start + size) for start in range(0, len(weight), size)]
         return [Linear(weight[part], None if bias is None else bias[part]) for part in columns]
 

@@ -1,5 +1,6 @@
 """Which model this is: its description, its special tokens, and a hash of its weights."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -42,7 +43,7 @@ def has_relative_positions(model: Any) -> bool:
 
 
 def _generation_setting(model: Any, name: str) -> Any:
-    sources = (getattr(model, "generation_config", None), model.config)
+    sources = (getattr(model, "generation_config", None), model.config, model.config.get_text_config(decoder=True))
     return next((value for source in sources if (value := getattr(source, name, None)) is not None), None)
 
 
@@ -76,6 +77,16 @@ def _fetched(model: Any, name: str) -> torch.Tensor:
         return tensor
 
 
+def _ordinary_tensors(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
+    """The tensor, or those that it wraps. A quantised or sharded weight may have no bytes of its own."""
+    if not hasattr(tensor, "__tensor_flatten__"):
+        yield tensor
+        return
+    for name in tensor.__tensor_flatten__()[0]:
+        if isinstance(inner := getattr(tensor, name), torch.Tensor):
+            yield from _ordinary_tensors(inner)
+
+
 def weights_fingerprint(model: Any) -> str:
     """A hash of every weight and of the configuration, so that no cache serves another model under the same name."""
     digest = xxhash.xxh3_128()
@@ -84,7 +95,8 @@ def weights_fingerprint(model: Any) -> str:
             continue
         tensor = _fetched(model, name) if tensor.is_meta else tensor
         digest.update(f"{name}{tensor.dtype}{tensor.shape}".encode())
-        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        for part in _ordinary_tensors(tensor):
+            digest.update(part.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     config = {
         key: value
         for key, value in model.config.to_dict().items()

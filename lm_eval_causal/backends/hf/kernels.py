@@ -10,7 +10,8 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from lm_eval_causal.backends.hf.fused import fused_kernel
+from lm_eval_causal.backends.hf.devices import profile_of
+from lm_eval_causal.backends.hf.fused import Kernel
 
 _SCORES = 1 << 24  # the most attention scores, or entries of a mask, that are held at once
 
@@ -47,6 +48,11 @@ class Attended(NamedTuple):
         """The output of attention over the keys of both. It is written over this one's."""
         share_of_other = torch.sigmoid(other.log_mass - self.log_mass)
         return self.output.lerp_(other.output, share_of_other[..., None].to(self.output))
+
+
+def fused_kernel(key: Tensor, value: Tensor) -> Kernel | None:
+    """The device's kernel for these keys and values. Where it has none, attention is computed unfused."""
+    return profile_of(key.device).fused_kernel(key, value)
 
 
 def mask(hidden: Tensor, like: Tensor) -> Tensor:

@@ -3,14 +3,17 @@
 import gc
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
     AutoConfig,
     AutoModelForCausalLM,
+    AutoModelForImageTextToText,
     AutoModelForSeq2SeqLM,
     AutoTokenizer,
     PreTrainedModel,
@@ -19,7 +22,9 @@ from transformers import (
 from transformers.utils import cached_file, extract_commit_hash
 
 from lm_eval_causal.backends.hf import adapters
-from lm_eval_causal.backends.hf.memory import OutOfMemory, explaining_memory
+from lm_eval_causal.backends.hf.configs import is_quantised
+from lm_eval_causal.backends.hf.devices import profile_of
+from lm_eval_causal.backends.hf.memory import OutOfMemory, explaining_memory, free_bytes_by_device, is_sharded
 from lm_eval_causal.backends.hf.precision import find_rounding_problem
 from lm_eval_causal.core.errors import CausalError, InputError, ModelError
 
@@ -27,6 +32,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_MODEL = "EleutherAI/pythia-70m"
 _DTYPES = ("auto", "float32", "bfloat16", "float16", "float64")  # "auto" is the checkpoint's own
+_FLOAT32_SHARE = 0.5  # of a device's memory, that weights may take in float32 where half precision would run too
 
 
 class LoadedModel(NamedTuple):
@@ -35,11 +41,6 @@ class LoadedModel(NamedTuple):
     model: PreTrainedModel
     tokenizer: PreTrainedTokenizerBase
     origin: dict[str, Any]
-
-
-def default_dtype(device: torch.device) -> str:
-    """The dtype to try first. On a CPU, half precision is often slower than float32, so nothing is gained by it."""
-    return "float32" if device.type == "cpu" else "auto"
 
 
 def default_device() -> str:
@@ -72,11 +73,11 @@ def load(
     base = adapters.adapter_base(name, revision)
     own_options = {"revision": revision or "main", "trust_remote_code": trust_remote_code}
     base_options = {**own_options, "revision": "main"} if base else own_options
-    placement = {"device_map": "auto"} if spreads else {}
+    placement = {"device_map": "auto" if spreads else {"": str(target)}}  # by which a quantiser picks its kernels
 
     with _explaining_failure(name):
         config = AutoConfig.from_pretrained(base or name, **base_options)
-        auto_class = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+        auto_class = AutoModelForSeq2SeqLM if config.is_encoder_decoder else decoder_class(config)
         if base and not adapters.has_tokenizer(name, revision):
             tokenizer = AutoTokenizer.from_pretrained(base, **base_options)
             adapters.apply_own_template(tokenizer, name, revision)
@@ -90,23 +91,41 @@ def load(
                 adapters.fit_embeddings(model, tokenizer, name, revision)
                 model.load_adapter(str(name), adapter_kwargs={"revision": revision})
             model.name_or_path = str(name)
-            return model if spreads else model.to(target)
+            return model
 
-    model = load_in_safe_dtype(load_weights, tokenizer, target) if dtype is None else load_weights(dtype)
+    model = load_in_safe_dtype(load_weights, tokenizer, target, config) if dtype is None else load_weights(dtype)
     return LoadedModel(model, tokenizer, origin(name, revision, base))
 
 
+def decoder_class(config: Any) -> Any:
+    """The auto class for a decoder-only model. Some, such as Ministral 3, exist only together with a vision encoder."""
+    has_own_code = "AutoModelForCausalLM" in (getattr(config, "auto_map", None) or ())
+    if has_own_code or type(config) in MODEL_FOR_CAUSAL_LM_MAPPING:
+        return AutoModelForCausalLM
+    return AutoModelForImageTextToText if type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING else AutoModelForCausalLM
+
+
 def load_in_safe_dtype(
-    load_weights: Callable[[str], PreTrainedModel], tokenizer: PreTrainedTokenizerBase, device: torch.device
+    load_weights: Callable[[str], PreTrainedModel],
+    tokenizer: PreTrainedTokenizerBase,
+    device: torch.device,
+    config: Any,
 ) -> PreTrainedModel:
     """Load a model for which no dtype was named: in the default dtype, or in float32 if rounding matters in that.
+
+    A model that is quantised, or has too little room in float32, stays as `hf` would run it. The back end then warns.
 
     Args:
         load_weights: Loads the model from its checkpoint in the given dtype. It must keep no reference to the model.
         tokenizer: The model's tokenizer, for the sentence that the check scores.
         device: Where the model will run.
+        config: The checkpoint's configuration.
     """
-    model = load_weights(default_dtype(device))
+    if is_quantised(config):  # its kernels are made for the checkpoint's dtype
+        return load_weights("auto")
+    model = load_weights(profile_of(device).default_dtype)
+    if not _has_room_for_float32(model):
+        return model
     with explaining_memory("a few tokens"):
         problem = find_rounding_problem(model, tokenizer)
     if problem is None:
@@ -114,30 +133,53 @@ def load_in_safe_dtype(
 
     # Converting this copy would keep its rounded weights, where the checkpoint holds more digits than its config says.
     del model
+    log.info("%s Loading it in float32.", problem)
+    _release_memory()
+    with suppress(OutOfMemory), explaining_memory("the weights"):
+        return load_weights("float32")
+    log.warning("There is not enough memory for float32, so the model runs in %s.", problem.dtype)
+    _release_memory()
+    return load_weights("auto")
+
+
+def _has_room_for_float32(model: PreTrainedModel) -> bool:
+    """Whether the model could be loaded in float32, and leave enough memory for its inputs."""
+    is_offloaded = any(weight.is_meta for weight in model.parameters())
+    if is_offloaded or is_sharded(model) or is_quantised(model.config):
+        return False
+    for device, free_bytes in free_bytes_by_device(model).items():
+        weights = [weight for weight in model.parameters() if weight.device == device]
+        available = free_bytes + sum(weight.nbytes for weight in weights)
+        if torch.float32.itemsize * sum(weight.numel() for weight in weights) > _FLOAT32_SHARE * available:
+            return False
+    return True
+
+
+def _release_memory() -> None:
     gc.collect()
     torch.cuda.empty_cache()
-    log.info("%s Loading it in float32.", problem)
-    try:
-        with explaining_memory("the weights"):
-            return load_weights("float32")
-    except OutOfMemory:
-        raise ModelError(
-            f"{problem} There is not enough memory to load it in float32. Spread it over several GPUs with --device "
-            "auto (in the harness, parallelize=True), run it with --device cpu, or accept the rounding by naming the "
-            f"dtype {problem.dtype}."
-        ) from None
 
 
 def load_whole(auto_class: Any, name: str | Path, **options: Any) -> PreTrainedModel:
     """`auto_class.from_pretrained`, but it refuses a checkpoint that lacks weights instead of making them up."""
     model, report = auto_class.from_pretrained(name, output_loading_info=True, **options)
-    missing = sorted(report["missing_keys"])
+    missing = sorted(key for key in report["missing_keys"] if not _is_for_other_media(model, key))
     if missing:
         raise ModelError(
             f"{name} lacks {len(missing)} of the weights of {type(model).__name__}, such as {missing[0]}. "
             "Give a whole language model, with its head."
         )
     return model
+
+
+def _is_for_other_media(model: PreTrainedModel, key: str) -> bool:
+    """Whether a weight belongs to a part that text never reaches, such as a multimodal model's vision encoder."""
+    if model.config.is_encoder_decoder or model.config.get_text_config(decoder=True) is model.config:
+        return False
+    for_text = (model.get_decoder(), model.get_input_embeddings(), model.get_output_embeddings())
+    if for_text[0] is model:  # its language model was not found
+        return False
+    return not any(key.startswith(f"{name}.") for name, module in model.named_modules() if module in for_text)
 
 
 def origin(name: str | Path, revision: str | None, base: str | None) -> dict[str, Any]:

@@ -6,13 +6,15 @@ from typing import Any
 
 import torch
 
-from lm_eval_causal.backends.hf.devices import input_device
+from lm_eval_causal.backends.hf.configs import layer_configs
+from lm_eval_causal.backends.hf.devices import input_device, profile_of
 from lm_eval_causal.core.errors import ModelError
 
 TOKEN_BUDGET = 12_288  # ten prompts of 1,024 tokens with their answers fit in one batch
 _GPU_BUDGETS = [1 << power for power in range(10, 19)]  # few, so that two runs on one GPU batch alike
 _SHARE_OF_FREE = 0.7
 _ACTIVATION_WIDTHS = 24  # what a pass holds for a token beside its keys and values, in multiples of the model's width
+_OUT_OF_MEMORY_WORDS = ("out of memory", "can't allocate memory", "CUBLAS_STATUS_ALLOC_FAILED")
 
 REMEDY = (
     "Shorten the prompts with max_prompt_tokens, load the model in bfloat16, or spread it over several GPUs with "
@@ -26,10 +28,10 @@ class OutOfMemory(ModelError):
 
 def default_budget(model: Any) -> int:
     """On GPUs, what fits in the fullest one. Under tensor parallelism it is fixed: all ranks have to batch alike."""
-    gpus = {one for one in (input_device(model), *(p.device for p in model.parameters())) if one.type == "cuda"}
-    if not gpus or is_sharded(model):
+    free = free_bytes_by_device(model)
+    if not free or is_sharded(model):
         return TOKEN_BUDGET
-    fits = _SHARE_OF_FREE * min(map(_free_bytes, gpus)) / _bytes_per_token(model)
+    fits = _SHARE_OF_FREE * min(free.values()) / _bytes_per_token(model)
     return max((budget for budget in _GPU_BUDGETS if budget <= fits), default=_GPU_BUDGETS[0])
 
 
@@ -38,18 +40,29 @@ def is_sharded(model: Any) -> bool:
     return (getattr(model, "tp_size", None) or 1) > 1 or any(hasattr(p, "device_mesh") for p in model.parameters())
 
 
-def _free_bytes(gpu: torch.device) -> int:
-    """With what PyTorch holds for reuse."""
-    return torch.cuda.mem_get_info(gpu)[0] + torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
+def free_bytes_by_device(model: Any) -> dict[torch.device, int]:
+    """The free memory of each device that the model runs on, where that can be measured."""
+    devices = {input_device(model), *(weight.device for weight in model.parameters())}
+    return {device: measure(device) for device in devices if (measure := profile_of(device).free_bytes)}
 
 
 def _bytes_per_token(model: Any) -> int:
     """An estimate. Where it is too low, the batch is halved until it fits."""
-    config = model.config.get_text_config(decoder=True)
     width = model.get_input_embeddings().embedding_dim
-    heads = getattr(config, "num_attention_heads", None) or 1
-    keys = (getattr(config, "num_key_value_heads", None) or heads) * (getattr(config, "head_dim", 0) or width // heads)
-    return model.dtype.itemsize * (2 * getattr(config, "num_hidden_layers", 1) * keys + _ACTIVATION_WIDTHS * width)
+    key_features = 0
+    for layer in layer_configs(model):
+        heads = getattr(layer, "num_attention_heads", None) or 1
+        if latent_head_size := getattr(layer, "qk_head_dim", None):  # we keep these keys expanded, for every head
+            key_features += heads * latent_head_size
+        else:
+            head_size = getattr(layer, "head_dim", None) or width // _largest(heads)
+            key_features += _largest(getattr(layer, "num_key_value_heads", None) or heads) * _largest(head_size)
+    return model.dtype.itemsize * (2 * key_features + _ACTIVATION_WIDTHS * width)
+
+
+def _largest(setting: int | list[int]) -> int:
+    """Some models list a setting's value for each layer."""
+    return max(setting) if isinstance(setting, list) else setting
 
 
 @contextmanager
@@ -58,7 +71,7 @@ def explaining_memory(what: str) -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        said = any(words in str(error) for words in ("out of memory", "can't allocate memory"))
+        said = any(words in str(error) for words in _OUT_OF_MEMORY_WORDS)
         if not (said or isinstance(error, torch.OutOfMemoryError)):
             raise
         raise OutOfMemory(f"There is not enough memory for {what}. {REMEDY}") from None

@@ -109,10 +109,12 @@ def find_rounding_problem(model: PreTrainedModel, tokenizer: PreTrainedTokenizer
 
 
 def warn_if_rounding_matters(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
-    """For a model whose dtype the user chose. One that we load with no dtype named has passed this check already."""
+    """Warn of a model that stays in half precision because the user chose that, or because float32 cannot be had."""
     problem = find_rounding_problem(model, tokenizer)
     if problem:
-        log.warning("%s That dtype was chosen for it, and is kept. float32 avoids this.", problem)
+        log.warning(
+            "%s It is kept in that dtype. Where memory and quantisation allow it, float32 avoids this.", problem
+        )
 
 
 def _embedding_layers(model: PreTrainedModel) -> set[nn.Module]:

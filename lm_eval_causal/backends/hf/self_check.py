@@ -1,7 +1,8 @@
 """The self-check: whether a fast path, or a padded batch, gives a model's plain values, and up to what length."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,13 @@ from transformers import GenerationConfig
 
 from lm_eval_causal.backends.base import Ids, ScoreRequest
 from lm_eval_causal.backends.hf.attention import Unsupported
+from lm_eval_causal.backends.hf.configs import layer_configs
 from lm_eval_causal.backends.hf.decoder import DecoderPath
 from lm_eval_causal.backends.hf.generation import without_own_defaults
 from lm_eval_causal.backends.hf.identity import decoder_start
-from lm_eval_causal.backends.hf.independence import require_tokens_independent
+from lm_eval_causal.backends.hf.independence import place_limit, require_tokens_independent
 from lm_eval_causal.backends.hf.memory import OutOfMemory, explaining_memory
+from lm_eval_causal.backends.hf.miniature import require_exact_attention
 from lm_eval_causal.backends.hf.plain import PlainPath
 from lm_eval_causal.backends.hf.precision import compute_dtype
 from lm_eval_causal.backends.hf.seq2seq import Seq2SeqPath
@@ -29,7 +32,9 @@ _LENGTH_SETTINGS = (
     "index_topk",
     "block_size",
 )
-_TRIAL_PASS_TOKENS = 9  # so that the trial has a prompt that spans passes, and answers that share one
+_TRIAL_PASS_TOKENS = 14  # so that answers share a pass, and one spans two
+_NEGLIGIBLE = 1e-5  # nats a token
+_HEADROOM = 1.25  # a pass is tested this far beyond what is needed, so that slowly growing inputs repeat few tests
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,8 @@ class FastPathSupport:
 
     max_tokens: float  # the most tokens of prompt and answer that the fast path takes; 0 where it takes none
     reason: str = ""  # why it takes no more
+    pass_tokens: int | None = None  # the most in one pass, for a model that treats later places in another way
+    tested_tokens: int = 0  # up to which the places of a pass have been compared
 
 
 def make_fast_path(plain: PlainPath, pass_tokens: int) -> DecoderPath | Seq2SeqPath:
@@ -49,15 +56,15 @@ def make_fast_path(plain: PlainPath, pass_tokens: int) -> DecoderPath | Seq2SeqP
 
 def check_fast_path(plain: PlainPath) -> FastPathSupport:
     """Try the fast path on a few tokens. Raises `ModelError` for a model that no path can score."""
-    config = plain.model.config.get_text_config(decoder=True)
     try:
         with explaining_memory("a few tokens"):
             fast = make_fast_path(plain, _TRIAL_PASS_TOKENS)
             if isinstance(fast, DecoderPath):
-                if len(fast.calls) < getattr(config, "num_hidden_layers", 1):
+                if len(fast.calls) < len(layer_configs(plain.model)):
                     raise Unsupported("not all of its layers use transformers' attention interface")
                 require_tokens_independent(plain.model, plain.head)
             _require_same_values(plain, fast)
+            require_exact_attention(fast)
     except Unsupported as reason:
         _require_causal(plain)
         return FastPathSupport(0, str(reason))
@@ -67,7 +74,24 @@ def check_fast_path(plain: PlainPath) -> FastPathSupport:
         _require_causal(plain)
         return FastPathSupport(0, f"a trial raised {type(error).__name__}: {error}")
     window_is_handled = isinstance(fast, DecoderPath) and any(call.spec.window for call in fast.calls)
-    return _length_limit(config, window_is_handled)
+    return _length_limit(plain.model, window_is_handled)
+
+
+def check_full_pass(support: FastPathSupport, fast: DecoderPath, lengths: list[int]) -> FastPathSupport:
+    """Extend the self-check to the end of the largest pass that requests of these lengths can fill.
+
+    The longest request counts too, since a plain pass has its tokens at places that the fast path may never use.
+    """
+    taken = [length for length in lengths if length <= support.max_tokens]
+    needed = max(min(sum(taken), fast.pass_tokens), *taken) if taken else 0
+    if support.pass_tokens is not None or needed <= support.tested_tokens:
+        return support
+    tokens = needed if needed == fast.pass_tokens else int(needed * _HEADROOM)
+    limit = place_limit(fast.model, fast.head, tokens)
+    support = replace(support, pass_tokens=limit, tested_tokens=tokens)
+    if limit is not None and limit < support.max_tokens:
+        return replace(support, max_tokens=limit, reason=f"it treats a token by its place past {limit} tokens")
+    return support
 
 
 def padded_length(plain: PlainPath) -> float:
@@ -90,9 +114,9 @@ def padded_length(plain: PlainPath) -> float:
             of_another_prompt = logprobs(ids[20:23])
     except Exception:  # a model can fail in any way on a batch, and then generates one answer at a time
         return 0
-    if not _differs_by_rounding(plain, beside_a_longer_one, alone, of_another_prompt):
+    if not _differs_by_rounding(plain, beside_a_longer_one, alone, lambda: of_another_prompt):
         return 0
-    return _length_limit(plain.model.config.get_text_config(decoder=True), window_is_handled=True).max_tokens
+    return _length_limit(plain.model, window_is_handled=True).max_tokens
 
 
 def _trial_ids(plain: PlainPath) -> Ids:
@@ -100,7 +124,9 @@ def _trial_ids(plain: PlainPath) -> Ids:
     return tuple(torch.randint(size // 4, size, (32,), generator=torch.Generator().manual_seed(0)).tolist())
 
 
-def _differs_by_rounding(plain: PlainPath, found: np.ndarray, expected: np.ndarray, unrelated: np.ndarray) -> bool:
+def _differs_by_rounding(
+    plain: PlainPath, found: np.ndarray, expected: np.ndarray, unrelated: Callable[[], np.ndarray]
+) -> bool:
     """Whether `found` is close to `expected`, beside the `unrelated` values of another prompt, at any model's scale."""
     finite = np.isfinite(expected)
     if not np.array_equal(np.isfinite(found), finite):
@@ -108,9 +134,11 @@ def _differs_by_rounding(plain: PlainPath, found: np.ndarray, expected: np.ndarr
     if not finite.any():  # a broken model is reported when it scores
         return True
     error = np.abs(found[finite] - expected[finite]).mean()
-    effect = np.abs(unrelated[finite] - expected[finite]).mean()
+    if error <= _NEGLIGIBLE:
+        return True
+    effect = np.abs(unrelated()[finite] - expected[finite]).mean()
     if compute_dtype(plain.model).itemsize >= 4:
-        return not error > 0.01 * effect + 1e-5
+        return not error > 0.01 * effect + _NEGLIGIBLE
     return not error > 0.5 * effect + 0.02
 
 
@@ -142,21 +170,26 @@ def _require_same_values(plain: PlainPath, fast: DecoderPath | Seq2SeqPath) -> N
 
     expected = logprobs(plain, ids[:11])
     found = logprobs(fast, ids[:11])
-    if not _differs_by_rounding(plain, found, expected, unrelated=logprobs(plain, ids[11:20])):
+    if not _differs_by_rounding(plain, found, expected, unrelated=lambda: logprobs(plain, ids[11:20])):
         error = np.abs(found - expected).mean()
         raise Unsupported(f"a trial differed from a plain forward pass by {error:.2g} nats a token")
 
 
-def _length_limit(config: Any, window_is_handled: bool) -> FastPathSupport:
-    """The shortest length at which the configuration says that the model attends in another way."""
-    limits = {name: getattr(config, name, None) for name in _LENGTH_SETTINGS}
-    if not window_is_handled:
-        limits["sliding_window"] = getattr(config, "sliding_window", None)
-    rope = getattr(config, "rope_parameters", None) or {}
-    if rope.get("rope_type") in ("dynamic", "longrope"):  # their frequencies depend on the whole length
-        limits["rope scaling"] = rope.get("original_max_position_embeddings", config.max_position_embeddings)
-    lengths = {name: min(value) if isinstance(value, list) else value for name, value in limits.items() if value}
-    if not lengths:
+def _length_limit(model: Any, window_is_handled: bool) -> FastPathSupport:
+    """The shortest length at which the configuration says that some layer attends in another way."""
+    names = _LENGTH_SETTINGS if window_is_handled else (*_LENGTH_SETTINGS, "sliding_window")
+    limits = []
+    for config in {id(layer): layer for layer in layer_configs(model)}.values():
+        for name in names:
+            setting = getattr(config, name, None)
+            limits += [(length, name) for length in (setting if isinstance(setting, list) else [setting]) if length]
+        parameters = getattr(config, "rope_parameters", None) or {}
+        for rope in (parameters, *parameters.values()):  # they may be given for each type of layer
+            if isinstance(rope, dict) and rope.get("rope_type") in ("dynamic", "longrope"):
+                # Their frequencies depend on the whole length.
+                length = rope.get("original_max_position_embeddings") or config.max_position_embeddings
+                limits.append((length, "rope scaling"))
+    if not limits:
         return FastPathSupport(math.inf)
-    name = min(lengths, key=lengths.__getitem__)
-    return FastPathSupport(lengths[name], f"its {name} takes effect past {lengths[name]} tokens")
+    length, name = min(limits)
+    return FastPathSupport(length, f"its {name} takes effect past {length} tokens")

@@ -14,7 +14,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from lm_eval_causal.backends.base import GenerateRequest, Ids, ScoreRequest
 from lm_eval_causal.backends.hf.attention import AttentionOverride, Unsupported
 from lm_eval_causal.backends.hf.batching import batches
-from lm_eval_causal.backends.hf.devices import padded, to_device, unpadded
+from lm_eval_causal.backends.hf.devices import padded, profile_of, to_device, unpadded
 from lm_eval_causal.backends.hf.generation import generate
 from lm_eval_causal.backends.hf.generation_loop import Generated, GenerationLoop
 from lm_eval_causal.backends.hf.head import Head
@@ -25,7 +25,6 @@ from lm_eval_causal.core.records import Floats
 from lm_eval_causal.prompts.stopping import StopRule
 
 _MOST_PADDING = 24  # tokens of one answer: with more, another pass is cheaper
-_CPU_PASS_TOKENS = 640  # larger passes take more memory, and are no faster
 _SURVEY_TOKENS = 8  # positions whose keys are kept when the decoder's attention is surveyed
 
 
@@ -42,7 +41,7 @@ class Seq2SeqPath:
         self.model = model
         self.head = head
         self.attention = AttentionOverride(model)
-        self._pass_tokens = min(pass_tokens, _CPU_PASS_TOKENS) if head.device.type == "cpu" else pass_tokens
+        self.pass_tokens = min(pass_tokens, profile_of(head.device).pass_tokens)
         self._kept_from_generation: dict[Ids, Tensor] = {}  # the encodings of the prompts that are scored next
 
     def score(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, Floats]]:
@@ -134,7 +133,7 @@ class Seq2SeqPath:
             return attend_to_shared(query, *prompt_keys[call], spec)
 
         rows = [request.start + request.answer[:-1] for request in requests]
-        for batch in batches([len(row) for row in rows], self._pass_tokens, _MOST_PADDING):
+        for batch in batches([len(row) for row in rows], self.pass_tokens, _MOST_PADDING):
             encoder_outputs = self._placeholder if prompt_keys else BaseModelOutput(last_hidden_state=encoded)
             tokens = padded([rows[index] for index in batch], self.head.device)
             with self.attention.using(attention):

@@ -3,7 +3,6 @@
 A step's tokens enter the model as N sequences of one token, so nothing outside attention is spent on padding.
 """
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,10 +11,8 @@ from torch import Tensor
 
 from lm_eval_causal.backends.hf.attention import Attend
 from lm_eval_causal.backends.hf.batching import Feed, neighbours
-from lm_eval_causal.backends.hf.devices import to_device
+from lm_eval_causal.backends.hf.devices import profile_of, to_device
 from lm_eval_causal.backends.hf.kernels import AttentionSpec, KeysAndValues, attend, mask
-
-_CALL_COST = 300  # keys that a CPU reads in the time that another call of attention takes
 
 
 class AttentionCall(NamedTuple):
@@ -96,7 +93,7 @@ class _StepAttention:
     ) -> None:
         self._specs = specs
         self._buffers = buffers
-        self._grids = [_Grid.of(run) for run in neighbours(feeds, _CALL_COST if device.type == "cpu" else math.inf)]
+        self._grids = [_Grid.of(run) for run in neighbours(feeds, profile_of(device).attention_call_cost)]
         self._grid_sizes = [grid.rows * grid.width for grid in self._grids]
         self._visible_by_kind: dict[object, list[_Visible]] = {}
 
