@@ -1,12 +1,12 @@
 """An `Example`: one document, as every entry point hands it to the pipeline."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from lm_eval_causal.core.questions import Fields, Question
+from lm_eval_causal.core.questions import Question
 from lm_eval_causal.core.sources import Sources
 
 # Where an answer's text comes from, which says whether its leading space may have been lost:
@@ -31,6 +31,14 @@ class TextQuery(NamedTuple):
     continuation: str
 
 
+class Audit(NamedTuple):
+    """The changed prompts of a multiple-choice document: "blind", and one for each key `acc_without_FIELD`."""
+
+    prompts: Mapping[str, str]  # those that passed every check
+    left_out: Mapping[str, str]  # the reason, for each of the others
+    is_own_example: bool | None = None  # whether its few-shot examples include itself. None without examples
+
+
 @dataclass(frozen=True, kw_only=True)
 class Choices:
     """The options of a multiple-choice document. A log-likelihood task's target is a single option.
@@ -41,8 +49,9 @@ class Choices:
         right: The indices of the right options.
         queries: The task's own requests. There is one for each option, and for `acc_mutual_info` a second set.
         rule: The accuracy that decides which option is chosen: acc, acc_norm, acc_bytes or acc_mutual_info.
-        judge: The task's own metrics, from the natural-log probability of each of `queries`.
-        prompt_with: The task's prompt with other values in the fields. None where the options hold the question.
+        judge: The task's own metrics, from each query's natural-log probability and whether it is the greedy text.
+        accuracies: The names of those metrics that are accuracies.
+        audit: Returns its changed prompts, which are built on the first call. None in a log-likelihood task.
         majority: The option that is most often right, where all the documents have the same labels.
     """
 
@@ -51,8 +60,9 @@ class Choices:
     right: Sequence[int]
     queries: Sequence[TextQuery]
     rule: str = "acc"
-    judge: Callable[[Sequence[float]], Mapping[str, Any]]
-    prompt_with: Callable[[Fields], str] | None = None
+    judge: Callable[[Sequence[tuple[float, bool]]], Mapping[str, Any]]
+    accuracies: Collection[str] = ()
+    audit: Callable[[], Audit] | None = None
     majority: int | None = None
 
     def choose(self, logprobs: Sequence[float]) -> int:
@@ -61,10 +71,10 @@ class Choices:
         scores = np.array(logprobs[:count])
         if self.rule == "acc_mutual_info":
             scores = scores - logprobs[count:]
-        elif self.rule == "acc_norm":
-            scores = scores / [len(label) for label in self.labels]
-        elif self.rule == "acc_bytes":
-            scores = scores / [len(label.encode()) for label in self.labels]
+        elif self.rule in ("acc_norm", "acc_bytes"):
+            lengths = [len(label if self.rule == "acc_norm" else label.encode()) for label in self.labels]
+            with np.errstate(divide="ignore"):  # as in the harness, an empty option is never chosen
+                scores = scores / lengths
         return int(scores.argmax())
 
     def as_answer(self, index: int) -> GivenText:

@@ -1,7 +1,7 @@
 """A question: all that one document puts into a prompt, the role of each field, and how it becomes the prompt."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -33,6 +33,8 @@ class Question:
         cut_from_start: Whether a prompt that is too long loses its first tokens instead, as it does in the harness.
         turn_roles: Who speaks in each item of the field EARLIER_TURNS.
         render_option: Where each option is a prompt of its own, as in WinoGrande: the `render` of each.
+        tags: The fields that only describe the question, such as its subject. A record does not show them.
+        wording: Where the prompt computes the question from the fields: returns the question as it is rendered.
     """
 
     fields: Fields
@@ -45,6 +47,8 @@ class Question:
     cut_from_start: bool = False
     turn_roles: tuple[str, ...] = ()
     render_option: Callable[[int], Render] | None = None
+    tags: Collection[str] = ()
+    wording: Callable[[], str] | None = None
 
     @cached_property
     def id(self) -> str:
@@ -69,9 +73,18 @@ class Question:
 
     def shown(self) -> tuple[str, str | None]:
         """The question and the context of a record. Without a named context, the first of several fields is that."""
-        texts = {name: as_text(value) for name, value in self._own_fields.items() if name not in self.options}
-        context = texts.pop(self.main_field) if self.context or len(texts) > 1 else None
-        return "\n".join(texts.values()), context
+        hidden = {*self.options, *self.tags}
+        texts = {name: value for name, value in self._own_fields.items() if name not in hidden}
+        texts = {name: "" if value is None else as_text(value) for name, value in texts.items()}
+        first = texts.pop(self.main_field, "")
+        rest = "\n".join(text for name, text in texts.items() if self.fields[name] is not None)
+        if self.wording and not self.context:
+            wording = self.wording()
+            has_passage = texts and isinstance(self.fields[self.main_field], str) and first and first in wording
+            return (wording.replace(first, "", 1).strip(), first) if has_passage else (wording, None)
+        if self.context or (rest.strip() and self.fields[self.main_field] is not None):
+            return rest, first
+        return first or rest, None
 
     @property
     def main_field(self) -> str:

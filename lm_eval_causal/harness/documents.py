@@ -1,27 +1,30 @@
 """A task's documents, each with the fields that reach its prompt, and their pools, order and ids."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any, Self
 
 from lm_eval.utils import env
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.core.hashing import fingerprint, numbered
+from lm_eval_causal.core.hashing import document_ids, fingerprint
 from lm_eval_causal.core.pools import Pools
 from lm_eval_causal.core.questions import Fields, Span, passages
 from lm_eval_causal.core.settings import Settings
 from lm_eval_causal.data.formats.data_file import check_text
-from lm_eval_causal.harness.config import Setup
-from lm_eval_causal.harness.option_fields import ShownDocument
-from lm_eval_causal.harness.roles import Roles, decide_roles
+from lm_eval_causal.harness.config import CHOICE_TYPES, Setup
 from lm_eval_causal.items import fields
+from lm_eval_causal.items.blind import Blinder
 from lm_eval_causal.items.fields import Doc
+from lm_eval_causal.items.item import PART_BREAK, Item
+from lm_eval_causal.items.options import OptionFinder
+from lm_eval_causal.items.roles import Roles, decide_roles, named_options
 
 OPTION_PROMPTS = "causal options"  # the one field of a document whose question lies within its options
-_SAMPLED_DOCUMENTS = 25  # whose prompts show which fields hold options
+_SAMPLED_DOCUMENTS = 25  # whose prompts show what is template, and which fields hold options
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class Documents:
 
     Attributes:
         roles: The role of each field.
+        blinder: Finds the options in a prompt, and removes its question.
         pools: Which questions form each pool.
         as_listed: The documents in the data set's order.
         hashed: The same in the pools' order, so that the first few are a random sample of whole pools.
@@ -68,16 +72,18 @@ class Documents:
         fingerprint: A hash of them all.
     """
 
-    def __init__(self, documents: Sequence[Document], roles: Roles, settings: Settings) -> None:
+    def __init__(
+        self, documents: Sequence[Document], roles: Roles, settings: Settings, finder: OptionFinder | None = None
+    ) -> None:
         self.roles = roles
+        self.blinder = Blinder(finder or OptionFinder([]), roles)
         self.as_listed = documents
         self.pools = Pools((document.question_id for document in documents), settings.pool_size, settings.pool_seed)
         digests = [fingerprint(document.source, digits=12) for document in documents]
         self.hashed = sorted(documents, key=lambda one: (self.pools.position[one.question_id], digests[one.number]))
         self.first_of_question = {document.question_id: document for document in reversed(self.hashed)}
         self.fingerprint = fingerprint(sorted(digests), digits=12)
-        own_ids = [str(document.doc["id"]) for document in documents if document.doc.get("id") is not None]
-        self.ids = own_ids if len(set(own_ids)) == len(documents) else list(numbered(digests))
+        self.ids = document_ids([document.doc for document in documents])
 
     @classmethod
     def of(cls, task: Any, docs: Sequence[Doc], setup: Setup, settings: Settings) -> Self:
@@ -106,16 +112,22 @@ class Documents:
             for name, value in values[-1].items():
                 check_text(value, f"document {number}, field {name!r}")
         sample = []
-        for doc, source, shown in zip(docs[:_SAMPLED_DOCUMENTS], sources, values, strict=False):
-            labels = list(map(str, task.doc_to_choice(doc))) if task.OUTPUT_TYPE == "multiple_choice" else []
-            sample.append(ShownDocument(shown, "\n".join(map(str, render(source))), labels))
-        roles = decide_roles(values, sample, setup)
+        for number in _sampled(values):
+            document = Document(docs[number], sources[number], all_paths[number], number)
+            if task.OUTPUT_TYPE in CHOICE_TYPES and OPTION_PROMPTS not in document.paths:
+                with suppress(InputError):  # it is reported if the document is evaluated
+                    sample.append(item_of(task, document))
+            else:
+                sample.append(Item(document.source, document.paths, (), lambda doc: "\n".join(map(str, render(doc)))))
+        named = named_options(setup.options, values)
+        finder = OptionFinder(sample, named)
+        roles = decide_roles(values, finder, setup.body, setup.context, named)
 
         documents = []
         for number, (doc, source, paths) in enumerate(zip(docs, sources, all_paths, strict=True)):
             names = sorted(paths, key=lambda name: (name != roles.main, name))
             documents.append(Document(doc, source, {name: paths[name] for name in names}, number))
-        return cls(documents, roles, settings)
+        return cls(documents, roles, settings, finder)
 
     def shard(self, selected: Sequence[Document], rank: int, world_size: int) -> list[int]:
         """One process's indices in `selected`. It takes whole pools if there are enough, so no prompt runs twice."""
@@ -127,3 +139,49 @@ class Documents:
         if len(pools) < world_size:
             return sorted(indices[rank * len(indices) // world_size : (rank + 1) * len(indices) // world_size])
         return sorted(index for pool in pools[rank::world_size] for index in pool)
+
+
+def item_of(task: Any, document: Document) -> Item:
+    """Pair a document of a multiple-choice or log-likelihood task with the task's way to render it."""
+    choices = scored_options(task, document) if task.OUTPUT_TYPE == "multiple_choice" else []
+    return Item(document.doc, document.paths, choices, partial(_own_text, task))
+
+
+def scored_options(task: Any, document: Document) -> list[str]:
+    """Read what a multiple-choice task scores for each option. Raises `InputError` where the harness would fail."""
+    remedy = "Correct it in the data set, or drop it in process_docs."
+    try:
+        choices = task.doc_to_choice(document.doc)
+    except Exception as error:  # a task's own template or function may fail in any way
+        raise InputError(f"The options of {name_of(task, document)} cannot be read ({error!r}). {remedy}") from error
+    if choices is None or not len(choices):
+        raise InputError(f"There are no options in {name_of(task, document)}. {remedy}")
+    if not callable(task.config.process_results):  # the harness's own scoring takes the length of each text
+        for number, choice in enumerate(choices, 1):
+            if not isinstance(choice, str):
+                value = "null" if choice is None else repr(choice)
+                raise InputError(f"Option {number} of {name_of(task, document)} is {value}, not a text. {remedy}")
+    return [str(choice) for choice in choices]
+
+
+def name_of(task: Any, document: Document) -> str:
+    """Name a document in an error."""
+    own_id = "" if document.doc.get("id") is None else f" (id {document.doc['id']!r})"
+    return f"document {document.number}{own_id} of {task.config.task}"
+
+
+def _own_text(task: Any, doc: Doc) -> str:
+    parts = [task.resolve_field(doc, task.config.description), task.doc_to_text(doc), task.doc_to_prefix(doc)]
+    return PART_BREAK.join("" if part is None else str(part) for part in parts)
+
+
+def _sampled(values: Sequence[Fields]) -> list[int]:
+    """Pick documents from the whole data set, which may be sorted by kind. Every field is filled in one of them."""
+    count = min(len(values), _SAMPLED_DOCUMENTS)
+    numbers = {place * len(values) // count for place in range(count)}
+    filled = {name for number in numbers for name, value in values[number].items() if value}
+    for number, document in enumerate(values):
+        if new := {name for name, value in document.items() if value} - filled:
+            numbers.add(number)
+            filled |= new
+    return sorted(numbers)

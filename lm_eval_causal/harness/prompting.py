@@ -4,20 +4,21 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, Self
 
 from lm_eval.utils import warning_once
 
-from lm_eval_causal.core.errors import ModelError
+from lm_eval_causal.core.errors import InputError, ModelError
 from lm_eval_causal.core.questions import Fields, Messages, Question
 from lm_eval_causal.harness.config import CHOICE_TYPES
-from lm_eval_causal.harness.documents import OPTION_PROMPTS, Document
+from lm_eval_causal.harness.documents import OPTION_PROMPTS, Document, item_of, scored_options
 from lm_eval_causal.harness.fewshot import FewShot
-from lm_eval_causal.harness.roles import Roles, text_length
 from lm_eval_causal.items import fields
 from lm_eval_causal.items.fields import Doc
+from lm_eval_causal.items.item import PART_BREAK, texts_in
+from lm_eval_causal.items.roles import Roles, text_length
 from lm_eval_causal.prompts.codec import Codec
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ log = logging.getLogger(__name__)
 PromptText = str | list[str]  # several where each option is a prompt of its own
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PromptBuilder:
     """At first it gives exactly the harness's prompts. `for_model` gives the one that our metrics use.
 
@@ -56,11 +57,22 @@ class PromptBuilder:
 
     def prompt(self, document: Document) -> PromptText:
         """The document's own prompt."""
-        return self.prompt_with(document, document.fields)
+        if self.task.OUTPUT_TYPE == "multiple_choice":
+            scored_options(self.task, document)  # names a document on which the harness would fail
+        return self.render(document, self.fewshot.examples(document, document), document.fields)
 
-    def prompt_with(self, document: Document, values: Fields) -> Any:
-        """Its prompt with other values in the fields. The task's description stays as it is for the document."""
-        return self.render(document, self.fewshot.examples(document, document), values, keep_description=True)
+    def around(self, text: str, examples: Sequence[Doc]) -> str:
+        """Build the whole prompt around the text of an `Item`, or around a changed one."""
+        description, turn, gen_prefix = text.split(PART_BREAK)
+        task = self.task
+        doc: Doc = {}
+        view = self._view(doc, examples)
+        of_an_example = view.doc_to_text
+        view.doc_to_text = lambda other, template=None: turn if other is doc else of_an_example(other, template)
+        view.resolve_field = lambda other, template: (
+            description if other is doc else task.resolve_field(other, template)
+        )
+        return view.fewshot_context(doc, num_fewshot=len(examples), gen_prefix=gen_prefix or None, **self.flags)
 
     def question(self, document: Document, in_pool_of: Document | None = None) -> Question:
         """The document as a `Question`. In another document's pool, it has that one's few-shot examples."""
@@ -77,11 +89,11 @@ class PromptBuilder:
             options=tuple(name for name in values if name in self.roles.options),
             cut_from_start=self.cut_from_start,
             render_option=render_option if self.task.multiple_input else None,
+            tags=self.roles.tags,
+            wording=cache(partial(self._wording, document)) if self.roles.is_computed else None,
         )
 
-    def render(
-        self, document: Document, examples: Sequence[Doc], values: Fields, keep_description: bool = False
-    ) -> Any:
+    def render(self, document: Document, examples: Sequence[Doc], values: Fields) -> Any:
         """The document's prompt after `examples`, with `values` in its fields.
 
         A task's own template or function may fail in any way on changed values, so this falls back in steps.
@@ -89,7 +101,9 @@ class PromptBuilder:
 
         def attempt(new_values: Fields, shorten: bool) -> PromptText:
             doc = fields.written(document.source, document.paths, new_values, shorten)
-            return self._fewshot_context(doc, examples, document.doc if keep_description else doc)
+            return self._view(doc, examples).fewshot_context(
+                doc, num_fewshot=len(examples), gen_prefix=self.task.doc_to_prefix(doc), **self.flags
+            )
 
         try:
             return attempt(values, shorten=True)
@@ -98,6 +112,9 @@ class PromptBuilder:
         try:
             return attempt(values, shorten=False)
         except Exception:  # it may compute with a number, or look something up by an option's label
+            is_baseline = not any(texts_in(values))
+            if is_baseline and self.task.OUTPUT_TYPE in CHOICE_TYPES and OPTION_PROMPTS not in values:
+                return self.around(self.task.documents.blinder.empty_text(item_of(self.task, document)), examples)
             kept = {name: value for name, value in document.fields.items() if self._is_structure(name, value)}
         try:
             return attempt({**values, **kept}, shorten=False)
@@ -109,8 +126,18 @@ class PromptBuilder:
         items = value if isinstance(value, list) else [value]
         return name in self.roles.options or not any(isinstance(item, str) for item in items)
 
-    def _fewshot_context(self, doc: Doc, examples: Sequence[Doc], described: Doc) -> PromptText:
-        """Call the harness's method on a shallow copy of the task, which answers for `doc` without reading it again."""
+    def _wording(self, document: Document) -> str:
+        """Render the document's own turn, without its list of options."""
+        try:
+            item = item_of(self.task, document)
+        except InputError:  # it is reported if the document is evaluated
+            return ""
+        listing = self.task.documents.blinder.finder.find(item)
+        turn = item.text.split(PART_BREAK)[1]
+        return (turn.replace(listing.whole, "") if listing else turn).strip()
+
+    def _view(self, doc: Doc, examples: Sequence[Doc]) -> Any:
+        """Make a shallow copy of the task that shows `examples`, and does not read the target or options of `doc`."""
         task = self.task
 
         def doc_to_target(other: Doc, template: Any = None) -> Any:
@@ -124,8 +151,7 @@ class PromptBuilder:
         view.doc_to_target = doc_to_target
         view.doc_to_choice = doc_to_choice
         view.doc_to_text = lambda other, template=None: task.doc_to_text(other, self.doc_to_text or template)
-        view.resolve_field = lambda other, template: task.resolve_field(described if other is doc else other, template)
-        return view.fewshot_context(doc, num_fewshot=len(examples), gen_prefix=task.doc_to_prefix(doc), **self.flags)
+        return view
 
 
 @dataclass(slots=True, eq=False)

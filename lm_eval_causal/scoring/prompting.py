@@ -101,10 +101,9 @@ class Prompter:
         except CausalError:
             raise
         except Exception as error:  # a task's own template or function may fail in any way
-            problem = f"The prompt of {self._job.task} cannot be built with empty fields ({error!r})"
-            if self._job.examples[0].choices:
-                raise InputError(f"{problem}, so it has no blind prompt. Let doc_to_text take empty fields.") from error
-            raise InputError(f"{problem}. Use baseline=none.") from error
+            raise InputError(
+                f"The prompt of {self._job.task} cannot be built with empty fields ({error!r}). Use baseline=none."
+            ) from error
 
     def request(self, query: Query, prepared: Prepared) -> ScoreRequest:
         """A metric's query about an example, as token ids. Its prompt is cut where it leaves too little room."""

@@ -10,7 +10,7 @@ from harness_results import about, table
 from scipy import stats
 from tiny import forward_logprobs, tiny_model, tiny_tokenizer
 
-from lm_eval_causal import CausalError, CausalTask
+from lm_eval_causal import CausalTask
 
 MODEL, TOKENIZER = tiny_model(), tiny_tokenizer()
 LETTERED = [
@@ -124,12 +124,6 @@ def test_a_field_that_only_selects_a_wording_and_a_printed_list_of_options_stay(
         blind = wording(sample["doc"] | {"ask": ""})
         assert sample["blind_logprobs_bits"] == pytest.approx(bits(blind, sample["doc"]["options"]), abs=1e-3)
         assert "acc_without_kind" not in sample
-
-
-def test_a_question_that_cannot_be_emptied_is_refused_and_never_kept(audit):
-    rows = [row | {"packed": str({"ask": row["ask"]})} for row in CHOICE_ROWS]
-    with pytest.raises(CausalError, match="no blind prompt"):
-        audit(choice_task(rows, doc_to_text=lambda doc: ast.literal_eval(doc["packed"])["ask"]))
 
 
 def test_a_right_option_that_is_always_first_is_no_majority_baseline(audit):

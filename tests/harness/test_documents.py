@@ -6,7 +6,7 @@ from lm_eval.tasks import TaskManager
 from lm_eval_causal import CausalError
 from lm_eval_causal.core.settings import Settings
 from lm_eval_causal.harness.documents import Document, Documents
-from lm_eval_causal.harness.roles import Roles
+from lm_eval_causal.items.roles import Roles
 
 DOCS = [{"q": f"question {n % 30}"} for n in range(40)]
 DOCUMENTS = Documents(

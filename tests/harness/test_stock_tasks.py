@@ -105,12 +105,3 @@ def test_a_task_of_whole_texts_is_refused(manager, monkeypatch):
     monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: data_set(lambda n: {"page": f"Page {n}"}))
     with pytest.raises(CausalError, match="so it has no question and answer"):
         manager.load(["wikitext_causal"])
-
-
-def test_a_task_that_fails_on_empty_fields_is_refused(models, manager, monkeypatch):
-    def row(n):
-        return {"article": f"Text {n}", "problems": str([{"question": "Why?", "answer": "A", "options": list("wxyz")}])}
-
-    monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: data_set(row))
-    with pytest.raises(CausalError, match="cannot be built with empty fields"):
-        samples(models[1], manager, "race_causal", 0)

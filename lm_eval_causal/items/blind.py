@@ -1,0 +1,240 @@
+"""An item's text without its question.
+
+The blind text is the item's options within the task's **template**: the text around the options that is left when the
+other fields are emptied, and that the real prompts of a whole sample of items have in common. So it cannot depend on
+the item's own question, however the task computes its prompt.
+"""
+
+import re
+import unicodedata
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import zip_longest
+
+from lm_eval_causal.core.questions import Span
+from lm_eval_causal.items import reasons
+from lm_eval_causal.items.emptying import Emptied
+from lm_eval_causal.items.item import PART_BREAK, Item, texts_in
+from lm_eval_causal.items.labels import Listing
+from lm_eval_causal.items.options import OptionFinder
+from lm_eval_causal.items.reasons import LeftOut
+from lm_eval_causal.items.roles import Roles
+from lm_eval_causal.items.texts import common_prefix, common_text, count, is_subsequence, without_words, words
+
+_LONGEST_CONJUNCTION = 20  # characters, as in "y por lo tanto"
+_FIELDS_TO_EMPTY_ALONE = range(2, 5)  # how many text fields a prompt has, for each to be emptied in turn
+
+
+@dataclass(frozen=True)
+class _Stripped:
+    """An item without all that could be emptied."""
+
+    real: Emptied
+    emptied: Emptied
+    stuck: Sequence[str]  # the fields of the question that the task cannot do without
+
+
+class Blinder:
+    """Removes the question, or one field, from the items of a task. Its methods raise `LeftOut` where they cannot."""
+
+    def __init__(self, finder: OptionFinder, roles: Roles) -> None:
+        self.finder = finder
+        self.roles = roles
+        self._templates: dict[Hashable, list[str]] = {}
+
+    def blind_text(self, real: Emptied) -> str:
+        """Build the text that has the item's options and nothing of its question."""
+        listing = real.listing
+        if listing is None and self.finder.may_hide_options(real.item):
+            raise LeftOut(reasons.OPTIONS_NOT_FOUND)
+        if listing and not listing.is_delimited:
+            raise LeftOut(reasons.OPTIONS_NOT_DELIMITED)
+        text = self._in_template(real, self.options(real))
+        if text.split() == real.text.split():
+            raise LeftOut(reasons.NOTHING_TO_REMOVE)
+        return text
+
+    def empty_text(self, item: Item) -> str:
+        """Build the template alone, for a task that fails on empty fields."""
+        real = Emptied.nothing(item, self.finder)
+        try:
+            return self._in_template(real, [""] * len(real.listing.spans if real.listing else ()))
+        except LeftOut:
+            return PART_BREAK * real.text.count(PART_BREAK)
+
+    def text_without(self, real: Emptied, name: str) -> str:
+        """Build the text that lacks only one field."""
+        if real.listing is None and self.finder.may_hide_options(real.item):
+            raise LeftOut(reasons.OPTIONS_NOT_FOUND)
+        values = list(texts_in(real.item.fields.get(name)))
+        if not values:
+            raise LeftOut(reasons.NOTHING_TO_REMOVE)
+        emptied = real.without(name)
+        is_shown = any(value in real.text for value in values)
+        if emptied is None or not (is_shown or is_subsequence(emptied.text, real.text)):  # it selects the wording
+            raise LeftOut(reasons.NOT_REMOVABLE)
+        if emptied.text == real.text:
+            raise LeftOut(reasons.NOTHING_TO_REMOVE)
+        return emptied.text
+
+    def options(self, real: Emptied) -> list[str]:
+        """The texts of the options, less any field that the template writes into every one of them."""
+        options = real.listing.options if real.listing else []
+        changes = {}
+        for name, value in real.item.fields.items():
+            text = value.strip() if isinstance(value, str) else ""
+            if options and all(text != option and count(option, text) for option in options):
+                changes[name] = ""
+        changed = real.item.text_with(changes) if changes else None
+        listing = self.finder.search(real.item, changed) if changed else None
+        return listing.options if listing and len(listing.spans) == len(options) and all(listing.options) else options
+
+    @cached_property
+    def single_fields(self) -> list[str]:
+        """The text fields to empty one at a time, where the question has a few."""
+        sample = [stripped.real for stripped in self._sample]
+        names = {
+            name: None
+            for real in sample
+            for name, value in real.item.fields.items()
+            if name not in self.roles.options and isinstance(value, str | list) and any(texts_in(value))
+        }
+        if len(names) not in _FIELDS_TO_EMPTY_ALONE:
+            return []
+        return [name for name in names if any(self._can_lack(real, name) for real in sample)]
+
+    def _can_lack(self, real: Emptied, name: str) -> bool:
+        try:
+            self.text_without(real, name)
+        except LeftOut:
+            return False
+        return True
+
+    def _in_template(self, real: Emptied, options: Sequence[str]) -> str:
+        shape = self._shape(real)
+        template = self._templates.get(shape) or self._template(real, shape)
+        pieces = [_shared(piece, own) for piece, own in zip(template, _pieces(real), strict=True)]
+        replacements = dict(zip(real.listing.spans if real.listing else (), options, strict=True))
+        kept = [replacements.get(span, PART_BREAK) for span in _kept_spans(real.text, real.listing)]
+        return "".join(piece + text for piece, text in zip_longest(pieces, kept, fillvalue=""))
+
+    def _template(self, real: Emptied, shape: Hashable) -> list[str]:
+        """Find the pieces of text around the options that all sampled items of this shape have in common."""
+        peers = [stripped for stripped in self._sample if self._shape(stripped.real) == shape]
+        is_sampled = bool(peers)
+        peers = peers or [self._strip(real)]
+        variants = [pieces for stripped in peers for pieces in self._variants(stripped)]
+        template = [common_text(texts) for texts in zip(*variants, strict=True)]
+        for stripped in peers:
+            template = [_shared(piece, own) for piece, own in zip(template, _pieces(stripped.real), strict=True)]
+
+        stuck = {name for stripped in peers for name in stripped.stuck} - self._conjunctions
+        if stuck:  # its wording is gone only if it has been compared with other values of those fields
+            others = [item for item in self.finder.sample if item.doc != peers[0].real.item.doc]
+            if not others and any(not _is_number(real.item.fields.get(name)) for name in stuck):
+                raise LeftOut(reasons.NOT_REMOVABLE)
+            for place in _places_around_the_list(real):
+                for other in others:
+                    template[place] = _shared(template[place], other.text)
+        if is_sampled:
+            self._templates[shape] = template
+        return template
+
+    def _variants(self, stripped: _Stripped) -> list[list[str]]:
+        """List the pieces of a stripped item without the words of its stuck fields, and again with other numbers."""
+        fields = stripped.real.item.fields
+        versions = [stripped.emptied]
+        for name in stripped.stuck:
+            if _is_number(fields[name]) and (changed := stripped.emptied.with_value(name, 7 * fields[name] + 1009)):
+                versions.append(changed)
+        stuck_texts = [
+            text for name in stripped.stuck if name not in self._conjunctions for text in texts_in(fields[name])
+        ]
+        labels = stripped.real.listing.labels if stripped.real.listing else ()
+        stuck_words = set(words(" ".join(stuck_texts))) - set(words(" ".join(labels)))
+        return [[without_words(piece, stuck_words) for piece in _pieces(version)] for version in versions]
+
+    def _shape(self, real: Emptied) -> Hashable:
+        """Items of one shape share a template: they have the same labels in the same part of the prompt."""
+        spans = _kept_spans(real.text, real.listing)
+        breaks = tuple(real.text[start:end] == PART_BREAK for start, end in spans)
+        conjunctions = tuple(str(real.item.fields.get(name)) for name in sorted(self._conjunctions))
+        return breaks, tuple(real.listing.labels if real.listing else ()), len(real.item.choices), conjunctions
+
+    @cached_property
+    def _sample(self) -> list[_Stripped]:
+        reals = [Emptied.nothing(item, self.finder) for item in self.finder.sample]
+        return [self._strip(real) for real in reals if real.listing is None or real.listing.is_delimited]
+
+    def _strip(self, real: Emptied) -> _Stripped:
+        emptied = real
+        stuck = []
+        for name in real.item.fields:
+            if real.holds_only_options(name):
+                continue
+            shorter = emptied.without(name)
+            if shorter and _kept_count(shorter) == _kept_count(real):
+                emptied = shorter
+            elif any(texts_in(real.item.fields[name])):
+                stuck.append(name)
+        return _Stripped(real, emptied, stuck)
+
+    @cached_property
+    def _conjunctions(self) -> Collection[str]:
+        """The fields that only choose between two words which join the question to its options, as in COPA.
+
+        An option continues the sentence, and would not be grammatical without that word. So it counts as template.
+        """
+        if not self._sample or self.finder.has_fixed_choices(self._sample[0].real.item):
+            return set()
+        first = self._sample[0]
+        found = set()
+        for name in first.stuck:
+            values = [stripped.real.item.fields.get(name) for stripped in self._sample]
+            if not all(isinstance(value, str) for value in values) or len(set(values)) != 2:
+                continue
+            versions = [first.emptied.with_value(name, value) for value in set(values)]
+            texts = [version.text.removesuffix(PART_BREAK) for version in versions if version]
+            if len(texts) < 2:
+                continue
+            shared = re.sub(r"\S*\Z", "", common_prefix(*texts))
+            if all(_is_conjunction(text.removeprefix(shared)) for text in texts):
+                found.add(name)
+        return found
+
+
+def _is_conjunction(text: str) -> bool:
+    is_only_letters = all(unicodedata.category(character)[0] in "LMZ" for character in text)
+    return is_only_letters and len(text) <= _LONGEST_CONJUNCTION and text == text.lower()
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _shared(piece: str, text: str) -> str:
+    """Remove from a piece of template whatever a real text lacks."""
+    return piece if is_subsequence(piece, text) else common_text([piece, text])
+
+
+def _kept_spans(text: str, listing: Listing | None) -> list[Span]:
+    """Find the options, and the breaks between the parts of the text."""
+    breaks = [match.span() for match in re.finditer(PART_BREAK, text)]
+    return sorted([*breaks, *(listing.spans if listing else ())])
+
+
+def _kept_count(version: Emptied) -> int:
+    return len(_kept_spans(version.text, version.listing))
+
+
+def _pieces(version: Emptied) -> list[str]:
+    """Cut a text into the pieces before, between and after its `_kept_spans`."""
+    edges = [0, *(edge for span in _kept_spans(version.text, version.listing) for edge in span), len(version.text)]
+    return [version.text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+
+
+def _places_around_the_list(real: Emptied) -> list[int]:
+    """The indices of the `_pieces` that do not lie between two options."""
+    is_option = [False, *(real.text[start:end] != PART_BREAK for start, end in _kept_spans(real.text, real.listing))]
+    return [place for place, follows in enumerate(is_option) if not (follows and any(is_option[place + 1 : place + 2]))]

@@ -1,0 +1,83 @@
+"""Emptying an item's fields, and checking on the rendered text that its options are still there."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from lm_eval_causal.core.questions import Fields
+from lm_eval_causal.items.item import Item, texts_in
+from lm_eval_causal.items.labels import CUE, Listing
+from lm_eval_causal.items.options import OptionFinder
+from lm_eval_causal.items.texts import words
+
+_FILLER = "\ue003"  # stands in for an empty text where a task fails on one, and is deleted from the rendered text
+
+
+@dataclass(frozen=True)
+class Emptied:
+    """An item with some of its fields emptied, and all its options intact."""
+
+    item: Item
+    finder: OptionFinder
+    listing: Listing | None  # where `text` shows the options
+    text: str
+    changes: Fields
+
+    @classmethod
+    def nothing(cls, item: Item, finder: OptionFinder) -> "Emptied":
+        """The item as it is."""
+        return cls(item, finder, finder.find(item), item.text, {})
+
+    def without(self, name: str) -> "Emptied | None":
+        """Empty one more field. One that also holds the options keeps those. Returns None if neither can be done."""
+        attempts = (self.with_value(name, value) for value in self._empty_values(self.item.fields[name]))
+        return next(filter(None, attempts), None)
+
+    def with_value(self, name: str, value: Any) -> "Emptied | None":
+        """Change one more field. Returns None if the task fails on that, or if it changes the options."""
+        changes = {**self.changes, name: value}
+        text = self.item.text_with(changes)
+        if text is None:
+            return None
+        text = text.replace(_FILLER, "")
+        if self.listing is None:
+            return Emptied(self.item, self.finder, None, text, changes)
+        listing = self.finder.search(self.item, text)
+        if listing is None or (listing.labels, listing.options) != (self.listing.labels, self.listing.options):
+            return None
+        return Emptied(self.item, self.finder, listing, text, changes)
+
+    def holds_only_options(self, name: str) -> bool:
+        """Whether the list of options has every word of a field, and needs that field."""
+        value = self.item.fields[name]
+        if self.listing is None or not set(words(" ".join(texts_in(value)))) <= set(words(self.listing.whole)):
+            return False
+        if not isinstance(value, str | list) and str(value) not in self.listing.options:
+            return False
+        return (
+            self.with_value(name, _filled(value, "")) is None and self.with_value(name, _filled(value, _FILLER)) is None
+        )
+
+    def _empty_values(self, value: Any) -> Iterator[Any]:
+        yield _filled(value, "")
+        yield _filled(value, _FILLER)
+        if self.listing is None:
+            return
+        whole = self.listing.whole
+        if isinstance(value, list):
+            if not all(text in whole for text in texts_in(value)):
+                yield [one if one is None or str(one).strip() in whole else "" for one in value]
+        elif isinstance(value, str) and whole in value:
+            before, _, after = value.rpartition(whole)
+            spacing = before[len(before.rstrip()) :]
+            kept_before = _cues(before.rstrip())
+            yield kept_before + spacing + whole + _cues(after)
+
+
+def _filled(value: Any, text: str) -> Any:
+    return [text] * len(value) if isinstance(value, list) else text
+
+
+def _cues(text: str) -> str:
+    """Keep only what introduces each line, such as "Question: "."""
+    return "\n".join(cue[0] if (cue := CUE.match(line)) else "" for line in text.split("\n"))

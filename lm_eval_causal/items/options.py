@@ -1,0 +1,219 @@
+"""Finding where an item's rendered prompt shows its options, however the data holds them."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from operator import eq
+from typing import Any
+
+from lm_eval_causal.core.questions import Span
+from lm_eval_causal.items.item import Item, texts_in, unpacked
+from lm_eval_causal.items.labels import Listing, bare, behind_labels, is_sequence
+from lm_eval_causal.items.texts import count, occurrences, words
+
+_FIRST_LABELS = "1A①ΑАa0"  # of the alphabets in which a prompt may count, where the task scores other labels
+_LABEL = r"[(\[（]?(?:\w|\d{1,3}|[ivxIVX]{2,4}) ?[.):：．、）\]]|[-*•①-⑳]"
+_LABEL_AT_END = re.compile(rf"(?<!\S)({_LABEL})[ \t]*\Z")
+_LABEL_AT_START = re.compile(rf"({_LABEL}) *")
+_LONGEST_SEPARATOR = 12  # characters between two options in a sentence, such as ", or "
+_USUAL_SHARE = 0.8  # of a task's documents that must show a doubtful list for it to count
+
+
+class OptionFinder:
+    """Finds the options in the prompts of one task.
+
+    Args:
+        sample: Some of its items. They show what is template, and whether the task lists options at all.
+        named: The fields that hold the options, where the user has named them.
+    """
+
+    def __init__(self, sample: Sequence[Item], named: Collection[str] = ()) -> None:
+        self.sample = sample
+        self._named = named
+        self._choices = Counter(tuple(item.choices) for item in sample)
+        found = sum(self.search(item, item.text) is not None for item in sample)
+        self._usually_lists = found >= _USUAL_SHARE * len(sample)
+
+    def find(self, item: Item) -> Listing | None:
+        """Find the options in an item's real prompt. Returns None if it shows none."""
+        listing = self.search(item, item.text)
+        return listing if listing and (listing.is_certain or self._usually_lists) else None
+
+    def search(self, item: Item, text: str) -> Listing | None:
+        """Search the item's text, or a changed one, for what looks like its options."""
+        labels = [bare(choice) for choice in item.choices]
+        if self._named:
+            named = {name: value for name, value in item.fields.items() if name in self._named}
+            listing = behind_labels(text, labels, item, self.is_template) if is_sequence(labels) else None
+            if listing and all(value in listing.whole for value in texts_in(named)):
+                return replace(listing, is_certain=True)
+            return _of_values(text, list(texts_in(named)), len(labels))
+        if not labels:
+            return behind_labels(text, ["A", "B"], item, self.is_template)
+        may_be_labels = all(labels) and (self.has_fixed_choices(item) or is_sequence(labels))
+        listing = behind_labels(text, labels, item, self.is_template) if may_be_labels else None
+        listing = listing or self._of_scored_texts(item, text)
+        return listing or (self._behind_other_labels(item, text, labels) if may_be_labels else None)
+
+    def is_template(self, text: str) -> bool:
+        """Whether every sampled item has this text in its prompt."""
+        return len(self.sample) > 1 and all(text in item.text for item in self.sample)
+
+    def has_fixed_choices(self, item: Item) -> bool:
+        """Whether other items have the same choices, as with letters or "yes" and "no"."""
+        alike = sum(times for choices, times in self._choices.items() if all(map(eq, choices, item.choices)))
+        return alike > max(1, len(self.sample) / 4)
+
+    def may_hide_options(self, item: Item) -> bool:
+        """Whether a prompt in which no options were found might show them nevertheless."""
+        if self._usually_lists:
+            shown = [choice for choice in item.choices if count(item.text, choice.strip())]
+            return self.has_fixed_choices(item) or len(shown) > 1
+        labels = [bare(choice) for choice in item.choices]
+        if not is_sequence(labels) or labels[0].isdecimal():
+            return False
+        # A letter means nothing by itself, so its option is probably somewhere.
+        separators = [value.count(mark) for value in item.field_texts for mark in "\n,;/|，；、"]
+        named = sum(any(count(value, label) for value in item.field_texts) for label in labels)
+        return len(item.field_texts) > len(labels) or max(separators, default=0) >= len(labels) - 1 or named > 1
+
+    def _of_scored_texts(self, item: Item, text: str) -> Listing | None:
+        """Find the scored texts themselves. Texts that a passage only mentions here and there are not a list."""
+        lowered = _lower(text)
+        forms = {index: form for index in range(len(item.choices)) if (form := _shown_form(item, index, lowered))}
+        if len(forms) < 2:
+            return None
+        has_all = len(forms) == sum(bool(choice.strip()) for choice in item.choices)
+        are_values = {_lower(value) for value in item.field_texts}.issuperset(forms.values())
+        is_fixed = self.has_fixed_choices(item)
+        for listing in _arrangements(text, forms):
+            gaps = [text[end:start] for (_, end), (start, _) in pairwise(listing.spans)]
+            is_compact = all(len(gap) <= _LONGEST_SEPARATOR and len(words(gap)) <= 2 for gap in gaps)
+            if is_compact and (all(listing.labels) or (has_all and all("\n" in gap for gap in gaps))):
+                return replace(listing, is_certain=not is_fixed)
+            continues_a_series = len(set(gaps)) == 1 and gaps[0].strip() and text[: listing.start].endswith(gaps[0])
+            is_in_a_sentence = is_compact and not continues_a_series
+            if has_all and (are_values or (is_in_a_sentence and (not is_fixed or self.is_template(listing.whole)))):
+                return replace(listing, is_certain=False)
+        return None
+
+    def _behind_other_labels(self, item: Item, text: str, labels: Sequence[str]) -> Listing | None:
+        """Find options that are scored by their position, and shown behind other labels or none."""
+        is_position = is_sequence(labels) or (all(len(label) == 1 for label in labels) and len(labels) > 2)
+        if not is_position or list(labels) == ["0", "1"]:  # those mostly stand for no and yes
+            return None
+        for first in _FIRST_LABELS:
+            others = [str(int(first) + n) if first.isdecimal() else chr(ord(first) + n) for n in range(len(labels))]
+            listing = behind_labels(text, others, item, self.is_template)
+            if listing and len(listing.spans) == len(labels):
+                return replace(listing, is_certain=False)
+        for values in _groups_of_values(item):
+            if len(values) == len(labels) and (listing := _of_values(text, values, len(labels))):
+                return replace(listing, is_certain=False)
+        return None
+
+
+def option_texts(item: Item, listing: Listing | None) -> list[str]:
+    """The text of each option: the one that the prompt shows for a label, and otherwise the scored text itself."""
+    texts = list(item.choices)
+    if listing:
+        for index, option in zip(listing.choices, listing.options, strict=True):
+            if index is not None and index < len(texts):
+                texts[index] = option
+    return texts
+
+
+def _lower(text: str) -> str:
+    """Lower the case, and keep every offset."""
+    lowered = text.lower()
+    return lowered if len(lowered) == len(text) else "".join(character.lower()[0] for character in text)
+
+
+def _shown_form(item: Item, index: int, lowered: str) -> str | None:
+    """Find a scored text in a prompt: whole, without its label or full stop, or as the one field that it quotes."""
+    choice = _lower(item.choices[index].strip())
+    label = _LABEL_AT_START.match(choice)
+    forms = [choice, choice.rstrip(".。"), choice[label.end() :] if label and label[0].endswith(" ") else ""]
+    others = [_lower(other) for place, other in enumerate(item.choices) if place != index]
+    for value in sorted(map(_lower, item.field_texts), key=len, reverse=True):
+        if count(choice, value) and not all(count(other, value) for other in others):
+            forms.append(value)
+    return next((form for form in forms if count(lowered, form)), None)
+
+
+def _arrangements(text: str, forms: Mapping[int, str]) -> Iterator[Listing]:
+    """Yield ways to find all `forms` side by side: first behind labels or at the starts of lines, then anywhere."""
+    lowered = _lower(text)
+    anywhere = {}
+    for index, form in forms.items():
+        spans = list(occurrences(lowered, form))
+        anywhere[index] = [span for span in spans if not _is_a_label(text, span)] or spans
+    leading = {index: [span for span in spans if _is_led(text, span[0])] for index, spans in anywhere.items()}
+    for places in (leading, anywhere):
+        if not all(places.values()):
+            continue
+        by_position = sorted(places, key=lambda index: places[index][-1])
+        for order in (list(places), by_position):
+            if spans := _closest_in_order([places[index] for index in order]):
+                labels = [_label_before(text, start) for start, _ in spans]
+                start = text.rfind(labels[0], 0, spans[0][0]) if labels[0] else spans[0][0]
+                yield Listing(text, start, spans, labels, choices=[None] * len(spans))
+
+
+def _closest_in_order(places: Sequence[Sequence[Span]]) -> list[Span]:
+    """Pick one span from each group, in order: as late in the text and then as close together as they can be."""
+    first = None
+    for spans in reversed(places):
+        first = max((span for span in spans if first is None or span[1] <= first[0]), default=None)
+        if first is None:
+            return []
+    picked = [first] if first else []
+    for spans in places[1:]:
+        picked.append(min(span for span in spans if span[0] >= picked[-1][1]))
+    return picked
+
+
+def _label_before(text: str, start: int) -> str:
+    match = _LABEL_AT_END.search(text, max(start - _LONGEST_SEPARATOR, 0), start)
+    return match[1] if match else ""
+
+
+def _is_led(text: str, start: int) -> bool:
+    return start == 0 or text[start - 1] == "\n" or bool(_label_before(text, start))
+
+
+def _is_a_label(text: str, span: Span) -> bool:
+    """Whether this occurrence of an option such as "2" is really the label of another."""
+    label = _LABEL_AT_START.match(text, span[0])
+    return bool(label) and text[span[0] - 1 : span[0]] in "\n" and text[span[1] : span[1] + 1] in tuple(".):")
+
+
+def _of_values(text: str, values: Sequence[str], choice_count: int) -> Listing | None:
+    """Find values that are known to be options. They stand for the choices in the order shown."""
+    lowered = _lower(text)
+    forms = dict(enumerate(map(_lower, values)))
+    if not forms or not all(count(lowered, form) for form in forms.values()):
+        return None
+    listing = next(_arrangements(text, forms), None)
+    return replace(listing, choices=range(choice_count)) if listing and len(values) == choice_count else listing
+
+
+def _groups_of_values(item: Item) -> Iterator[list[str]]:
+    """Yield each list of the document, and each set of columns with like names, such as `opa` to `opd`."""
+    yield from _lists_in(item.doc)
+    columns = defaultdict(list)
+    for name, value in item.fields.items():
+        if not isinstance(value, list):
+            columns[re.sub(r"\d+$|.$", "", name)] += texts_in(value)
+    yield from columns.values()
+
+
+def _lists_in(value: Any) -> Iterator[list[str]]:
+    value = unpacked(value)
+    if isinstance(value, list):
+        yield list(texts_in(value))
+    elif isinstance(value, Mapping):
+        for inner in value.values():
+            yield from _lists_in(inner)

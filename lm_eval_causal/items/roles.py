@@ -1,0 +1,121 @@
+"""The role of each field in a task's prompts. Roles are decided once for a task, so all its documents agree."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.questions import Fields, as_text
+from lm_eval_causal.items.emptying import Emptied
+from lm_eval_causal.items.item import Item, texts_in
+from lm_eval_causal.items.options import OptionFinder
+from lm_eval_causal.items.texts import words
+
+_MOST_CATEGORIES = 10
+_TAG = re.compile(r"[^\n.?!:。？！؟]{0,40}")  # a value such as "cause" or "High school", which is not a sentence
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Names of fields."""
+
+    main: str  # stands first in a question: the named body or context, or else the longest over all documents
+    body: str | None  # is cut from a long prompt. None leaves it to each document's longest
+    context: str | None
+    options: frozenset[str]  # hold multiple-choice options, which are neither the question nor the context
+    categories: frozenset[str] = frozenset()  # have a few values in all, such as "cause" and "effect" in COPA
+    tags: frozenset[str] = (
+        frozenset()
+    )  # describe a multiple-choice question, as its subject does, but are not part of it
+    is_computed: bool = False  # the prompt computes its question, so a reader would not know it from the fields
+
+
+def named_options(named: str | Sequence[str] | None, documents: Sequence[Fields]) -> set[str]:
+    """Find the fields that `causal.options` names."""
+    known = sorted({name for fields in documents for name in fields}) if named else []
+    names = [named] if isinstance(named, str) else named or ()
+    options = {field for name in names for field in _fields_under(name, "option field", known)}
+    if options and options.issuperset(known):
+        raise InputError("causal.options names every field of the prompt, which leaves no question. Name fewer.")
+    return options
+
+
+def decide_roles(
+    documents: Sequence[Fields], finder: OptionFinder, body: str | None, context: str | None, options: Collection[str]
+) -> Roles:
+    """Decide the roles that the user has not named, from the fields of all `documents` and some of their prompts."""
+    has_choices = any(item.choices for item in finder.sample)
+    total_lengths: Counter[str] = Counter()
+    filled: Counter[str] = Counter()
+    for fields in documents:
+        total_lengths.update({name: text_length(value) for name, value in fields.items()})
+        filled.update(name for name, value in fields.items() if value)
+    # A passage that only some multiple-choice items have is still their context.
+    lengths = {name: total / ((has_choices and filled[name]) or 1) for name, total in sorted(total_lengths.items())}
+
+    body = _longest_under(body, "body", lengths) if body else None
+    context = _longest_under(context, "context", lengths) if context else None
+    options = options or _option_fields(finder) - {body, context}
+    if all(name in options for name in lengths):
+        options = ()
+    others = [name for name in lengths if name not in options]
+    main = body or context or max(others, key=lengths.__getitem__)
+    values = {name: [fields.get(name) for fields in documents] for name in others}
+    categories = {name for name in others if name != main and _is_category(values[name])}
+    if not has_choices:
+        return Roles(main, body, context, frozenset(options), frozenset(categories))
+
+    unshown = {name for name in others if not _is_shown(name, finder.sample)}
+    tags = {name for name in (categories | unshown) - {main} if all(map(_is_tag, values[name]))}
+    asked = [name for name in others if name not in tags]
+    is_computed = not unshown.isdisjoint(asked) or not any(lengths[name] for name in asked)
+    return Roles(main, body, context, frozenset(options), frozenset(categories), frozenset(tags), is_computed)
+
+
+def text_length(value: Any) -> int:
+    """Count a value's characters. A number has none, since it cannot be cut."""
+    return len(as_text(value)) if isinstance(value, str | list) else 0
+
+
+def _option_fields(finder: OptionFinder) -> set[str]:
+    """Find the fields that hold only options in most of the sampled items that fill them."""
+    votes: Counter[str] = Counter()
+    for item in finder.sample:
+        real = Emptied.nothing(item, finder)
+        for name, value in item.fields.items():
+            if any(texts_in(value)):
+                votes[name] += 1 if real.holds_only_options(name) else -1
+    return {name for name, balance in votes.items() if balance > 0}
+
+
+def _is_shown(name: str, sample: Sequence[Item]) -> bool:
+    """Whether the prompts have most of the words of a field."""
+    balance = 0
+    for item in sample:
+        shown = set(words(item.text))
+        value = item.fields.get(name)
+        for one in value if isinstance(value, list) else [value]:
+            balance += sum(1 if word in shown else -1 for word in words("" if one is None else str(one)))
+    return balance >= 0
+
+
+def _is_tag(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and bool(_TAG.fullmatch(value)))
+
+
+def _is_category(values: Sequence[Any]) -> bool:
+    return len({as_text(value) for value in values}) <= min(_MOST_CATEGORIES, len(values) / 2)
+
+
+def _longest_under(name: str, role: str, lengths: Mapping[str, float]) -> str:
+    return max(_fields_under(name, role, lengths), key=lengths.__getitem__)
+
+
+def _fields_under(name: str, role: str, known: Collection[str]) -> list[str]:
+    """Find the field of this name, or the nested ones that it holds."""
+    found = [field for field in known if field == name or field.startswith(f"{name}.")]
+    if not found:
+        raise InputError(f"The {role} {name!r} is not in the prompt, which uses {', '.join(known)}. Name one.")
+    return found

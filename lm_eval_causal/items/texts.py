@@ -1,0 +1,86 @@
+"""Searching and comparing the texts of prompts, in any script."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from difflib import SequenceMatcher
+
+from lm_eval_causal.core.questions import Span
+
+# A letter of a script that separates its words by spaces. From Thai on, each character counts as a word.
+SPACED_LETTER = r"(?:[^\W\d_\u0e00-\u1dff\u2000-\U0010ffff])"
+_TOKEN = re.compile(rf"{SPACED_LETTER}+|\d+|.", re.DOTALL)
+_WORD = re.compile(rf"{SPACED_LETTER}+|\d+|[^\W_]")
+_WITHIN_A_WORD = re.compile(rf"{SPACED_LETTER}{{2}}|\d{{2}}")
+
+
+def words(text: str) -> list[str]:
+    """Split a text into its words and numbers."""
+    return _WORD.findall(text)
+
+
+def normalized(text: str) -> str:
+    """Remove differences in case and whitespace."""
+    return " ".join(text.casefold().split())
+
+
+def is_boundary(text: str, offset: int) -> bool:
+    """Whether `offset` lies outside every word and number."""
+    return offset == 0 or not _WITHIN_A_WORD.match(text, offset - 1)
+
+
+def occurrences(text: str, part: str) -> Iterator[Span]:
+    """Find each place where `part` stands in `text` as whole words."""
+    start = text.find(part) if part else -1
+    while start >= 0:
+        if is_boundary(text, start) and is_boundary(text, start + len(part)):
+            yield start, start + len(part)
+        start = text.find(part, start + 1)
+
+
+def count(text: str, part: str) -> int:
+    """Count the `occurrences`."""
+    return sum(1 for _ in occurrences(text, part))
+
+
+def line_end(text: str, offset: int) -> int:
+    """Find the end of the line that holds `offset`."""
+    end = text.find("\n", offset)
+    return len(text) if end < 0 else end
+
+
+def is_subsequence(part: str, text: str) -> bool:
+    """Whether deleting characters from `text` can give `part`, without assembling a word from scattered letters."""
+    offset = 0
+    for token in _TOKEN.findall(part):
+        offset = text.find(token, offset)
+        if offset < 0:
+            return False
+        offset += len(token)
+    return True
+
+
+def without_words(text: str, removed: Collection[str]) -> str:
+    """Delete some words from a text."""
+    return _WORD.sub(lambda match: "" if match[0] in removed else match[0], text) if removed else text
+
+
+def common_text(texts: Sequence[str]) -> str:
+    """Keep only the words, punctuation and whitespace that all `texts` have in the same order."""
+    distinct = [_TOKEN.findall(text) for text in dict.fromkeys(texts)]
+    if len(distinct) == 1:
+        return texts[0]
+    shared = set(distinct[0]).intersection(*distinct[1:])
+    kept, *others = [[token for token in tokens if token in shared] for tokens in distinct]
+    for other in others:
+        remaining = iter(other)
+        if not all(token in remaining for token in kept):
+            blocks = SequenceMatcher(None, kept, other).get_matching_blocks()
+            kept = [token for start, _, size in blocks for token in kept[start : start + size]]
+    text = "".join(kept)
+    return text if text in texts else re.sub(" {2,}", " ", text)  # removed words leave their spaces behind
+
+
+def common_prefix(first: str, second: str) -> str:
+    """Find the longest text that both begin with."""
+    pairs = enumerate(zip(first, second, strict=False))
+    return first[: next((index for index, (one, other) in pairs if one != other), min(len(first), len(second)))]

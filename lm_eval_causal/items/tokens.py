@@ -1,0 +1,66 @@
+"""Checking a changed prompt once more, as the tokens that the model gets."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.examples import TextQuery
+from lm_eval_causal.core.questions import Ids
+from lm_eval_causal.items import reasons
+from lm_eval_causal.items.reasons import LeftOut
+from lm_eval_causal.items.texts import common_prefix
+
+Encode = Callable[
+    [TextQuery], tuple[Ids, Ids, Ids]
+]  # gives the ids of the prompt, the continuation and a decoder's start
+
+_REACH = 24  # characters: no token spans more of a prompt's end
+
+
+def check_tokens(prompt: str, real: Sequence[TextQuery], encode: Encode) -> None:
+    """Raise `LeftOut` unless each option can be scored whole after `prompt`, and the model sees the change.
+
+    Args:
+        prompt: The changed prompt.
+        real: The request for each option under the real prompt.
+        encode: The harness's way to tokenise and cut a request.
+    """
+    first = real[0]
+    reversed_end = common_prefix(prompt[::-1], first.prompt[::-1])
+    shared_end = len(reversed_end)
+    has_same_last_word = re.search(r"\S\s", reversed_end)  # then the options meet the same token as in the real prompt
+    if not has_same_last_word and shared_end < _REACH:
+        for query in real:
+            changed = TextQuery(prompt[-2 * _REACH :], query.continuation)
+            own = TextQuery(query.prompt[-2 * _REACH :], query.continuation)
+            if _merges(changed, encode) and not (_has_tokens(changed, encode) and _merges(own, encode)):
+                raise LeftOut(reasons.OPTION_MERGES)
+
+    def is_same_from(start: int) -> bool:
+        return encode(TextQuery(prompt[start:], first.continuation)) == encode(
+            first._replace(prompt=first.prompt[start:])
+        )
+
+    if shared_end >= _REACH and is_same_from(-shared_end - _REACH) and is_same_from(0):  # the short test saves time
+        raise LeftOut(reasons.QUESTION_TRUNCATED)
+
+
+def _has_tokens(query: TextQuery, encode: Encode) -> bool:
+    try:
+        encode(query)
+    except InputError:
+        return False
+    return True
+
+
+def _merges(query: TextQuery, encode: Encode) -> bool:
+    """Whether a token spans the end of the prompt and the start of the option, so that part of it is not scored."""
+    try:
+        prompt, answer, _ = encode(query)
+    except InputError:
+        return True
+    if not query.prompt.strip() or not query.continuation.strip():
+        return False
+    whole, _, _ = encode(TextQuery(query.prompt + query.continuation.rstrip(), " x"))
+    ending = (prompt[-1], *answer)
+    return query.continuation == query.continuation.rstrip() and whole[-len(ending) :] != ending
