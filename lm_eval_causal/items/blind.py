@@ -7,7 +7,7 @@ the item's own question, however the task computes its prompt.
 
 import re
 import unicodedata
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
@@ -129,14 +129,17 @@ class Blinder:
         for stripped in peers:
             template = [_shared(piece, own) for piece, own in zip(template, _pieces(stripped.real), strict=True)]
 
+        # Items of one shape may also be of one kind, so each word must stand in the items of other shapes too.
+        others = [item for item in self.finder.sample if self._conjunction(item) == self._conjunction(real.item)]
         stuck = {name for stripped in peers for name in stripped.stuck} - self._conjunctions
-        if stuck:  # its wording is gone only if it has been compared with other values of those fields
-            others = [item for item in self.finder.sample if item.doc != peers[0].real.item.doc]
-            if not others and any(not _is_number(real.item.fields.get(name)) for name in stuck):
-                raise LeftOut(reasons.NOT_REMOVABLE)
-            for place in _places_around_the_list(real):
-                for other in others:
-                    template[place] = _shared(template[place], other.text)
+        if len(self.finder.sample) < 2 and not all(_is_number(real.item.fields.get(name)) for name in stuck):
+            raise LeftOut(reasons.NOT_REMOVABLE)  # no other item shows which of its words are template
+        labels = real.listing.labels if real.listing else ()
+        label_words = set(words(" ".join(labels)))
+        for place in _places_around_the_list(real):
+            own_words = set(words(template[place])) - label_words
+            rare = {word for word in own_words if not all(word in other.text for other in others)}
+            template[place] = without_words(template[place], rare)
         if is_sampled:
             self._templates[shape] = template
         return template
@@ -159,8 +162,11 @@ class Blinder:
         """Items of one shape share a template: they have the same labels in the same part of the prompt."""
         spans = _kept_spans(real.text, real.listing)
         breaks = tuple(real.text[start:end] == PART_BREAK for start, end in spans)
-        conjunctions = tuple(str(real.item.fields.get(name)) for name in sorted(self._conjunctions))
-        return breaks, tuple(real.listing.labels if real.listing else ()), len(real.item.choices), conjunctions
+        labels = tuple(real.listing.labels if real.listing else ())
+        return breaks, labels, self._conjunction(real.item)
+
+    def _conjunction(self, item: Item) -> tuple[str, ...]:
+        return tuple(str(item.fields.get(name)) for name in sorted(self._conjunctions))
 
     @cached_property
     def _sample(self) -> list[_Stripped]:
@@ -181,7 +187,7 @@ class Blinder:
         return _Stripped(real, emptied, stuck)
 
     @cached_property
-    def _conjunctions(self) -> Collection[str]:
+    def _conjunctions(self) -> set[str]:
         """The fields that only choose between two words which join the question to its options, as in COPA.
 
         An option continues the sentence, and would not be grammatical without that word. So it counts as template.

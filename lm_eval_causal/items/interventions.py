@@ -114,6 +114,6 @@ class Interventions:
                     continue
                 for part in text.split(listing.whole) if listing else [text]:
                     is_long = len(part.strip().encode()) >= _SHORTEST_DISTINCTIVE and len(words(part)) > 1
-                    if is_long and not self.blinder.finder.is_template(part.strip()):
+                    if is_long and not self.blinder.finder.is_shared_value(part.strip()):
                         found.append(normalized(part))
         return found

@@ -4,13 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import pairwise
 from typing import NamedTuple
 
 from lm_eval_causal.core.questions import Span
 from lm_eval_causal.items.item import Item
-from lm_eval_causal.items.texts import SPACED_LETTER, is_boundary, line_end, words
+from lm_eval_causal.items.texts import SPACED_LETTER, common_prefix, is_boundary, line_end, words
 
 IsTemplate = Callable[[str], bool]  # whether all of a task's documents have this text in their prompts
 
@@ -67,9 +67,11 @@ class _Marker(NamedTuple):
     has_value: bool  # whether one of the document's values follows it
 
 
-def bare(label: str) -> str:
-    """Strip a label of its punctuation: "(A)" gives "A"."""
-    return label.strip(" \t\n()[]（）【】.:：．、*") or label.strip()
+def bare_labels(choices: Sequence[str]) -> list[str]:
+    """Strip labels of their punctuation, and of words that they all begin with: "Option (A)" gives "A"."""
+    shared = re.sub(r"\S*\Z", "", reduce(common_prefix, choices, choices[0])) if choices else ""
+    labels = [choice.removeprefix(shared).strip() for choice in choices]
+    return [label.strip(" ()[]（）【】.:：．、*") or label for label in labels]
 
 
 def is_sequence(labels: Sequence[str]) -> bool:
@@ -95,7 +97,7 @@ def behind_labels(text: str, labels: Sequence[str], item: Item, is_template: IsT
     shown_labels = (*labels, *_successors(labels))
     markers = list(_markers(text, shown_labels, item))
     ranked = []
-    for chain in _chains(text, markers, len(labels)):
+    for chain in (_with_leading_word(text, one) for one in _chains(text, markers, len(labels))):
         is_inline = _is_inline(chain)
         spans, is_delimited = _option_spans(text, chain, item, is_template)
         listing = Listing(
@@ -200,6 +202,15 @@ def _chain(text: str, markers: Sequence[_Marker], count: int) -> list[_Marker]:
         if not following:
             return best
         best.append(following[0])
+
+
+def _with_leading_word(text: str, chain: list[_Marker]) -> list[_Marker]:
+    """Count a word that begins each label's line, as in "Option A:", as part of the label."""
+    leads = {text[text.rfind("\n", 0, marker.start) + 1 : marker.start] for marker in chain}
+    lead = leads.pop()
+    if leads or not re.fullmatch(r"\W*\w+\W*", lead):
+        return chain
+    return [marker._replace(start=marker.start - len(lead), starts_line=True) for marker in chain]
 
 
 def _is_inline(chain: Sequence[_Marker]) -> bool:

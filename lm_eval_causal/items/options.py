@@ -10,7 +10,7 @@ from typing import Any
 
 from lm_eval_causal.core.questions import Span
 from lm_eval_causal.items.item import Item, texts_in, unpacked
-from lm_eval_causal.items.labels import Listing, bare, behind_labels, is_sequence
+from lm_eval_causal.items.labels import Listing, bare_labels, behind_labels, is_sequence
 from lm_eval_causal.items.texts import count, occurrences, words
 
 _FIRST_LABELS = "1A①ΑАa0"  # of the alphabets in which a prompt may count, where the task scores other labels
@@ -43,7 +43,7 @@ class OptionFinder:
 
     def search(self, item: Item, text: str) -> Listing | None:
         """Search the item's text, or a changed one, for what looks like its options."""
-        labels = [bare(choice) for choice in item.choices]
+        labels = bare_labels(item.choices)
         if self._named:
             named = {name: value for name, value in item.fields.items() if name in self._named}
             listing = behind_labels(text, labels, item, self.is_template) if is_sequence(labels) else None
@@ -61,6 +61,10 @@ class OptionFinder:
         """Whether every sampled item has this text in its prompt."""
         return len(self.sample) > 1 and all(text in item.text for item in self.sample)
 
+    def is_shared_value(self, text: str) -> bool:
+        """Whether every sampled item has this text in a field, as with an instruction."""
+        return len(self.sample) > 1 and all(any(text in value for value in one.field_texts) for one in self.sample)
+
     def has_fixed_choices(self, item: Item) -> bool:
         """Whether other items have the same choices, as with letters or "yes" and "no"."""
         alike = sum(times for choices, times in self._choices.items() if all(map(eq, choices, item.choices)))
@@ -71,8 +75,9 @@ class OptionFinder:
         if self._usually_lists:
             shown = [choice for choice in item.choices if count(item.text, choice.strip())]
             return self.has_fixed_choices(item) or len(shown) > 1
-        labels = [bare(choice) for choice in item.choices]
-        if not is_sequence(labels) or labels[0].isdecimal():
+        labels = bare_labels(item.choices)
+        are_letters = is_sequence(labels) and not labels[0].isdecimal()
+        if not are_letters or not (self.has_fixed_choices(item) or len(self.sample) < 2):
             return False
         # A letter means nothing by itself, so its option is probably somewhere.
         separators = [value.count(mark) for value in item.field_texts for mark in "\n,;/|，；、"]

@@ -92,6 +92,6 @@ class _AnySplit(datasets.DatasetDict):
         return self["test"]
 
 
-def data_set(make_row):
-    rows = {split: [make_row(10 * place + n) for n in range(4)] for place, split in enumerate(SPLITS)}
+def data_set(make_row, count=4):
+    rows = {split: [make_row(10 * place + n) for n in range(count)] for place, split in enumerate(SPLITS)}
     return _AnySplit({split: datasets.Dataset.from_list(own) for split, own in rows.items()})

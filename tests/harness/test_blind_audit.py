@@ -2,15 +2,25 @@
 
 import ast
 import math
+import re
 
 import numpy as np
 import pytest
+from fake import FakeBackend
 from harness.tasks import CHOICE_ROWS, choice_task, metrics
 from harness_results import about, table
-from scipy import stats
+from lm_eval.evaluator import evaluate as evaluate_tasks
+from lm_eval.tasks import TaskManager
+from scipy import special, stats
 from tiny import forward_logprobs, tiny_model, tiny_tokenizer
 
-from lm_eval_causal import CausalTask
+from lm_eval_causal import CausalError, CausalTask
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.examples import TextQuery
+from lm_eval_causal.harness.model import CausalHFLM
+from lm_eval_causal.harness.verdicts import closing_text
+from lm_eval_causal.items import reasons
+from lm_eval_causal.items.tokens import check_tokens
 
 MODEL, TOKENIZER = tiny_model(), tiny_tokenizer()
 LETTERED = [
@@ -139,3 +149,116 @@ def test_the_verdict_names_a_favourite_letter_and_the_baseline_that_is_not_beate
     assert f"against {found['acc_blind']:.0%} without the question and 33% by chance" in verdict
     assert f'nearly always answers "{letter}"' in verdict
     assert "always giving the commonest right answer (50%)" in verdict
+
+
+def test_every_accuracy_is_that_of_stock_hf_on_the_task_without_its_question(audit, evaluate):
+    names = ("acc", "acc_norm", "acc_bytes", "acc_mutual_info", "exact_match")
+    rows = [row | {"options": [*row["options"], "ééé"]} for row in CHOICE_ROWS]
+    changes = {"metric_list": metrics(*names), "target_delimiter": ""}
+    _, samples, _ = audit(choice_task(rows, **changes))
+    stock = evaluate(choice_task(rows, doc_to_text="Q: \nA:", **changes), model="hf")["samples"]["mine"]
+    for sample, blind in zip(samples, stock, strict=True):
+        for name in names:
+            assert (sample[f"{name}_blind"], sample[f"{name}_gain"]) == (blind[name], sample[name] - blind[name])
+
+
+def test_exact_match_without_the_question_asks_what_greedy_decoding_would_write(evaluate):
+    class WritesAnythingBlind(FakeBackend):
+        def score_with_best(self, requests):
+            for index, logprobs in self.score(requests):
+                is_blind = TOKENIZER.decode(requests[index].prompt) == "Q: \nA:"
+                yield index, np.stack([logprobs, logprobs if is_blind else 0 * logprobs])
+
+    config = choice_task(metric_list=metrics("exact_match"), **{"class": CausalTask})
+    found = table(evaluate(config, metadata={"pool_size": 1}, backend=WritesAnythingBlind()), "mine")
+    assert (found["exact_match"], found["exact_match_blind"], found["exact_match_gain"]) == (0, 1, -1)
+
+
+def test_a_tasks_own_accuracy_is_audited_and_its_other_scores_are_not(audit):
+    def judge(doc, results):
+        nats = np.array([logprob for logprob, _ in results])
+        mass = special.softmax(nats)[doc["gold"]]
+        return {"mc2": mass, "margin": nats[0] - nats[1], "error": 1 - mass}
+
+    listed = [*metrics("mc2", "margin"), {"metric": "error", "aggregation": "mean", "higher_is_better": False}]
+    found, samples, _ = audit(choice_task(process_results=judge, metric_list=listed))
+    for sample in samples:
+        blind = special.softmax(bits("Q: \nA:", sample["doc"]["options"]) * math.log(2))[sample["doc"]["gold"]]
+        assert (sample["mc2_blind"], sample["mc2_gain"]) == pytest.approx((blind, sample["mc2"] - blind), abs=1e-4)
+    assert {key for key in found if key.endswith("_blind")} == {"mc2_blind"}
+
+
+def test_a_document_among_its_own_examples_is_reported_and_its_blind_prompt_lacks_that_example(audit):
+    found, samples, _ = audit(choice_task(CHOICE_ROWS[:3]), num_fewshot=2)
+    leaks = []
+    for sample in samples:
+        *examples, _ = sample["arguments"][0][0].split("\n\n")
+        others = [example for example in examples if sample["doc"]["ask"] not in example]
+        leaks.append(len(others) < 2)
+        blind = "\n\n".join([*others, "Q: \nA:"])
+        assert sample["blind_logprobs_bits"] == pytest.approx(bits(blind, sample["doc"]["options"]), abs=1e-3)
+    assert [sample["own_example"] for sample in samples] == leaks
+    assert 0 < found["own_example"] == pytest.approx(np.mean(leaks))
+
+
+def test_items_and_tasks_without_a_blind_prompt_leave_the_others_in_a_table_and_a_group():
+    rows = [CHOICE_ROWS[0] | {"options": ["alone"]}, *CHOICE_ROWS[1:]]
+    some = choice_task(rows, task="some", metric_list=metrics("acc"))
+    none = choice_task(task="none", doc_to_text="", doc_to_choice="{{[ask + ' yes', ask + ' no']}}")
+    tasks = [config | {"class": CausalTask} for config in (some, none)]
+    group = {"group": "both", "task": tasks, "aggregate_metric_list": [{"metric": "acc"}]}
+    loaded = TaskManager(include_defaults=False).load([group])
+    results = evaluate_tasks(CausalHFLM(MODEL, tokenizer=TOKENIZER), loaded, bootstrap_iters=0)
+    (name,) = (name for name in results["samples"] if name.endswith("some"))
+    first, *audited = results["samples"][name]
+    assert (first["acc_blind"], first["acc_gain"], first["left_out"]) == (None, None, {"blind": reasons.ONE_OPTION})
+    found = table(results, name)
+    assert found["acc_blind"] + found["acc_gain"] == pytest.approx(np.mean([sample["acc"] for sample in audited]))
+    assert reasons.ONE_OPTION in closing_text(results)
+    assert reasons.QUESTION_IN_OPTIONS in closing_text(results)
+
+
+@pytest.mark.parametrize("option", [")", ")x"])
+def test_an_option_that_merges_with_the_blind_prompt_alone_leaves_the_item_out(option):
+    def encode(query):
+        prompt, whole = (tuple(re.findall(r"\(\)|.", text)) for text in (query.prompt, "".join(query)))
+        if len(whole) == len(prompt):
+            raise InputError("no tokens")
+        return prompt, whole[len(prompt) :], ()
+
+    real = [TextQuery("print(a", option), TextQuery("print(a", ";")]
+    check_tokens("print[", real, encode)
+    with pytest.raises(reasons.LeftOut, match=reasons.OPTION_MERGES):
+        check_tokens("print(", real, encode)
+
+
+def test_an_item_whose_question_is_truncated_away_is_left_out(audit):
+    rows = [row | {"choices": ["x" * 40, "y" * 40, "z" * 40] if row["gold"] else list("xyz")} for row in LETTERED]
+    _, samples, _ = audit(
+        choice_task(rows, doc_to_text="{{q}}\n" + SHOWN, doc_to_choice=list("ABC")), model_args={"max_length": 100}
+    )
+    for sample in samples:
+        assert sample["left_out"] == ({"blind": reasons.QUESTION_TRUNCATED} if sample["doc"]["gold"] else {})
+
+
+def with_options(options, **changes):
+    return choice_task([*CHOICE_ROWS[:2], CHOICE_ROWS[2] | {"options": options}, CHOICE_ROWS[3]], **changes)
+
+
+@pytest.mark.parametrize(
+    ("options", "changes"), [(None, {}), ([], {}), (["a", None], {}), (["a", ""], {"target_delimiter": ""})]
+)
+def test_missing_options_are_an_error_that_names_the_document(audit, options, changes):
+    with pytest.raises(CausalError, match="document 2 of mine"):
+        audit(with_options(options, **changes))
+    assert len(audit(with_options(options, **changes), limit=2)[1]) == 2
+
+
+@pytest.mark.filterwarnings("ignore:divide by zero")
+@pytest.mark.parametrize("accuracy", ["acc", "acc_norm"])
+def test_an_empty_option_is_scored_as_by_stock_hf(audit, evaluate, accuracy):
+    config = with_options(["", "a long one"], metric_list=metrics(accuracy))
+    _, samples, _ = audit(config)
+    stock = evaluate(config, model="hf")["samples"]["mine"]
+    assert [sample[accuracy] for sample in samples] == [sample[accuracy] for sample in stock]
+    assert samples[2]["chosen_option"] == (accuracy == "acc_norm")

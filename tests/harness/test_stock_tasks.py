@@ -5,6 +5,8 @@ import math
 import datasets
 import numpy as np
 import pytest
+from harness.blind_prompts import QUESTION_WORD, assert_blind, build, question
+from harness.choice_rows import ENGLISH, OTHER_LANGUAGES
 from harness.stand_in_rows import ROWS, data_set
 from lm_eval.evaluator import evaluate
 from lm_eval.models.huggingface import HFLM
@@ -13,6 +15,7 @@ from tiny import forward_logprobs, tiny_model, tiny_tokenizer
 
 from lm_eval_causal import CausalError
 from lm_eval_causal.harness.model import CausalHFLM
+from lm_eval_causal.items import reasons
 
 ZERO_SHOT_ONLY = ("toxigen", "webqs")  # the harness cannot write their answers as examples
 BENCHMARKS = {  # with the fields that the blind prompt lacks
@@ -105,3 +108,38 @@ def test_a_task_of_whole_texts_is_refused(manager, monkeypatch):
     monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: data_set(lambda n: {"page": f"Page {n}"}))
     with pytest.raises(CausalError, match="so it has no question and answer"):
         manager.load(["wikitext_causal"])
+
+
+FAMILIES = ENGLISH | OTHER_LANGUAGES
+WITHOUT_BLIND_PROMPT = {"blimp_adjunct_island", "crows_pairs_english", "winogrande", "paws_de", "xnli_ar"}
+
+
+@pytest.fixture
+def prompts_of(manager, monkeypatch):
+    def of(name):
+        monkeypatch.setattr(datasets, "load_dataset", lambda *_, **__: data_set(FAMILIES[name], 6))
+        return build(manager.load([f"{name}_causal"])["tasks"][f"{name}_causal"])
+
+    return of
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_blind_prompt_keeps_the_options_and_loses_the_question(prompts_of, name):
+    documents = prompts_of(name)
+    assert len(documents) == 6
+    for built in documents:
+        if name in WITHOUT_BLIND_PROMPT:
+            assert (built.blind, built.left_out) == (None, {"blind": reasons.QUESTION_IN_OPTIONS})
+            assert all(QUESTION_WORD.search(option) for option in built.choices.labels)
+        else:
+            assert_blind(built)
+
+
+def test_a_record_shows_what_a_reader_would_call_the_question(prompts_of):
+    for built in prompts_of("copa"):
+        assert built.shown == (built.doc["premise"], None)
+        assert built.blind == {"cause": " because", "effect": " therefore"}[built.doc["question"]]
+    for built in prompts_of("arabicmmlu_accounting_university"):
+        assert built.shown == (built.doc["Question"], built.doc["Context"])
+        assert built.choices.texts == [built.doc[f"Option {n}"] for n in range(1, 6) if built.doc[f"Option {n}"]]
+    assert question(0) in prompts_of("race")[0].shown[0]
