@@ -13,6 +13,8 @@ from lm_eval_causal.analysis.estimates import group_means, stored_mean
 from lm_eval_causal.analysis.findings import choice
 from lm_eval_causal.report.leaderboard.boards import boards_of
 from lm_eval_causal.report.leaderboard.choice_verdict import NO_RIGHT_OPTIONS
+from lm_eval_causal.report.suite.matrix import matrix_of
+from lm_eval_causal.report.suite.verdict import verdict
 from lm_eval_causal.report.views import leaderboard
 
 
@@ -132,3 +134,23 @@ def test_prompts_that_show_their_own_answer_are_counted(stored):
 def test_none_right_of_five_has_an_interval_under_any_name():
     found = stored_mean("pass@1", {"pass@1": 0.0, "pass@1_stderr": 0.0, "documents": 5}, {}).estimate()
     assert (found.lo, found.hi) == pytest.approx(tuple(stats.binomtest(0, 5).proportion_ci(method="wilson")))
+
+
+@pytest.mark.parametrize(("sort", "expected"), [(None, [50, 20, 25]), ("acc_norm", [100, 90, 25])])
+def test_a_suite_audits_the_sorted_accuracy_on_the_items_with_a_blind_prompt(tmp_path, sort, expected):
+    by_task = {task: [item(task, number, number < 10, number < 4) for number in range(30)] for task in "ab"}
+    for records in by_task.values():
+        for number, record in enumerate(records):
+            record.scores |= {
+                "acc_norm": 1.0,
+                "acc_norm_blind": float(number < 18),
+                "acc_norm_gain": float(number >= 18),
+            }
+            if number >= 20:
+                record.scores |= {key: None for key in record.scores if key.endswith(("_blind", "_gain", "_choice"))}
+                record.blind_option = record.blind_logprobs_bits = None
+                record.left_out = {"blind": "the options contain the question"}
+    store_suite(tmp_path, "model", by_task, {"exam": [*by_task]})
+    (path,) = tmp_path.glob("results*")
+    path.write_text(re.sub(r'"acc": true', '"acc": true, "acc_norm": true', path.read_text()))
+    assert numbers(verdict(matrix_of(boards_of(load_runs(tmp_path), sort)))[-1]) == [*expected, 20]

@@ -73,7 +73,7 @@ def beats_baselines(key: str, mean_of: MeanOf) -> Finding:
     """Decide whether the accuracy `key` beats chance, the commonest right answer and the longest option."""
     accuracy = mean_of(key)
     baselines = {}
-    unbeaten = []
+    is_shown = True
     for name in ("acc_chance", "acc_majority", "acc_longest"):
         baseline = mean_of(name)
         if baseline.value is None:
@@ -87,9 +87,11 @@ def beats_baselines(key: str, mean_of: MeanOf) -> Finding:
         tested = accuracy
         if name == "acc_longest" and accuracy.stderr is not None:  # that baseline has a sampling error of its own
             tested = replace(accuracy, stderr=math.hypot(accuracy.stderr, baseline.stderr or 0))
-        if not tested.is_above(level):
-            unbeaten.append(name)
-    answer = answer_of(bool(baselines) and not unbeaten, accuracy.is_below(max(baselines.values(), default=0)))
+        is_shown &= tested.is_above(level)
+    # The test is a little stricter than the interval, so name only the baselines that the interval does not clear.
+    lowest = accuracy.estimate().lo
+    unbeaten = [name for name, level in baselines.items() if lowest is None or lowest <= level]
+    answer = answer_of(bool(baselines) and is_shown, accuracy.is_below(max(baselines.values(), default=0)))
     return finding("beats_baselines", answer, accuracy, {"metric": key, "baselines": baselines, "unbeaten": unbeaten})
 
 

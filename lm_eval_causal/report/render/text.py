@@ -64,7 +64,7 @@ def decimals_for(values: Iterable[float | None]) -> int:
 
 def fixed(value: float, decimals: int) -> str:
     """Values that would need a long row of zeros are written with an exponent."""
-    if decimals > _MOST_DECIMALS:
+    if decimals > _MOST_DECIMALS or abs(value) >= 1e9:
         return f"{value:.1e}" if value else "0"
     return f"{value:z.{decimals}f}"
 
