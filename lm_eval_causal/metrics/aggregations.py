@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from lm_eval_causal.metrics.reference.overlap import CORPUS_SCORES
+
 _MOST_LABELS = 200
 _LARGEST_EXPONENT = 700  # exp() overflows a little above this
 
@@ -37,6 +39,12 @@ class Aggregation:
     def in_own_units(self, score: float) -> float:
         """Convert a score to the metric as the harness reports it."""
         return math.exp(min(score, _LARGEST_EXPONENT)) if self.is_exponential else score
+
+    def by_document(self, statistics: np.ndarray) -> list[float]:
+        """Compute a value to show for each document, from an array (documents, statistics)."""
+        if self is MEAN:
+            return statistics[:, 0].tolist()
+        return [self.in_own_units(score) for score in (self.alone or self.scores)(statistics).tolist()]
 
     def value(self, parts: Sequence[Any]) -> float:
         """Compute the metric over all of `parts`."""
@@ -195,4 +203,9 @@ AGGREGATIONS = {
     "chrf": _of_texts("chrf"),
     "chrf++": _of_texts("chrf++"),
     "ter": _of_texts("ter"),
+}
+
+# Our own chrF and TER, whose statistics a record holds.
+REFERENCE_AGGREGATIONS = {
+    key: Aggregation(np.array, partial(np.apply_along_axis, score, 1)) for key, score in CORPUS_SCORES.items()
 }

@@ -9,6 +9,7 @@ from typing import Any
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.aggregations import AGGREGATIONS, MEAN, Aggregation, as_number
+from lm_eval_causal.metrics.registry import KEYS
 from lm_eval_causal.store.folders import Stored
 
 Samples = Sequence[Mapping[str, Any]]
@@ -30,6 +31,11 @@ class MetricParts:
     declared: str | None
     file: Path
 
+    @property
+    def is_mean(self) -> bool:
+        """Whether the reported value is the mean of the parts."""
+        return _reproduces(MEAN, [*self.by_doc_id.values()], self.reported)
+
 
 def add_sample_metrics(records: Sequence[Record], samples: Samples, table: Mapping[str, float | None]) -> None:
     """Give each record its sample's value of the metrics whose value in `table` is the mean over the samples."""
@@ -48,6 +54,8 @@ def read_metric_parts(stored: Stored, samples: Samples | None) -> dict[str, Metr
     config = stored.harness["configs"][stored.about["task"]]
     listed = [metric for metric in config.get("metric_list") or () if isinstance(metric.get("metric"), str)]
     declared = {metric["metric"]: metric.get("aggregation") for metric in listed}
+    directions = stored.harness.get("higher_is_better", {}).get(stored.about["task"]) or {}
+    declared = {key: None for key in directions if key not in KEYS} | declared  # a task may rely on default metrics
     found = {}
     for key, reported in stored.table().items():
         is_own = stored.kind == "plain" or key in declared or isinstance(samples[0].get(key), list)
@@ -84,7 +92,7 @@ def require_reported(key: str, rebuilt: float | None, reported: float | None, fi
     if not _is_same(rebuilt, reported):
         value = "no value" if rebuilt is None else f"{rebuilt:.6g}"
         raise InputError(
-            f"The samples in {file} give {value} for {key}, but the run reports {reported}. "
+            f"{file} is damaged: the samples give {value} for {key}, but the run reports {reported}. "
             "Restore its files, or run it again."
         )
 

@@ -1,0 +1,217 @@
+"""The gate's tests, and how they share the allowance for false alarms."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from lm_eval_causal.analysis.gate.paired import ROUNDING, Paired
+from lm_eval_causal.core.findings import Finding
+from lm_eval_causal.stats.basics import clustered_stderr
+from lm_eval_causal.stats.change import FlipTest, TTest, typical_size
+from lm_eval_causal.stats.means import Estimate
+from lm_eval_causal.stats.paired import holm
+
+ALPHA = 0.05  # two-sided, for all the tests together
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The question whether NEW loses more than a tolerance on one metric.
+
+    Its tests work on the scale of the score, turned so that a loss is negative.
+
+    Attributes:
+        paired: The metric in both runs.
+        sign: 1 where higher is better, and -1 where lower is.
+        tolerance: The loss to allow, in the metric's own units.
+    """
+
+    paired: Paired
+    sign: int
+    tolerance: float
+
+    @cached_property
+    def base(self) -> float:
+        """The metric in BASE, in its own units."""
+        return self.paired.aggregation.in_own_units(self.paired.score(self.paired.base))
+
+    @cached_property
+    def new(self) -> float:
+        """The metric in NEW."""
+        return self.paired.aggregation.in_own_units(self.paired.score(self.paired.new))
+
+    @cached_property
+    def allowed(self) -> float:
+        """The tolerance on the scale of the score. It is never less than what rounding may change."""
+        paired = self.paired
+        allowed = self.tolerance
+        if paired.aggregation.is_exponential:
+            limit = 1 - self.sign * self.tolerance / self.base
+            allowed = abs(math.log(limit)) if limit > 0 else math.inf
+        return allowed if paired.is_right_or_wrong else max(allowed, ROUNDING * float(np.abs(paired.base).mean()))
+
+    @property
+    def shows_a_loss(self) -> bool:
+        """Whether these documents lose more than the tolerance, be that significant or not."""
+        return self.paired.score(self._gains) < -self.allowed
+
+    @cached_property
+    def test(self) -> TTest | FlipTest | None:
+        """The test that decides. None with fewer than two independent documents."""
+        paired = self.paired
+        if paired.cluster_count < 2:
+            return None
+        if not paired.is_right_or_wrong and (paired.changed.mean() > 0.5 or not self._flip_size):
+            return TTest(paired.score(self._gains), self.stderr, paired.cluster_count - 1)
+        independent = self._stderr(self._gains, np.arange(len(paired)))
+        design_effect = max(1.0, (self.stderr / independent) ** 2) if independent > 1e-12 else 1.0
+        df = paired.cluster_count - 1 if paired.cluster_count < len(paired) else math.inf
+        return FlipTest.of(paired.weights * self._gains, design_effect, df, self._flip_size)
+
+    @cached_property
+    def stderr(self) -> float:
+        """The cluster-robust standard error of the change in the score."""
+        return self._stderr(self._gains, self.paired.clusters)
+
+    def smallest_loss(self, level: float) -> float | None:
+        """The true loss in the score that `test` detects with 80% power, at a one-sided significance level."""
+        paired, test = self.paired, self.test
+        assert test
+        if isinstance(test, TTest):
+            return test.smallest_loss(self.allowed, level)
+        by_flips = test.with_size(self._flip_size).smallest_loss(self.allowed, level)
+        if paired.is_right_or_wrong:
+            return by_flips
+        # A loss may also come as a shift in every document, which the t test would decide.
+        # Identical runs have no paired error, so estimate the power as for independent runs.
+        noise = self.stderr if paired.changed.any() else math.sqrt(2) * self._stderr(paired.base, paired.clusters)
+        by_shift = TTest(0.0, noise, paired.cluster_count - 1).smallest_loss(self.allowed, level)
+        return max(filter(None, (by_flips, by_shift)), default=None)
+
+    def change_in_own_units(self, gain: float) -> float:
+        """Convert a gain in the score to NEW less BASE."""
+        if not self.paired.aggregation.is_exponential:
+            return self.sign * gain
+        return self.paired.aggregation.in_own_units(math.log(self.base) + self.sign * gain) - self.base
+
+    @cached_property
+    def _gains(self) -> np.ndarray:
+        return self.sign * (self.paired.new - self.paired.base)
+
+    @cached_property
+    def _flip_size(self) -> float:
+        """What a further document would lose: as much as those that changed, or else all down to the worst."""
+        paired = self.paired
+        if paired.is_right_or_wrong:
+            size = 1.0
+        elif paired.changed.any():
+            size = typical_size(self._gains)
+        else:
+            size = self.sign * paired.score(paired.base) - float((self.sign * paired.base).min())
+        return size * typical_size(paired.weights) if size > 1e-12 else 0.0
+
+    def _stderr(self, values: np.ndarray, clusters: np.ndarray) -> float:
+        paired = self.paired
+        stderr = clustered_stderr(paired.weights * (values - paired.score(values)), clusters) / len(paired)
+        return stderr if stderr > 1e-12 else 0.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one test found. All its figures hold at the significance level that the test got.
+
+    Attributes:
+        comparison: What was tested.
+        p: The two-sided p-value against a loss of at most the tolerance, corrected for the other tests.
+        level: The one-sided significance level that the correction left for this test.
+    """
+
+    comparison: Comparison
+    p: float
+    level: float
+
+    @property
+    def worse(self) -> bool:
+        """Whether NEW is shown to lose more than the tolerance."""
+        return self.p < ALPHA
+
+    @property
+    def can_fail(self) -> bool:
+        """Whether the documents are enough for any loss to be shown."""
+        assert self.comparison.test
+        return self.comparison.test.can_reject(self.level)
+
+    @property
+    def confidence(self) -> float:
+        """The confidence level of the interval of `change`."""
+        return 1 - 2 * self.level
+
+    @cached_property
+    def change(self) -> Estimate:
+        """NEW less BASE. The interval lies wholly beyond the tolerance exactly where NEW is `worse`."""
+        comparison = self.comparison
+        assert comparison.test
+        lo, hi = sorted(map(comparison.change_in_own_units, comparison.test.interval(self.level)))
+        stderr = comparison.stderr * (comparison.new if comparison.paired.aggregation.is_exponential else 1)
+        return Estimate(comparison.new - comparison.base, stderr, lo, hi, len(comparison.paired))
+
+    @cached_property
+    def smallest_loss(self) -> float | None:
+        """The smallest true loss that the test detects with 80% power, in the metric's own units."""
+        loss = self.comparison.smallest_loss(self.level)
+        return None if loss is None else abs(self.comparison.change_in_own_units(-loss))
+
+    @property
+    def finding(self) -> Finding:
+        """Whether NEW is worse. A loss that was not shown is not thereby ruled out, so that answer is "unclear"."""
+        details = {"p": self.p, "confidence": self.confidence, "tolerance": self.comparison.tolerance}
+        change = self.change
+        return Finding("worse", "yes" if self.worse else "unclear", change.value, change.lo, change.hi, None, details)
+
+
+def decide(families: Sequence[Sequence[Comparison | None]]) -> list[list[Outcome | None]]:
+    """Run the tests. Each family that has any gets an equal share of `ALPHA`, with Holm's correction within it.
+
+    Returns:
+        For each family, the outcome of each comparison. It is None where there is no comparison, or no test.
+    """
+    p_values = [[_p_value(comparison) for comparison in family] for family in families]
+    shares = sum(any(p is not None for p in family) for family in p_values)
+    return [_corrected(family, own, shares) for family, own in zip(families, p_values, strict=True)]
+
+
+def is_accounted_for(comparison: Comparison, own: Outcome | None, pooled: Sequence[Outcome]) -> bool:
+    """Whether a task may pass: no loss of it is left without a test that could have failed.
+
+    Args:
+        comparison: The task's metric.
+        own: The outcome of its own test.
+        pooled: Those of the pooled tests that hold it. They cannot see a loss in a few large clusters.
+    """
+    has_small_clusters = comparison.paired.cluster_count >= len(comparison.paired) / 2
+    tests = [outcome for outcome in (own, *(pooled if has_small_clusters else ())) if outcome]
+    return any(outcome.can_fail or not comparison.shows_a_loss for outcome in tests)
+
+
+def _p_value(comparison: Comparison | None) -> float | None:
+    if comparison is None or comparison.test is None:
+        return None
+    return min(1.0, 2 * comparison.test.p_loss(comparison.allowed))
+
+
+def _corrected(
+    family: Sequence[Comparison | None], p_values: Sequence[float | None], shares: int
+) -> list[Outcome | None]:
+    """Holm's procedure raises the level after each rejection, and keeps it for the tests that it does not reject."""
+    adjusted = [None if p is None else min(1.0, shares * p) for p in holm(p_values)]
+    outcomes: list[Outcome | None] = [None] * len(family)
+    remaining = sum(p is not None for p in p_values)
+    for index in sorted(range(len(family)), key=lambda index: p_values[index] or 0):
+        comparison, p = family[index], adjusted[index]
+        if comparison and p is not None:
+            outcomes[index] = Outcome(comparison, p, ALPHA / 2 / shares / remaining)
+            remaining -= p < ALPHA
+    return outcomes

@@ -1,0 +1,172 @@
+"""Tests of a mean paired change. Each gives its p-value, its interval and its power from one and the same statistic.
+
+A negative change is a loss. `level` is always the one-sided significance level.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import bdtr, betainc, rel_entr, stdtr, stdtrit
+
+POWER = 0.8
+
+_GRID = 33
+_REFINEMENTS = 6
+
+
+@dataclass(frozen=True)
+class TTest:
+    """Student's t test, for changes that most documents take part in."""
+
+    value: float
+    stderr: float
+    df: int
+
+    def p_loss(self, tolerance: float) -> float:
+        """The one-sided p-value against a true loss of at most `tolerance`."""
+        if self.stderr == 0:
+            return float(self.value >= -tolerance)
+        return float(stdtr(self.df, (self.value + tolerance) / self.stderr))
+
+    def interval(self, level: float) -> tuple[float, float]:
+        """The changes that the test rejects on neither side."""
+        half_width = self.stderr * float(stdtrit(self.df, 1 - level))
+        return self.value - half_width, self.value + half_width
+
+    def smallest_loss(self, tolerance: float, level: float) -> float | None:
+        """The true loss that the test detects with 80% power, if the noise stays as it is. None without any noise."""
+        margin = self.stderr * float(stdtrit(self.df, 1 - level) + stdtrit(self.df, POWER))
+        return tolerance + margin if margin else None
+
+    def can_reject(self, level: float) -> bool:
+        """Whether any loss would be significant. One that is large and even enough always is."""
+        return True
+
+
+@dataclass(frozen=True)
+class FlipTest:
+    """A test of how many documents gain and lose, for right-or-wrong scores and for changes in few documents.
+
+    A t test is too sure of such changes. This is the likelihood-ratio test of a difference between paired proportions,
+    with a continuity correction. Its p-value is never below that of McNemar's exact test.
+
+    Attributes:
+        gains: How many documents gain. This and the next two are effective counts, which need not be whole.
+        losses: How many lose.
+        total: How many there are.
+        size: What one document gains or loses.
+        df: The degrees of freedom, where the documents form clusters.
+    """
+
+    gains: float
+    losses: float
+    total: float
+    size: float = 1.0
+    df: float = math.inf
+
+    @classmethod
+    def of(cls, differences: np.ndarray, design_effect: float = 1.0, df: float = math.inf, size: float = 1.0) -> Self:
+        """Count changes of any sizes as flips of one size, so that their sum and their sum of squares are kept.
+
+        Args:
+            differences: Each document's change.
+            design_effect: The factor by which clusters raise the variance. It divides the counts.
+            df: The degrees of freedom.
+            size: The size of a flip, where nothing has changed.
+        """
+        size = typical_size(differences) or size
+        flips = differences / size / design_effect
+        return cls(float(flips.clip(0).sum()), float(-flips.clip(max=0).sum()), len(flips) / design_effect, size, df)
+
+    def p_loss(self, tolerance: float) -> float:
+        """The one-sided p-value against a true loss of at most `tolerance`."""
+        return float(self._p_below(self.gains, self.losses, -tolerance / self.size))
+
+    def interval(self, level: float) -> tuple[float, float]:
+        """The changes that the test rejects on neither side."""
+
+        def upper_end(gains: float, losses: float) -> float:
+            start = (gains - losses) / self.total
+            return self.size * _first_where(lambda nulls: self._p_below(gains, losses, nulls) < level, start, 1.0)
+
+        return -upper_end(self.losses, self.gains), upper_end(self.gains, self.losses)
+
+    def smallest_loss(self, tolerance: float, level: float) -> float | None:
+        """The true loss that the test detects with 80% power. None where no loss is detected that often.
+
+        Documents are taken to flip as often as they did, equally in both directions, and further ones to lose.
+        """
+        total = round(self.total)
+        rate = (self.gains + self.losses) / self.total / 2
+        if total < 1 or rate >= 0.5:
+            return None
+        reach = 5 * math.sqrt(total * rate)
+        gains = np.arange(max(0, int(total * rate - reach)), min(total, int(total * rate + reach) + 2) + 1)
+        chances = np.diff(bdtr(gains, total, rate), prepend=0)
+        needed = replace(self, total=total)._losses_needed(gains, tolerance, level)
+        possible = needed <= total - gains
+        chances, needed, others = chances[possible], needed[possible], (total - gains)[possible]
+
+        def is_detected(drops: np.ndarray) -> np.ndarray:
+            loss_rates = ((rate + drops[:, None]) / (1 - rate)).clip(0, 1)
+            return betainc(needed, others - needed + 1, loss_rates) @ chances >= POWER
+
+        largest = 1 - 2 * rate
+        return self.size * _first_where(is_detected, 0.0, largest) if is_detected(np.array([largest]))[0] else None
+
+    def can_reject(self, level: float) -> bool:
+        """Whether a loss in every document would be significant."""
+        return bool(self._p_below(0.0, self.total, 0.0) < level)
+
+    def with_size(self, size: float) -> Self:
+        """The same change and noise, counted in flips of another size."""
+        net = (self.gains - self.losses) * self.size / size
+        both = (self.gains + self.losses) * (self.size / size) ** 2
+        return replace(self, gains=(both + net) / 2, losses=(both - net) / 2, size=size)
+
+    def _losses_needed(self, gains: np.ndarray, tolerance: float, level: float) -> np.ndarray:
+        """For each number of gains, the fewest losses that are significant, or one more than is possible."""
+        low, high = np.zeros_like(gains), int(self.total) - gains + 1
+        while (high - low > 1).any():
+            middle = (low + high) // 2
+            rejects = self._p_below(gains, middle, -tolerance / self.size) < level
+            low, high = np.where(rejects, low, middle), np.where(rejects, middle, high)
+        return high
+
+    def _p_below(self, gains: ArrayLike, losses: ArrayLike, null: ArrayLike) -> np.ndarray:
+        """The one-sided p-value against a mean change of at least `null` flips."""
+        gains, losses, null = np.asarray(gains), np.asarray(losses), np.clip(null, -1 + 1e-12, 1 - 1e-12)
+        exact = np.where(losses > 0, betainc(np.maximum(losses, 1e-12), gains + 1, 0.5), 1.0)
+        gains, losses = gains + 0.5, np.maximum(losses - 0.5, 0)
+        ties = np.maximum(self.total - gains - losses, 0)
+        total = gains + losses + ties
+        # The most likely rate of losses under the null solves a quadratic equation.
+        linear = (2 * total - gains + losses) * null - gains - losses
+        root = np.sqrt(np.maximum(linear**2 + 8 * total * losses * null * (1 - null), 0))
+        loss_rate = (root - linear) / (4 * total)
+        rates = (loss_rate + null, loss_rate, 1 - 2 * loss_rate - null)
+        expected = (np.maximum(total * rate, 1e-300) for rate in rates)
+        deviance = 2 * sum(rel_entr(seen, one) for seen, one in zip((gains, losses, ties), expected, strict=True))
+        statistic = np.sign((gains - losses) / total - null) * np.sqrt(np.maximum(deviance, 0))
+        return np.maximum(stdtr(min(self.df, 1e9), statistic), np.where(null <= 0, exact, 0))
+
+
+def typical_size(differences: np.ndarray) -> float:
+    """The mean size of the changes, weighted by their size. It is 0 where there are none."""
+    total = float(np.abs(differences).sum())
+    return float(differences @ differences) / total if total else 0.0
+
+
+def _first_where(holds: Callable[[np.ndarray], np.ndarray], low: float, high: float) -> float:
+    """The point from which a condition holds, which is `high` if it holds nowhere before that."""
+    for _ in range(_REFINEMENTS):
+        grid = np.linspace(low, high, _GRID)
+        found = np.flatnonzero(holds(grid[1:]))
+        if not len(found):
+            return high
+        low, high = float(grid[found[0]]), float(grid[found[0] + 1])
+    return high
