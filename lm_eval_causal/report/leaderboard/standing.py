@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 from lm_eval_causal.metrics.flags import signs_of_breakage
+from lm_eval_causal.metrics.registry import is_accuracy
 from lm_eval_causal.store.runs import Run
 
 # The keys that are computed from the answer's probability under the baseline prompt.
 BASELINE_KEYS = ("qaci", "qaci_per_token", "qaci_share", "logp_without_question_bits")
 
 _PLAIN_COPIES = 0.9  # the share of plain copies from which the whole run counts as a copy
+_LABEL_CHARACTERS = 16  # up to these lengths, an answer may be one of a task's labels
+_LABEL_TOKENS = 4
 _ROUNDING_BITS = 0.01  # a token: a baseline that equals uniform guessing is not worse than it
 # For a run that an earlier release stored without samples, and so with no count of its plain copies:
 _ALL_COPIED = 0.99  # its mean `copied_share`
@@ -23,7 +26,7 @@ _LIKE_THE_REFERENCES = 50  # its ROUGE-L
 class Flaw:
     """What is wrong with a run's answers, such that it has no rank under any metric and fails a gate."""
 
-    kind: Literal["broken", "unfinished", "copied"]
+    kind: Literal["nan", "broken", "unfinished", "copied"]
     summary: str  # completes "The answers ...", as in "look broken"
     evidence: Sequence[str]  # the counts that show it, as clauses
 
@@ -41,9 +44,12 @@ class PoorBaseline:
 
 def flaw_of(run: Run) -> Flaw | None:
     """The run's flaw, or None if its answers are sound."""
-    if run.kind != "causal" or run.answers_chosen:  # options are the task's text, and may well stand in the prompt
+    if undefined := run.response_counts.get("nan_documents"):
+        evidence = f"{undefined} of {run.metrics['documents']} documents have NaN, or no finite value"
+        return Flaw("nan", "rest on undefined log-probabilities", [evidence])
+    if run.kind == "probe" or run.answers_chosen:  # options are the task's text, and may well stand in the prompt
         return None
-    counts = run.counts or _counts_in_table(run)
+    counts = _without_what_the_task_judges(run, run.counts or _counts_in_table(run))
     answers = counts["answers"]
     unfinished = counts.get("unfinished_thinking", 0)
     if unfinished > answers / 2:
@@ -51,9 +57,38 @@ def flaw_of(run: Run) -> Flaw | None:
     signs = signs_of_breakage(counts)
     if signs:
         return Flaw("broken", "look broken", signs)
-    evidence = _evidence_of_copying(run, counts)
-    if evidence:
-        return Flaw("copied", "are plain copies of their input", [evidence])
+    copying = _evidence_of_copying(run, counts)
+    if copying:
+        return Flaw("copied", "are plain copies of their input", [copying])
+    return None
+
+
+def _without_what_the_task_judges(run: Run, counts: Mapping[str, int]) -> Mapping[str, int]:
+    """Set to 0 the counts that show no flaw in a task that marks each answer right or wrong."""
+    right_share = _right_share(run)
+    if right_share is None:
+        return counts
+    answers = counts["answers"]
+    right = round(right_share * answers)
+    # Some of the flagged answers must be among the right ones.
+    judged = [key for key in ("empty_answers", "alike_answers") if right > answers - counts.get(key, 0) + 1]
+    if run.kind == "plain":
+        is_label = counts.get("alike_length", 0) <= _LABEL_CHARACTERS
+    else:
+        is_label = (run.metrics.get("answer_tokens") or 0) <= _LABEL_TOKENS
+    if is_label:
+        judged.append("alike_answers")
+    if right > 1:  # the task's filter finds its answer, whatever else the text holds
+        judged += ["one_token_answers", "repetitive_answers", "plain_copies"]
+    return {**counts, **{key: 0 for key in judged if key in counts}}
+
+
+def _right_share(run: Run) -> float | None:
+    """The value of the first of the task's own metrics that marks each answer right or wrong, if it has one."""
+    for key, higher in run.higher_is_better.items():
+        parts = run.metric_parts.get(key)
+        if higher and (is_accuracy(key) or (parts and all(part in (0, 1) for part in parts.by_doc_id.values()))):
+            return run.metrics.get(key)
     return None
 
 
@@ -69,7 +104,7 @@ def _evidence_of_copying(run: Run, counts: Mapping[str, int]) -> str | None:
         written = counts["answers"] - counts["empty_answers"]
         copies = counts["plain_copies"]
         task_is_extractive = counts["expected_copies"] >= copies / 2
-        if copies >= _PLAIN_COPIES * written and not task_is_extractive:
+        if copies and copies >= _PLAIN_COPIES * written and not task_is_extractive:
             return f"{copies} of {counts['answers']} repeat it word for word"
         return None
     copied_share = run.metrics.get("copied_share") or 0
