@@ -1,6 +1,7 @@
 """`lm-eval-causal compare`: a regression gate for CI."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from lm_eval_causal.cli.output import FormatFlag, OutputFlag, chosen_format, col
 from lm_eval_causal.core.errors import InputError
 
 WORSE = 3  # the exit code; 1 is an error, and 2 a mistake in the flags
+_MOST_GAPS = 10
 
 
 def compare(
@@ -28,18 +30,24 @@ def compare(
     form: FormatFlag = None,
     output: OutputFlag = None,
 ) -> None:
-    """Test whether NEW is broken or worse than BASE. Exits with 3 if so, 0 if not, 1 if they cannot be compared."""
+    """Test whether NEW is broken or worse than BASE. Exits with 3 if so, 0 if not, 1 if some of BASE is untested."""
     from lm_eval_causal.report.gate.decision import gate
-    from lm_eval_causal.report.gate.matching import whole_runs
+    from lm_eval_causal.report.gate.matching import read_runs
     from lm_eval_causal.report.gate.tables import exported_tables, tables_to_read
 
     form = chosen_format(form, output)
     tolerances = dict(map(_tolerance, tolerance or ()))
     names = [name.strip() for listed in metric or () for name in listed.split(",")]
     with collecting_seldom():
-        decision = gate(whole_runs(base), whole_runs(new), names, tolerances)
+        before, after = read_runs(base), read_runs(new)
+        decision = gate(before.runs, after.runs, names, tolerances)
+    decision = replace(decision, unchecked=[*before.problems, *after.problems, *decision.unchecked])
+    if not decision.fails and not any(check.outcome for check in (*decision.by_task, *decision.pooled)):
+        raise _not_tested(decision.gaps)
     tables = tables_to_read(decision) if form in ("table", "markdown") else exported_tables(decision)
     closing = tables[-1]
+    if form == "table" and not output and decision.gaps and not decision.fails:  # the error below gives the reasons
+        tables[-1] = replace(closing, verdict=closing.verdict[:1])
     if form in ("csv", "latex"):
         tables = [table for table in tables if table.kind == "comparison"]
     emit(tables, form, output)
@@ -47,6 +55,13 @@ def compare(
         typer.echo(closing.verdict[0], err=True)
     if decision.fails:
         raise typer.Exit(WORSE)
+    if decision.gaps:
+        raise _not_tested(decision.gaps)
+
+
+def _not_tested(gaps: list[str]) -> InputError:
+    more = [f"{len(gaps) - _MOST_GAPS:,} more could not be tested."] if len(gaps) > _MOST_GAPS else []
+    return InputError("\n".join([*gaps[:_MOST_GAPS], *more]))
 
 
 def _tolerance(text: str) -> tuple[str, float]:

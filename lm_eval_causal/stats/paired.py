@@ -40,14 +40,6 @@ def paired(a: Numbers, b: Numbers, clusters: Labels | None = None) -> Difference
     return Difference(estimate.value, estimate.stderr, estimate.lo, estimate.hi, estimate.n, p)
 
 
-def p_below(value: float, stderr: float, df: int) -> float:
-    """The two-sided p-value of a negative `value`, and 1 for any other. The arguments are those of `t_test`.
-
-    It is under 0.05 exactly where the 95% interval lies wholly below 0, so the false positive rate is 2.5%.
-    """
-    return t_test(value, stderr, df) if value < 0 else 1.0
-
-
 def detectable(stderr: float, df: int, tests: int = 1) -> float:
     """The smallest true difference that a two-sided t test detects with 80% power, at a significance level of 5%.
 

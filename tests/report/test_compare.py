@@ -29,7 +29,7 @@ def test_a_loss_fails_with_scipys_interval_and_holms_correction(compare):
     code, table = compare(base, new)
     assert (code, [row["metric"] for row in table["rows"]]) == (3, ["qaci_pool_share", "rougeL"])
     test, row = stats.ttest_rel(*([r.qaci_pool_share for r in side] for side in (new, base))), table["rows"][0]
-    assert (row["difference_lo"], row["difference_hi"]) == pytest.approx(tuple(test.confidence_interval()))
+    assert (row["difference_lo"], row["difference_hi"]) == pytest.approx(tuple(test.confidence_interval(0.975)))
     assert row["p_holm"] == pytest.approx(2 * test.pvalue, rel=0.01)
     assert table["verdict"][0].startswith("FAIL")
 
@@ -102,7 +102,7 @@ def failure_rate(tmp_path):
                 changed = [
                     replace(row, qaci_pool_share=share, scores={"rougeL": rouge}) for row, share, rouge in values
                 ]
-                sides.append([replace(run, records=changed)])
+                sides.append([replace(run, records=changed, path=None)])
             checks = gate(*sides).by_task
             failures += any(check.worse for check in checks)
             smallest.append(checks[0].smallest_loss)

@@ -94,8 +94,7 @@ def test_a_flawed_run_fails_the_gate_and_is_never_its_standard(compare, flaw):
     for base in (sound(), flawed):
         code, headline = compare(base, flawed, "--tolerance", "100")
         assert (code, headline[:4]) == (3, "FAIL")
-    code, headline = compare(flawed, sound())
-    assert (code, headline[:14]) == (0, "PASS, untested")
+    assert "not a usable baseline" in compare(flawed, sound())
 
 
 def quotations(length, **fields):

@@ -5,54 +5,70 @@ from dataclasses import replace
 from pathlib import Path
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.report.leaderboard.boards import (
-    CHANGED_DEFINITIONS,
-    Board,
-    about_replaced,
-    conditions_of,
-    differences,
-)
-from lm_eval_causal.report.leaderboard.differences import shared_documents
-from lm_eval_causal.report.leaderboard.entries import Entry
+from lm_eval_causal.report.leaderboard.boards import CHANGED_DEFINITIONS, Board, about_replaced, in_words
+from lm_eval_causal.report.leaderboard.entries import Entry, paired_documents
 from lm_eval_causal.report.render.text import count, listed
+from lm_eval_causal.store import folders
 from lm_eval_causal.store.runs import NO_RUN_ADVICE, Run, find_runs
 
 
-def whole_runs(path: Path) -> list[Run]:
-    """The runs under `path`. A gate must not pass on what is left of a damaged folder."""
+def read_runs(path: Path) -> folders.Found[Run]:
+    """Read the runs under `path`, with a problem for each that is damaged or has no metrics."""
     found = find_runs(path)
-    if found.problems or not found.runs:
+    if not found.runs:
         raise InputError("\n".join(found.problems) or f"Found no run in {path}. {NO_RUN_ADVICE}")
-    return found.runs
+    tasks = {run.task for run in found.runs}
+    for stored in folders.find(path, lambda stored: [stored] if stored.harness and stored.kind != "probe" else []).runs:
+        if stored.about["task"] not in tasks and "bypass" in stored.table():
+            found.problems.append(
+                f"{stored.path} holds no metric of {stored.about['task']}, as after --predict_only. "
+                "Run it with its metrics, or name a narrower folder."
+            )
+    return found
 
 
-def matched(base: Sequence[Board], new: Sequence[Board]) -> Iterator[Board]:
-    """A board of the two rows BASE and NEW for each task of `base`, and for each system where there are several."""
-    only_in_new = [board.task for board in new if all(board.task != known.task for known in base)]
+def matched(base: Sequence[Board], new: Sequence[Board]) -> tuple[list[Board], list[str]]:
+    """Pair each task of `base` with its run in `new`.
+
+    Returns:
+        A board of the two rows BASE and NEW for each task, and for each system where there are several. Then, for
+        each that has no such board, the reason.
+    """
+    only_in_new = [board.task for board in new if all(board.name != known.name for known in base)]
+    notices = [f"BASE has no run of {listed(only_in_new)}, so that is not tested."] if only_in_new else []
+    boards = []
+    reasons = []
     for board in base:
-        match = _match(board, [other for other in new if other.task == board.task])
-        before = _by_system(board, "BASE")
-        after = _by_system(match, "NEW")
+        try:
+            match = _match(board, [other for other in new if other.name == board.name])
+            before, after = _by_system(board, "BASE"), _by_system(match, "NEW")
+        except InputError as error:
+            reasons.append(str(error))
+            continue
+        if len(before) == len(after) == 1:
+            after = dict(zip(before, after.values(), strict=True))
         for system, row in before.items():
-            other = next(iter(after.values())) if len(before) == len(after) == 1 else after.get(system)
-            if other is None:
-                raise InputError(f"NEW has no answers of the system {system!r}, which BASE has. Score them too.")
-            rows = [Entry(f"BASE ({row.label})", row.runs), Entry(f"NEW ({other.label})", other.runs)]
-            title = board.title + (f", {system}" if len(before) > 1 else "")
-            notices = [*about_replaced(board.replaced), *about_replaced(match.replaced)]
-            if board.signature.parts.get("data") != match.signature.parts.get("data"):
-                notices.append(_about_changed_contexts(*rows))
-            if only_in_new:
-                notices.append(f"BASE has no run of {listed(only_in_new)}, so that is not tested.")
-            yield replace(board, title=title, rows=rows, notices=notices)
+            if system not in after:
+                reasons.append(f"NEW has no answers of the system {system!r}, which BASE has. Score them too.")
+                continue
+            rows = [Entry(f"BASE ({row.label})", row.runs), Entry(f"NEW ({after[system].label})", after[system].runs)]
+            pair = replace(board, notices=[*_notices(board, match, rows), *notices]).with_rows(rows)
+            boards.append(replace(pair, title=f"{pair.title}, {system}") if len(before) > 1 else pair)
+    return boards, reasons
+
+
+def _notices(base: Board, new: Board, rows: Sequence[Entry]) -> Iterator[str]:
+    yield from about_replaced(base.replaced)
+    yield from about_replaced(new.replaced)
+    if _has_passages(base) and base.differences(new):
+        yield _about_changed_contexts(*rows)
 
 
 def _match(board: Board, candidates: Sequence[Board]) -> Board:
     """The one with the same conditions. Runs with passages may differ in their data, as two retrievers make them."""
     if not candidates:
         raise InputError(f"NEW has no run of {board.task}, which BASE has. Run it, or name a narrower folder.")
-    own = conditions_of(board.rows[0].run)
-    differing = [differences(own, [conditions_of(other.rows[0].run)]) for other in candidates]
+    differing = [board.differences(other) for other in candidates]
     if {} in differing:
         return candidates[differing.index({})]
     if (
@@ -62,7 +78,7 @@ def _match(board: Board, candidates: Sequence[Board]) -> Board:
         and _has_passages(candidates[0])
     ):
         return candidates[0]
-    how = "; ".join(f"{name} is {ours} in BASE and {theirs} in NEW" for name, (ours, theirs) in differing[0].items())
+    how = in_words(differing[0], "in BASE", "in NEW")
     remedy = CHANGED_DEFINITIONS if "version" in differing[0] else "Run both with the same options."
     raise InputError(f"The runs of {board.task} cannot be compared: {how}. {remedy}")
 
@@ -72,7 +88,7 @@ def _has_passages(board: Board) -> bool:
 
 
 def _about_changed_contexts(base: Entry, new: Entry) -> str:
-    pairs = shared_documents(base, new)
+    pairs = paired_documents(base, new)
     changed = sum(before[0].records[0].context != after[0].records[0].context for before, after in pairs)
     questions = count(len(pairs), "shared question")
     return f"The data differ, so answers are paired by question. The passages changed for {changed} of {questions}."

@@ -1,14 +1,15 @@
 """What `compare` prints."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from lm_eval_causal.analysis.identity.models import same_model
 from lm_eval_causal.report.gate.checks import Check
 from lm_eval_causal.report.gate.decision import Decision
 from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.leaderboard.cautions import comparability, flaw_warning
-from lm_eval_causal.report.leaderboard.grouping import grouped, model_identity
+from lm_eval_causal.report.leaderboard.grouping import grouped
 from lm_eval_causal.report.render.tables import Column, Table
 from lm_eval_causal.report.render.text import count, decimals_for, explanations, fixed, listed, name_of, shortened
 
@@ -21,7 +22,7 @@ _COLUMNS = [
     Column("p_holm", "p", "p"),
     Column("result", "Result"),
     Column("n", "Pairs", "count"),
-    *map(Column, ("tolerance", "smallest_detectable_loss", "became_empty")),
+    *map(Column, ("tolerance", "confidence", "smallest_detectable_loss", "became_empty", "not_tested")),
 ]
 # The most that are listed of each:
 _TASKS = 5
@@ -36,7 +37,7 @@ def exported_tables(decision: Decision) -> list[Table]:
     for checks in grouped(decision.by_task, lambda check: id(check.boards[0])):
         board = checks[0].boards[0]
         table = _table(checks, _title(board), list(_warnings(board, decision)))
-        tables.append(replace(table, about=board.about, verdict=_verdict(Decision(checks, (), ()))))
+        tables.append(replace(table, about=board.about, verdict=_verdict(Decision(checks))))
     for checks in grouped(decision.pooled, lambda check: check.subject):
         tables.append(
             replace(_table(checks, f"Pooled over {checks[0].subject}", []), about={"task": checks[0].subject})
@@ -50,8 +51,6 @@ def tables_to_read(decision: Decision) -> list[Table]:
     warnings = list(dict.fromkeys(warning for board in boards for warning in _warnings(board, decision)))
     if len(warnings) > _WARNINGS:
         warnings[_WARNINGS:] = [f"--format json has {count(len(warnings) - _WARNINGS, 'more warning')}."]
-    if decision.skipped:
-        warnings.append(f"Not tested, for lack of a metric with a value for each document: {listed(decision.skipped)}.")
     if len(boards) == 1:
         table = _table(decision.by_task, _title(boards[0]), warnings)
     else:
@@ -66,7 +65,7 @@ def _title(board: Board) -> str:
 
 def _suite_table(decision: Decision, boards: Sequence[Board], warnings: Sequence[str]) -> Table:
     def worst_first(check: Check) -> tuple[Any, ...]:
-        return not check.fails, check.sign * (check.change.value or 0) / (check.change.stderr or 1e-9)
+        return not check.fails, not check.gap, check.sign * (check.change.value or 0) / (check.change.stderr or 1e-9)
 
     pooled = [*decision.pooled[:1], *sorted(decision.pooled[1:], key=worst_first)][:_POOLED]
     tasks = sorted(decision.by_task, key=worst_first)[:_TASKS]
@@ -78,7 +77,7 @@ def _suite_table(decision: Decision, boards: Sequence[Board], warnings: Sequence
     columns += [replace(column, title=None) if column.key in hidden else column for column in _COLUMNS]
     notes = list(table.notes)
     if pooled:
-        notes.append("A pooled row is the mean over all the documents of its tasks.")
+        notes.append("A pooled row weighs its tasks as their group does, or else by their documents.")
     if len(tasks) < len(decision.by_task):
         notes.append(f"Of {len(decision.by_task)} tests of single tasks, the {len(tasks)} worst. --format csv has all.")
     return replace(table, columns=columns, notes=notes)
@@ -86,10 +85,11 @@ def _suite_table(decision: Decision, boards: Sequence[Board], warnings: Sequence
 
 def _table(checks: Sequence[Check], title: str, warnings: Sequence[str]) -> Table:
     notes = explanations(dict.fromkeys(check.key for check in checks))
-    if any(check.p is not None for check in checks):
+    if any(check.outcome for check in checks):
         notes.append(
-            "Paired tests on the shared documents. p is corrected for all the tests, and a loss with p < 0.05 fails. "
-            "The 95% intervals are not corrected. A pass means that no loss was shown, not that there is none."
+            "Paired tests. The 95% intervals and p are corrected for all the tests. A row fails where its whole "
+            "interval is a loss beyond the tolerance, which is where p < 0.05. A pass means that no loss was shown, "
+            "not that there is none."
         )
     tolerances = dict.fromkeys(f"{one.tolerance:g} for {name_of(one.key)}" for one in checks if one.tolerance)
     if tolerances:
@@ -109,23 +109,27 @@ def _row(check: Check) -> dict[str, Any]:
         "p_holm": check.p,
         "result": _result(check),
         "tolerance": check.tolerance,
+        "confidence": check.outcome.confidence if check.outcome else None,
         "smallest_detectable_loss": check.smallest_loss,
         "became_empty": check.emptied,
+        "not_tested": check.gap,
     }
 
 
 def _result(check: Check) -> str:
-    if check.worse:
+    if check.outcome and check.outcome.finding.answer == "yes":
         return "worse"
     if check.fails:
         return "fail"
-    return "not tested" if check.p is None else "pass"
+    if check.gap or not check.outcome:
+        return "not tested"
+    return "pass" if check.outcome.can_fail else "cannot tell"
 
 
 def _warnings(board: Board, decision: Decision) -> Iterator[str]:
     base, new = board.rows
     yield from (flaw_warning(row) for row in board.rows if row.flaw)
-    if board.given and model_identity(base.run) != model_identity(new.run):
+    if board.given and not same_model(base.run, new.run):
         yield "Different models scored the two files, and the causal metrics depend on the scoring model."
     yield from board.notices
     yield from comparability(board, {check.key for check in decision.by_task})
@@ -136,14 +140,14 @@ def _worst_documents(decision: Decision) -> Table:
     checks = [check for check in decision.by_task if check.changes]
     checks.sort(key=lambda check: (check.p if check.p is not None else 1, check.sign * (check.change.value or 0)))
     same_metric = [check for check in checks if check.key == checks[0].key]
-    changes = [(check.sign * (one.new - one.base), one) for check in same_metric for one in check.changes]
+    changes = [(check.sign * (one.new - one.base), check, one) for check in same_metric for one in check.changes]
     losses = sorted((change for change in changes if change[0] < 0), key=lambda change: change[0])
-    gains = sum(amount > 0 for amount, _ in changes)
+    gains = sum(amount > 0 for amount, _, _ in changes)
     has_several_tasks = len({check.subject for check in decision.by_task}) > 1
     rows = [
-        {"task": one.task, "id": one.record.id, "base": one.base, "new": one.new}
+        {"task": check.subject, "id": one.record.id, "base": one.base, "new": one.new}
         | {"question": shortened(one.record.question, 30 if has_several_tasks else 50)}
-        for _, one in losses[:_DOCUMENTS]
+        for _, check, one in losses[:_DOCUMENTS]
     ]
     columns = [Column("task", "Task" if has_several_tasks else None), Column("id", "Id")]
     columns += [Column("base", "BASE", "number", 2), Column("new", "NEW", "number", 2), Column("question", "Question")]
@@ -161,7 +165,7 @@ def _amount(check: Check, value: float) -> str:
 
 
 def _verdict(decision: Decision) -> list[str]:
-    """The first line starts with PASS or FAIL."""
+    """The first line starts with PASS, FAIL or NOT TESTED."""
     checks = [*decision.pooled, *decision.by_task]
     has_several_tasks = len({check.subject for check in decision.by_task}) > 1
 
@@ -174,36 +178,52 @@ def _verdict(decision: Decision) -> list[str]:
     beyond = " by more than the tolerance" if any(check.tolerance for check in checks) else ""
     losses = [loss(check) for check in checks if check.worse]
     flawed = [check for check in decision.by_task if check.boards[0].rows[1].flaw]
-    no_standard = [check for check in decision.by_task if check.boards[0].rows[0].flaw]
+    gaps = decision.gaps
     if losses:
         lines = [f"FAIL: NEW is worse than BASE{beyond}. It loses {listed(losses, 4)}."]
     elif flawed:
-        lines = [f"FAIL: NEW's answers {_flaw(flawed[0], 1)}{on(flawed)}, so it fails whatever it scores."]
-    elif len(no_standard) == len(decision.by_task):
-        lines = [
-            f"PASS, untested: BASE's answers {_flaw(no_standard[0], 0)}, so it is no standard. Make NEW the next BASE."
-        ]
+        lines = [f"FAIL: NEW's answers {_flaw(flawed[0])}{on(flawed)}, so it fails whatever it scores."]
+    elif gaps:
+        lines = ["NOT TESTED: Some of BASE could not be tested, so NEW does not pass."]
     else:
-        lines = [f"PASS: NEW is not significantly worse than BASE{beyond}."]
-    if not decision.fails:
-        lines += _power(decision)
+        lines = [f"PASS: NEW is not significantly worse than BASE{beyond}.", *_power(decision, on)]
+    lines += [f"Not tested: {gap}" for gap in gaps[:_WARNINGS]]
+    if len(gaps) > _WARNINGS:
+        lines.append(f"Not tested: {len(gaps) - _WARNINGS:,} more.")
     emptied = sum(same[0].emptied for same in grouped(decision.by_task, lambda check: check.subject))
     if emptied:
         lines.append(f"{count(emptied, 'answer')} became empty, which counts against NEW.")
     return lines
 
 
-def _flaw(check: Check, side: int) -> str:
-    flaw = check.boards[0].rows[side].flaw
+def _flaw(check: Check) -> str:
+    flaw = check.boards[0].rows[1].flaw
     assert flaw
     return flaw.summary
 
 
-def _power(decision: Decision) -> Iterator[str]:
-    """What a pass does not rule out."""
-    checks = [check for check in decision.pooled or decision.by_task if check.smallest_loss is not None]
-    widest = [check for check in checks if check.subject == checks[0].subject]
-    if widest:
-        documents = count(max(check.change.n for check in widest), "document")
-        drops = listed(_amount(check, check.smallest_loss or 0) for check in widest)
-        yield f"With {documents}, the smallest detectable drop is {drops} (80% power)."
+def _power(decision: Decision, on: Callable[[Sequence[Check]], str]) -> Iterator[str]:
+    """What a pass does not rule out. `on` names the tasks of some checks."""
+    tested = [check for check in decision.pooled or decision.by_task if check.outcome]
+    widest = [check for check in tested if check.subject == tested[0].subject]
+    with_figure = [check for check in widest if _could_drop_that_far(check)]
+    if with_figure:
+        documents = count(max(check.change.n for check in with_figure), "document")
+        drops = listed(_amount(check, check.smallest_loss or 0) for check in with_figure)
+        yield f"With {documents}, the smallest detectable drop is {drops}{on(with_figure)} (80% power)."
+    weak = [check for check in decision.by_task if not check.outcome or not check.outcome.can_fail]
+    weak += [check for check in widest if _is_accuracy(check) and not _could_drop_that_far(check)]
+    if weak:
+        names = listed(dict.fromkeys(name_of(check.key) for check in weak))
+        yield f"These documents cannot tell whether {names} fell{on(weak)}: no possible drop has 80% power."
+
+
+def _is_accuracy(check: Check) -> bool:
+    return bool(check.comparison and check.comparison.paired.is_right_or_wrong)
+
+
+def _could_drop_that_far(check: Check) -> bool:
+    """Whether there is a smallest detectable drop, and BASE has that much to lose."""
+    if check.smallest_loss is None or check.base is None:
+        return False
+    return not _is_accuracy(check) or check.smallest_loss <= (check.base if check.sign > 0 else 1 - check.base)
