@@ -93,11 +93,13 @@ class Request:
         from lm_eval_causal.probe.audit import run_audit
 
         self._check(has_interventions=study.paired and not self.quick)
-        reader = self._reader(self._load())
+        model = self._load()
         signature = self.settings.signature(study.label, study.fingerprint)
-        description = RunDescription(task=task, signature=signature, model=reader.describe(), data=data)
         options: dict[str, Any] = {"rank": self.rank or DEFAULT_RANK, "layer": self.layer, "quick": self.quick}
-        return run_audit(reader, study, self.settings, self.output, description, **options)
+        with self._resuming(model) as cache:
+            reader = self._reader(model, cache)
+            description = RunDescription(task=task, signature=signature, model=reader.describe(), data=data)
+            return run_audit(reader, study, self.settings, self.output, description, **options)
 
     def _check(self, has_interventions: bool) -> None:
         given = [flag for flag, value in (("--layer", self.layer), ("--rank", self.rank)) if value is not None]
@@ -112,8 +114,8 @@ class Request:
         loaded = load(self.model, **self.loading)
         return LanguageModel(TransformersBackend(loaded.model, loaded.tokenizer, **loaded.origin), loaded.tokenizer)
 
-    def _reader(self, model: LanguageModel) -> Reader:
-        return Reader(model, model.codec().chat.exists if self.chat is None else self.chat)
+    def _reader(self, model: LanguageModel, cache: Cache | None = None) -> Reader:
+        return Reader(model, model.codec().chat.exists if self.chat is None else self.chat, cache=cache)
 
     @contextmanager
     def _resuming(self, model: LanguageModel) -> Iterator[Cache]:

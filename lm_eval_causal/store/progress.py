@@ -35,7 +35,7 @@ class Progress(CacheTable):
     Args:
         path: The SQLite file in the run's folder.
         connection: An open connection to it.
-        overwrite: Whether to ignore and replace whatever the folder holds.
+        overwrite: Whether to replace another run that the folder holds.
         questions: Each row's id and question, by which a run with a damaged summary is recognised.
     """
 
@@ -80,8 +80,12 @@ class Progress(CacheTable):
         return not self.has_work() and is_whole(self._folder / SUMMARY_FILE)
 
     def begin(self, identity: Identity) -> None:
-        """Claim the folder for this run, after `holds_finished` has accepted it. Overwriting starts empty."""
-        if self._overwrite or not self._has_reusable_work():
+        """Claim the folder for this run, after `holds_finished` has accepted it.
+
+        Overwriting starts empty, unless the folder holds unfinished work of this very run on a local model.
+        """
+        is_own = self._unfinished_identity() == identity and not _is_served(identity)
+        if (self._overwrite and not is_own) or not self._has_reusable_work():
             if self.has_work() and not self._overwrite:
                 log.info("The work in %s cannot be shown to be this server's, so it is done again.", self._folder)
             with self.connection:
@@ -90,8 +94,7 @@ class Progress(CacheTable):
 
     def _has_reusable_work(self) -> bool:
         """A served model's values cannot be checked without a sample, and formats 1 and 2 stored none."""
-        served = self._unfinished_identity().get("model", "").startswith("served-")
-        if served and self.get(SAMPLE_KEY) is None:
+        if _is_served(self._unfinished_identity()) and self.get(SAMPLE_KEY) is None:
             return False
         return self.has_work()
 
@@ -119,6 +122,10 @@ class Progress(CacheTable):
                 if not isinstance(row, dict) or (row.get("id"), row.get("question")) not in self._questions:
                     return False
         return True
+
+
+def _is_served(identity: Identity) -> bool:
+    return identity.get("model", "").startswith("served-")
 
 
 def _differences(stored: Identity, wanted: Identity, unfinished: bool) -> list[str]:
