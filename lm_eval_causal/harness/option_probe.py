@@ -7,9 +7,11 @@ from typing import Any
 
 from lm_eval_causal.core.description import RunDescription
 from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.examples import Example
 from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.harness.base_task import Answering, Selection
 from lm_eval_causal.harness.config import PROBE_OPTIONS, pick_options
+from lm_eval_causal.harness.documents import name_of
 from lm_eval_causal.harness.requests import NumberedDoc, SampleResult, TaskRequest
 from lm_eval_causal.harness.task import CausalTask
 from lm_eval_causal.probe.estimates import estimate
@@ -29,6 +31,13 @@ KEYS_OF_THE_PROBE = (
     *_BLIND_KEYS,
     *("both_right", "tongue_tie", "parrot", "both_wrong", "text_only_acc", "shuffled_acc", "recalibrated_acc"),
 )
+
+
+def _fault_of(example: Example) -> str | None:
+    """Say why a probe can be neither fitted to an example nor tested on it, if that is so."""
+    if not (example.choices and any(text.strip() for text in example.choices.texts)):
+        return "its options are empty"
+    return None if example.choices.right else "its key is null, or names none of its options"
 
 
 class SharedProbe:
@@ -78,6 +87,7 @@ class OptionProbeTask(CausalTask):
     def build_requests(self, selection: Selection, doc_ids: Sequence[int]) -> list[TaskRequest]:
         if self.predicts_only:
             raise InputError(f"{self.config.task} is fitted to the right answers, so leave out --predict_only.")
+        self._indices = selection.indices
         super().build_requests(selection, [])
         return [self._builder.requests(doc_id)[0] for doc_id in doc_ids]
 
@@ -88,7 +98,14 @@ class OptionProbeTask(CausalTask):
         options = pick_options(self.config.metadata or {}, PROBE_OPTIONS)
         settings = ProbeSettings(options.get("probe_seed", 0), options.get("permutations", ProbeSettings.permutations))
         everything = [one for doc_id in range(len(self._builder.selected)) for one in self._builder.requests(doc_id)]
-        self.shared.add(self._builder.job(lm, everything), lm, settings)
+        job = self._builder.job(lm, everything)
+        for index, example in zip(self._indices, job.examples, strict=True):
+            if fault := _fault_of(example):
+                raise InputError(
+                    f"The probe cannot use {name_of(self, self._document_at(index))}: {fault}. "
+                    "Correct it in the data set, or drop it in process_docs."
+                )
+        self.shared.add(job, lm, settings)
         return partial(self._choices, lm, requests)
 
     def _choices(self, lm: Any, requests: Sequence[TaskRequest]) -> list[str]:

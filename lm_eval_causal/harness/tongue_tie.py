@@ -12,8 +12,8 @@ from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data import sources
 from lm_eval_causal.harness.base_task import Answering, BaseTask, Selection
 from lm_eval_causal.harness.config import PROBE_OPTIONS, pick_options
-from lm_eval_causal.harness.fields import Doc
 from lm_eval_causal.harness.requests import NumberedDoc, SampleResult, TaskRequest
+from lm_eval_causal.items.fields import Doc
 from lm_eval_causal.probe.estimates import estimate
 from lm_eval_causal.probe.items import NONSENSE, TEST, TRAIN, ProbeItem, Study, directions
 from lm_eval_causal.probe.reader import Reader
@@ -25,7 +25,8 @@ _KEYS = (
     *_PER_DOCUMENT,
     *("yes_rate", "answer_mass", "both_right", "tongue_tie", "parrot", "both_wrong"),
     *("shuffled_acc", "shuffled_p", "text_only_acc", "probe_minus_text", "recalibrated_acc"),
-    *("probe_minus_recalibrated", "stated_acc", "reversed_acc", "evidence_acc", "reworded_acc", "nonsense_acc"),
+    *("probe_minus_recalibrated", "combined_acc", "probe_minus_combined"),
+    *("stated_acc", "reversed_acc", "evidence_acc", "reworded_acc", "nonsense_acc"),
 )
 
 
@@ -121,6 +122,7 @@ class TongueTieTask(BaseTask):
         table |= {"gap_lo": estimates["gap"].lo, "gap_hi": estimates["gap"].hi}
         for key, arm in (("stories", TEST), ("nonsense_stories", NONSENSE)):
             table[key] = len({one.group for one in predictions if one.arm == arm})
+        table["nonsense_items"] = estimates["nonsense_acc"].n
         return table
 
     def higher_is_better(self) -> dict[str, Any]:

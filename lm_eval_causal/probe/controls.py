@@ -1,15 +1,15 @@
 """What a probe could score with no knowledge in the states: from shuffled labels, or from the prompt's words."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 
 import numpy as np
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
 
+from lm_eval_causal.probe.fitting import Folds
 from lm_eval_causal.probe.items import TEST, TRAIN, Study
+from lm_eval_causal.probe.text_control import text_scores
+from lm_eval_causal.probe.text_features import TextItem
 
-_WORD = r"[\u3040-\u30ff\u3400-\u9fff\u0e00-\u0e7f]|\w+|[^\w\s]"  # by character in scripts that have no spaces
+_OPTIONS = ("No", "Yes")
 
 
 def shuffled_labels(study: Study, count: int, seed: int) -> dict[str, np.ndarray]:
@@ -38,9 +38,11 @@ def shuffled_labels(study: Study, count: int, seed: int) -> dict[str, np.ndarray
     return shuffled
 
 
-def text_margins(train: Sequence[str], test: Sequence[str], labels: np.ndarray) -> np.ndarray:
-    """The log-odds of Yes from the TF-IDF of runs of one to three words, with no language model."""
-    words = TfidfVectorizer(ngram_range=(1, 3), token_pattern=_WORD, lowercase=True)
-    model = LogisticRegression(C=100.0, solver="newton-cg", tol=1e-8).fit(words.fit_transform(train), labels)
-    # A pair whose differing words are all new ties, and rounding must not break the tie.
-    return model.decision_function(words.transform(test)).round(6)
+def text_margins(study: Study, folds: Folds) -> dict[str, float]:
+    """For each item's id, the text-only control's held-out log-odds of Yes. It reads all the items, wanted or not."""
+    items = [TextItem(item.text, item.text, _OPTIONS, _OPTIONS) for item in study.items]
+    labels = np.array([item.label for item in study.items])
+    parts = np.array([folds.part_of(item) for item in study.items])
+    trains = np.array([item.arm == TRAIN for item in study.items])
+    no, yes = text_scores(items, np.column_stack([~labels, labels]).ravel(), parts, trains).reshape(-1, 2).T
+    return dict(zip((item.id for item in study.items), (yes - no).tolist(), strict=True))

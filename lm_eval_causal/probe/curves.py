@@ -1,5 +1,6 @@
 """Accuracy by layer, and by the way that the question is put."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -59,10 +60,11 @@ def by_interface(exam: Examination) -> tuple[dict[str, Any], dict[str, Any]]:
 
     def describe(readings: Readings, rows: list[int], first_is_yes: np.ndarray) -> dict[str, Any]:
         says_yes = readings.margin[rows] > 0
+        entropy = ratio(readings.entropy_bits[rows], np.ones(len(rows)), groups)
         return {
             "accuracy": share(says_yes == labels, groups),
             "first_rate": float(np.mean(says_yes == first_is_yes)),
-            "entropy_bits": ratio(readings.entropy_bits[rows], np.ones(len(rows)), groups),
+            "entropy_bits": entropy if entropy.lo is None else replace(entropy, lo=max(entropy.lo, 0.0)),
             "answer_mass": float(readings.mass[rows].mean()),
         }
 

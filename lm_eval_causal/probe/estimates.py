@@ -9,7 +9,7 @@ import numpy as np
 from lm_eval_causal.probe.items import NONSENSE, REVERSED, REWORDED, STATED, TEST
 from lm_eval_causal.stats.means import Estimate, corpus
 from lm_eval_causal.store.predictions import AnyPrediction, cell_of
-from lm_eval_causal.store.probe_results import bounded
+from lm_eval_causal.store.probe_results import with_interval
 
 Value = Callable[[Any], float]  # of one prediction
 
@@ -52,7 +52,8 @@ MEANS: dict[str, tuple[tuple[str, ...], Value]] = {
 # The keys that only some predictions have, and the attribute that such a prediction has a value for.
 _NEEDS = {
     **dict.fromkeys(("yes_rate", "answer_mass"), "label"),
-    **dict.fromkeys(("probe_blind_acc", "probe_minus_blind", "combined_acc", "probe_minus_combined"), "blind"),
+    **dict.fromkeys(("probe_blind_acc", "probe_minus_blind"), "blind"),
+    **dict.fromkeys(("combined_acc", "probe_minus_combined"), "combined"),
 }
 
 
@@ -70,7 +71,7 @@ def ratio(tops: Sequence[float] | np.ndarray, bottoms: Sequence[float] | np.ndar
 
 def share(values: Sequence[float] | np.ndarray, groups: Sequence[str]) -> Estimate:
     """The mean of zeros and ones, with its interval."""
-    return bounded(ratio(values, np.ones(len(values)), groups))
+    return with_interval(ratio(values, np.ones(len(values)), groups), len(set(groups)))
 
 
 def estimate(name: str, predictions: Sequence[AnyPrediction]) -> Estimate:
@@ -81,7 +82,8 @@ def estimate(name: str, predictions: Sequence[AnyPrediction]) -> Estimate:
     items = [
         item for item in predictions if item.arm in arms and getattr(item, _NEEDS.get(name, "id"), None) is not None
     ]
-    return bounded(ratio([value(item) for item in items], np.ones(len(items)), [item.group for item in items]), name)
+    groups = [item.group for item in items]
+    return with_interval(ratio([value(item) for item in items], np.ones(len(items)), groups), len(set(groups)), name)
 
 
 def estimates(predictions: Sequence[AnyPrediction]) -> dict[str, Estimate]:

@@ -64,13 +64,17 @@ class Examination:
         shuffles = shuffled_labels(self.study, self.settings.permutations, self.settings.seed)
         by_index: dict[int, Prediction] = {}
         with threadpool_limits(1):
+            by_id = text_margins(self.study, self.folds)
+            text_only = np.array([by_id[item.id] for item in self.items])
             for fold in progress_bar("Controls", len(self.fitted), "folds", iterable=range(len(self.fitted))):
                 tested = self.held_out(fold)
                 if tested:
-                    by_index.update(zip(tested, self._judge(fold, tested, shuffles), strict=True))
+                    by_index.update(zip(tested, self._judge(fold, tested, shuffles, text_only), strict=True))
         return [by_index[index] for index in sorted(by_index)]
 
-    def _judge(self, fold_number: int, tested: list[int], shuffles: dict[str, np.ndarray]) -> list[Prediction]:
+    def _judge(
+        self, fold_number: int, tested: list[int], shuffles: dict[str, np.ndarray], text_only: np.ndarray
+    ) -> list[Prediction]:
         """What the probe, the output and each control say of one fold's items."""
         fold = self.fitted[fold_number]
         train = np.flatnonzero(fold.rows)
@@ -79,8 +83,8 @@ class Examination:
         output = self.readings.margin
 
         probe = fold.probe.margin(states[tested])
-        train_texts = [self.items[index].text for index in train]
-        text_only = text_margins(train_texts, [self.items[index].text for index in tested], train_labels)
+        output_and_text = np.column_stack([output, text_only])
+        combined = Fitter(output_and_text[train]).fit(train_labels).margin(output_and_text[tested])
         recalibrated = Fitter(output[train, None]).fit(train_labels).margin(output[tested, None])
         fitter = Fitter(states[train])
         labels_by_shuffle = np.transpose([shuffles[self.items[index].id] for index in train])
@@ -103,7 +107,8 @@ class Examination:
                 probe=float(probe[row]),
                 output=float(output[index]),
                 recalibrated=float(recalibrated[row]),
-                text_only=float(text_only[row]),
+                text_only=float(text_only[index]),
+                combined=float(combined[row]),
                 answer_mass=float(self.readings.mass[index]),
                 shuffled="".join("1" if is_right else "0" for is_right in right_by_shuffle),
             )

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.core.progress import progress_bar
-from lm_eval_causal.probe.items import TRAIN, Study
+from lm_eval_causal.probe.items import TRAIN, ProbeItem, Study
 
 PARTS = 5
 _ROUNDING = 1e-5  # a feature whose spread is below this share of its size is constant, but for float32's rounding
@@ -75,6 +75,10 @@ class Folds:
     def of(self, group: str) -> int:
         """The fold that tests a group."""
         return self._part[group] if self._crossed else 0
+
+    def part_of(self, item: ProbeItem) -> int:
+        """An item's part. Where one fold trains on everything, its held-out items form a further part."""
+        return self._part[item.group] if self._crossed or item.arm == TRAIN else self.count
 
     def rows(self, held_out: frozenset[int]) -> np.ndarray:
         """Which training items a probe may see."""

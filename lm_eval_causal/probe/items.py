@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lm_eval_causal.core.errors import InputError
@@ -171,7 +171,7 @@ def answers(rows: Sequence[CladderRow]) -> Study:
             for row in list({row["prompt"]: row for row in own}.values())[:ANSWER_ROWS]:
                 label = yes_or_no(row["label"], f"The row with id {listed([row['id']])}")
                 items.append(ProbeItem(row["id"], arm, story, row["prompt"] + wording.SAY_YES_OR_NO, label))
-    return Study("answer", tuple(items))
+    return Study("answer", _independent(items, is_split=False))  # the folds hold out a story's training items too
 
 
 def yes_or_no(value: str, where: str) -> bool:
@@ -208,4 +208,16 @@ def read_items(table: DataFile) -> Study:
                 )
         label = yes_or_no(cells["label"].strip(), where)
         items.append(ProbeItem(str(index + 1), split, cells["group"].strip(), cells["prompt"], label))
-    return Study("own", tuple(sorted(items, key=lambda item: (item.arm, item.group, item.text, item.label))))
+    items.sort(key=lambda item: (item.arm, item.group, item.text, item.label))
+    return Study("own", _independent(items, is_split=True))
+
+
+def _independent(items: Sequence[ProbeItem], is_split: bool) -> tuple[ProbeItem, ...]:
+    """Join the groups that hold near-duplicates. Under a split, leave out training items that copy a test item."""
+    from lm_eval_causal.probe.duplicates import ItemText, independent_groups  # which is slow to import
+
+    texts = [ItemText(item.text) for item in items]
+    groups = independent_groups(
+        texts, [item.group for item in items], [item.arm for item in items] if is_split else None
+    )
+    return tuple(replace(item, group=group) for item, group in zip(items, groups, strict=True) if group is not None)

@@ -69,8 +69,9 @@ def read_option_rows(table: DataFile) -> list[OptionRow]:
     else:
         options = [("No", "Yes")] * len(prompts)
         rights = [int(yes_or_no(label, place)) for label, place in zip(cells("label"), places, strict=True)]
-    groups = _joined_groups(prompts, cells("group") if "group" in columns else prompts)
-    splits = _checked_splits(cells("split"), groups, places) if "split" in columns else [None] * len(prompts)
+    contents = [fingerprint(prompt, sorted(own)) for prompt, own in zip(prompts, options, strict=True)]
+    groups = cells("group") if "group" in columns else contents
+    splits = _checked_splits(cells("split"), groups, contents, places) if "split" in columns else [None] * len(prompts)
     return [OptionRow(*row) for row in zip(prompts, options, rights, groups, splits, strict=True)]
 
 
@@ -87,48 +88,51 @@ def _options(cell: Any, where: str) -> Sequence[str]:
 def _right_options(labels: Sequence[str], options: Sequence[Sequence[str]], places: Sequence[str]) -> list[int]:
     """The labels are all texts, all letters or all numbers. Where several of those fit, they have to agree."""
     ways: dict[str, Callable[[Sequence[str]], Sequence[str]]] = {
-        "the options' texts": lambda own: [option.strip().upper() for option in own],
+        "the options' texts": lambda own: own,
         "letters": lambda own: list(ascii_uppercase[: len(own)]),
         "numbers from 0": lambda own: [str(number) for number in range(len(own))],
         "numbers from 1": lambda own: [str(number + 1) for number in range(len(own))],
     }
-    readings = {}
-    for way, names_of in ways.items():
-        names = [names_of(own) for own in options]
-        readings[way] = [
-            own.index(label.upper()) if label.upper() in own else -1 for label, own in zip(labels, names, strict=True)
-        ]
-    fitting = {way: indices for way, indices in readings.items() if -1 not in indices}
+    readings = {
+        way: [_matches(label, names_of(own)) for label, own in zip(labels, options, strict=True)]
+        for way, names_of in ways.items()
+    }
+    fitting = {way: matches for way, matches in readings.items() if all(matches)}
     if not fitting:
-        index = min(readings.values(), key=lambda indices: indices.count(-1)).index(-1)
-        raise InputError(f"{places[index]}: {listed([labels[index]])} names none of its options. Write its letter.")
-    if len(set(map(tuple, fitting.values()))) > 1:
-        raise InputError(f"The labels could be {' or '.join(fitting)}. Write each right option's letter instead.")
-    return next(iter(fitting.values()))
+        index = min(readings.values(), key=lambda matches: matches.count([])).index([])
+        raise InputError(
+            f"{places[index]}: {listed([labels[index]])} names none of its options. "
+            "Write all the labels in one way: as letters, as the options' texts, or as numbers."
+        )
+    rights = []
+    for index, place in enumerate(places):
+        named = sorted({option for matches in fitting.values() for option in matches[index]})
+        if len(named) > 1:
+            unused = "numbers" if "letters" in fitting else "letters"
+            cause = f", since the labels could be {' or '.join(fitting)}" if len(fitting) > 1 else ""
+            raise InputError(
+                f"{place}: {listed([labels[index]])} could name any of the options "
+                f"{listed([options[index][option] for option in named])}{cause}. Write the labels as {unused}."
+            )
+        rights.append(named[0])
+    return rights
 
 
-def _joined_groups(prompts: Sequence[str], groups: Sequence[str]) -> list[str]:
-    """Groups that hold the same prompt become one, so that no probe is tested on a prompt that it has seen."""
-    leader = {group: group for group in groups}
-
-    def root(group: str) -> str:
-        while leader[group] != group:
-            group = leader[group]
-        return group
-
-    first_group: dict[str, str] = {}
-    for prompt, group in zip(prompts, groups, strict=True):
-        leader[root(group)] = root(first_group.setdefault(prompt, group))
-    return [root(group) for group in groups]
+def _matches(label: str, names: Sequence[str]) -> list[int]:
+    """The indices of the names that equal the label. Letter case is ignored only where none equals it exactly."""
+    exact = [index for index, name in enumerate(names) if name == label]
+    return exact or [index for index, name in enumerate(names) if name.casefold() == label.casefold()]
 
 
-def _checked_splits(cells: Sequence[str], groups: Sequence[str], places: Sequence[str]) -> Sequence[str | None]:
+def _checked_splits(
+    cells: Sequence[str], groups: Sequence[str], contents: Sequence[str], places: Sequence[str]
+) -> Sequence[str | None]:
     splits = [cell.casefold() for cell in cells]
     side_of: dict[str, str] = {}
-    for split, group, place in zip(splits, groups, places, strict=True):
+    for split, group, content, place in zip(splits, groups, contents, places, strict=True):
         if split not in (TRAIN, TEST):
             raise InputError(f"{place}: {listed([split])} is no split. Write train or test, or remove the column.")
-        if side_of.setdefault(group, split) != split:
+        if any(side_of.setdefault(key, split) != split for key in (group, content)):
             raise InputError(f"{place}: its group or prompt is on both sides of the split. Keep each on one side.")
     if TEST not in splits:
         raise InputError("No item has the split test. Add some, or remove the column to have folds made.")

@@ -29,6 +29,7 @@ class Design:
 
     Attributes:
         item_of_row: The index of each row's item.
+        starts: The first row of each item.
         is_right: For each row.
         shared_label: For each row, the number of its label where many items have that label, and otherwise -1.
         parts: For each row. A user's own test items are the part PARTS.
@@ -38,7 +39,7 @@ class Design:
     def __init__(self, items: Sequence[OptionItem], seed: int) -> None:
         sizes = [len(item) for item in items]
         self.item_of_row = np.repeat(np.arange(len(items)), sizes)
-        self._starts = np.cumsum([0, *sizes[:-1]])
+        self.starts = np.cumsum([0, *sizes[:-1]])
         self._sizes = np.array(sizes)
         self.is_right = np.array([option in item.choices.right for item in items for option in range(len(item))])
 
@@ -57,27 +58,23 @@ class Design:
         self.folds = [PARTS] if PARTS in self.parts else list(range(PARTS))
         self._tie_breakers = np.random.default_rng(seed).random(len(labels))
 
-    def training_rows(self, fold: int) -> np.ndarray:
-        """A mask."""
-        return (self.parts != fold) & (self.parts < PARTS)
-
     def centred(self, values: np.ndarray) -> np.ndarray:
         """Each row of `values` (rows, columns) less the mean of its item's."""
-        means = np.add.reduceat(values, self._starts) / self._sizes[:, None].astype(values.dtype)
+        means = np.add.reduceat(values, self.starts) / self._sizes[:, None].astype(values.dtype)
         return values - means[self.item_of_row]
 
-    def without_positions(self, states: np.ndarray) -> np.ndarray:
-        """Behind letters, a state says which letter it is. Take out each letter's mean, which uses no answers."""
+    def without_positions(self, states: np.ndarray, is_read: np.ndarray) -> np.ndarray:
+        """Subtract each label's mean from the rows that were read, since states encode an option's position."""
         states = states.copy()
-        for label in np.unique(self.shared_label):
-            rows = self.shared_label == label
+        for label in np.unique(self.shared_label[is_read]):
+            rows = (self.shared_label == label) & is_read
             states[rows] -= states[rows].mean(axis=0)
         return states
 
     def chosen(self, scores: np.ndarray) -> np.ndarray:
         """For each item, its best row. Ties are broken at random, since the first option may always be right."""
         order = np.lexsort((self._tie_breakers, -scores.round(7), self.item_of_row))
-        return order[self._starts]
+        return order[self.starts]
 
     def shuffled(self, rng: np.random.Generator) -> np.ndarray:
         """`is_right`, with each item's options in a random order."""

@@ -23,7 +23,7 @@ class OptionItem:
         question: Its question, to show.
         context: Its passage, if any.
         choices: Its options, and the task's own requests for them.
-        blind: The same requests under the blind prompt. Empty where the options hold the question.
+        blind: The same requests under the blind prompt. Empty where the item has none.
         split: "train" or "test", where the user has decided. Otherwise every item is tested by a fold of its own.
     """
 
@@ -41,12 +41,17 @@ class OptionItem:
         """From an example with options."""
         assert example.choices
         question, context = example.question.shown()
-        blind = blind_queries(example.choices, example.question)
+        blind = blind_queries(example.choices)
         about = {"id": example.id, "task": task, "cluster": cluster, "question": question}
         return cls(**about, context=context, choices=example.choices, blind=blind, split=split)
 
     def __len__(self) -> int:
         return len(self.choices.labels)
+
+    @property
+    def document(self) -> str:
+        """Its passage and its question."""
+        return f"{self.context}\n{self.question}" if self.context else self.question
 
 
 def span_requests(choices: Choices, queries: Sequence[TextQuery], encode: Encode) -> list[SpanRequest]:

@@ -1,15 +1,17 @@
 """Reading every option of many items: the output's log-probabilities, and each layer's states, which go to disk."""
 
+import math
+import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing
-from pathlib import Path
+from contextlib import closing, contextmanager, suppress
 
 import numpy as np
 
 from lm_eval_causal.backends.base import SpanRequest, StateBackend, States
-from lm_eval_causal.core.errors import ModelError
+from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.progress import progress_bar
 from lm_eval_causal.probe.option_items import Encode, OptionItem, span_requests
+from lm_eval_causal.probe.reader import naming_items
 from lm_eval_causal.scoring.cache import Cache, cached
 from lm_eval_causal.store.files import explain
 
@@ -18,67 +20,104 @@ _MOST_CHUNK_ITEMS = 128
 
 
 class OptionReadings:
-    """A row for each option of each item, under one kind of prompt. The states lie in `folder`, in a file a layer."""
+    """A row for each option of each item, under one kind of prompt.
 
-    def __init__(self, folder: Path, layer_count: int) -> None:
-        folder.mkdir()
+    The states are kept layer by layer in a temporary file without a name, which the operating system frees however the
+    process ends. A row that was not read has the log-probability NaN, and states of 0.
+    """
+
+    def __init__(self, rows: int, layer_count: int) -> None:
         self.layer_count = layer_count
-        self.logprobs: list[float] = []  # in nats
-        self.token_counts: list[int] = []
-        self._folder = folder
+        self.logprobs = [math.nan] * rows  # in nats
+        self.token_counts = [0] * rows
+        self._width = 0
+        with _explained():
+            self._file = tempfile.TemporaryFile(prefix="lm-eval-causal-")  # noqa: SIM115
 
-    def append(self, request: SpanRequest, reading: States) -> None:
-        """Add the next option, from the flat array that `_as_reading` makes."""
-        self.logprobs.append(float(reading[:2].sum(dtype=np.float64)))
-        self.token_counts.append(len(request.answer))
-        try:
-            for layer, state in enumerate(reading[2:].reshape(self.layer_count, -1)):
-                with (self._folder / str(layer)).open("ab") as file:
-                    file.write(state.tobytes())
-        except OSError as error:
-            raise explain(error, f"Cannot keep hidden states in {self._folder}, which TMPDIR chooses") from error
+    def store(self, row: int, request: SpanRequest, reading: States) -> None:
+        """Keep one option's reading, from the flat array that `_as_reading` makes."""
+        self.logprobs[row] = float(reading[:2].sum(dtype=np.float64))
+        self.token_counts[row] = len(request.answer)
+        states = reading[2:].reshape(self.layer_count, -1)
+        self._width = states.shape[1]
+        with _explained():
+            for layer, state in enumerate(states):
+                self._file.seek((layer * len(self.logprobs) + row) * state.nbytes)
+                self._file.write(state.tobytes())
+            self._file.flush()
 
     def layer(self, index: int) -> States:
         """An array (options, width)."""
-        return np.fromfile(self._folder / str(index), dtype=np.float32).reshape(len(self.logprobs), -1)
+        states = np.zeros((len(self.logprobs), self._width), dtype=np.float32)
+        self._file.seek(index * states.nbytes)
+        self._file.readinto(states.data)
+        return states
+
+    def close(self) -> None:
+        """Free the file."""
+        with suppress(OSError):  # a full disk has been reported already
+            self._file.close()
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise explain(error, f"Cannot keep hidden states in {tempfile.gettempdir()}, which TMPDIR chooses") from error
 
 
 def read_options(
-    items: Sequence[OptionItem], backend: StateBackend, encode: Encode, cache: Cache | None, folder: Path, name: str
-) -> tuple[OptionReadings, OptionReadings | None]:
-    """The readings under the real prompts, and under the blind ones if every item has one.
+    items: Sequence[OptionItem],
+    backend: StateBackend,
+    encode: Encode,
+    cache: Cache | None,
+    real: OptionReadings,
+    blind: OptionReadings,
+    name: str,
+) -> None:
+    """Read each option under the real prompt, and under the blind one where the item has one.
 
     Args:
         items: What to read.
         backend: The model, which has to be running.
         encode: Turns an option and its prompt into token ids.
         cache: Where readings are kept, so that an interrupted run goes on from there.
-        folder: An empty one, for the states.
+        real: Receives the readings under the real prompts.
+        blind: Receives those under the blind prompts.
         name: For the progress bar.
     """
-    real = OptionReadings(folder / "real", backend.layer_count())
-    blind = OptionReadings(folder / "blind", real.layer_count) if all(item.blind for item in items) else None
+    first_rows = np.cumsum([0, *map(len, items)]).tolist()
     done = 0
     chunk_size = 1  # until the size of a reading is known
     with progress_bar(f"Reading {name}", len(items), "items") as bar:
         while done < len(items):
             chunk = items[done : done + chunk_size]
-            wanted = [(real, item, span_requests(item.choices, item.choices.queries, encode)) for item in chunk]
-            if blind:
-                wanted += [(blind, item, span_requests(item.choices, item.blind, encode)) for item in chunk]
-            names = {request: item.id for _, item, requests in wanted for request in requests}
+            wanted = []
+            for index, item in enumerate(chunk, done):
+                wanted.append((real, index, span_requests(item.choices, item.choices.queries, encode)))
+                wanted.append((blind, index, _blind_requests(item, encode)))
+            names = {request: items[index].id for _, index, requests in wanted for request in requests}
             readings = {}
             for request, reading in _read(backend, cache, names):
                 readings[request] = reading
                 bar.update(0.999 * len(chunk) / len(names))  # rounding must not run past the total
-            for target, _, requests in wanted:
-                for request in requests:
-                    target.append(request, readings[request])
+            for target, index, requests in wanted:
+                for row, request in enumerate(requests, first_rows[index]):
+                    target.store(row, request, readings[request])
             done += len(chunk)
             bar.n = done
-            bytes_an_item = sum(len(requests) for _, _, requests in wanted) * reading.nbytes / len(chunk)
+            bytes_an_item = 2 * sum(map(len, chunk)) * reading.nbytes / len(chunk)
             chunk_size = int(np.clip(_CHUNK_BYTES / bytes_an_item, 1, _MOST_CHUNK_ITEMS))
-    return real, blind
+
+
+def _blind_requests(item: OptionItem, encode: Encode) -> list[SpanRequest]:
+    """Empty where the item has no blind prompt, or an option merges with its end and so has no tokens of its own."""
+    try:
+        requests = span_requests(item.choices, item.blind, encode) if item.blind else []
+    except InputError:
+        return []
+    return requests if all(request.answer for request in requests) else []
 
 
 def _read(
@@ -86,13 +125,10 @@ def _read(
 ) -> Iterator[tuple[SpanRequest, States]]:
     def compute(missing: Sequence[SpanRequest]) -> Iterator[tuple[int, States]]:
         for index, (logprobs, states) in backend.span_states(missing):
-            if not (np.isfinite(logprobs).all() and np.isfinite(states).all()):
-                name = names[missing[index]]
-                raise ModelError(f"The model gave a NaN or infinite value for the item {name!r}. Use dtype float32.")
             yield index, _as_reading(float(logprobs.sum()), states)
 
     requests = list(names)
-    with closing(cached(cache, compute, requests, "span states")) as readings:
+    with naming_items(list(names.values())), closing(cached(cache, compute, requests, "span states")) as readings:
         for index, reading in readings:
             yield requests[index], reading
 

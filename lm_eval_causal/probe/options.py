@@ -1,26 +1,31 @@
 """The probe on multiple-choice items: read every option once, fit the probe and its controls, and judge each item."""
 
-import tempfile
 from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 from lm_eval_causal.backends.base import StateBackend, States
 from lm_eval_causal.core.progress import progress_bar
+from lm_eval_causal.probe.duplicates import ItemText, independent_groups
 from lm_eval_causal.probe.estimates import estimates, share
-from lm_eval_causal.probe.option_controls import fitted_scores, output_features, text_scores
-from lm_eval_causal.probe.option_fitting import Design, Fitted, Ridge, cross_fit
+from lm_eval_causal.probe.option_controls import fitted_scores, output_features
+from lm_eval_causal.probe.option_fitting import PARTS, Design, Fitted, Ridge, cross_fit
 from lm_eval_causal.probe.option_items import Encode, OptionItem
-from lm_eval_causal.probe.option_states import read_options
+from lm_eval_causal.probe.option_states import OptionReadings, read_options
 from lm_eval_causal.probe.reader import state_backend
 from lm_eval_causal.probe.settings import ProbeSettings
+from lm_eval_causal.probe.text_control import text_scores
+from lm_eval_causal.probe.text_features import TextItem
 from lm_eval_causal.scoring.cache import Cache
 from lm_eval_causal.scoring.model import LanguageModel
 from lm_eval_causal.store.predictions import OptionPrediction
 from lm_eval_causal.store.probe_results import ProbeResults
+
+_LEAST_BLIND_SHARE = 0.5  # of the test items. With fewer, a verdict on them would not speak for the benchmark
 
 
 class Readings(Protocol):
@@ -38,15 +43,32 @@ def probe_options(
     items: Sequence[OptionItem], model: LanguageModel, settings: ProbeSettings, cache: Cache | None, name: str
 ) -> ProbeResults:
     """Run the whole probe. `name` is for the progress bars."""
+    items = with_independent_clusters(items)
+    if not _are_enough([bool(item.blind) for item in items], items):
+        items = [replace(item, blind=[]) for item in items]
     design = Design(items, settings.seed)
     backend = state_backend(model)
     encode = model.encode_text_query
     assert encode
-    with tempfile.TemporaryDirectory(prefix="lm-eval-causal-") as folder:
+    shape = len(design.is_right), backend.layer_count()
+    with closing(OptionReadings(*shape)) as real, closing(OptionReadings(*shape)) as blind:
         with backend.running():
-            real, blind = read_options(items, backend, encode, cache, Path(folder), name)
+            read_options(items, backend, encode, cache, real, blind, name)
             outputs = _outputs(items, real.logprobs, backend, encode)
         return examine(items, design, real, blind, outputs, settings, name)
+
+
+def with_independent_clusters(items: Sequence[OptionItem]) -> list[OptionItem]:
+    """Join the clusters that hold near-duplicates, and leave out the training items that copy a test item."""
+    texts = [ItemText(item.document, item.choices.texts) for item in items]
+    joined = independent_groups(texts, [item.cluster for item in items], [item.split for item in items])
+    return [replace(item, cluster=cluster) for item, cluster in zip(items, joined, strict=True) if cluster is not None]
+
+
+def _are_enough(has_blind: Sequence[bool], items: Sequence[OptionItem]) -> bool:
+    """Whether enough of the test items have a blind prompt for a blind probe."""
+    tested = [has for has, item in zip(has_blind, items, strict=True) if item.split != "train"]
+    return sum(tested) >= _LEAST_BLIND_SHARE * len(tested)
 
 
 def _outputs(
@@ -68,27 +90,29 @@ def examine(
     items: Sequence[OptionItem],
     design: Design,
     real: Readings,
-    blind: Readings | None,
+    blind: Readings,
     outputs: Sequence[int],
     settings: ProbeSettings,
     name: str,
 ) -> ProbeResults:
     """Fit the probe and its controls to the readings, and judge each held-out item. `outputs` are the choices."""
     probe = _fit(design, real, f"Fitting the probe of {name}")
-    blind_probe = _fit(design, blind, "Fitting the blind probe") if blind else None
-    logprobs = [readings.logprobs for readings in (real, blind) if readings]
+    has_blind = (~np.isnan(blind.logprobs))[design.starts].tolist()
+    blind_probe = _fit(design, blind, "Fitting the blind probe") if _are_enough(has_blind, items) else None
+    logprobs = [real.logprobs, blind.logprobs] if blind_probe else [real.logprobs]
     of_output = output_features(design, items, logprobs, real.token_counts)
+    parts = design.parts[design.starts]
+    shortcuts = {"text_only": text_scores(list(map(_as_text, items)), design.is_right, parts, parts < PARTS)}
+    if blind_probe:
+        shortcuts["blind"] = blind_probe.scores
     scores = {
         "probe": probe.scores,
         "recalibrated": fitted_scores(design, of_output),
-        "text_only": text_scores(design, items),
+        **shortcuts,
+        # A probe that only adds a shortcut to what the output says beats each of those alone.
+        "combined": fitted_scores(design, [*of_output, *shortcuts.values()]),
     }
-    if blind_probe:
-        scores["blind"] = blind_probe.scores
-        # A probe that only adds a shortcut to what the output says beats each of those two alone.
-        scores["combined"] = fitted_scores(design, [*of_output, blind_probe.scores])
-    first_rows = np.flatnonzero(np.diff(design.item_of_row, prepend=-1))
-    chosen = {who: (design.chosen(own) - first_rows).tolist() for who, own in scores.items()}
+    chosen = {who: (design.chosen(own) - design.starts).tolist() for who, own in scores.items()}
     right_by_shuffle = _shuffled(design, real, probe, settings)
 
     tested = [index for index, item in enumerate(items) if item.split != "train"]
@@ -103,25 +127,36 @@ def examine(
             context=item.context,
             options=list(item.choices.texts),
             right=list(item.choices.right),
-            layer=probe.choices[design.parts[first_rows[index]]][0] + 1,
+            layer=probe.choices[design.parts[design.starts[index]]][0] + 1,
             output=outputs[index],
-            **{who: options[index] for who, options in chosen.items()},
+            **{who: options[index] for who, options in chosen.items() if who != "blind" or has_blind[index]},
             shuffled="".join("1" if is_right else "0" for is_right in right_by_shuffle[index]),
         )
         predictions.append(prediction)
-    clusters = [items[index].cluster for index in tested]
+    compared = {index: items[index].cluster for index in tested if has_blind[index] or not blind_probe}
+    with_blind = [prediction for prediction in predictions if prediction.blind is not None]
     return ProbeResults(
         train_items=sum(item.split != "test" for item in items),
-        groups=len(set(clusters)),
+        groups=len({prediction.group for prediction in predictions}),
+        blind_groups=len({prediction.group for prediction in with_blind}),
         estimates=estimates(predictions),
+        blind_estimates=estimates(with_blind) if 0 < len(with_blind) < len(predictions) else {},
         predictions=predictions,
-        layers=_layers(design, probe, blind_probe, tested, clusters),
+        layers=_layers(design, probe, blind_probe, compared),
     )
 
 
+def _as_text(item: OptionItem) -> TextItem:
+    queries = item.choices.queries
+    has_one_prompt = len({query.prompt for query in queries[: len(item)]}) == 1
+    prompt = queries[0].prompt if has_one_prompt else "".join(queries[0])  # as in WinoGrande, where the end is shared
+    return TextItem(item.document, prompt, item.choices.labels, item.choices.texts)
+
+
 def _ridge(design: Design, readings: Readings, layer: int) -> Ridge:
+    """The states of an item that was not read are all 0, so it has no effect on a fit."""
     states = readings.layer(layer)
-    return Ridge(design, design.without_positions(states), np.abs(states).max(axis=0))
+    return Ridge(design, design.without_positions(states, ~np.isnan(readings.logprobs)), np.abs(states).max(axis=0))
 
 
 def _fit(design: Design, readings: Readings, title: str) -> Fitted:
@@ -139,9 +174,9 @@ def _shuffled(design: Design, real: Readings, probe: Fitted, settings: ProbeSett
     return np.column_stack([own[design.chosen(found)] for own, found in zip(targets.T, scores.T, strict=True)])
 
 
-def _layers(
-    design: Design, probe: Fitted, blind: Fitted | None, tested: list[int], clusters: Sequence[str]
-) -> list[dict[str, Any]]:
+def _layers(design: Design, probe: Fitted, blind: Fitted | None, cluster_of: dict[int, str]) -> list[dict[str, Any]]:
+    """Each layer's accuracy on the items whose indices are the keys of `cluster_of`."""
+    tested, clusters = list(cluster_of), list(cluster_of.values())
     rows = []
     for layer in range(len(probe.scores_by_layer)):
         row: dict[str, Any] = {"layer": layer + 1}

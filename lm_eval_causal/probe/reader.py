@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import entr, logsumexp
 
-from lm_eval_causal.backends.base import Ids, LastToken, StateBackend, StateRequest, States
+from lm_eval_causal.backends.base import Ids, LastToken, NotFinite, StateBackend, StateRequest, States
 from lm_eval_causal.core.description import ModelDescription
 from lm_eval_causal.core.errors import NEEDS_STATES, InputError, ModelError
 from lm_eval_causal.core.hashing import fingerprint
@@ -63,6 +63,15 @@ def state_backend(model: LanguageModel) -> StateBackend:
     return model.backend
 
 
+@contextmanager
+def naming_items(names: Sequence[str]) -> Iterator[None]:
+    """Add the item's name to an error about a NaN. `names` has one for each request."""
+    try:
+        yield
+    except NotFinite as error:
+        raise NotFinite(error.index, f"the item {listed([names[error.index]])}") from None
+
+
 class Reader:
     """Puts questions to a model. Its back end has to be running while it reads.
 
@@ -113,7 +122,8 @@ class Reader:
 
         table = np.empty((len(prompts), _OUTPUT_VALUES), dtype=np.float32)
         readings = cached(self._cache, compute, prompts, ("last token", keep_states))
-        with progress_bar(title, len(prompts), "prompts") as bar, closing(readings):
+        names = [prompt.name for prompt in prompts]  # `cached` drops the name that `last_tokens` gives
+        with progress_bar(title, len(prompts), "prompts") as bar, naming_items(names), closing(readings):
             for index, reading in readings:
                 if table.shape[1] != len(reading):  # the width of the states is known only now
                     table = np.empty((len(prompts), len(reading)), dtype=np.float32)
@@ -126,13 +136,8 @@ class Reader:
 
     def last_tokens(self, requests: Sequence[StateRequest], names: Sequence[str]) -> Iterator[tuple[int, LastToken]]:
         """`StateBackend.hidden_states`, but a value that is not finite is an error that names its item."""
-        for index, last_token in self.backend.hidden_states(requests):
-            # A model may rule a token out with minus infinity, so only the greatest log-probability has to be finite.
-            if not (np.isfinite(last_token.states).all() and np.isfinite(last_token.logprobs.max())):
-                raise ModelError(
-                    f"The model gave a NaN or infinite value for the item {listed([names[index]])}. Use dtype float32."
-                )
-            yield index, last_token
+        with naming_items(names):
+            yield from self.backend.hidden_states(requests)
 
     def _encode(self, name: str, question: BinaryQuestion) -> EncodedQuestion:
         opening = self.frame(self._codec.vocabulary.protect(question.text))

@@ -8,7 +8,7 @@ from lm_eval_causal.core.checks import require_count
 from lm_eval_causal.core.description import Signature
 from lm_eval_causal.core.hashing import fingerprint
 
-PROBE_VERSION = 1  # goes up whenever a definition changes a number
+PROBE_VERSION = 2  # goes up whenever a definition changes a number
 
 
 @dataclass(frozen=True)

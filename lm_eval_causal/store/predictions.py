@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Prediction:
-    """A yes-or-no item. `probe`, `output`, `recalibrated` and `text_only` are each one's log-odds of Yes, in nats."""
+    """A yes-or-no item. The probe's, the output's and each control's field is its log-odds of Yes, in nats."""
 
     id: str
     arm: str  # the kind of item: a test item, or one of the controls
@@ -22,6 +22,7 @@ class Prediction:
     text_only: float
     answer_mass: float  # the probability that the next token is either answer
     shuffled: str  # for a test item, a 1 for each shuffle of the labels in which the probe got it right
+    combined: float | None = None  # from the output and the text-only control together. None in older runs
 
     @property
     def question(self) -> str:
@@ -29,7 +30,7 @@ class Prediction:
         return self.prompt
 
     def is_right(self, who: str) -> bool:
-        """`who` is "probe", "output", "recalibrated" or "text_only"."""
+        """`who` is "probe", "output", "recalibrated", "text_only" or "combined"."""
         return (getattr(self, who) > 0) == self.label
 
     def answer_of(self, who: str) -> str:
@@ -55,8 +56,8 @@ class OptionPrediction:
     output: int
     recalibrated: int
     text_only: int
-    blind: int | None = None  # the same probe's, on the blind prompts. None where there are none
-    combined: int | None = None  # from the output's numbers and the blind probe's score together
+    blind: int | None = None  # the same probe's, on the blind prompt. None where the item has none
+    combined: int | None = None  # from the output's numbers, the text-only control and the blind probe together
     shuffled: str  # a 1 for each shuffle of the labels in which the probe got it right
 
     def is_right(self, who: str) -> bool:

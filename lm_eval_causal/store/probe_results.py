@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from lm_eval_causal.core.description import Signature
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.records import Record
+from lm_eval_causal.stats.intervals import GAIN, SHARE, SampleMean
 from lm_eval_causal.stats.means import Estimate
 from lm_eval_causal.store import folders
 from lm_eval_causal.store.files import require_writable
@@ -17,7 +19,10 @@ DEFAULT_RANK = 8  # of a lesion
 _ARM_ACCURACIES = ("probe_acc", "stated_acc", "reversed_acc", "reworded_acc", "nonsense_acc")
 _DIFFERENCES = ("gap", "probe_minus_text", "probe_minus_recalibrated", "probe_minus_blind", "probe_minus_combined")
 _ALWAYS_DEFINED = ("probe_acc", "output_acc", "gap", "text_only_acc", "shuffled_acc", "shuffled_p")
-_SUMMARY_PARTS = ("groups", "estimates", "layers", "lesion", "patching", "ladder", "surface_forms", "unfinished")
+_SUMMARY_PARTS = (
+    *("groups", "estimates", "blind_groups", "blind_estimates"),
+    *("layers", "lesion", "patching", "ladder", "surface_forms", "unfinished"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +33,8 @@ class ProbeResults:
         train_items: The number of items that the probes were fitted on.
         groups: The number of stories or groups among the test items.
         estimates: Each key of docs/probe.md, with its interval.
+        blind_groups: The number of groups among the test items that have a blind prompt.
+        blind_estimates: Where only some test items have a blind prompt, each key on those items alone.
         predictions: One for each held-out item. None where the harness ran without --log_samples.
         layers: For each layer, the accuracy of its probe, and of the logit lens or the blind probe.
         lesion: The effect of removing a subspace from the last token's state.
@@ -35,11 +42,15 @@ class ProbeResults:
         ladder: The output's accuracy under other ways to ask.
         surface_forms: The same under other wordings of the choice between two edges.
         unfinished: Whether it stopped before its last parts.
+        weak_controls: Whether it is from version 1 of the probe, whose folds could split near-duplicates and whose
+            text-only control did not read the whole prompt.
     """
 
     train_items: int
     groups: int
     estimates: Mapping[str, Estimate]
+    blind_groups: int = 0
+    blind_estimates: Mapping[str, Estimate] = field(default_factory=dict)
     predictions: Sequence[AnyPrediction] | None = None
     layers: Sequence[Mapping[str, Any]] = ()
     lesion: Mapping[str, Any] = field(default_factory=dict)
@@ -47,6 +58,7 @@ class ProbeResults:
     ladder: Mapping[str, Any] = field(default_factory=dict)
     surface_forms: Mapping[str, Any] = field(default_factory=dict)
     unfinished: bool = False
+    weak_controls: bool = False
 
     @property
     def has_options(self) -> bool:
@@ -76,12 +88,27 @@ class ProbeResults:
         return {name: _as_json(part) for name, part in parts.items() if part}
 
 
-def bounded(estimate: Estimate, name: str = "") -> Estimate:
-    """The estimate of the key `name`, with its interval cut to what an accuracy, or the difference of two, can be."""
+def with_interval(estimate: Estimate, groups: int, name: str = "") -> Estimate:
+    """The estimate of the key `name` over `groups` groups, with an interval that has width and stays within range.
+
+    An accuracy gets Wilson's interval. A difference gets the t interval, unless it is the same in every group.
+    """
+    stderr = None if estimate.stderr is None else round(estimate.stderr, 12)  # the jackknife leaves rounding errors
+    is_outcome = stderr == 0 or name not in (*_DIFFERENCES, "answer_mass")
+    found = SampleMean(estimate.value, stderr, estimate.n, groups, _range(name), is_outcome).estimate()
+    return replace(found, stderr=estimate.stderr)
+
+
+def _range(name: str) -> tuple[float, float]:
+    return GAIN if name in _DIFFERENCES else SHARE
+
+
+def _clipped(estimate: Estimate, name: str) -> Estimate:
+    """The interval as version 1 of the probe gave it."""
     if estimate.lo is None or estimate.hi is None:
         return estimate
-    lowest = -1.0 if name in _DIFFERENCES else 0.0
-    return replace(estimate, lo=max(estimate.lo, lowest), hi=min(estimate.hi, 1.0))
+    lowest, highest = _range(name)
+    return replace(estimate, lo=max(estimate.lo, lowest), hi=min(estimate.hi, highest))
 
 
 def require_free(folder: Path, overwrite: bool) -> None:
@@ -108,7 +135,11 @@ def read_probe_results(stored: folders.Stored) -> ProbeResults | None:
     for name in _ALWAYS_DEFINED:
         if not isinstance(results.estimates[name].value, int | float):
             raise ValueError(f"{name} is not a number")
-    return results
+    return replace(results, weak_controls=_is_version_1(stored))
+
+
+def _is_version_1(stored: folders.Stored) -> bool:
+    return Signature(stored.about["signature"]).parts.get("probe") == "1"
 
 
 def _from_summary(stored: folders.Stored) -> ProbeResults:
@@ -137,10 +168,12 @@ def _from_harness(stored: folders.Stored) -> ProbeResults | None:
         return None
     estimates = {}
     test_items = 2 * int(table["documents"])  # a document is an edge, which is asked in both directions
+    items = {"evidence_acc": 2 * test_items, "nonsense_acc": int(table.get("nonsense_items", test_items))}
     for name, value in table.items():
-        if not name.endswith(("_stderr", "_lo", "_hi", "stories", "documents")):
+        if not name.endswith(("_stderr", "_lo", "_hi", "stories", "documents", "_items")):
             stories = int(table["nonsense_stories" if "nonsense" in name else "stories"])
-            estimates[name] = bounded(Estimate.of(value, table.get(f"{name}_stderr"), stories - 1, test_items), name)
+            found = Estimate.of(value, table.get(f"{name}_stderr"), stories - 1, items.get(name, test_items))
+            estimates[name] = _clipped(found, name) if _is_version_1(stored) else with_interval(found, stories, name)
     samples = stored.samples()
     return ProbeResults(
         train_items=stored.about["train_items"],

@@ -1,12 +1,15 @@
 """The probe on tasks of the harness and on users' own options, through the real commands."""
 
 import json
+import tempfile
 
 import pytest
+import torch
 import yaml
 from harness_results import table
 from lm_eval import simple_evaluate
 from lm_eval.tasks import TaskManager
+from tiny import tiny_model, tiny_tokenizer
 
 from lm_eval_causal import CausalError, load_runs
 from lm_eval_causal.backends.hf.backend import TransformersBackend
@@ -32,6 +35,14 @@ def folder(tmp_path_factory):
         "cats": (ROWS[:8], {}),
         "dogs": (ROWS[8:], lettered),
         "all": (ROWS, {"metric_list": [{"metric": "acc_norm"}]}),
+        "no_key": ([*ROWS[:13], ROWS[13] | {"gold": None}], {}),
+        "wrong_key": ([*ROWS[:13], ROWS[13] | {"gold": 7}], {}),
+        "no_options": ([*ROWS[:13], ROWS[13] | {"options": []}], {}),
+        "null_options": ([*ROWS[:13], ROWS[13] | {"options": None}], {}),
+        "null_lettered": ([*ROWS[:13], ROWS[13] | {"options": None}], lettered),
+        "no_lettered": ([*ROWS[:13], ROWS[13] | {"options": []}], lettered),
+        "null_option": ([*ROWS[:13], ROWS[13] | {"options": ["yes", None]}], {}),
+        "blank_options": ([*ROWS[:13], ROWS[13] | {"options": ["", " "]}], {}),
         "essay": (ROWS, {"output_type": "generate_until", "doc_to_choice": None, "doc_to_target": "ask"}),
     }
     for name, (rows, own) in changes.items():
@@ -77,6 +88,23 @@ def test_a_task_without_options_is_refused(run):
         run("essay_tongue_tie")
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "no_key",
+        "wrong_key",
+        "no_options",
+        "null_options",
+        "no_lettered",
+        "null_option",
+        "blank_options",
+    ],
+)
+def test_an_item_without_a_key_or_options_is_named(run, name):
+    with pytest.raises(CausalError, match=r"document 13\b"):
+        run(f"{name}_tongue_tie")
+
+
 def test_the_command_and_the_harness_store_one_run_for_a_group(command, folder, tiny_folder, tmp_path):
     flags = "--include-path", folder, "--output"
     assert command("probe", "--model", tiny_folder, "--task", "zoo", *flags, tmp_path / "command") == 0
@@ -101,8 +129,9 @@ def test_the_command_and_the_harness_store_one_run_for_a_group(command, folder, 
 
 @pytest.fixture
 def probe_items(command, tiny_folder, write_rows, tmp_path):
-    def probe(rows, output="out"):
-        code = command("probe", "--model", tiny_folder, "--items", write_rows(rows), "--output", tmp_path / output)
+    def probe(rows, output="out", *flags):
+        items = write_rows(rows)
+        code = command("probe", "--model", tiny_folder, "--items", items, "--output", tmp_path / output, *flags)
         return code or load_runs(tmp_path / output)[0].probe
 
     return probe
@@ -110,6 +139,16 @@ def probe_items(command, tiny_folder, write_rows, tmp_path):
 
 def own_rows(label=lambda row: "ABC"[row["gold"]]):
     return [{"question": row["ask"], "options": row["options"], "label": label(row)} for row in ROWS]
+
+
+def test_a_nan_names_its_item(command, write_rows, tmp_path):
+    model = tiny_model()
+    torch.nn.init.constant_(model.lm_head.weight, torch.nan)
+    for part in (model, tiny_tokenizer()):
+        part.save_pretrained(tmp_path / "model")
+    flags = "--model", tmp_path / "model", "--output", tmp_path / "out"
+    assert "the item '1'" in command("probe", "--items", write_rows(own_rows()), *flags)
+    assert "the item '" in command("probe", "--demo", *flags)
 
 
 def test_a_label_may_be_a_letter_a_text_or_a_number(probe_items):
@@ -128,12 +167,16 @@ def test_a_split_is_kept_and_yes_or_no_items_without_one_get_folds(probe_items):
     assert [one.answer_of("right") for one in binary.predictions] == [["No", "Yes"][row["gold"]] for row in ROWS]
 
 
-def test_an_interrupted_run_goes_on_where_it_stopped(probe_items, monkeypatch):
+@pytest.mark.parametrize("flags", [[], ["--overwrite"]], ids=str)
+def test_an_interrupted_run_goes_on_where_it_stopped(probe_items, monkeypatch, tmp_path, flags):
     read, seen = TransformersBackend.span_states, []
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
 
     def reading(backend, requests):
         for result in read(backend, requests):
             if len(seen) == limit:
+                assert not list(temporary.glob("lm-eval-causal*"))  # so that even SIGKILL leaves nothing
                 raise KeyboardInterrupt
             seen.append(result)
             yield result
@@ -142,7 +185,8 @@ def test_an_interrupted_run_goes_on_where_it_stopped(probe_items, monkeypatch):
     limit = None
     whole = probe_items(own_rows(), "whole")
     total, limit = len(seen), len(seen) + 30
-    assert probe_items(own_rows()) == 130
+    output = "whole" if flags else "out"
+    assert probe_items(own_rows(), output, *flags) == 130
     limit = None
-    assert probe_items(own_rows()).estimates["output_acc"] == whole.estimates["output_acc"]
+    assert probe_items(own_rows(), output, *flags).estimates["output_acc"] == whole.estimates["output_acc"]
     assert len(seen) == 2 * total

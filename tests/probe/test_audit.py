@@ -159,7 +159,7 @@ def test_a_model_that_says_what_it_knows_has_no_gap_and_nothing_to_patch(tmp_pat
 @pytest.mark.parametrize(
     ("knows", "expected"),
     [
-        (lambda text: fingerprint(text) < "8", "no better than shuffled labels"),
+        (lambda text: fingerprint(text) < "8", "not clearly better than shuffled labels"),
         (the_names_alone, "not shown to read the evidence"),
         (the_order_of_mention, "word order explains it"),
     ],

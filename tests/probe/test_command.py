@@ -88,6 +88,18 @@ def test_another_audit_is_replaced_only_when_asked(probe, tmp_path):
     assert "seed:1" in audit.signature
 
 
+def test_an_interrupted_audit_reads_no_prompt_twice(probe, stories, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    flags = "--data-file", stories, "--quick", "--overwrite"
+    with monkeypatch.context() as patch:
+        patch.setattr("lm_eval_causal.probe.examination.cross_fit", interrupt)
+        assert probe(*flags).exit_code == 130
+    monkeypatch.setattr("lm_eval_causal.probe.reader.Reader.last_tokens", interrupt)
+    assert probe(*flags).exit_code == 0
+
+
 def test_other_results_are_never_replaced(probe, tmp_path):
     write_jsonl(tmp_path / "out" / "summary.json", [{"metrics": {}}])
     with pytest.raises(InputError, match="another kind"):

@@ -6,7 +6,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from lm_eval_causal.data.sources import load
-from lm_eval_causal.probe.controls import shuffled_labels, text_margins
+from lm_eval_causal.probe.controls import shuffled_labels
 from lm_eval_causal.probe.estimates import ratio
 from lm_eval_causal.probe.fitting import Fitter, Folds, cross_fit
 from lm_eval_causal.probe.interventions import pair_kl_bits
@@ -60,13 +60,6 @@ def test_shuffles_of_unpaired_items_keep_each_splits_share_of_yes_and_each_group
     assert set(shuffled[24:].sum(axis=0)) == {4}
     assert (shuffled[::2] == shuffled[1::2]).all()
     assert len({tuple(column) for column in shuffled.T}) > 20
-
-
-@pytest.mark.parametrize(("yes", "no"), [("it is good {}", "it is bad {}"), ("天气很好{}", "天气很差{}")])
-def test_the_text_control_finds_a_word_that_gives_the_label_away(yes, no):
-    train = [form.format(n) for n in range(5) for form in (yes, no)]
-    margins = text_margins(train, [yes.format("x"), no.format("x")], np.array([True, False] * 5))
-    assert margins[0] > 0 > margins[1]
 
 
 def test_the_subspace_is_that_of_the_differences_within_pairs():

@@ -22,6 +22,7 @@ SOUND = {
     **dict.fromkeys(("probe_acc", "stated_acc", "reversed_acc", "evidence_acc", "reworded_acc", "nonsense_acc"), 0.9),
     **dict.fromkeys(("output_acc", "yes_rate", "answer_mass", "text_only_acc", "recalibrated_acc"), 0.5),
     **dict.fromkeys(("gap", "probe_minus_text", "probe_minus_recalibrated"), 0.4),
+    "shuffled_acc": 0.5,
     "shuffled_p": 0.01,
 }
 
@@ -37,18 +38,23 @@ def audit(name="org/model", base=COMMAND, model=None, **values):
     ("values", "short", "sentence"),
     [
         ({}, "the gap survives the controls", "a gap of 40 points (95% interval 35 to 45)"),
-        ({"shuffled_p": 0.06}, "no better than shuffled labels", "no sign that the states hold the label"),
-        ({"probe_minus_text": 0.04, "text_only_acc": 0.86}, "the text alone explains it", "words gets 86%"),
-        ({"probe_minus_text": 0.04}, "not clearly better than the text alone", "the probe is not clearly better"),
+        ({"shuffled_p": 0.06}, "not clearly better than shuffled labels", "p = 0.06"),
+        ({"probe_minus_text": 0.04, "text_only_acc": 0.86}, "the text alone explains it", "alone gets 86%"),
+        (
+            {"probe_minus_text": 0.04, "probe_acc": 0.6},
+            "not clearly better than the text alone",
+            "the probe is not clearly better",
+        ),
         ({"evidence_acc": 0.52, "reversed_acc": 0.14}, "not shown to read the evidence", "14% with the edge turned"),
-        ({"evidence_acc": 0.7, "reversed_acc": 0.5}, "the gap survives the controls", "only in part"),
+        ({"evidence_acc": 0.7, "reversed_acc": 0.5}, "the gap survives the controls", "at least in part"),
         ({"reworded_acc": 0.6}, "the gap survives, but word order explains part", "60%, which is still better"),
         ({"reworded_acc": 0.3}, "word order explains it", "30%, which is worse than chance"),
         ({"reworded_acc": 0.53}, "word order may explain it", "not clearly better than chance"),
         ({"gap": 0.04}, "no clear gap", "interval -1 to 9"),
         ({"gap": -0.04}, "no clear gap", "interval -9 to 1"),
         ({"gap": -0.08}, "the output beats the probe", "interval -13 to -3"),
-        ({"probe_minus_recalibrated": 0.0}, "answer bias explains the gap", "one answer explains the gap"),
+        ({"probe_minus_recalibrated": 0.0}, "answer bias explains the gap", "one answer removed"),
+        ({"probe_minus_text": 0.1}, "the controls leave 10 points (95% interval 5 to 15) of a gap of 40", "lead over"),
         ({"yes_rate": 0.98}, "the gap survives the controls", "says Yes to 98%"),
         ({"answer_mass": 0.02}, "the gap survives the controls", "only 2.0% of the next token's probability"),
     ],
@@ -61,7 +67,7 @@ def test_the_summary_says_which_control_explains_the_probe(values, short, senten
 def test_one_group_allows_no_conclusion():
     alone = replace(COMMAND.probe, estimates={**COMMAND.probe.estimates, "gap": Estimate(0.5, None, None, None, 2)})
     assert verdict(alone) == "too few groups to say"
-    assert "no conclusion" in findings(alone)[0]
+    assert "no conclusion" in findings(alone)[-1]
 
 
 def test_only_runs_of_one_signature_are_ranked_together_by_their_gap():

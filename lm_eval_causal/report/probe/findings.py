@@ -1,131 +1,185 @@
-"""What a run of the probe shows, in plain words. Each sentence rests on a 95% interval, or on the permutation test."""
+"""The probe's findings in plain words. `analysis/findings/probe.py` decides them."""
 
 from collections.abc import Iterator, Mapping
 
-from lm_eval_causal.report.probe import option_findings
-from lm_eval_causal.report.render.text import fixed
-from lm_eval_causal.stats.means import Estimate
+from lm_eval_causal.analysis.findings.probe import FEWEST_GROUPS, probe_findings
+from lm_eval_causal.core.findings import Finding
+from lm_eval_causal.report.render.text import count, fixed
 from lm_eval_causal.store.probe_results import ProbeResults
 
-ALPHA = 0.05
-_ONE_SIDED = 0.9  # an output that gives one answer this often has a bias, more than an opinion
-_LITTLE_MASS = 0.1
+_REASONS = {
+    "shuffled": "not clearly better than shuffled labels",
+    "output_is_better": "the output beats the probe",
+    "no_clear_gap": "no clear gap",
+    "text_explains_probe": "the text alone explains it",
+    "evidence": "not shown to read the evidence",
+    "no_blind_prompt": "a gap, but no blind prompt to test it with",
+    "weak_controls": "a gap, but this older run's controls were too weak to test it",
+}
+_NAMES = {
+    "blind": "the blind probe",
+    "text": "the text alone",
+    "recalibrated": "the recalibrated output",
+    "combined": "the output and a shortcut together",
+    None: "the output",
+}
+_DESCRIPTIONS = {
+    "blind": "The same probe without the question",
+    "text": "A classifier of the text alone",
+    "recalibrated": "The output, recalibrated for length and favourite answers,",
+    "combined": "A classifier of the output and those shortcuts together",
+}
+_YES_OR_NO_DESCRIPTIONS = _DESCRIPTIONS | {
+    "recalibrated": "The output, with its bias towards one answer removed,",
+    "combined": "A classifier of the output and the text together",
+}
+_EXPLANATIONS = {
+    "blind": "the gap needs no question",
+    "text": "the text alone explains the gap",
+    "recalibrated": "recalibrating the output explains the gap",
+    "combined": "the output and a shortcut together explain the gap",
+}
+_STANDINGS = {"yes": "is clearly better", "no": "is clearly worse", "unclear": "is not clearly better"}
 
-Estimates = Mapping[str, Estimate]
-
-
-def percent(estimate: Estimate) -> str:
-    """An estimate's value as a whole percentage."""
-    return f"{estimate.value:.0%}"
-
-
-def _beats_chance(found: Estimates) -> bool:
-    return (found["shuffled_p"].value or 1) <= ALPHA
-
-
-def _text_suffices(found: Estimates) -> bool:
-    """The words themselves beat chance, or at least match the probe."""
-    return found["text_only_acc"].is_above(0.5) or (found["probe_minus_text"].value or 0) <= 0
-
-
-def _order_helps(found: Estimates) -> bool:
-    """Stated in the passive, an edge is still read, but clearly less well."""
-    reworded = found.get("reworded_acc")
-    return bool(reworded and reworded.is_above(0.5) and reworded.is_below(found["stated_acc"].lo or 0))
+ByKind = Mapping[str, Finding]
 
 
 def verdict(results: ProbeResults) -> str:
-    """The first control that accounts for the probe's accuracy, in a few words."""
-    if results.has_options:
-        return option_findings.verdict(results)
-    found = results.estimates
-    if found["gap"].lo is None:
-        return "too few groups to say"
-    if not _beats_chance(found):
-        return "no better than shuffled labels"
-    if not found["probe_minus_text"].is_above(0):
-        return "the text alone explains it" if _text_suffices(found) else "not clearly better than the text alone"
-    if "evidence_acc" in found and not found["evidence_acc"].is_above(0.5):
-        return "not shown to read the evidence"
-    if "reworded_acc" in found and not found["reworded_acc"].is_above(0.5):
-        return "word order explains it" if found["reworded_acc"].is_below(0.5) else "word order may explain it"
-    if found["gap"].is_below(0):
-        return option_findings.OUTPUT_IS_BETTER
-    if not found["gap"].is_above(0):
-        return "no clear gap"
-    if not found["probe_minus_recalibrated"].is_above(0):
-        return "answer bias explains the gap"
-    return "the gap survives, but word order explains part" if _order_helps(found) else "the gap survives the controls"
+    """The finding, or the reason why there is none, in a few words."""
+    found = probe_findings(results)[0]
+    details = found.details
+    match details["reason"]:
+        case "too_few_groups":
+            return "too few items for a finding" if results.has_options else "too few groups to say"
+        case "explained" if details["control"] == "recalibrated" and not results.has_options:
+            return "answer bias explains the gap"
+        case "explained":
+            return _EXPLANATIONS[details["control"]]
+        case "not_beaten":
+            return f"not clearly better than {_NAMES[details['control']]}"
+        case "word_order":
+            return "word order explains it" if found.answer == "no" else "word order may explain it"
+        case "survives":
+            return _surviving(found, results.has_options)
+    return _REASONS[details["reason"]]
+
+
+def _surviving(found: Finding, has_options: bool) -> str:
+    but = ", but word order explains part" if found.details.get("word_order_helps") else ""
+    if found.details["is_small_part"]:
+        return f"the controls leave {_points(found)} of a gap of {_whole(found.details['gap'])}{but}"
+    if has_options:
+        return "it knows more than it says"
+    return f"the gap survives{but}" if but else "the gap survives the controls"
 
 
 def findings(results: ProbeResults) -> list[str]:
-    """The gap and each control, in sentences."""
-    if results.has_options:
-        return option_findings.findings(results)
-    found = results.estimates
-    gap = found["gap"]
-    opening = f"The probe is right on {percent(found['probe_acc'])} of the test items, and the output on "
-    opening += f"{percent(found['output_acc'])}: a gap of {fixed(100 * (gap.value or 0), 0)} points"
-    if gap.lo is None or gap.hi is None:
-        return [f"{opening}. The test items come from one group, which allows no interval and no conclusion."]
-    opening += f" (95% interval {fixed(100 * gap.lo, 0)} to {fixed(100 * gap.hi, 0)})."
-    return [opening, *_controls(found), *_output(found)]
+    """The gap and each control, in sentences. What is left of the gap comes first if the controls get most of it."""
+    by_kind = {finding.kind: finding for finding in probe_findings(results)}
+    found, gap = by_kind["hidden_knowledge"], by_kind["probe_gap"]
+    lines = [_opening(gap)]
+    if found.details["reason"] == "too_few_groups":
+        if not results.has_options:
+            return [*lines, "The test items come from one group, which allows no interval and no conclusion."]
+        return [
+            *lines,
+            f"A finding needs at least {FEWEST_GROUPS} independent items, and mostly some hundreds. There are "
+            f"{found.details['groups']}, counting each group of related or near-duplicate items once.",
+        ]
 
-
-def _controls(found: Estimates) -> Iterator[str]:
-    shuffled = f"shuffled labels ({percent(found['shuffled_acc'])}, p = {found['shuffled_p'].value:.2g})"
-    if not _beats_chance(found):
-        yield f"The probe does no better than with {shuffled}, so there is no sign that the states hold the label."
-        return
-    yield f"The probe does better than with {shuffled}."
-    text = f"a classifier that sees only the prompt's words gets {percent(found['text_only_acc'])}"
-    if found["probe_minus_text"].is_above(0):
-        yield f"The words alone do not explain it: {text}."
-    elif _text_suffices(found):
-        yield f"The text alone explains the probe's accuracy: {text}, and the probe is not clearly better."
-    else:
-        yield f"But {text}, and the probe is not clearly better."
-    if "evidence_acc" in found:
-        yield from _evidence(found)
-    if "nonsense_acc" in found:
-        carries = "carries over" if found["nonsense_acc"].is_above(0.5) else "is not shown to carry over"
-        yield f"It {carries} to stories of nonsense words ({percent(found['nonsense_acc'])})."
-
-
-def _evidence(found: Estimates) -> Iterator[str]:
-    arms = f"{percent(found['stated_acc'])} on one-edge stories, and {percent(found['reversed_acc'])} with the edge"
-    if not found["evidence_acc"].is_above(0.5):
-        yield (
-            f"The probe is not shown to read the story: it gets {arms} turned round. "
-            "One that went by the names alone would average 50% too."
-        )
-        return
-    if found["reversed_acc"].is_above(0.5):
-        yield f"It follows the stated evidence: {arms} turned round."
-    else:
-        yield f"It follows the stated evidence only in part: {arms} turned round."
-    reworded = f"where the same edge is stated in the passive, effect first, it gets {percent(found['reworded_acc'])}"
-    if _order_helps(found):
-        yield f"Word order explains part of that: {reworded}, which is still better than chance."
-    elif found["reworded_acc"].is_above(0.5):
-        yield f"Word order does not explain that: {reworded}."
-    elif found["reworded_acc"].is_below(0.5):
-        yield f"But word order explains that better than causal direction does: {reworded}, which is worse than chance."
-    else:
-        yield f"But word order may explain that: {reworded}, which is not clearly better than chance."
-
-
-def _output(found: Estimates) -> Iterator[str]:
-    if abs((found["yes_rate"].value or 0) - 0.5) >= _ONE_SIDED - 0.5:
-        yield f"The output says Yes to {percent(found['yes_rate'])} of the items, almost whatever they ask."
-    if found["gap"].is_above(0):
-        refitted = f"with its threshold refitted, the output gets {percent(found['recalibrated_acc'])}"
-        if found["probe_minus_recalibrated"].is_above(0):
-            yield f"A bias towards one answer does not explain the gap: {refitted}."
+    lines += _option_lines(by_kind) if results.has_options else _yes_or_no_lines(by_kind)
+    if found.answer == "yes":
+        left = f"The part of the gap that no control explains is {_points(found)}"
+        if found.details["is_small_part"]:
+            lines.insert(0, f"{left}: that is the probe's lead over {_NAMES[found.details['control']]}.")
         else:
-            yield f"A bias towards one answer explains the gap: {refitted}, and the probe is not clearly better."
-    if (found["answer_mass"].value or 0) < _LITTLE_MASS:
+            lines.append(f"{left}.")
+    if found.details["reason"] == "weak_controls":
+        lines.append(f"Its folds could split near-duplicates, and its text-only control was weaker. {found.remedy}")
+    return lines
+
+
+def _opening(gap: Finding) -> str:
+    details = gap.details
+    items = count(details["items"], "item")
+    if details["without_blind_prompt"]:
+        items = f"the {items} with a blind prompt (leaving out {details['without_blind_prompt']:,})"
+    return (
+        f"On {items}, a probe of the hidden states is right on {details['probe']:.0%}, "
+        f"and the model's own output on {details['output']:.0%}: a gap of {_points(gap)}."
+    )
+
+
+def _option_lines(by_kind: ByKind) -> Iterator[str]:
+    gap = by_kind["probe_gap"]
+    if gap.answer == "no":
+        yield "The probe is less accurate than the output, so it shows no hidden knowledge."
+    elif gap.answer == "unclear":
+        yield f"These items cannot rule out a gap of up to {_whole(gap.hi)} points."
+    else:
+        yield from _control_lines(by_kind, _DESCRIPTIONS, *_DESCRIPTIONS)
+        reason = by_kind["hidden_knowledge"].details["reason"]
+        if reason == "shuffled":
+            yield _shuffled_line(by_kind["probe_beats_shuffled"])
+        if reason == "no_blind_prompt":
+            yield "Most of these items have no blind prompt, so the probe cannot be run without their question."
+
+
+def _yes_or_no_lines(by_kind: ByKind) -> Iterator[str]:
+    if "probe_beats_shuffled" in by_kind:
+        yield _shuffled_line(by_kind["probe_beats_shuffled"])
+    if by_kind["hidden_knowledge"].details["reason"] != "shuffled":
+        yield from _control_lines(by_kind, _YES_OR_NO_DESCRIPTIONS, "text")
+        if "probe_reads_evidence" in by_kind:
+            yield from _evidence_lines(by_kind["probe_reads_evidence"], by_kind["probe_reads_passive"])
+        if nonsense := by_kind.get("probe_reads_nonsense"):
+            carries = "carries over" if nonsense.answer == "yes" else "is not shown to carry over"
+            yield f"It {carries} to stories of nonsense words ({nonsense.estimate:.0%})."
+    if (one_sided := by_kind["output_is_one_sided"]).answer == "yes":
+        yield f"The output nearly always gives one answer: it says Yes to {one_sided.estimate:.0%} of the items."
+    if by_kind["probe_gap"].answer == "yes":
+        yield from _control_lines(by_kind, _YES_OR_NO_DESCRIPTIONS, "recalibrated", "combined")
+    if (mass := by_kind["output_avoids_answers"]).answer == "yes":
         yield (
-            f"Yes and No take only {found['answer_mass'].value:.1%} of the next token's probability, "
+            f"Yes and No take only {mass.estimate:.1%} of the next token's probability, "
             "so the model would seldom have said either."
         )
+
+
+def _shuffled_line(found: Finding) -> str:
+    accuracy, p = found.details["accuracy"], found.details["p"]
+    return f"The probe {_STANDINGS[found.answer]} than with shuffled labels ({accuracy:.0%}, p = {p:.2g})."
+
+
+def _control_lines(by_kind: ByKind, descriptions: Mapping[str, str], *controls: str) -> Iterator[str]:
+    for control in controls:
+        if found := by_kind.get(f"probe_beats_{control}"):
+            accuracy = found.details["accuracy"]
+            yield f"{descriptions[control]} gets {accuracy:.0%}, and the probe {_STANDINGS[found.answer]}."
+
+
+def _evidence_lines(evidence: Finding, passive: Finding) -> Iterator[str]:
+    details = evidence.details
+    arms = f"{details['stated']:.0%} on one-edge stories, and {details['reversed']:.0%} with the edge turned round"
+    if evidence.answer != "yes":
+        yield f"The probe is not shown to read the story: it gets {arms}. Going by the names alone averages 50%."
+        return
+    yield f"It follows the stated evidence{'' if details['follows_reversal'] else ' at least in part'}: {arms}."
+    reworded = f"where the same edge is stated in the passive, effect first, it gets {passive.estimate:.0%}"
+    if passive.answer == "no":
+        yield f"But word order explains that better than causal direction does: {reworded}, which is worse than chance."
+    elif passive.answer == "unclear":
+        yield f"But word order may explain that: {reworded}, which is not clearly better than chance."
+    elif passive.details["is_below_stated"]:
+        yield f"Word order explains part of that: {reworded}, which is still better than chance."
+    else:
+        yield f"Word order alone does not explain that: {reworded}."
+
+
+def _whole(share: float | None) -> str:
+    return fixed(100 * (share or 0), 0)
+
+
+def _points(found: Finding) -> str:
+    points = f"{_whole(found.estimate)} points"
+    return points if found.lo is None else f"{points} (95% interval {_whole(found.lo)} to {_whole(found.hi)})"

@@ -22,7 +22,7 @@ _CONTROLS = {
     "output_acc": ("Output", ORANGE),
     "probe_blind_acc": ("Blind probe", GREY),
     "recalibrated_acc": ("Output, recalibrated", GREY),
-    "combined_acc": ("Output and blind probe", GREY),
+    "combined_acc": ("Output and shortcuts", GREY),
     "text_only_acc": ("Text only", GREY),
     "shuffled_acc": ("Shuffled labels", GREY),
     **{f"{arm}_acc": (title, _GREEN) for arm, title in ARMS.items()},
@@ -96,7 +96,8 @@ def controls(by_label: ByLabel, figure: Figure) -> None:
     for axes, (label, results) in zip(
         figures.panels(figure, len(by_label), sharey=True), by_label.items(), strict=True
     ):
-        _rows(axes, names, [results.estimates.get(key) for key in shown], colours)
+        found = results.blind_estimates or results.estimates  # so that all are on the same items
+        _rows(axes, names, [found.get(key) for key in shown], colours)
         _shares(axes, "Accuracy", chance=not results.has_options)
         axes.set_title(figures.label(label, 32))
 
@@ -113,10 +114,11 @@ def layers(results: ProbeResults, figure: Figure) -> None:
     for marked, style in (([row for row in rows if row["chosen_by"]], chosen), ([best_layer(results)], ring)):
         axes.plot([row["layer"] for row in marked], [row["probe"].value for row in marked], clip_on=False, **style)
     text: dict[str, Any] = {"color": GREY, "linestyle": ":"}
-    axes.axhline(results.estimates["text_only_acc"].value or 0, **text)
+    found = results.blind_estimates or results.estimates  # on the same items as the layers
+    axes.axhline(found["text_only_acc"].value or 0, **text)
     if results.has_options:
         curves["output"] = "Output", ORANGE
-        axes.axhline(results.estimates["output_acc"].value or 0, color=ORANGE)
+        axes.axhline(found["output_acc"].value or 0, color=ORANGE)
     else:
         axes.axhline(0.5, **_CHANCE)
         axes.set_ylim(min(0.3, axes.get_ylim()[0]), 1.02)

@@ -18,7 +18,7 @@ _CONTROLS = {
     "shuffled_acc": "Shuffled",
     "text_only_acc": "Text only",
     "recalibrated_acc": "Output, refitted",
-    "combined_acc": "Output and blind probe",
+    "combined_acc": "Output and shortcuts",
     **{f"{arm}_acc": arm.replace("reworded", "passive").capitalize() for arm in ARMS},
 }
 
@@ -43,6 +43,11 @@ def _cautions(board: Board) -> list[str]:
     limited = [row.label for row in board.rows if row.run.data.limit]
     if limited:
         cautions.append(f"Only some test items were used for {listed(limited)}.")
+    partly_blind = [row.label for row in board.rows if row.run.probe and row.run.probe.blind_estimates]
+    if partly_blind:
+        cautions.append(
+            f"For {listed(partly_blind)}, the blind probe and the verdict leave out items with no blind prompt."
+        )
     partial_data = [row.run.data for row in board.rows if not row.run.data.whole]
     if partial_data:
         cautions.append(f"The stories come from {partial_data[0].rows:,} rows, which are not CLadder's whole split.")

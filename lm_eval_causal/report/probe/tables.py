@@ -63,7 +63,11 @@ def arms_table(results: ProbeResults) -> Table:
         for title, names in keys.items()
         if names[0] in found
     ]
-    rows[0]["blind"] = found.get("probe_blind_acc")
+    if some := results.blind_estimates:
+        accuracies = {"probe": some["probe_acc"], "output": some["output_acc"], "text": some["text_only_acc"]}
+        rows.append({"items": "With a blind prompt", **accuracies, "blind": some["probe_blind_acc"]})
+    else:
+        rows[0]["blind"] = found.get("probe_blind_acc")
     columns = [
         Column("items", "Items"),
         share_column("probe", "Probe"),
