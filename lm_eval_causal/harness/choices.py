@@ -11,7 +11,14 @@ from lm_eval.api.task import ConfigurableTask
 
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.examples import Audit, Choices, TextQuery
-from lm_eval_causal.harness.documents import OPTION_PROMPTS, Document, item_of, name_of, scored_options
+from lm_eval_causal.harness.documents import (
+    BAD_OPTIONS_REMEDY,
+    OPTION_PROMPTS,
+    Document,
+    item_of,
+    name_of,
+    scored_options,
+)
 from lm_eval_causal.harness.prompting import PromptBuilder
 from lm_eval_causal.items import reasons
 from lm_eval_causal.items.emptying import Emptied
@@ -86,7 +93,7 @@ def _check_empty_options(task: Any, document: Document, queries: Sequence[TextQu
             except InputError:
                 raise InputError(
                     f"Option {number} of {name_of(task, document)} is empty, so it has no token to score. "
-                    "Correct it in the data set, or drop it in process_docs."
+                    + BAD_OPTIONS_REMEDY
                 ) from None
 
 

@@ -1,12 +1,14 @@
 """A task's documents, each with the fields that reach its prompt, and their pools, order and ids."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import groupby
+from traceback import walk_tb
 from typing import Any, Self
 
+from lm_eval.api.task import ConfigurableTask
 from lm_eval.utils import env
 
 from lm_eval_causal.core.errors import InputError
@@ -24,6 +26,7 @@ from lm_eval_causal.items.options import OptionFinder
 from lm_eval_causal.items.roles import Roles, decide_roles, named_options
 
 OPTION_PROMPTS = "causal options"  # the one field of a document whose question lies within its options
+BAD_OPTIONS_REMEDY = "Correct it in the data set, or drop it in process_docs."
 _SAMPLED_DOCUMENTS = 25  # whose prompts show what is template, and which fields hold options
 
 
@@ -149,19 +152,40 @@ def item_of(task: Any, document: Document) -> Item:
 
 def scored_options(task: Any, document: Document) -> list[str]:
     """Read what a multiple-choice task scores for each option. Raises `InputError` where the harness would fail."""
-    remedy = "Correct it in the data set, or drop it in process_docs."
     try:
         choices = task.doc_to_choice(document.doc)
     except Exception as error:  # a task's own template or function may fail in any way
-        raise InputError(f"The options of {name_of(task, document)} cannot be read ({error!r}). {remedy}") from error
+        raise InputError(
+            f"The options of {name_of(task, document)} cannot be read ({error!r}). {BAD_OPTIONS_REMEDY}"
+        ) from error
     if choices is None or not len(choices):
-        raise InputError(f"There are no options in {name_of(task, document)}. {remedy}")
+        raise InputError(f"There are no options in {name_of(task, document)}. {BAD_OPTIONS_REMEDY}")
     if not callable(task.config.process_results):  # the harness's own scoring takes the length of each text
         for number, choice in enumerate(choices, 1):
             if not isinstance(choice, str):
                 value = "null" if choice is None else repr(choice)
-                raise InputError(f"Option {number} of {name_of(task, document)} is {value}, not a text. {remedy}")
+                raise InputError(
+                    f"Option {number} of {name_of(task, document)} is {value}, not a text. {BAD_OPTIONS_REMEDY}"
+                )
     return [str(choice) for choice in choices]
+
+
+@contextmanager
+def checking_first_options() -> Iterator[None]:
+    """Name the document where the harness, as it builds a task, fails on the options of the first one."""
+    try:
+        yield
+    except (IndexError, TypeError) as error:
+        owners = [frame.f_locals.get("self") for frame, _ in walk_tb(error.__traceback__)]
+        task = next((one for one in owners if isinstance(one, ConfigurableTask) and hasattr(one, "task_docs")), None)
+        if task is None or task.OUTPUT_TYPE != "multiple_choice" or not len(task.task_docs):
+            raise
+        first = Document(task.task_docs[0], task.task_docs[0], {}, 0)
+        if "" in scored_options(task, first):
+            raise InputError(
+                f"The harness refuses the empty option of {name_of(task, first)}. {BAD_OPTIONS_REMEDY}"
+            ) from error
+        raise
 
 
 def name_of(task: Any, document: Document) -> str:

@@ -18,6 +18,7 @@ from lm_eval_causal.harness.fewshot import FewShot
 from lm_eval_causal.items import fields
 from lm_eval_causal.items.fields import Doc
 from lm_eval_causal.items.item import PART_BREAK, texts_in
+from lm_eval_causal.items.labels import CUE
 from lm_eval_causal.items.roles import Roles, text_length
 from lm_eval_causal.prompts.codec import Codec
 
@@ -127,14 +128,16 @@ class PromptBuilder:
         return name in self.roles.options or not any(isinstance(item, str) for item in items)
 
     def _wording(self, document: Document) -> str:
-        """Render the document's own turn, without its list of options."""
+        """Render the document's own turn, without its list of options or a closing "Answer:"."""
         try:
             item = item_of(self.task, document)
         except InputError:  # it is reported if the document is evaluated
             return ""
         listing = self.task.documents.blinder.finder.find(item)
         turn = item.text.split(PART_BREAK)[1]
-        return (turn.replace(listing.whole, "") if listing else turn).strip()
+        lines = (turn.replace(listing.whole, "") if listing else turn).strip().split("\n")
+        ends_with_cue = len(lines) > 1 and CUE.fullmatch(lines[-1])
+        return "\n".join(lines[:-1] if ends_with_cue else lines).strip()
 
     def _view(self, doc: Doc, examples: Sequence[Doc]) -> Any:
         """Make a shallow copy of the task that shows `examples`, and does not read the target or options of `doc`."""

@@ -177,7 +177,7 @@ class Blinder:
         emptied = real
         stuck = []
         for name in real.item.fields:
-            if real.holds_only_options(name):
+            if name in self.roles.options and real.holds_only_options(name):
                 continue
             shorter = emptied.without(name)
             if shorter and _kept_count(shorter) == _kept_count(real):

@@ -50,7 +50,9 @@ class Emptied:
     def holds_only_options(self, name: str) -> bool:
         """Whether the list of options has every word of a field, and needs that field."""
         value = self.item.fields[name]
-        if self.listing is None or not set(words(" ".join(texts_in(value)))) <= set(words(self.listing.whole)):
+        if self.listing is None:
+            return False
+        if not set(words(" ".join(texts_in(value)).casefold())) <= set(words(self.listing.whole.casefold())):
             return False
         if not isinstance(value, str | list) and str(value) not in self.listing.options:
             return False

@@ -111,7 +111,8 @@ def behind_labels(text: str, labels: Sequence[str], item: Item, is_template: IsT
         )
         with_values = sum(marker.has_value for marker in chain)
         only_names_labels = not (words(listing.options[0]) and words(listing.options[-1]))  # "Say (A), (B) or (C)."
-        if not (is_inline and only_names_labels and with_values < 2):
+        follow_their_options = all(text.startswith("\n", marker.end) for marker in chain)  # "dog (A)"
+        if not (is_inline and (follow_their_options or (only_names_labels and with_values < 2))):
             is_instruction = is_inline and is_template(listing.whole)
             scored = sum(marker.index < len(labels) for marker in chain)
             ranked.append(((not is_instruction, scored, chain[-1].start, with_values), listing))

@@ -17,6 +17,7 @@ _FIRST_LABELS = "1A①ΑАa0"  # of the alphabets in which a prompt may count, w
 _LABEL = r"[(\[（]?(?:\w|\d{1,3}|[ivxIVX]{2,4}) ?[.):：．、）\]]|[-*•①-⑳]"
 _LABEL_AT_END = re.compile(rf"(?<!\S)({_LABEL})[ \t]*\Z")
 _LABEL_AT_START = re.compile(rf"({_LABEL}) *")
+_LINKS = (re.compile(r"[^\w\n]{1,4}"), re.compile(r" \w{1,6}[^\w\n]{1,3}"))  # from a label to its option: " " or " is "
 _LONGEST_SEPARATOR = 12  # characters between two options in a sentence, such as ", or "
 _USUAL_SHARE = 0.8  # of a task's documents that must show a doubtful list for it to count
 
@@ -52,10 +53,13 @@ class OptionFinder:
             return _of_values(text, list(texts_in(named)), len(labels))
         if not labels:
             return behind_labels(text, ["A", "B"], item, self.is_template)
-        may_be_labels = all(labels) and (self.has_fixed_choices(item) or is_sequence(labels))
+        are_short = all(len(label) == 1 for label in labels)
+        may_be_labels = all(labels) and (are_short or is_sequence(labels) or self.has_fixed_choices(item))
         listing = behind_labels(text, labels, item, self.is_template) if may_be_labels else None
         listing = listing or self._of_scored_texts(item, text)
-        return listing or (self._behind_other_labels(item, text, labels) if may_be_labels else None)
+        if listing or not may_be_labels:
+            return listing
+        return self._behind_other_labels(item, text, labels) or _named_by_labels(item, text, labels)
 
     def is_template(self, text: str) -> bool:
         """Whether every sampled item has this text in its prompt."""
@@ -76,6 +80,8 @@ class OptionFinder:
             shown = [choice for choice in item.choices if count(item.text, choice.strip())]
             return self.has_fixed_choices(item) or len(shown) > 1
         labels = bare_labels(item.choices)
+        if labels == ["0", "1"]:  # they may stand for no and yes, or for the two items of a list
+            return any(isinstance(value, list) and len(value) == 2 for value in item.fields.values())
         are_letters = is_sequence(labels) and not labels[0].isdecimal()
         if not are_letters or not (self.has_fixed_choices(item) or len(self.sample) < 2):
             return False
@@ -92,15 +98,19 @@ class OptionFinder:
             return None
         has_all = len(forms) == sum(bool(choice.strip()) for choice in item.choices)
         are_values = {_lower(value) for value in item.field_texts}.issuperset(forms.values())
+        lists = [set(map(_lower, texts_in(value))) for value in item.fields.values() if isinstance(value, list)]
+        are_in_one_list = any(texts.issuperset(forms.values()) for texts in lists)
         is_fixed = self.has_fixed_choices(item)
         for listing in _arrangements(text, forms):
             gaps = [text[end:start] for (_, end), (start, _) in pairwise(listing.spans)]
             is_compact = all(len(gap) <= _LONGEST_SEPARATOR and len(words(gap)) <= 2 for gap in gaps)
-            if is_compact and (all(listing.labels) or (has_all and all("\n" in gap for gap in gaps))):
+            has_own_lines = has_all and all("\n" in gap and not words(gap) for gap in gaps)
+            if has_own_lines or (is_compact and all(listing.labels)):
                 return replace(listing, is_certain=not is_fixed)
             continues_a_series = len(set(gaps)) == 1 and gaps[0].strip() and text[: listing.start].endswith(gaps[0])
             is_in_a_sentence = is_compact and not continues_a_series
-            if has_all and (are_values or (is_in_a_sentence and (not is_fixed or self.is_template(listing.whole)))):
+            is_offered = is_in_a_sentence and (not is_fixed or self.is_template(listing.whole))
+            if (has_all and (are_values or is_offered)) or (are_in_one_list and is_compact):
                 return replace(listing, is_certain=False)
         return None
 
@@ -203,6 +213,27 @@ def _of_values(text: str, values: Sequence[str], choice_count: int) -> Listing |
         return None
     listing = next(_arrangements(text, forms), None)
     return replace(listing, choices=range(choice_count)) if listing and len(values) == choice_count else listing
+
+
+def _named_by_labels(item: Item, text: str, labels: Sequence[str]) -> Listing | None:
+    """Find options that a sentence introduces by their labels, as in "the first is X and the second is Y"."""
+    lowered = _lower(text)
+    values = sorted(item.field_texts, key=len, reverse=True)
+    spans: list[Span] = []
+    start = len(text)
+    for label in reversed(labels):
+        found = []
+        for label_start, label_end in occurrences(lowered[:start], _lower(label)):
+            for link in (pattern.match(text, label_end) for pattern in _LINKS):
+                value = next((one for one in values if link and text.startswith(one, link.end(), start)), None)
+                if link and value:
+                    found.append((label_start, (link.end(), link.end() + len(value))))
+                    break
+        if not found:
+            return None
+        start, span = found[-1]
+        spans.insert(0, span)
+    return Listing(text, start, spans, labels, range(len(labels)), is_certain=False) if len(spans) > 1 else None
 
 
 def _groups_of_values(item: Item) -> Iterator[list[str]]:

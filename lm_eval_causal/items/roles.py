@@ -94,10 +94,10 @@ def _is_shown(name: str, sample: Sequence[Item]) -> bool:
     """Whether the prompts have most of the words of a field."""
     balance = 0
     for item in sample:
-        shown = set(words(item.text))
+        shown = set(words(item.text.casefold()))
         value = item.fields.get(name)
         for one in value if isinstance(value, list) else [value]:
-            balance += sum(1 if word in shown else -1 for word in words("" if one is None else str(one)))
+            balance += sum(1 if word in shown else -1 for word in words("" if one is None else str(one).casefold()))
     return balance >= 0
 
 

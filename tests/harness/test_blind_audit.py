@@ -1,6 +1,7 @@
 """The blind audit, against plain forward passes over prompts that are written out here."""
 
 import ast
+import json
 import math
 import re
 
@@ -201,18 +202,22 @@ def test_a_document_among_its_own_examples_is_reported_and_its_blind_prompt_lack
     assert 0 < found["own_example"] == pytest.approx(np.mean(leaks))
 
 
-def test_items_and_tasks_without_a_blind_prompt_leave_the_others_in_a_table_and_a_group():
+def test_items_and_tasks_without_a_blind_prompt_leave_the_others_in_a_table_and_a_group(tmp_path, write_rows):
     rows = [CHOICE_ROWS[0] | {"options": ["alone"]}, *CHOICE_ROWS[1:]]
-    some = choice_task(rows, task="some", metric_list=metrics("acc"))
-    none = choice_task(task="none", doc_to_text="", doc_to_choice="{{[ask + ' yes', ask + ' no']}}")
-    tasks = [config | {"class": CausalTask} for config in (some, none)]
-    group = {"group": "both", "task": tasks, "aggregate_metric_list": [{"metric": "acc"}]}
-    loaded = TaskManager(include_defaults=False).load([group])
+    data = {"dataset_path": "json", "dataset_kwargs": {"data_files": {"test": write_rows(rows)}}}
+    configs = [
+        choice_task(task="some", **data),
+        choice_task(task="none", doc_to_text="", doc_to_choice="{{[ask + ' yes', ask + ' no']}}", **data),
+        {"group": "both", "task": ["some", "none"], "aggregate_metric_list": [{"metric": "acc"}]},
+    ]
+    for number, config in enumerate(configs):
+        config.pop("custom_dataset", None)
+        (tmp_path / f"{number}.yaml").write_text(json.dumps(config))
+    loaded = TaskManager(include_defaults=False, include_path=str(tmp_path)).load(["both_causal"])
     results = evaluate_tasks(CausalHFLM(MODEL, tokenizer=TOKENIZER), loaded, bootstrap_iters=0)
-    (name,) = (name for name in results["samples"] if name.endswith("some"))
-    first, *audited = results["samples"][name]
+    first, *audited = results["samples"]["some_causal"]
     assert (first["acc_blind"], first["acc_gain"], first["left_out"]) == (None, None, {"blind": reasons.ONE_OPTION})
-    found = table(results, name)
+    found = table(results, "some_causal")
     assert found["acc_blind"] + found["acc_gain"] == pytest.approx(np.mean([sample["acc"] for sample in audited]))
     assert reasons.ONE_OPTION in closing_text(results)
     assert reasons.QUESTION_IN_OPTIONS in closing_text(results)

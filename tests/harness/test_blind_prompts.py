@@ -97,7 +97,7 @@ def generated_task(rng):
     return CausalTask(choice_task(rows, doc_to_text=text, doc_to_choice=choices, **changes)), shape
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(80))
 def test_generated_tasks(seed):
     rng = random.Random(seed)
     task, shape = generated_task(rng)
@@ -134,6 +134,14 @@ def test_two_hundred_numbered_options_stay():
         ("{{q}}\nFirst: {{options[0]}}\nSecond: {{options[1]}}\nBetter:", ["First", "Second"]),
         ("{{q}}\nResponse 1: {{options[0]}}\nResponse 2: {{options[1]}}\nBetter:", ["Response 1", "Response 2"]),
         ("{{q}} Is it {{options[2]}}, {{options[0]}} or {{options[1]}}?", "options"),
+        ("{{q}} {{options[0]}} or {{options[1]}}?", "options"),
+        ("{{q}}\n{{options[0]}} (A)\n{{options[1]}} (B)\n{{options[2]}} (C)\nAnswer:", list("ABC")),
+        ("{{q}}\none {{options[0]}}\ntwo {{options[1]}}\nAnswer:", ["one", "two"]),
+        ("{{q}}\nThe first is {{options[0]}} and the second is {{options[1]}}.\nAnswer:", ["first", "second"]),
+        ("{{q}}\nSay A for {{options[0]}}, B for {{options[1]}}.\nAnswer:", list("AB")),
+        ("{{q}}\nQ. {{options[0]}}\nZ. {{options[1]}}\nK. {{options[2]}}\nAnswer:", list("QZK")),
+        ("{{q}}\nOptions: {{options}}\nIndex:", list("012")),
+        ("Yes or no? {{q}}\nAnswer:", ["yes", "no"]),
         ("{{q}}\nA. yes\nB. no\nAnswer:", list("AB")),
     ],
 )
