@@ -298,3 +298,13 @@ def test_a_generating_task_is_gated_by_its_own_metric(run_tiny, compare_folders)
     found = compare_folders(weak, strong)
     assert (found.code, [row["metric"] for row in found.rows.values()]) == (0, ["exact_match"])
     assert compare_folders(strong, weak).code == WORSE
+
+
+@pytest.mark.parametrize("prompt", ["{{passage}}\n{{ask}}", "{{instruction}}\n{{passage}}\n{{ask}}"])
+def test_a_real_run_keeps_a_shared_passage_as_a_cluster(run_tiny, prompt):
+    rows = [row | {"passage": f"The tale of town {n // 3}."} for n, row in enumerate(invented_rows(36))]
+    config = {"output_type": "multiple_choice", "doc_to_text": prompt, "doc_to_choice": "options"}
+    (run,) = load_runs(run_tiny(rows, config, seed=0))
+    assert (
+        len({(one.cluster, one.doc_id // 3) for one in run.records}) == len({one.cluster for one in run.records}) == 12
+    )
