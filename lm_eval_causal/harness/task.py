@@ -22,7 +22,7 @@ from lm_eval_causal.data.cells import texts
 from lm_eval_causal.harness import results
 from lm_eval_causal.harness.base_task import Answering, BaseTask, Selection
 from lm_eval_causal.harness.config import CHOICE_TYPES, Setup, split_config, task_options
-from lm_eval_causal.harness.documents import Document, Documents
+from lm_eval_causal.harness.documents import Document, Documents, checking_first_options
 from lm_eval_causal.harness.jobs import JobBuilder
 from lm_eval_causal.harness.requests import NumberedDoc, SampleResult, TaskRequest
 from lm_eval_causal.items.fields import Doc
@@ -44,7 +44,8 @@ class CausalTask(BaseTask):
     def __init__(self, config: Mapping[str, Any]) -> None:
         setup, config = split_config(config)
         self._set_up(setup, config.get("output_type"), config.get("metadata"))
-        super().__init__(config=config)
+        with checking_first_options():
+            super().__init__(config=config)
 
     @classmethod
     def from_stock(cls, stock: ConfigurableTask) -> Self:

@@ -21,6 +21,7 @@ from lm_eval_causal.core.hf_decoding import HFDecoding
 from lm_eval_causal.core.secrets import is_secret_name
 from lm_eval_causal.harness.causal_lm import CausalLM
 from lm_eval_causal.harness.config import refuse_task_options
+from lm_eval_causal.harness.finite import FiniteLikelihoods
 from lm_eval_causal.harness.internals import VLLMInternals
 
 if not find_spec("vllm"):
@@ -47,7 +48,7 @@ _RESOURCE_ARGUMENTS = (
 )
 
 
-class CausalVLLM(CausalLM, VLLMInternals, VLLM):
+class CausalVLLM(CausalLM, FiniteLikelihoods, VLLMInternals, VLLM):
     """Takes every argument of `vllm`."""
 
     batch_size: int | str
