@@ -10,7 +10,7 @@ from lm_eval_causal.report.render.text import decimals_for, fixed, printable
 from lm_eval_causal.stats.means import Estimate
 
 MISSING = "–"
-_LOPSIDED = 0.15  # the difference between an interval's two arms, as a share of its width
+_LOPSIDED = 0.03  # the difference between an interval's two arms, as a share of its width
 
 
 @dataclass(frozen=True)
