@@ -11,6 +11,8 @@ from lm_eval_causal.store.config_values import normalized
 
 Sample = Mapping[str, Any]
 
+_as_json = json.JSONEncoder(sort_keys=True).encode
+
 
 class LoggedSample(NamedTuple):
     """Hashes by which a sample is compared with that of another run."""
@@ -24,7 +26,7 @@ class LoggedSample(NamedTuple):
 
 def logged_sample(sample: Sample) -> LoggedSample:
     """Hash a sample's document, target and requests."""
-    doc = sample["doc"] if isinstance(sample["doc"], Mapping) else {"": sample["doc"]}
+    doc = sample["doc"] if isinstance(sample["doc"], dict) else {"": sample["doc"]}
     arguments = requests_of(sample)
     texts = [f"{prompt_text(request[0])}\0{continuation_of(request) or ''}" for request in arguments]
     return LoggedSample(
@@ -39,8 +41,8 @@ def logged_sample(sample: Sample) -> LoggedSample:
 def requests_of(sample: Sample) -> list[list[Any]]:
     """The arguments of each of a sample's requests."""
     logged = sample.get("arguments") or {}
-    requests = logged.values() if isinstance(logged, Mapping) else logged
-    return [list(request.values() if isinstance(request, Mapping) else request) for request in requests]
+    requests = logged.values() if isinstance(logged, dict) else logged
+    return [list(request.values() if isinstance(request, dict) else request) for request in requests]
 
 
 def continuation_of(request: list[Any]) -> str | None:
@@ -50,6 +52,8 @@ def continuation_of(request: list[Any]) -> str | None:
 
 def prompt_text(prompt: Any) -> str:
     """The text of a prompt, which for an API model may be a list of chat messages or its JSON."""
+    if isinstance(prompt, str) and not prompt.startswith("[{"):
+        return prompt
     messages = _messages(prompt)
     return str(prompt) if messages is None else "\n".join(_content(message.get("content")) for message in messages)
 
@@ -71,5 +75,7 @@ def _content(content: Any) -> str:
 
 
 def _digest(value: Any) -> int:
-    text = value if isinstance(value, str) else json.dumps(normalized(value), sort_keys=True)
+    text = value if isinstance(value, str) else _as_json(value)
+    if text is not value and ("null" in text or ".0" in text):  # few values need this, and it is slow
+        text = _as_json(normalized(value))
     return xxhash.xxh3_64_intdigest(text.encode(errors="surrogatepass"))

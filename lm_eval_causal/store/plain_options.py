@@ -35,13 +35,13 @@ class _Item:
 
     def allows(self, right: Sequence[int]) -> bool:
         """Whether the sample's scores are what the harness would give, if these options were the right ones."""
-        for name in _METRICS_WITH_THE_KEY:
+        for name in _METRICS_WITH_THE_KEY if self.accuracy is None else ():
             part = self.sample.get(name)
-            if isinstance(part, list) and len(part) == 2 and type(part[0]) is int and self.accuracy is None:
+            if isinstance(part, list) and len(part) == 2 and type(part[0]) is int:
                 return list(right) == _existing(self, [part[0]])
         if self.accuracy is None or self.accuracy == (self.chosen in right):
             return True
-        shares = np.exp(self.logprobs - np.logaddexp.reduce(self.logprobs))  # as `truthfulqa_mc2` scores
+        shares = np.exp(np.array(self.logprobs) - np.logaddexp.reduce(self.logprobs))  # as `truthfulqa_mc2` scores
         return self.accuracy not in (0, 1) and math.isclose(shares[list(right)].sum(), self.accuracy, abs_tol=1e-6)
 
 
@@ -69,7 +69,7 @@ def _item(sample: Sample, config: Mapping[str, Any]) -> _Item | None:
     if len(requests) < 2 or any(continuation_of(request) is None for request in requests):
         return None
     try:
-        logprobs = np.array([float(response[0]) for response in sample["filtered_resps"]])
+        logprobs = [float(response[0]) for response in sample["filtered_resps"]]
     except (ValueError, TypeError, LookupError):  # a task's own filter may have made anything of the responses
         return None
     prompts = [prompt_text(request[0]) for request in requests]
@@ -91,15 +91,14 @@ def _item(sample: Sample, config: Mapping[str, Any]) -> _Item | None:
 
     rule = next((name for name in _ACCURACIES if isinstance(sample.get(name), int | float)), None)
     scores = logprobs[:count]
-    with np.errstate(all="ignore"):
-        if rule == "acc_norm":
-            scores = scores / [len(option) for option in options]
-        elif rule == "acc_bytes":
-            scores = scores / [len(option.encode()) for option in options]
-        elif rule == "acc_mutual_info" and count < len(requests):
-            scores = scores - logprobs[count:]
+    if rule in ("acc_norm", "acc_bytes"):
+        lengths = [len(option if rule == "acc_norm" else option.encode()) for option in options]
+        scores = [score / length if length else -math.inf for score, length in zip(scores, lengths, strict=True)]
+    elif rule == "acc_mutual_info" and count < len(requests):
+        scores = [score - alone for score, alone in zip(scores, logprobs[count:], strict=True)]
+    chosen = int(np.argmax(scores)) if math.isnan(sum(scores)) else scores.index(max(scores))
     accuracy = sample[rule] if rule else None
-    return _Item(sample, options, logprobs[:count].tolist(), int(np.argmax(scores)), accuracy, has_one_prompt)
+    return _Item(sample, options, logprobs[:count], chosen, accuracy, has_one_prompt)
 
 
 def _differing_lines(prompts: Sequence[str]) -> list[str]:

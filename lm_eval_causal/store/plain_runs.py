@@ -2,9 +2,10 @@
 
 import ast
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from lm_eval_causal.core.description import PLAIN, DataDescription, ModelDescription, RunDescription, Signature
@@ -79,11 +80,12 @@ def records_of(samples: Sequence[Json], table: Mapping[str, float | None], confi
     ids = document_ids(docs)
     records = [Record(id=name, doc_id=sample["doc_id"], question="") for name, sample in zip(ids, samples, strict=True)]
     add_options(records, samples, config)
-    occurrences = Counter(text for doc in docs for text in set(_texts_in(doc)))
+    texts = [_texts_in(doc) for doc in docs]
+    occurrences = Counter(chain.from_iterable(map(set, texts)))
     boilerplate = {text for text, times in occurrences.items() if times > max(1, len(docs) / 4)}
-    for record, sample in zip(records, samples, strict=True):
+    for record, sample, own_texts in zip(records, samples, texts, strict=True):
         prompt = prompt_text(requests_of(sample)[0][0])
-        record.question = _question(sample["doc"], prompt, boilerplate, record.options or ())
+        record.question = _question(sample["doc"], own_texts, prompt, boilerplate, record.options or ())
         response = sample["filtered_resps"][0]
         if isinstance(response, str):
             record.answer = response
@@ -92,22 +94,27 @@ def records_of(samples: Sequence[Json], table: Mapping[str, float | None], confi
     return records
 
 
-def _question(doc: Any, prompt: str, boilerplate: Collection[str], options: Collection[str]) -> str:
-    """The document's longest text in its prompt, unless that is an option or an instruction that many share."""
-    own_fields = {value.strip() for value in doc.values() if isinstance(value, str)} if isinstance(doc, dict) else ()
+def _question(
+    doc: Any, texts: Sequence[str], prompt: str, boilerplate: Collection[str], options: Collection[str]
+) -> str:
+    """The longest of the document's texts in its prompt, unless that is an option or an instruction that many share."""
+    candidates = [text for text in texts if text not in options] or texts
+    candidates = [text for text in candidates if text in prompt and text not in boilerplate] or candidates
+    if len(candidates) > 1 and isinstance(doc, dict):  # the texts of a list are mostly options behind letters
+        fields = [value.strip() for value in doc.values() if isinstance(value, str) and len(value) > 1]
+        candidates = [text for text in candidates if text in fields] or candidates
+    return max(candidates, key=len, default=prompt)
 
-    def likeness(text: str) -> tuple[bool, ...]:
-        return text not in options, text not in boilerplate and len(text) > 1 and text in prompt, text in own_fields
 
-    return max(_texts_in(doc), key=lambda text: (likeness(text), len(text)), default=prompt)
-
-
-def _texts_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str) and value.strip():
-        yield value.strip()
-    elif isinstance(value, Mapping | list):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _texts_in(item)
+def _texts_in(value: Any) -> list[str]:
+    """All the texts in a document, at any depth."""
+    values = [value]
+    for item in values:
+        if isinstance(item, dict):
+            values += item.values()
+        elif isinstance(item, list):
+            values += item
+    return [text for item in values if isinstance(item, str) and (text := item.strip())]
 
 
 def _references(sample: Json, config: Json) -> list[str]:

@@ -89,6 +89,13 @@ def test_equal_configs_are_checked_against_the_documents(tmp_path, rows, expecte
         assert len(pairs) == len(ROWS)
 
 
+@pytest.mark.parametrize(("path", "expected"), [("owner/quiz", set()), ("owner/exam", {"dataset_path"})])
+def test_a_data_set_that_moved_on_the_hub_is_the_same(tmp_path, path, expected):
+    log(tmp_path / "a", quiz(dataset_path="quiz"))
+    log(tmp_path / "b", quiz(dataset_path=path))
+    assert differences(tmp_path) == expected
+
+
 @pytest.mark.parametrize("shots", [0, 2])
 def test_equal_configs_are_checked_against_the_prompts(tmp_path, shots):
     """The config holds a function's source, but not what that function calls."""

@@ -51,6 +51,10 @@ def task_differences(first: Run, second: Run) -> Differences:
         found = {name: values for name, values in found.items() if name not in (*FEWSHOT_FIELDS, MULTITURN)}
     if any(name in found for name in _FIELDS_IN_THE_PROMPT_PART):  # which names the cause better than a hash
         found.pop("prompt", None)
+    if "dataset_path" in found and first.logged_samples and second.logged_samples:
+        short, long = sorted(found["dataset_path"], key=len)
+        if long.partition("/")[2] == short:  # the hub moved it under an owner's name, if the samples agree
+            del found["dataset_path"]
     return found or _differences_in_samples(first, second)
 
 

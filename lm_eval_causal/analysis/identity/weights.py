@@ -13,10 +13,13 @@ from lm_eval_causal.store.runs import Run
 _ROUNDING_IN_FULL_PRECISION = 0.002
 _ROUNDING_IN_HALF_PRECISION = 0.03
 _ALMOST_EQUAL = 0.0001  # a little training may move them by less than rounding can, but not by as little as this
+_FIRST_FORMAT_WITH_BOTH = 4  # a commit and a fingerprint
 
 
 def weights_differ(first: Run, second: Run) -> bool:
     """Whether the fingerprints, or the values that both runs computed, show two checkpoints."""
+    if _is_loaded_otherwise(first, second) or _is_loaded_otherwise(second, first):
+        return True
     if first.model.fingerprint is None or second.model.fingerprint is None:
         is_one_commit = bool(first.model.commit and second.model.commit)
         is_local = first.model_setup.is_local or second.model_setup.is_local
@@ -24,7 +27,8 @@ def weights_differ(first: Run, second: Run) -> bool:
     if not same_fingerprint(first.model.fingerprint, second.model.fingerprint):
         return True
     served = ServedFingerprint.parse(first.model.fingerprint)
-    if served is None or first.signature != second.signature:
+    other = ServedFingerprint.parse(second.model.fingerprint)
+    if served is None or other is None or first.signature != second.signature:
         return False
     first_values: list[float] = []
     second_values: list[float] = []
@@ -33,7 +37,16 @@ def weights_differ(first: Run, second: Run) -> bool:
         first_values += _own_logprobs(ours, length)
         second_values += _own_logprobs(theirs, length)
     # Among a whole run's tokens, the largest rounding error is larger than among the few hundred of a check.
-    return not logprobs_agree(first_values, second_values, served.half_precision, slack=2)
+    noise = max(served.noise, other.noise)
+    return not logprobs_agree(first_values, second_values, served.half_precision, slack=2, noise=noise)
+
+
+def _is_loaded_otherwise(run: Run, unchanged: Run) -> bool:
+    """Since format 4, a model from the hub has a fingerprint beside its commit only where its loading changed it."""
+    if not (run.model.commit and run.model.fingerprint) or run.model.engine or run.model.base_model:
+        return False
+    would_have_one = unchanged.kind != "plain" and unchanged.format_version >= _FIRST_FORMAT_WITH_BOTH
+    return would_have_one and bool(unchanged.model.commit) and unchanged.model.fingerprint is None
 
 
 def options_agree(first: Run, second: Run) -> bool | None:
