@@ -1,8 +1,10 @@
 """Finding stored runs of any kind, whether the harness wrote them or one of our commands did, and writing ours."""
 
+import gc
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
@@ -130,7 +132,7 @@ def find(paths: Paths, read: Callable[[Stored], Iterable[T]]) -> Found[T]:
         except InputError as error:
             found.problems.append(str(error))
     total_bytes = sum(stored.rows.stat().st_size for stored in runs if stored.rows.exists())
-    with passing_bar("Reading", total_bytes // 10**6 + 1, "MB") as bar:
+    with passing_bar("Reading", total_bytes // 10**6 + 1, "MB") as bar, _without_garbage_collection():
         for stored in runs:
             try:
                 require_known_format(stored.about["format_version"], stored.path)
@@ -143,6 +145,18 @@ def find(paths: Paths, read: Callable[[Stored], Iterable[T]]) -> Found[T]:
             except (LookupError, TypeError, ValueError, AttributeError) as error:
                 found.problems.append(f"The run in {stored.path} is damaged ({error!r}), and is left out. {_REMEDY}")
     return found
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Reading makes millions of objects and no cycles, so searching for cycles would only slow it down."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _gaps(stored: Stored) -> Iterator[str]:

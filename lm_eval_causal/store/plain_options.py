@@ -41,8 +41,10 @@ class _Item:
                 return list(right) == _existing(self, [part[0]])
         if self.accuracy is None or self.accuracy == (self.chosen in right):
             return True
+        if self.accuracy in (0, 1) or not math.isfinite(max(self.logprobs)) or math.isnan(sum(self.logprobs)):
+            return False
         shares = np.exp(np.array(self.logprobs) - np.logaddexp.reduce(self.logprobs))  # as `truthfulqa_mc2` scores
-        return self.accuracy not in (0, 1) and math.isclose(shares[list(right)].sum(), self.accuracy, abs_tol=1e-6)
+        return math.isclose(shares[list(right)].sum(), self.accuracy, abs_tol=1e-6)
 
 
 Reading = Callable[[_Item], list[int] | None]  # an item's right options, or None where the reading does not apply

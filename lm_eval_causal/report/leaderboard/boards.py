@@ -1,6 +1,6 @@
 """A board: the runs of one task, which may be ranked together. `analysis/identity` says which those are."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -236,27 +236,6 @@ class Board:
             return []
         pairs = list(product(dict.fromkeys((self.share, "qaci", "qaci_share")), self.quality))
         return pairs + [("cci", key) for key in self.scores if key in COHERENCE_KEYS]
-
-
-def conditions_of(run: Run) -> dict[str, str]:
-    """All that must be equal for two runs to be compared."""
-    if run.kind == "probe":  # its signature holds the items, which the command and the harness name differently
-        return dict(run.signature.parts)
-    conditions = {"task": run.task, **run.signature.parts}
-    conditions.pop("pool_seed", None)
-    return conditions
-
-
-def differences(own: Mapping[str, str], others: Sequence[Mapping[str, str]]) -> dict[str, tuple[str, str]]:
-    """Each condition in which any of `others` differs: its value in `own`, and a list in words of the other values."""
-    names = dict.fromkeys(name for conditions in (own, *others) for name in conditions)
-    found = {}
-    for name in names:
-        value = own.get(name, "unset")
-        other_values = {other.get(name, "unset") for other in others} - {value}
-        if other_values:
-            found[name] = (value, listed(sorted(other_values)))
-    return found
 
 
 def in_words(differences: Differences, here: str, there: str) -> str:

@@ -1,5 +1,6 @@
 """Which metrics a ranking shows."""
 
+from lm_eval_causal.analysis.findings.choice import accuracies
 from lm_eval_causal.metrics.registry import SHOWN_KEYS
 from lm_eval_causal.report.leaderboard.boards import Board
 
@@ -13,7 +14,7 @@ def main_keys(board: Board) -> list[str]:
     if board.is_plain and not is_audited:
         others = board.quality[:_MOST_OWN_METRICS]
     elif board.has_options:
-        accuracy = own[0] if own else "acc"
+        accuracy = next(iter(accuracies(board.scores, board.sort)), "acc")
         audit = [f"{accuracy}_blind", f"{accuracy}_gain", "same_choice", "acc_chance", "acc_majority"]
         others = [*own, *(key for key in audit if key in board.scores)]
         if board.shows_causal_metrics:

@@ -129,23 +129,6 @@ class Entry:
         return [document for run in self.runs for document in _documents(run)]
 
     @cached_property
-    def by_key(self) -> tuple[Mapping[Hashable, list[Document]], ...]:
-        """Its documents under three ways to pair them with another row's, each within one seed.
-
-        First by id and question, since an id alone may be a row number. Then by question and context. Then by the
-        question without its context, which another retriever may have changed.
-        """
-        by_id: dict[Hashable, list[Document]] = {}
-        by_text: dict[Hashable, list[Document]] = {}
-        by_question: dict[Hashable, list[Document]] = {}
-        for document in self.documents:
-            context, question = document.question
-            by_id.setdefault((document.seed, document.id, question), []).append(document)
-            by_text.setdefault((document.seed, context, question), []).append(document)
-            by_question.setdefault((document.seed, question), []).append(document)
-        return by_id, by_text, by_question
-
-    @cached_property
     def items(self) -> Items:
         """Its `documents`, ready to be matched with another row's."""
         return Items(self.runs)
@@ -164,11 +147,6 @@ class Entry:
     def point_column(self) -> Callable[[str], Floats]:
         """For any key, its value in each of `points`."""
         return self.column if len(self.runs) == 1 else columns_of([point.values for point in self.points])
-
-    @cached_property
-    def pairing(self) -> list[Hashable]:
-        """Two rows for which this is equal hold the same documents in the same order."""
-        return list(self.by_key[0])
 
     @cached_property
     def records(self) -> list[Record]:

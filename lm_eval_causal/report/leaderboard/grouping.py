@@ -23,11 +23,6 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     return list(groups.values())
 
 
-def model_identity(run: Run) -> Hashable:
-    """Equal for the runs of one model under one way of prompting it."""
-    return *model_facts(run).values(), *run.model_setup.arguments.items()
-
-
 def entries_of(runs: Sequence[Run]) -> tuple[list[Entry], list[Run]]:
     """The rows, and the runs that a rerun replaces."""
     rows = []
