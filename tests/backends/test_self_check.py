@@ -41,7 +41,7 @@ def late_positions(real, *arguments):
 
 
 def stale_feeds(real, self, tokens, feeds, *arguments):
-    return real(self, tokens, [replace(feed, position=min(feed.position, 8)) for feed in feeds], *arguments)
+    return real(self, tokens, [replace(feed, position=min(feed.position, 12)) for feed in feeds], *arguments)
 
 
 def swapped_keys(real, self, slot, prompt):

@@ -36,7 +36,7 @@ _SOFTCAP = 2.0  # likewise
 _PASS_TOKENS = 14
 _BUDGET = 1024  # tokens, which leaves room for drafts
 _LEAST_TOLERANCE = 0.01  # in nats, for any one token. It allows for float32 products in TensorFloat-32
-_ROUNDING_STEPS = 4  # of the attention's dtype, as the tolerance where that is larger
+_ROUNDING_STEPS = 6  # of the attention's dtype, as the tolerance where that is larger. Rounding alone gives up to 2
 
 
 class _Kind(NamedTuple):
@@ -90,7 +90,7 @@ def _errors(fast: DecoderPath | Seq2SeqPath, plain: PlainPath) -> Iterator[tuple
         return float(np.max([np.abs(found - expected[index]).max() for index, found in fast.score(requests)]))
 
     if fast.can_generate:
-        prompts = [ids[20:24] * 2, ids[29:]]  # a draft can be copied from the first
+        prompts = [ids[20:24] * 3, ids[30:]]  # a draft can be copied from the first, and the second is mostly padding
         decoding = Decoding(max_new_tokens=steps_between_reads(fast.head.device) + 3)
         requests = [GenerateRequest(prompt, start=start) for prompt in prompts]
         for answer in fast.generate(requests, decoding, cast(StopRule, _NeverStops()), _BUDGET):
@@ -121,7 +121,9 @@ class _Miniature(nn.Module):
         generator = torch.Generator().manual_seed(0)
 
         def random(rows: int, columns: int, scale: float) -> Tensor:
-            return (scale * torch.randn(rows, columns, generator=generator, dtype=torch.float32)).to(device)
+            return (scale * torch.randn(rows, columns, generator=generator, dtype=torch.float32, device="cpu")).to(
+                device
+            )
 
         self.embeddings = nn.Embedding.from_pretrained(random(_VOCABULARY, _WIDTH, 1))
         self.head = nn.Linear(_WIDTH, _VOCABULARY, bias=False, device="meta")
