@@ -27,6 +27,7 @@ from lm_eval_causal.backends.hf.loading import (
 from lm_eval_causal.backends.hf.overrides import overridden
 from lm_eval_causal.backends.hf.processes import share_work_between_cpu_processes
 from lm_eval_causal.core.checks import require_count
+from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.secrets import is_secret_name
 from lm_eval_causal.harness import patches
 from lm_eval_causal.harness.causal_lm import CausalLM
@@ -79,6 +80,8 @@ class CausalHFLM(CausalLM, FiniteLikelihoods, ModelInternals, HFLM):
         share_work_between_cpu_processes(kwargs["device"])
         if pretrained is None:
             pretrained = _default_model()
+        if isinstance(pretrained, int | float):
+            raise InputError(f"pretrained={pretrained} was read as a number. Name a folder as ./{pretrained}.")
         if isinstance(pretrained, Path):
             pretrained = str(pretrained)
         pretrained, adapter_arguments = _resolve_adapter(pretrained, kwargs)

@@ -30,6 +30,11 @@ def test_a_recent_architecture_runs_by_name(name, way, tmp_path):
     np.testing.assert_allclose(found, forward_logprobs(model, [prompt], [7, 8]), atol=1e-4)
 
 
+def test_a_folder_that_the_harness_read_as_a_number_gets_a_message():
+    with pytest.raises(CausalError, match=r"\./1000"):
+        CausalHFLM(1000, device="cpu")
+
+
 def without_weights(folder, part):
     path = folder / "model.safetensors"
     weights = load_file(path)
