@@ -18,6 +18,7 @@ _LENGTH_STEPS = 16  # quantiles of a length
 _EDGE = 12  # the words and characters at each end of a text, whose exact place is a feature
 _INTERACTING_WORDS = 20  # each pair of the most variable words is a feature
 _FREQUENCIES = 48  # the most variable words, and characters, whose relative frequency is a feature
+_RAREST_DETAIL = 0.01  # the share of the prompts that a feature has to occur in, unless it is a single word
 _FEWEST_ROWS = 5  # for an option's text or word to be tied to the prompt's features
 _MOST_PRODUCTS = 2_000_000  # nonzero entries for such ties, beyond those of the labels
 
@@ -56,7 +57,8 @@ def feature_blocks(items: Sequence[TextItem]) -> list[Matrix]:
             for item, words in zip(items, documents, strict=True)
         ]
     )
-    present = _counts(map(_prompt_features, items, documents))
+    details = _counts(map(_prompt_features, items, documents), max(2, int(_RAREST_DETAIL * len(items))))
+    present = _joined([word_counts.sign(), details])
     present = present[:, present.getnnz(axis=0) < len(items)]  # what every item has is the template
     discrete = _joined([present, _length_steps(lengths), _interactions(word_counts)])
     numbers = np.column_stack([lengths, _frequencies(word_counts), _frequencies(character_counts)])
@@ -77,7 +79,7 @@ def _character_ngrams(text: str) -> set[str]:
 
 def _word_ngrams(words: Sequence[str]) -> set[str]:
     triples = zip(words, words[1:], words[2:], strict=False)
-    return {f"word:{ngram}" for ngram in (*words, *map(" ".join, pairwise(words)), *map(" ".join, triples))}
+    return {f"words:{' '.join(ngram)}" for ngram in (*pairwise(words), *triples)}
 
 
 def _edges(name: str, units: Sequence[str], count: int) -> Iterator[str]:
@@ -91,7 +93,7 @@ def _at_least(name: str, count: float) -> list[str]:
 
 
 def _prompt_features(item: TextItem, words: Sequence[str]) -> set[str]:
-    """Words and characters, with how often and where they occur."""
+    """Runs of words and of characters, and how often and where words and characters occur."""
     features = _word_ngrams(words) | _character_ngrams(item.document)
     features.update(_edges("word", words, _EDGE), _edges("character", item.document, _EDGE))
     features.update(f"third {3 * place // len(words)}:{word}" for place, word in enumerate(words))
@@ -123,7 +125,7 @@ def _option_features(item: TextItem, document_words: Sequence[str]) -> Iterator[
         for option, words in zip(item.options, by_option, strict=True)
     ]
     for option, words, own in zip(item.options, by_option, measures, strict=True):
-        features = _word_ngrams(words) | {*_edges("word", words, 1), *_edges("character", option, 1)}
+        features = _word_ngrams(words) | {*words, *_edges("word", words, 1), *_edges("character", option, 1)}
         for name, value in own.items():
             features.add(f"{name} below:{sum(other[name] > value for other in measures)}")
             features.add(f"{name} above:{sum(other[name] < value for other in measures)}")
@@ -198,6 +200,11 @@ def _option_keys(items: Sequence[TextItem], cost_of_row: np.ndarray) -> Matrix:
 def _products(features: Matrix, item_of_row: np.ndarray, keys: Matrix) -> Matrix:
     """Each feature of a row's item times each of the row's keys."""
     copies = features[np.repeat(item_of_row, np.diff(keys.indptr))]
-    pairs = np.repeat(keys.indices.astype(np.int64), np.diff(copies.indptr)) * features.shape[1] + copies.indices
-    distinct, columns = np.unique(pairs, return_inverse=True)
-    return Matrix((copies.data, columns, copies.indptr[keys.indptr]), shape=(keys.shape[0], len(distinct) + 1))
+    width = keys.shape[1] * features.shape[1]
+    offsets = keys.indices.astype(np.int32 if width < 2**31 else np.int64) * features.shape[1]
+    columns = np.repeat(offsets, np.diff(copies.indptr)) + copies.indices
+    if width > len(columns):  # many rare keys, so number only the columns that occur
+        distinct, columns = np.unique(columns, return_inverse=True)
+        width = len(distinct)
+    products = Matrix((copies.data, columns, copies.indptr[keys.indptr]), shape=(keys.shape[0], width))
+    return products[:, products.getnnz(axis=0) > 1]

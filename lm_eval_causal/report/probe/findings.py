@@ -181,5 +181,6 @@ def _whole(share: float | None) -> str:
 
 
 def _points(found: Finding) -> str:
-    points = f"{_whole(found.estimate)} points"
+    number = _whole(found.estimate)
+    points = f"{number} point" if number in ("1", "-1") else f"{number} points"
     return points if found.lo is None else f"{points} (95% interval {_whole(found.lo)} to {_whole(found.hi)})"
