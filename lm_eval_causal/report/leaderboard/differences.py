@@ -9,14 +9,12 @@ import numpy as np
 from lm_eval_causal.analysis.findings.ranking import paired_difference
 from lm_eval_causal.core.records import Floats
 from lm_eval_causal.report.leaderboard.boards import Board
-from lm_eval_causal.report.leaderboard.entries import Document, Entry, are_aligned, paired_documents
+from lm_eval_causal.report.leaderboard.entries import Entry, are_aligned, paired_documents
 from lm_eval_causal.stats.basics import Labels
 from lm_eval_causal.stats.means import average
 from lm_eval_causal.stats.paired import Difference, holm
 
 ALPHA = 0.05
-
-Pair = tuple[list[Document], list[Document]]  # what two rows have for one document or question
 
 
 @dataclass(frozen=True)
@@ -56,11 +54,6 @@ def rows_below(board: Board, index: int, tests: Sequence[Comparison]) -> list[in
         if test.significant and leader == index:
             below.append(other)
     return below if own else None
-
-
-def shared_documents(first: Entry, second: Entry) -> list[Pair]:
-    """Pair what two rows have for each item that they share."""
-    return paired_documents(first, second)
 
 
 def paired_differences(first: Entry, second: Entry, key: str) -> tuple[Floats, Labels]:
