@@ -128,7 +128,7 @@ def test_each_prompt_is_processed_once(name, answers):
     embeddings = model.encoder.embed_tokens if name == "t5" else model.get_input_embeddings()
     embeddings.register_forward_hook(lambda _, args, __: lengths.append(args[0].shape[1]))
     scorer = Scorer(model, tiny_tokenizer(adds_eos=True))
-    scorer.score(["Why?" * 200], ["So."])  # which runs the self-check, up to the end of a full pass
+    scorer.score(["Why?"], ["So."])  # which runs the self-check
     lengths.clear()
     scorer.score(questions, answers, pool_size=7, max_new_tokens=4, chat=False)
     assert 6 * 200 < sum(lengths) < 9 * 200  # the answers add a few tokens under each prompt

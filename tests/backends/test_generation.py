@@ -116,10 +116,8 @@ def test_no_step_between_two_reads_waits_for_the_device(monkeypatch):
     backend, decoding, reads = TransformersBackend(tiny_model(), tiny_tokenizer()), Decoding.read(SAMPLED, 24), []
     stop = StopRule(Codec(tiny_tokenizer(), backend.info), decoding)
     requests = [GenerateRequest(prompt) for prompt in PROMPTS]
-    with backend.running():
-        list(backend.generate(requests, decoding, stop))  # which completes the self-check
-        with Reads():
-            list(backend.generate(requests, decoding, stop))
+    with backend.running(), Reads():
+        list(backend.generate(requests, decoding, stop))
     assert reads == ["tolist"] * 3
 
 

@@ -13,6 +13,7 @@ from lm_eval_causal import Scorer
 from lm_eval_causal.backends.hf import kernels, slots, tree_attention
 from lm_eval_causal.backends.hf.backend import TransformersBackend
 from lm_eval_causal.backends.hf.generation_loop import GenerationLoop
+from lm_eval_causal.backends.hf.independence import compare_places
 from lm_eval_causal.backends.hf.kernels import Attended
 from lm_eval_causal.backends.hf.slots import Slots
 
@@ -110,12 +111,13 @@ def test_the_full_pass_multiplies_one_row_and_is_not_repeated():
 
     rows = []
     backend = TransformersBackend(tiny_model(), TOKENIZER)
-    with backend.running(), Rows():
-        backend._check_full_pass([100] * 10)
-        assert (set(rows), backend._support.tested_tokens) == ({1}, 640)
-        rows.clear()
-        backend._check_full_pass([600] * 10)
-        assert rows == []
+    with backend.running():
+        assert backend._support.tested_tokens == 640
+        with Rows():
+            backend._check_full_pass([1000])
+            assert rows == []
+            compare_places(backend.model, backend._plain.head, 640)
+    assert set(rows) == {1}
 
 
 def test_a_limit_that_is_set_for_one_type_of_layer_is_found():

@@ -142,6 +142,7 @@ class TransformersBackend:
                     self._support = check_fast_path(self._plain)
                     warn_if_rounding_matters(self.model, self._tokenizer)
                 self._fast = self._new_fast_path()
+                self._check_full_pass(lengths=[])
             self._is_running = True
             try:
                 yield
@@ -222,7 +223,7 @@ class TransformersBackend:
         return make_fast_path(self._plain, min(self.batch_tokens, self._support.pass_tokens or self.batch_tokens))
 
     def _check_full_pass(self, lengths: list[int]) -> None:
-        """Test passes as large as these requests will fill, unless that is done. Short inputs then cost little."""
+        """Test the places of a pass as far as requests of these lengths need, and keep to any limit that is found."""
         if self._support and isinstance(self._fast, DecoderPath):
             earlier = self._support
             self._support = check_full_pass(earlier, self._fast, lengths)

@@ -8,10 +8,11 @@ In particular they may not depend on its **place**: its index in the pass, where
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from transformers.pytorch_utils import Conv1D
 
 from lm_eval_causal.backends.hf.attention import AttentionOverride, Unsupported
@@ -68,8 +69,15 @@ def require_tokens_independent(model: Any, head: Head) -> None:
             raise Unsupported("it does not take its positions from position_ids")
 
 
-def place_limit(model: Any, head: Head, tokens: int) -> int | None:
-    """How many places of a pass the model treats alike, or None if it does so for all of the first `tokens`.
+class Places(NamedTuple):
+    """How a model treats the places of a pass."""
+
+    limit: int | None  # how many it treats alike, or None if it does so for all that were tested
+    are_counted: bool  # whether it numbers them itself, so that a limit may lie further on
+
+
+def compare_places(model: Any, head: Head, tokens: int) -> Places:
+    """Test whether the model treats all the places of a pass of `tokens` alike.
 
     Llama 4, for one, scales its queries by their place from 8,192 on. A model that raises an error in so long a pass is
     limited to a length that it takes. Where memory runs out, the pass is tested as far as it fits.
@@ -77,13 +85,29 @@ def place_limit(model: Any, head: Head, tokens: int) -> int | None:
     limit = None
     while tokens:
         try:
-            with explaining_memory("a few tokens"):
-                return _first_unlike_place(model, head, tokens) or limit
+            with explaining_memory("a few tokens"), _Counting(tokens) as counting:
+                unlike_place = _first_unlike_place(model, head, tokens)
+            return Places(unlike_place or limit, counting.was_seen)
         except OutOfMemory:
             tokens = tokens * 4 // 5
         except Exception:  # a model can fail in any way past the length of a table of its own
             limit = tokens = tokens * 4 // 5
-    return limit
+    return Places(limit, are_counted=False)
+
+
+class _Counting(TorchFunctionMode):
+    """Notices whether any code numbers the `tokens` of a pass."""
+
+    def __init__(self, tokens: int) -> None:
+        super().__init__()
+        self._tokens = tokens
+        self.was_seen = False
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **kwargs or {})
+        if function in (torch.arange, torch.cumsum, Tensor.cumsum) and self._tokens in result.shape:
+            self.was_seen = True
+        return result
 
 
 def _first_unlike_place(model: Any, head: Head, tokens: int) -> int | None:

@@ -15,7 +15,7 @@ from lm_eval_causal.backends.hf.configs import layer_configs
 from lm_eval_causal.backends.hf.decoder import DecoderPath
 from lm_eval_causal.backends.hf.generation import without_own_defaults
 from lm_eval_causal.backends.hf.identity import decoder_start
-from lm_eval_causal.backends.hf.independence import place_limit, require_tokens_independent
+from lm_eval_causal.backends.hf.independence import compare_places, require_tokens_independent
 from lm_eval_causal.backends.hf.memory import OutOfMemory, explaining_memory
 from lm_eval_causal.backends.hf.miniature import require_exact_attention
 from lm_eval_causal.backends.hf.plain import PlainPath
@@ -34,7 +34,9 @@ _LENGTH_SETTINGS = (
 )
 _TRIAL_PASS_TOKENS = 14  # so that answers share a pass, and one spans two
 _NEGLIGIBLE = 1e-5  # nats a token
-_HEADROOM = 1.25  # a pass is tested this far beyond what is needed, so that slowly growing inputs repeat few tests
+_HEADROOM = (
+    1.25  # places are tested this far beyond the longest request, so that slowly growing inputs repeat few tests
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class FastPathSupport:
     reason: str = ""  # why it takes no more
     pass_tokens: int | None = None  # the most in one pass, for a model that treats later places in another way
     tested_tokens: int = 0  # up to which the places of a pass have been compared
+    counts_places: bool = False  # whether the model numbers them itself
 
 
 def make_fast_path(plain: PlainPath, pass_tokens: int) -> DecoderPath | Seq2SeqPath:
@@ -78,17 +81,19 @@ def check_fast_path(plain: PlainPath) -> FastPathSupport:
 
 
 def check_full_pass(support: FastPathSupport, fast: DecoderPath, lengths: list[int]) -> FastPathSupport:
-    """Extend the self-check to the end of the largest pass that requests of these lengths can fill.
+    """Extend the self-check to the end of a full-size pass of `fast`, unless that is done.
 
-    The longest request counts too, since a plain pass has its tokens at places that the fast path may never use.
+    A model that numbers the places itself is also tested as far as the longest of the requests' `lengths`, even past
+    the token budget. A plain pass has that request's tokens at places which the fast path may never use.
     """
-    taken = [length for length in lengths if length <= support.max_tokens]
-    needed = max(min(sum(taken), fast.pass_tokens), *taken) if taken else 0
-    if support.pass_tokens is not None or needed <= support.tested_tokens:
+    longest = max((length for length in lengths if length <= support.max_tokens), default=0)
+    tokens = fast.pass_tokens
+    if support.counts_places and longest > max(tokens, support.tested_tokens):
+        tokens = int(longest * _HEADROOM)
+    if support.pass_tokens is not None or tokens <= support.tested_tokens:
         return support
-    tokens = needed if needed == fast.pass_tokens else int(needed * _HEADROOM)
-    limit = place_limit(fast.model, fast.head, tokens)
-    support = replace(support, pass_tokens=limit, tested_tokens=tokens)
+    limit, counts_places = compare_places(fast.model, fast.head, tokens)
+    support = replace(support, pass_tokens=limit, tested_tokens=tokens, counts_places=counts_places)
     if limit is not None and limit < support.max_tokens:
         return replace(support, max_tokens=limit, reason=f"it treats a token by its place past {limit} tokens")
     return support
