@@ -12,7 +12,7 @@ from lm_eval.api.task import ConfigurableTask
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.examples import Audit, Choices, TextQuery
 from lm_eval_causal.harness.documents import (
-    BAD_OPTIONS_REMEDY,
+    BAD_DATA_REMEDY,
     OPTION_PROMPTS,
     Document,
     item_of,
@@ -93,7 +93,7 @@ def _check_empty_options(task: Any, document: Document, queries: Sequence[TextQu
             except InputError:
                 raise InputError(
                     f"Option {number} of {name_of(task, document)} is empty, so it has no token to score. "
-                    + BAD_OPTIONS_REMEDY
+                    + BAD_DATA_REMEDY
                 ) from None
 
 

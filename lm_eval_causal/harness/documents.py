@@ -11,7 +11,7 @@ from typing import Any, Self
 from lm_eval.api.task import ConfigurableTask
 from lm_eval.utils import env
 
-from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.errors import CausalError, InputError
 from lm_eval_causal.core.hashing import document_ids, fingerprint
 from lm_eval_causal.core.pools import Pools
 from lm_eval_causal.core.questions import Fields, Span, passages
@@ -26,7 +26,7 @@ from lm_eval_causal.items.options import OptionFinder
 from lm_eval_causal.items.roles import Roles, decide_roles, named_options
 
 OPTION_PROMPTS = "causal options"  # the one field of a document whose question lies within its options
-BAD_OPTIONS_REMEDY = "Correct it in the data set, or drop it in process_docs."
+BAD_DATA_REMEDY = "Correct it in the data set, or drop it in process_docs."
 _SAMPLED_DOCUMENTS = 25  # whose prompts show what is template, and which fields hold options
 
 
@@ -108,6 +108,8 @@ class Documents:
         values = []
         for number, (source, paths) in enumerate(zip(sources, all_paths, strict=True)):
             if not paths:
+                with rendering(task, Document(source, source, paths, number)):
+                    render(source)
                 raise InputError(
                     f"The prompt of {config.task} reads no field of document {number}, so it has no question."
                 )
@@ -122,6 +124,7 @@ class Documents:
                     sample.append(item_of(task, document))
             else:
                 sample.append(Item(document.source, document.paths, (), lambda doc: "\n".join(map(str, render(doc)))))
+        sample = [item for item in sample if item.text_with({}) is not None]
         named = named_options(setup.options, values)
         finder = OptionFinder(sample, named)
         roles = decide_roles(values, finder, setup.body, setup.context, named)
@@ -156,18 +159,31 @@ def scored_options(task: Any, document: Document) -> list[str]:
         choices = task.doc_to_choice(document.doc)
     except Exception as error:  # a task's own template or function may fail in any way
         raise InputError(
-            f"The options of {name_of(task, document)} cannot be read ({error!r}). {BAD_OPTIONS_REMEDY}"
+            f"The options of {name_of(task, document)} cannot be read ({error!r}). {BAD_DATA_REMEDY}"
         ) from error
     if choices is None or not len(choices):
-        raise InputError(f"There are no options in {name_of(task, document)}. {BAD_OPTIONS_REMEDY}")
+        raise InputError(f"There are no options in {name_of(task, document)}. {BAD_DATA_REMEDY}")
     if not callable(task.config.process_results):  # the harness's own scoring takes the length of each text
         for number, choice in enumerate(choices, 1):
             if not isinstance(choice, str):
                 value = "null" if choice is None else repr(choice)
                 raise InputError(
-                    f"Option {number} of {name_of(task, document)} is {value}, not a text. {BAD_OPTIONS_REMEDY}"
+                    f"Option {number} of {name_of(task, document)} is {value}, not a text. {BAD_DATA_REMEDY}"
                 )
     return [str(choice) for choice in choices]
+
+
+@contextmanager
+def rendering(task: Any, document: Document) -> Iterator[None]:
+    """Name the document on which the task's own template or function fails."""
+    try:
+        yield
+    except CausalError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"The prompt of {name_of(task, document)} cannot be built ({error!r}). {BAD_DATA_REMEDY}"
+        ) from error
 
 
 @contextmanager
@@ -183,7 +199,7 @@ def checking_first_options() -> Iterator[None]:
         first = Document(task.task_docs[0], task.task_docs[0], {}, 0)
         if "" in scored_options(task, first):
             raise InputError(
-                f"The harness refuses the empty option of {name_of(task, first)}. {BAD_OPTIONS_REMEDY}"
+                f"The harness refuses the empty option of {name_of(task, first)}. {BAD_DATA_REMEDY}"
             ) from error
         raise
 

@@ -13,7 +13,7 @@ from lm_eval.utils import warning_once
 from lm_eval_causal.core.errors import InputError, ModelError
 from lm_eval_causal.core.questions import Fields, Messages, Question
 from lm_eval_causal.harness.config import CHOICE_TYPES
-from lm_eval_causal.harness.documents import OPTION_PROMPTS, Document, item_of, scored_options
+from lm_eval_causal.harness.documents import OPTION_PROMPTS, Document, item_of, rendering, scored_options
 from lm_eval_causal.harness.fewshot import FewShot
 from lm_eval_causal.items import fields
 from lm_eval_causal.items.fields import Doc
@@ -60,7 +60,8 @@ class PromptBuilder:
         """The document's own prompt."""
         if self.task.OUTPUT_TYPE == "multiple_choice":
             scored_options(self.task, document)  # names a document on which the harness would fail
-        return self.render(document, self.fewshot.examples(document, document), document.fields)
+        with rendering(self.task, document):
+            return self.render(document, self.fewshot.examples(document, document), document.fields)
 
     def around(self, text: str, examples: Sequence[Doc]) -> str:
         """Build the whole prompt around the text of an `Item`, or around a changed one."""
@@ -113,7 +114,7 @@ class PromptBuilder:
         try:
             return attempt(values, shorten=False)
         except Exception:  # it may compute with a number, or look something up by an option's label
-            is_baseline = not any(texts_in(values))
+            is_baseline = values is not document.fields and not any(texts_in(values))
             if is_baseline and self.task.OUTPUT_TYPE in CHOICE_TYPES and OPTION_PROMPTS not in values:
                 return self.around(self.task.documents.blinder.empty_text(item_of(self.task, document)), examples)
             kept = {name: value for name, value in document.fields.items() if self._is_structure(name, value)}
@@ -130,11 +131,12 @@ class PromptBuilder:
     def _wording(self, document: Document) -> str:
         """Render the document's own turn, without its list of options or a closing "Answer:"."""
         try:
-            item = item_of(self.task, document)
+            with rendering(self.task, document):
+                item = item_of(self.task, document)
+                turn = item.text.split(PART_BREAK)[1]
         except InputError:  # it is reported if the document is evaluated
             return ""
         listing = self.task.documents.blinder.finder.find(item)
-        turn = item.text.split(PART_BREAK)[1]
         lines = (turn.replace(listing.whole, "") if listing else turn).strip().split("\n")
         ends_with_cue = len(lines) > 1 and CUE.fullmatch(lines[-1])
         return "\n".join(lines[:-1] if ends_with_cue else lines).strip()

@@ -106,7 +106,9 @@ def _newly_used(render: RenderAll, doc: Doc, candidates: Sequence[KeyPath]) -> s
             return None
 
     everything = set(range(len(candidates)))
-    prompt = render(doc)
+    prompt = render_with_changed(())
+    if prompt is None:  # the error is reported if the document is evaluated
+        return set()
     marked_prompt = render_with_changed(everything)
     if marked_prompt == prompt:
         return set()

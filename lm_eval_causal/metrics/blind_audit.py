@@ -61,7 +61,7 @@ def key_without(field: str) -> str:
     return WITHOUT + re.sub(r"[\s,]+", "_", field)  # the harness splits its keys at commas
 
 
-def blind_queries(choices: Choices, question: object = None) -> list[TextQuery]:
+def blind_queries(choices: Choices) -> list[TextQuery]:
     """Each option after the blind prompt. Empty where the item has none."""
     prompt = choices.audit().prompts.get(BLIND) if choices.audit else None
     return [] if prompt is None else _options_after(choices, prompt)

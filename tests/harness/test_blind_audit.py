@@ -251,7 +251,14 @@ def with_options(options, **changes):
 
 
 @pytest.mark.parametrize(
-    ("options", "changes"), [(None, {}), ([], {}), (["a", None], {}), (["a", ""], {"target_delimiter": ""})]
+    ("options", "changes"),
+    [
+        (None, {}),
+        (None, {"doc_to_text": "{{ask}} {{options|join}}"}),
+        ([], {}),
+        (["a", None], {}),
+        (["a", ""], {"target_delimiter": ""}),
+    ],
 )
 def test_missing_options_are_an_error_that_names_the_document(audit, options, changes):
     with pytest.raises(CausalError, match="document 2 of mine"):
@@ -267,3 +274,9 @@ def test_an_empty_option_is_scored_as_by_stock_hf(audit, evaluate, accuracy):
     stock = evaluate(config, model="hf")["samples"]["mine"]
     assert [sample[accuracy] for sample in samples] == [sample[accuracy] for sample in stock]
     assert samples[2]["chosen_option"] == (accuracy == "acc_norm")
+
+
+@pytest.mark.parametrize("options", [[], ["a", None], ["a", ""]])
+def test_bad_options_in_the_first_document_are_an_error_that_names_it(audit, options):
+    with pytest.raises(CausalError, match="document 0 of mine"):
+        audit(choice_task([CHOICE_ROWS[0] | {"options": options}, *CHOICE_ROWS[1:]]))
