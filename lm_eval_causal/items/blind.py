@@ -114,9 +114,15 @@ class Blinder:
     def _in_template(self, real: Emptied, options: Sequence[str]) -> str:
         shape = self._shape(real)
         template = self._templates.get(shape) or self._template(real, shape)
-        pieces = [_shared(piece, own) for piece, own in zip(template, _pieces(real), strict=True)]
+        own_pieces = _pieces(real)
+        pieces = [_shared(piece, own) for piece, own in zip(template, own_pieces, strict=True)]
         replacements = dict(zip(real.listing.spans if real.listing else (), options, strict=True))
         kept = [replacements.get(span, PART_BREAK) for span in _kept_spans(real.text, real.listing)]
+        for place, text in enumerate(kept):  # an option keeps the spaces that the data has around it
+            if text != PART_BREAK:
+                pieces[place] += " " * (_trailing_spaces(own_pieces[place]) - _trailing_spaces(pieces[place]))
+                missing = _leading_spaces(own_pieces[place + 1]) - _leading_spaces(pieces[place + 1])
+                pieces[place + 1] = " " * missing + pieces[place + 1]
         return "".join(piece + text for piece, text in zip_longest(pieces, kept, fillvalue=""))
 
     def _template(self, real: Emptied, shape: Hashable) -> list[str]:
@@ -217,6 +223,14 @@ def _is_conjunction(text: str) -> bool:
 
 def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _leading_spaces(text: str) -> int:
+    return len(text) - len(text.lstrip(" "))
+
+
+def _trailing_spaces(text: str) -> int:
+    return len(text) - len(text.rstrip(" "))
 
 
 def _shared(piece: str, text: str) -> str:

@@ -173,6 +173,7 @@ def _arrangements(text: str, forms: Mapping[int, str]) -> Iterator[Listing]:
         for order in (list(places), by_position):
             if spans := _closest_in_order([places[index] for index in order]):
                 labels = [_label_before(text, start) for start, _ in spans]
+                labels = labels if all(labels) else [""] * len(spans)
                 start = text.rfind(labels[0], 0, spans[0][0]) if labels[0] else spans[0][0]
                 yield Listing(text, start, spans, labels, choices=[None] * len(spans))
 

@@ -10,6 +10,7 @@ from lm_eval_causal.core.questions import Span
 SPACED_LETTER = r"(?:[^\W\d_\u0e00-\u1dff\u2000-\U0010ffff])"
 _TOKEN = re.compile(rf"{SPACED_LETTER}+|\d+|.", re.DOTALL)
 _WORD = re.compile(rf"{SPACED_LETTER}+|\d+|[^\W_]")
+_SPACES = re.compile(" {2,}")  # which removed words leave behind
 _WITHIN_A_WORD = re.compile(rf"{SPACED_LETTER}{{2}}|\d{{2}}")
 
 
@@ -61,7 +62,8 @@ def is_subsequence(part: str, text: str) -> bool:
 
 def without_words(text: str, removed: Collection[str]) -> str:
     """Delete some words from a text."""
-    return _WORD.sub(lambda match: "" if match[0] in removed else match[0], text) if removed else text
+    shorter = _WORD.sub(lambda match: "" if match[0] in removed else match[0], text) if removed else text
+    return text if shorter == text else _SPACES.sub(" ", shorter)
 
 
 def common_text(texts: Sequence[str]) -> str:
@@ -77,7 +79,7 @@ def common_text(texts: Sequence[str]) -> str:
             blocks = SequenceMatcher(None, kept, other).get_matching_blocks()
             kept = [token for start, _, size in blocks for token in kept[start : start + size]]
     text = "".join(kept)
-    return text if text in texts else re.sub(" {2,}", " ", text)  # removed words leave their spaces behind
+    return text if text in texts else _SPACES.sub(" ", text)
 
 
 def common_prefix(first: str, second: str) -> str:

@@ -150,7 +150,10 @@ def test_only_the_question_goes(text, choices):
         assert built.blind == built.real.replace(built.doc["q"], "")
 
 
-@pytest.mark.parametrize("held", [["", "cat", "owl"], ["dog", None, "owl"], ["dog", "cat", ""], ["B", "A", "C. or D."]])
+@pytest.mark.parametrize(
+    "held",
+    [["", "cat", "owl"], ["dog", None, "owl"], ["dog", "cat", ""], ["B", "A", "C. or D."], [" dog", "cat  ", "owl "]],
+)
 def test_odd_options_behind_letters_stay(held):
     rows = [{"q": question(n), **dict(zip("xyz", held if n % 2 else options(n, 3), strict=True))} for n in range(6)]
     for built in prompts(rows, "{{q}}\nA. {{x}}\nB. {{y}}\nC. {{z}}\nAnswer:", list("ABC")):

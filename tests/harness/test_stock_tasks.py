@@ -142,4 +142,5 @@ def test_a_record_shows_what_a_reader_would_call_the_question(prompts_of):
     for built in prompts_of("arabicmmlu_accounting_university"):
         assert built.shown == (built.doc["Question"], built.doc["Context"])
         assert built.choices.texts == [built.doc[f"Option {n}"] for n in range(1, 6) if built.doc[f"Option {n}"]]
+    assert prompts_of("agieval_aqua_rat")[0].blind.startswith("Q:  (A)")
     assert question(0) in prompts_of("race")[0].shown[0]

@@ -97,6 +97,7 @@ def test_a_task_without_options_is_refused(run):
         "null_options",
         "no_lettered",
         "null_option",
+        "null_lettered",
         "blank_options",
     ],
 )
