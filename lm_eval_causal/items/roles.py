@@ -9,7 +9,7 @@ from typing import Any
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.questions import Fields, as_text
 from lm_eval_causal.items.emptying import Emptied
-from lm_eval_causal.items.item import Item, texts_in
+from lm_eval_causal.items.item import Item, texts_in, unpacked
 from lm_eval_causal.items.options import OptionFinder
 from lm_eval_causal.items.texts import words
 
@@ -96,6 +96,8 @@ def _is_shown(name: str, sample: Sequence[Item]) -> bool:
     for item in sample:
         shown = set(words(item.text.casefold()))
         value = item.fields.get(name)
+        if unpacked(value) is not value:  # a printed list, of which the prompt shows parts
+            return False
         for one in value if isinstance(value, list) else [value]:
             balance += sum(1 if word in shown else -1 for word in words("" if one is None else str(one).casefold()))
     return balance >= 0

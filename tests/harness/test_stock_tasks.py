@@ -1,11 +1,12 @@
 """NAME_causal for the harness's own tasks, document by document against stock `hf` on NAME."""
 
+import ast
 import math
 
 import datasets
 import numpy as np
 import pytest
-from harness.blind_prompts import QUESTION_WORD, assert_blind, build, question
+from harness.blind_prompts import QUESTION_WORD, assert_blind, build
 from harness.choice_rows import ENGLISH, OTHER_LANGUAGES
 from harness.stand_in_rows import ROWS, data_set
 from lm_eval.evaluator import evaluate
@@ -143,4 +144,5 @@ def test_a_record_shows_what_a_reader_would_call_the_question(prompts_of):
         assert built.shown == (built.doc["Question"], built.doc["Context"])
         assert built.choices.texts == [built.doc[f"Option {n}"] for n in range(1, 6) if built.doc[f"Option {n}"]]
     assert prompts_of("agieval_aqua_rat")[0].blind.startswith("Q:  (A)")
-    assert question(0) in prompts_of("race")[0].shown[0]
+    for built in prompts_of("race"):
+        assert built.shown[0].endswith(ast.literal_eval(built.doc["problems"])[-1]["question"])
