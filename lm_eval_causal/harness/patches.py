@@ -66,8 +66,11 @@ def patch_task_manager(module: ModuleType) -> None:
         if not registration.is_derived(name, manager.task_index):
             return load_name(manager, name)
         from lm_eval_causal.harness.derived import derive
+        from lm_eval_causal.harness.documents import checking_first_options
 
-        return derive(load_name(manager, registration.split_name(name)[0]), name)
+        with checking_first_options():
+            built = load_name(manager, registration.split_name(name)[0])
+        return derive(built, name)
 
     manager_class.__init__ = initialise_with_our_tasks
     manager_class.match_tasks = match_derived_names_too
