@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypedDict, TypeVar
 
 from lm_eval_causal.core.description import RunDescription
 from lm_eval_causal.core.errors import InputError
@@ -17,6 +17,7 @@ from lm_eval_causal.core.records import FORMAT_VERSION
 from lm_eval_causal.store.files import read_json, read_jsonl, write_json, write_jsonl
 from lm_eval_causal.store.groups import GroupDefinition, read_groups
 from lm_eval_causal.store.migrations import LaterFormat, require_known_format
+from lm_eval_causal.store.validation import require_type
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,12 @@ HARNESS_KEYS = {"causal": "causal_run", "probe": "probe_run"}
 PROBE_MEMBER = "probe_member"  # marks a task whose probe another task of its group describes
 ROW_FILES = {"causal": "records.jsonl", "probe": "items.jsonl"}
 _REMEDY = "Restore its files, or run it again."
+
+
+class _TaskConfig(TypedDict, total=False):
+    """The part of a task's configuration that says which kind of run it made."""
+
+    metadata: dict[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -179,10 +186,15 @@ def _runs_in(path: Path) -> list[Stored]:
         return [Stored(kind, path, content, path.with_name(ROW_FILES[kind]))]
     if not isinstance(content.get("configs"), dict):
         raise InputError(f"{path} is not a run of lm-eval-causal, and is left out.")
+    try:
+        require_type(content.get("results"), dict[str, dict[str, Any]], "results")
+        require_type(content["configs"], dict[str, _TaskConfig], "configs")
+    except ValueError as error:
+        raise InputError(f"{path} is damaged ({error}), and is left out. {_REMEDY}") from error
     runs = []
     groups = cache(partial(read_groups, content))
     for task, config in content["configs"].items():
-        metadata = (config.get("metadata") or {}) if isinstance(config, dict) else {}
+        metadata = config.get("metadata") or {}
         if PROBE_MEMBER in metadata:
             continue
         ours = [(kind, metadata[key]) for kind, key in HARNESS_KEYS.items() if key in metadata]
@@ -198,7 +210,7 @@ def _samples_file(results: Path, task: str) -> Path:
 
 def _about_plain_task(results: Mapping[str, Any], task: str) -> dict[str, Any]:
     """Enough to find its table and its samples. `plain_runs.describe` has the rest."""
-    filters = [key.partition(",")[2] for key in results.get("results", {}).get(task, ()) if "," in key]
+    filters = [key.partition(",")[2] for key in results["results"].get(task, ()) if "," in key]
     return {"format_version": FORMAT_VERSION, "task": task, "filter": filters[0] if filters else "none"}
 
 

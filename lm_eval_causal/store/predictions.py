@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from lm_eval_causal.store.validation import out_of_range, require_type
+
 
 @dataclass(frozen=True)
 class Prediction:
@@ -74,7 +76,16 @@ AnyPrediction = Prediction | OptionPrediction
 
 def read_prediction(row: Mapping[str, Any]) -> AnyPrediction:
     """From its stored form."""
-    return OptionPrediction(**row) if "options" in row else Prediction(**row)
+    name = f"item {row.get('id')!r}"
+    if "options" not in row:
+        require_type(row, Prediction, name)
+        return Prediction(**row)
+    require_type(row, OptionPrediction, name)
+    item = OptionPrediction(**row)
+    choices = ("right", "probe", "output", "recalibrated", "text_only", "blind", "combined")
+    if problems := out_of_range(item, choices, item.options):
+        raise ValueError(f"{name}: {problems[0]}")
+    return item
 
 
 def cell_of(item: AnyPrediction) -> str:

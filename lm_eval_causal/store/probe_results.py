@@ -13,7 +13,8 @@ from lm_eval_causal.stats.means import Estimate
 from lm_eval_causal.store import folders
 from lm_eval_causal.store.files import require_writable
 from lm_eval_causal.store.folders import ROW_FILES, SUMMARY_FILE
-from lm_eval_causal.store.predictions import AnyPrediction, Prediction, read_prediction
+from lm_eval_causal.store.predictions import AnyPrediction, read_prediction
+from lm_eval_causal.store.validation import require_type
 
 DEFAULT_RANK = 8  # of a lesion
 _ARM_ACCURACIES = ("probe_acc", "stated_acc", "reversed_acc", "reworded_acc", "nonsense_acc")
@@ -132,6 +133,10 @@ def read_probe_results(stored: folders.Stored) -> ProbeResults | None:
         results = _from_shared_probe(stored) if "members" in stored.about else _from_harness(stored)
     if results is None:
         return None
+    require_type([results.train_items, results.groups, results.blind_groups], list[int], "its counts")
+    for name, estimate in (*results.estimates.items(), *results.blind_estimates.items()):
+        if not isinstance(estimate, Estimate):
+            raise ValueError(f"{name} is not an estimate")
     for name in _ALWAYS_DEFINED:
         if not isinstance(results.estimates[name].value, int | float):
             raise ValueError(f"{name} is not a number")
@@ -179,7 +184,7 @@ def _from_harness(stored: folders.Stored) -> ProbeResults | None:
         train_items=stored.about["train_items"],
         groups=int(table["stories"]),
         estimates=estimates,
-        predictions=[Prediction(**item) for sample in samples for item in sample["items"]] if samples else None,
+        predictions=[read_prediction(item) for sample in samples for item in sample["items"]] if samples else None,
     )
 
 
@@ -196,4 +201,7 @@ def _from_json(value: Any) -> Any:
         return [_from_json(item) for item in value]
     if not isinstance(value, dict):
         return value
-    return Estimate(**value) if "stderr" in value else {key: _from_json(item) for key, item in value.items()}
+    if "stderr" in value:
+        require_type(value, Estimate, "an estimate")
+        return Estimate(**value)
+    return {key: _from_json(item) for key, item in value.items()}

@@ -28,6 +28,7 @@ from lm_eval_causal.store.responses import count_responses
 from lm_eval_causal.store.sample_metrics import MetricParts, read_metric_parts
 from lm_eval_causal.store.shared_scores import LAST_FORMAT_WITH_SHARED_SCORES, restore_own_scores
 from lm_eval_causal.store.task_setup import read_task_setup
+from lm_eval_causal.store.validation import require_type
 
 if TYPE_CHECKING:
     import pandas
@@ -338,6 +339,8 @@ def _read(stored: folders.Stored) -> list[Run]:
     """The stored run, or none after the harness's `--predict_only`."""
     if stored.harness and stored.kind != "probe" and "bypass" in stored.table():
         return []
+    if stored.kind != "plain":
+        require_type(stored.about, RunDescription, "its description")
     if stored.kind == "probe":
         probe = read_probe_results(stored)
         if probe is None:
@@ -373,11 +376,14 @@ def _read_plain_results(stored: folders.Stored) -> Run:
     records = plain_runs.records_of(samples, table, stored.harness["configs"][task]) if samples else None
     description = plain_runs.describe(stored.harness, task, samples or ())
     run = Run.of(description, table, records, higher_is_better=declared | undeclared)
+    require_type(asdict(description) | {"signature": str(description.signature)}, RunDescription, "its description")
     return _with_samples(run, stored, samples or [])
 
 
 def _read_summary(stored: folders.Stored) -> Run:
     summary = stored.about
+    require_type(summary["metrics"], Metrics, "metrics")
+    require_type(summary.get("systems", {}), dict[str, Metrics], "systems")
     records = [read_record(row) for row in stored.read_rows()]
     stored.require_rows(len(records), summary["metrics"]["documents"])
     not_extras = {"kind", "metrics", "systems", *_DESCRIPTION_FIELDS}
@@ -389,6 +395,7 @@ def _read_summary(stored: folders.Stored) -> Run:
 def _read_harness_results(stored: folders.Stored) -> Run:
     assert stored.harness
     description = RunDescription.from_dict(stored.about)
+    require_type(stored.about.get("counts"), dict[str, int] | None, "counts")
     samples = stored.samples() or []
     if description.format_version <= LAST_FORMAT_WITH_SHARED_SCORES and len(stored.filters()) > 1:
         for sample in samples:

@@ -7,13 +7,16 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from functools import cache
-from typing import Any, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
 import msgspec
 
+from lm_eval_causal.core.description import Signature
 from lm_eval_causal.core.records import SCALAR_KEYS, TRACE_KEYS, Floats, Record
 
+_STORED_AS: dict[Any, Any] = {Floats: list, Signature: Annotated[str, msgspec.Meta(pattern=r"^\w+:")]}
 _FOR_EACH_OPTION = ("option_labels", "option_logprobs_bits", "blind_logprobs_bits")
+_STATISTICS = {"chrf_stats": 18, "ter_stats": 2}  # the number of sacreBLEU's counts for a document
 _FOR_EACH_SOURCE = ("source_effects", "source_alone_effects", "source_traces")
 
 
@@ -31,7 +34,7 @@ def _schema(expected: Any) -> Any:
     if not hasattr(expected, "__dataclass_fields__"):
         return expected
     hints = get_type_hints(expected)
-    present = [(item.name, list if hints[item.name] == Floats else hints[item.name], None) for item in fields(expected)]
+    present = [(item.name, _STORED_AS.get(hints[item.name], hints[item.name]), None) for item in fields(expected)]
     return msgspec.defstruct(expected.__name__, present)
 
 
@@ -44,12 +47,14 @@ def require_consistent(record: Record) -> None:
         *_unequal_lengths(record, _FOR_EACH_OPTION, options),
         *_unequal_lengths(record, _FOR_EACH_SOURCE, sources),
         *_unequal_lengths(record, ("answer_ids", *TRACE_KEYS), tokens),
-        *_out_of_range(record, ("right_options", "chosen_option", "blind_option"), options),
-        *_out_of_range(record, ("top_source",), sources),
-        *_out_of_range(record, ("own_index", "pool_others"), record.pool_ids or [None]),
+        *out_of_range(record, ("right_options", "chosen_option", "blind_option"), options),
+        *out_of_range(record, ("top_source",), sources),
+        *out_of_range(record, ("own_index", "pool_others"), record.pool_ids or [None]),
     ]
     if record.pool_logprobs_bits.size and record.pool_logprobs_bits.shape != (len(record.pool_ids), len(tokens)):
         problems.append("pool_logprobs_bits does not have a value for each pool question and token")
+    for name, length in _STATISTICS.items():
+        problems += _unequal_lengths(record, [name], range(length))
     numbers = {key: getattr(record, key) for key in SCALAR_KEYS} | record.scores | record.ratings
     problems += [f"{key} is {value}" for key, value in numbers.items() if value and not math.isfinite(value)]
     if problems:
@@ -65,7 +70,8 @@ def _unequal_lengths(record: Record, names: Sequence[str], expected: Sequence[An
     ]
 
 
-def _out_of_range(record: Record, names: Sequence[str], indexed: Sequence[Any]) -> list[str]:
+def out_of_range(record: object, names: Sequence[str], indexed: Sequence[Any]) -> list[str]:
+    """Describe each of the named fields that holds an index, or a list of indices, outside `indexed`."""
     problems = []
     for name in names:
         value = getattr(record, name)

@@ -1,15 +1,19 @@
 """A run is whole, or is named as incomplete, wherever one of its files is cut."""
 
+import json
+import random
 import re
 import shutil
 from pathlib import Path
 
 import pytest
+from report.plain_logs import marked, store_plain
 
 from lm_eval_causal import CausalError
 from lm_eval_causal.store.runs import find_runs, load_runs
 
 V1 = Path(__file__).parents[1] / "fixtures" / "v1"
+V3 = V1.with_name("v3")
 FILES = {
     "records": "score/records.jsonl",
     "summary": "score/summary.json",
@@ -116,3 +120,49 @@ def test_a_sweep_runs_again_what_is_cut_or_was_edited(command, tmp_path, caplog,
     assert len(load_runs(tmp_path / "runs")[0].records) == 3
     (tmp_path / "tasks/inner/mine.yaml").write_text(text.replace("9", "8"))
     assert runs_again()
+
+
+def edit(path, change):
+    """Apply `change` to a JSON file, or to the first row of a JSON Lines file."""
+    first, newline, rest = path.read_text().partition("\n") if path.suffix == ".jsonl" else (path.read_text(), "", "")
+    content = json.loads(first)
+    change(content)
+    path.write_text(json.dumps(content) + newline + rest)
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "named"),
+    [
+        ("harness/results_*", lambda content: content.update(results=None), "results"),
+        ("score/records.jsonl", lambda row: row.update(qaci="high"), "qaci"),
+        ("score/summary.json", lambda content: content["metrics"].update(qaci="high"), "metrics"),
+        ("harness/samples_choice_demo_causal*", lambda row: row.update(right_options=[9]), "right_options"),
+        ("probe/items.jsonl", lambda row: row.update(probe=9), "probe"),
+    ],
+)
+def test_a_wrong_value_is_named_with_its_file(tmp_path, file, change, named):
+    (path,) = shutil.copytree(V3, tmp_path / "runs").glob(file)
+    edit(path, change)
+    problems = find_runs(path.parent).problems
+    assert any(str(path.parent) in problem and named in problem for problem in problems)
+
+
+def replace_a_value(content, rng):
+    """Walk down from the top, and put a value of another type at the place reached."""
+    key = rng.choice(list(content) if isinstance(content, dict) else range(len(content)))
+    if isinstance(content[key], dict | list) and content[key] and rng.random() < 0.7:
+        replace_a_value(content[key], rng)
+    else:
+        content[key] = rng.choice([None, "text", 99, [], [9], {}])
+
+
+@pytest.mark.parametrize("kind", ["harness", "score", "probe", "plain"])
+def test_no_wrong_value_ends_in_a_traceback(command, tmp_path, kind):
+    source = tmp_path / "plain" if kind == "plain" else V3 / kind
+    store_plain(tmp_path / "plain", {"sums": marked(6, 10, responses=[[-1.0, -2.0]] * 10)})
+    rng = random.Random(0)
+    for trial in range(40):
+        folder = shutil.copytree(source, tmp_path / str(trial))
+        edit(rng.choice(sorted(folder.iterdir())), lambda content: replace_a_value(content, rng))
+        ended = command("leaderboard", folder)
+        assert ended == 0 or str(folder) in ended
