@@ -13,13 +13,13 @@ from scipy import stats
 
 from benchmarks.common import print_table
 from lm_eval_causal import Record
-from lm_eval_causal.metrics.reference.words import split_words, stems
 from lm_eval_causal.metrics.unsupported import in_new_words, smoothed
 from lm_eval_causal.report.render.underline import UNSUPPORTED_FROM
 from lm_eval_causal.stats.auroc import auroc, auroc_influence
 from lm_eval_causal.stats.basics import t_interval
 from lm_eval_causal.stats.means import Estimate, mean
 from lm_eval_causal.stats.paired import paired
+from lm_eval_causal.text.words import split_words, stems
 from studies.cells import with_interval
 from studies.grounding_runs import LabelledAnswer, ScoringModel, read_half
 

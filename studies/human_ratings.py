@@ -18,9 +18,9 @@ from benchmarks.common import print_table
 from lm_eval_causal import Record
 from lm_eval_causal.metrics.copied import share_copied
 from lm_eval_causal.metrics.reference.rouge import rouge_l
-from lm_eval_causal.metrics.reference.words import split_words
 from lm_eval_causal.stats.correlation import Correlation, correlate, correlate_within
 from lm_eval_causal.stats.paired import Difference, paired
+from lm_eval_causal.text.words import split_words
 from studies.cells import with_interval
 from studies.human_runs import CCI_POOL_SIZE, FLAN, JUDGES, RATINGS, Judge, data_file, score
 

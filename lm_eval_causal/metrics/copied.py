@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.base import Bits, Case, Key, Queries, Values
-from lm_eval_causal.metrics.reference.words import is_japanese, split_words
+from lm_eval_causal.text.words import is_japanese, split_words
 
 KEYS = (
     Key(

@@ -6,10 +6,10 @@ from collections.abc import Hashable, Mapping, Sequence
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.plain_copies import asks_for_a_copy, is_plain_copy
 from lm_eval_causal.metrics.reference.keys import CMRC_KEYS
-from lm_eval_causal.metrics.reference.words import split_words
 from lm_eval_causal.metrics.registry import KEYS
 from lm_eval_causal.stats.intervals import effective_clusters
 from lm_eval_causal.stats.means import average, mean
+from lm_eval_causal.text.words import split_words
 
 Documents = Sequence[Sequence[Record]]  # each document's repeats
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.copied import MOSTLY_COPIED, share_copied
-from lm_eval_causal.metrics.reference.words import split_words
+from lm_eval_causal.text.words import split_words
 
 _STRETCH_WORDS = 10  # the shortest unbroken stretch that counts as copied
 _COVERED_SHARE = 0.9  # of a plain copy's words lie in such stretches

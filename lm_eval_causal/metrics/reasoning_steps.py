@@ -11,7 +11,7 @@ import numpy as np
 
 from lm_eval_causal.core.questions import Span
 from lm_eval_causal.core.records import Record
-from lm_eval_causal.metrics.reference.sentences import sentence_spans
+from lm_eval_causal.text.sentences import sentence_spans
 
 MOST_STEPS = 32
 CURVE = "answer_curve"  # the key of `Record.left_out` for an answer that has no curve

@@ -7,7 +7,7 @@ from itertools import pairwise
 from lm_eval_causal.core.errors import MAX_SOURCES, InputError
 from lm_eval_causal.core.questions import EARLIER_TURNS, Question, Span, as_text
 from lm_eval_causal.core.sources import Sources
-from lm_eval_causal.metrics.reference.sentences import sentence_spans
+from lm_eval_causal.text.sentences import sentence_spans
 
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
 

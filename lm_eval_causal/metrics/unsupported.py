@@ -10,7 +10,7 @@ from lm_eval_causal.core.questions import as_text
 from lm_eval_causal.core.records import Floats, Record
 from lm_eval_causal.metrics import qaci_context
 from lm_eval_causal.metrics.base import Bits, Case, Key, Queries, Values
-from lm_eval_causal.metrics.reference.words import find_words, is_japanese, stem, stems
+from lm_eval_causal.text.words import find_words, is_japanese, stem, stems
 
 KEYS = (
     Key(

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import normalize
 
-from lm_eval_causal.metrics.reference.words import split_words
+from lm_eval_causal.text.words import split_words
 
 Matrix = sparse.csr_matrix
 

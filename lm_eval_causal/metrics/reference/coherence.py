@@ -9,10 +9,10 @@ import numpy as np
 
 from lm_eval_causal.metrics.reference.embeddings import ENGLISH_MODEL, MULTILINGUAL_MODEL, Embedder
 from lm_eval_causal.metrics.reference.keys import COHERENCE_KEYS
-from lm_eval_causal.metrics.reference.language import is_english
-from lm_eval_causal.metrics.reference.sentences import split_sentences
 from lm_eval_causal.metrics.reference.topics import TopicModel, sample_sources
-from lm_eval_causal.metrics.reference.words import is_japanese, split_words
+from lm_eval_causal.text.language import is_english
+from lm_eval_causal.text.sentences import split_sentences
+from lm_eval_causal.text.words import is_japanese, split_words
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ import regex
 from lm_eval_causal.metrics.reference.checks import check_references
 from lm_eval_causal.metrics.reference.rouge import rouge_l
 from lm_eval_causal.metrics.reference.ter.edits import ter_score, ter_statistics
-from lm_eval_causal.metrics.reference.words import is_japanese, split_words
+from lm_eval_causal.text.words import is_japanese, split_words
 
 if TYPE_CHECKING:
     from sacrebleu.metrics import CHRF

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rapidfuzz.distance import LCSseq
 
 from lm_eval_causal.metrics.reference.packing import pack
-from lm_eval_causal.metrics.reference.words import is_japanese, stems
+from lm_eval_causal.text.words import is_japanese, stems
 
 
 def rouge_l(answer: str, references: Sequence[str]) -> float:

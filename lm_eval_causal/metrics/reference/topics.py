@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 import regex
 
-from lm_eval_causal.metrics.reference.words import is_japanese, split_words
+from lm_eval_causal.text.words import is_japanese, split_words
 
 log = logging.getLogger(__name__)
 

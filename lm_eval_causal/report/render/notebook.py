@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from lm_eval_causal.core.records import Record, Records
-from lm_eval_causal.metrics.reference.sentences import sentence_spans
 from lm_eval_causal.metrics.registry import SHOWN_KEYS
 from lm_eval_causal.report.render.reasoning import CAPTION, curve_view, least_dependent_first
 from lm_eval_causal.report.render.templating import render_template
@@ -23,6 +22,7 @@ from lm_eval_causal.report.render.tokens import (
     whole_characters,
 )
 from lm_eval_causal.report.render.underline import underlined
+from lm_eval_causal.text.sentences import sentence_spans
 
 # The most that are shown of each:
 _FACTS = 4

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from lm_eval_causal.core.records import Floats, Record
-from lm_eval_causal.metrics.reference.sentences import sentence_spans
 from lm_eval_causal.metrics.unsupported import UNSUPPORTED_FROM, in_new_words, needs_checking
+from lm_eval_causal.text.sentences import sentence_spans
 
 _CLAUSE_BREAK = re.compile(r"[,;:](?!\d)|[，；：、]")
 _KNOWN_WORD = -0.25  # what a token of a known word counts against a run. One of a new word counts up to 1 for it

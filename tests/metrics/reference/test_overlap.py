@@ -149,7 +149,7 @@ import sys
 from lm_eval_causal.metrics.reference import cmrc
 from lm_eval_causal.metrics.reference import coherence
 from lm_eval_causal.metrics.reference import overlap
-from lm_eval_causal.metrics.reference import sentences, words
+from lm_eval_causal.text import sentences, words
 from lm_eval_causal.stats import correlation, means
 sentences.split_sentences("The café opened in May. It was full.")
 sentences.split_sentences("Paris.")

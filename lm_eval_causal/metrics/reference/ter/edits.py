@@ -16,7 +16,7 @@ from rapidfuzz.distance import Levenshtein
 
 from lm_eval_causal.metrics.reference.packing import pack
 from lm_eval_causal.metrics.reference.ter.beam import Alignment, BeamTable, overwritten
-from lm_eval_causal.metrics.reference.words import is_japanese, respell
+from lm_eval_causal.text.words import is_japanese, respell
 
 if TYPE_CHECKING:
     from sacrebleu.tokenizers.tokenizer_ter import TercomTokenizer

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import regex
 
-from lm_eval_causal.metrics.reference.language import ENGLISH, is_plainly_english, likely_languages
+from lm_eval_causal.text.language import ENGLISH, is_plainly_english, likely_languages
 
 if TYPE_CHECKING:
     from yasbd import BoundaryDetector

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import regex
 
-from lm_eval_causal.metrics.reference.spelling import INVISIBLE, comparable_form, decomposed_length, plain_form
+from lm_eval_causal.text.spelling import INVISIBLE, comparable_form, decomposed_length, plain_form
 
 # Unicode files ª, º and the modifier apostrophes under letters, but English text uses them as punctuation.
 # The Kangxi radicals are symbols, but text that was taken from a PDF often has them in place of Han characters.

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from rouge_score.tokenize import tokenize
 
 from lm_eval_causal.metrics.copied import share_copied
-from lm_eval_causal.metrics.reference.spelling import comparable_form
-from lm_eval_causal.metrics.reference.words import find_words, is_japanese, split_words
+from lm_eval_causal.text.spelling import comparable_form
+from lm_eval_causal.text.words import find_words, is_japanese, split_words
 
 # Words that stay apart in any order.
 UNSPACED = {

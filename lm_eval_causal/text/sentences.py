@@ -9,13 +9,13 @@ from itertools import pairwise
 
 import regex
 
-from lm_eval_causal.metrics.reference.abbreviations import (
+from lm_eval_causal.text.abbreviations import (
     THAI,
     ends_english_sentence,
     ends_foreign_sentence,
     foreign_language,
 )
-from lm_eval_causal.metrics.reference.spelling import plain_form
+from lm_eval_causal.text.spelling import plain_form
 
 _NEARBY = 200  # characters on each side of a mark
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lm_eval_causal.metrics.reference.sentences import split_sentences
+from lm_eval_causal.text.sentences import split_sentences
 
 
 @pytest.mark.parametrize(

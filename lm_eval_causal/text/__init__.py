@@ -1,0 +1,1 @@
+"""Words, sentences and language, in any script."""
