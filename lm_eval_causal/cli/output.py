@@ -51,10 +51,11 @@ def emit(tables: Sequence["Table"], form: Format, output: Path | None, signature
     from lm_eval_causal.report.render.export import EXPORTS
     from lm_eval_causal.report.render.terminal import print_tables
     from lm_eval_causal.report.render.text import printable
+    from lm_eval_causal.report.wording.verdict import verdict_of
     from lm_eval_causal.store.files import write_atomically
 
     for table in tables if form == "csv" else ():
-        for warning in table.warnings:
+        for warning in [*table.warnings, *verdict_of(table.findings).warnings]:
             log.warning("Warning (%s): %s", printable(table.about.get("task", table.title)), printable(warning))
     if form != "table":
         text = EXPORTS[form](tables)

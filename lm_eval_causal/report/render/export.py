@@ -4,12 +4,14 @@ import csv
 import io
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from lm_eval_causal.core.records import FORMAT_VERSION
 from lm_eval_causal.report.render.latex import as_latex
 from lm_eval_causal.report.render.tables import FormattedColumn, Table, flat_rows, for_reading, formatted_columns
 from lm_eval_causal.report.render.text import UNPRINTABLE, printable
+from lm_eval_causal.report.wording.verdict import verdict_of
 from lm_eval_causal.store.files import dumps
 
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
@@ -36,11 +38,14 @@ def _inert(cell: Any) -> Any:
 
 def as_json(tables: Sequence[Table]) -> str:
     """A list with an object for each table, at full precision."""
-    described = [
-        {"kind": table.kind, "title": table.title, **table.about, "rows": flat_rows(table)}
-        | {"verdict": list(table.verdict), "notes": list(table.notes), "warnings": list(table.warnings)}
-        for table in tables
-    ]
+    described = []
+    for table in tables:
+        verdict = verdict_of(table.findings)
+        described.append(
+            {"kind": table.kind, "title": table.title, **table.about, "rows": flat_rows(table)}
+            | {"findings": list(map(asdict, table.findings)), "verdict": [*table.verdict, *verdict.statements]}
+            | {"notes": list(table.notes), "warnings": [*table.warnings, *verdict.warnings]}
+        )
     lines = dumps({"format_version": FORMAT_VERSION, "tables": described}, indent=2).split("\n")
     return "".join(UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", line) + "\n" for line in lines)
 
@@ -63,13 +68,14 @@ def as_markdown(tables: Sequence[Table]) -> str:
         if table.about != about and "signature" in table.about:
             blocks.append(f"Signature: {escaped(table.about['signature'])}")
         about = table.about
-        blocks += map(escaped, table.verdict)
+        verdict = verdict_of(table.findings)
+        blocks += map(escaped, [*table.verdict, *verdict.statements])
         if table.rows:
             blocks.append(
                 "\n".join(f"| {' | '.join(line)} |" for line in zip(*map(cells, formatted_columns(table)), strict=True))
             )
         blocks += map(escaped, table.notes)
-        blocks += (f"> **Warning:** {escaped(warning)}" for warning in table.warnings)
+        blocks += (f"> **Warning:** {escaped(warning)}" for warning in [*table.warnings, *verdict.warnings])
     return "\n\n".join(blocks) + "\n"
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from lm_eval_causal.core.hashing import numbered
 from lm_eval_causal.report.render.tables import MISSING, FormattedColumn, Table, formatted_columns, split_to_width
 from lm_eval_causal.report.render.text import listed, printable
+from lm_eval_causal.report.wording.verdict import verdict_of
 
 _ESCAPES = str.maketrans(
     {char: "\\" + char for char in "&%$#_{}"}
@@ -25,7 +26,9 @@ def as_latex(tables: Sequence[Table]) -> str:
     names = (re.sub(r"[^a-z0-9]+", "-", f"{one.about.get('task', '')}-{one.kind}".lower()).strip("-") for one in tables)
     for table, label in zip(tables, numbered(names), strict=True):
         pieces, remarks = _pieces(table)
-        remarks += [*table.about.values(), *table.verdict, *table.notes, *(f"Warning: {w}" for w in table.warnings)]
+        verdict = verdict_of(table.findings)
+        remarks += [*table.about.values(), *table.verdict, *verdict.statements, *table.notes]
+        remarks += (f"Warning: {warning}" for warning in [*table.warnings, *verdict.warnings])
         # TeX reads ^^M as the end of a line, which would end the comment.
         lines += ["", *(f"% {printable(remark).replace('^^', '^ ^')}" for remark in remarks)]
         if not table.rows:

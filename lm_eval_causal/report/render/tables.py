@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from rich.cells import cell_len
 
+from lm_eval_causal.core.findings import Finding
 from lm_eval_causal.report.render.text import decimals_for, fixed, printable
 from lm_eval_causal.stats.means import Estimate
 
@@ -38,6 +39,7 @@ class Table:
     about: Mapping[str, str] = field(default_factory=dict)  # the task and the signature
     brief: "Table | None" = None  # a shorter form, for the terminal
     verdict: Sequence[str] = ()  # plain lines to read before the rows
+    findings: Sequence[Finding] = ()  # worded above the rows
     chosen: bool = False  # whether the user named the columns, so that none may be left out
 
 
@@ -70,7 +72,7 @@ def for_reading(tables: Sequence[Table]) -> list[Table]:
     seen: set[str] = set()
     shown = []
     for table in tables:
-        if table.rows or table.verdict:
+        if table.rows or table.verdict or table.findings:
             shown.append(replace(table, notes=[note for note in table.notes if note not in seen]))
             seen.update(table.notes)
     return shown

@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from lm_eval_causal.report.render.tables import FormattedColumn, Table, formatted_columns, split_to_width
 from lm_eval_causal.report.render.text import printable
+from lm_eval_causal.report.wording.verdict import verdict_of
 
 TEMPLATES = Path(__file__).with_name("templates")
 _PAGE_WIDTH = 125  # characters, in a window of 1280 pixels
@@ -25,6 +26,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(printable=printable, pieces=_pieces, kind=lambda block: type(block).__name__)
+    environment.filters.update(verdict=verdict_of)
     return environment
 
 

@@ -1,5 +1,6 @@
 """Tables in the terminal. Everything goes to Rich as `Text`, so that nothing is read as markup."""
 
+import io
 from collections.abc import Sequence
 
 from rich import box
@@ -7,8 +8,12 @@ from rich.console import Console, JustifyMethod
 from rich.table import Table as Grid
 from rich.text import Text
 
+from lm_eval_causal.core.findings import Finding
 from lm_eval_causal.report.render.tables import FormattedColumn, Table, for_reading, formatted_columns, split_to_width
 from lm_eval_causal.report.render.text import printable
+from lm_eval_causal.report.wording.verdict import Verdict, verdict_of
+
+_NARROWEST_TWO_COLUMNS = 70  # characters. In a narrower terminal, each answer stands below its question
 
 
 def print_tables(tables: Sequence[Table], console: Console, signatures: bool = True) -> None:
@@ -23,6 +28,9 @@ def print_tables(tables: Sequence[Table], console: Console, signatures: bool = T
         if table.verdict:
             console.print()
             console.print(Text("\n").join(Text(printable(line)) for line in table.verdict))
+        if table.findings:
+            console.print()
+            print_verdict(verdict_of(table.findings), console)
         if table.rows:
             for piece in split_to_width(formatted_columns(table), table.keys, console.width):
                 console.print()
@@ -34,6 +42,31 @@ def print_tables(tables: Sequence[Table], console: Console, signatures: bool = T
             console.print()
             console.print(_warnings(table.warnings))
         console.print()
+
+
+def print_verdict(verdict: Verdict, console: Console) -> None:
+    """Print the headlines, and below them each question beside its answers. A warning is marked with a "!"."""
+    for headline in verdict.headlines:
+        console.print(Text(headline, style="bold"))
+    grid = Grid.grid(padding=(0, 1))
+    grid.add_column(style="bold yellow", width=1)
+    if is_wide := console.width >= _NARROWEST_TWO_COLUMNS:
+        grid.add_column(no_wrap=True)
+    grid.add_column(overflow="fold")
+    for line in verdict.lines:
+        question = Text(f"{line.question} ", style="yellow" if line.is_warning else "")
+        answers = Text("\n".join(line.answers))
+        grid.add_row("!" if line.is_warning else "", *([question, answers] if is_wide else [question + answers]))
+    if verdict.lines:
+        console.print(grid)
+
+
+def verdict_text(findings: Sequence[Finding]) -> str:
+    """Lay out findings as plain text, as wide as the terminal."""
+    console = Console(file=io.StringIO(), color_system=None, force_jupyter=False)
+    with console.capture() as captured:
+        print_verdict(verdict_of(findings), console)
+    return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
 
 def _grid(columns: Sequence[FormattedColumn]) -> Grid:

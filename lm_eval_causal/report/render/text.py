@@ -74,12 +74,12 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def listed(items: Iterable[str], most: int = 6) -> str:
-    """As in "a, b and c". Beyond `most` items, the last place says how many more there are."""
+def listed(items: Iterable[str], most: int = 6, last: str = "and") -> str:
+    """Join items, as in "a, b and c". Beyond `most` items, the last place says how many more there are."""
     items = list(items)
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1} more"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    return f" {last} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def spans(numbers: Iterable[int]) -> str:

@@ -1,0 +1,1 @@
+"""The sentences for each kind of finding. `analysis/findings/` decides the findings."""
