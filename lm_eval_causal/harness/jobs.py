@@ -340,5 +340,5 @@ class JobBuilder:
         if self.loaded:
             data = self.loaded.describe()
         else:
-            data = DataDescription(self.task.config.dataset_path, len(self.documents.as_listed))
+            data = DataDescription(self.task.config.dataset_path or self.task.config.task, len(self.documents.as_listed))
         return replace(data, num_docs=self.options.num_docs, limit=self.selection.limit)

@@ -340,6 +340,8 @@ def _read(stored: folders.Stored) -> list[Run]:
     if stored.harness and stored.kind != "probe" and "bypass" in stored.table():
         return []
     if stored.kind != "plain":
+        if stored.about["data"]["source"] is None:  # format 3 named none for a task's `custom_dataset`
+            stored.about["data"]["source"] = stored.about["task"]
         require_type(stored.about, RunDescription, "its description")
     if stored.kind == "probe":
         probe = read_probe_results(stored)
