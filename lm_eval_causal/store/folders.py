@@ -182,7 +182,7 @@ def _runs_in(path: Path) -> list[Stored]:
     except InputError as error:
         raise InputError(f"{error} It is left out. {_REMEDY}") from error
     content = content if isinstance(content, dict) else {}
-    if content.keys() >= {"format_version", "signature"} and (kind := content.get("kind", "causal")) in ROW_FILES:
+    if content.keys() >= {"format_version", "signature"} and (kind := str(content.get("kind", "causal"))) in ROW_FILES:
         return [Stored(kind, path, content, path.with_name(ROW_FILES[kind]))]
     if not isinstance(content.get("configs"), dict):
         raise InputError(f"{path} is not a run of lm-eval-causal, and is left out.")
