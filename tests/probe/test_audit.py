@@ -85,7 +85,7 @@ def reader_of(knows, bar=0.0):
 
 
 def audit_of(folder, knows, bar=0.0, study=STUDY, **options):
-    about = RunDescription(task="planted", signature="", model=ModelDescription(""), data=DataDescription("", 0))
+    about = RunDescription(task="planted", signature="probe:2", model=ModelDescription(""), data=DataDescription("", 0))
     return auditing.run_audit(reader_of(knows, bar), study, SETTINGS, folder, about, rank=1, **options).probe
 
 

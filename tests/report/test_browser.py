@@ -107,10 +107,14 @@ def test_chinese_is_whole_and_a_token_shows_its_values(page):
     assert token.get_attribute("style") != by_qaci
 
 
-def test_chinese_is_drawn_as_characters_not_boxes(page):
+def test_chinese_is_drawn_as_characters_not_boxes(site):
     fonts = shutil.which("fc-list") and subprocess.run(["fc-list", ":lang=zh"], capture_output=True, check=True).stdout
     if not fonts:
         pytest.skip("no Chinese font is installed")
+    browser, address = site
+    page = browser.new_page(offline=True)  # not the fixture: the inspector itself writes to the console
+    page.goto(address)
+    page.wait_for_selector(READY)
     answers(page, find="首都")
     session = page.context.new_cdp_session(page)
     session.send("DOM.enable")
