@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from lm_eval_causal.core.records import SOURCE_KEYS
-from lm_eval_causal.metrics.base import Bits, Case, Key, Queries, Values
+from lm_eval_causal.core.keys import Key
+from lm_eval_causal.metrics.base import Bits, Case, Queries, Values
 
-KEYS = tuple(Key(name) for name in SOURCE_KEYS)
+KEYS: tuple[Key, ...] = ()  # its values are fields of the record, and none has a mean
 
 
 def queries(case: Case) -> Queries:

@@ -1,11 +1,10 @@
 """CCI: how much an answer rests on its own earlier words, with the question averaged out."""
 
-import math
-
 import numpy as np
 
+from lm_eval_causal.core.keys import NON_NEGATIVE, Key
 from lm_eval_causal.core.records import Floats
-from lm_eval_causal.metrics.base import Bits, Case, Key, Queries, Values
+from lm_eval_causal.metrics.base import Bits, Case, Queries, Values
 
 KEYS = (
     Key(
@@ -16,13 +15,10 @@ KEYS = (
         "grows with length, and measures neither coherence nor quality.",
         column=10,
         by_level=True,
-        bounds=(0, math.inf),
+        bounds=NON_NEGATIVE,
     ),
-    Key("pmi", "PMI", "bits", bounds=(0, math.inf)),
+    Key("pmi", "PMI", "bits", bounds=NON_NEGATIVE),
     Key("cci_minus_pmi", "CCI-PMI", "bits", column=11),
-    Key("cci_trace"),
-    Key("pmi_trace"),
-    Key("pool_logprobs_bits"),
 )
 BANDS = 5
 

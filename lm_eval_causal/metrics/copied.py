@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
+from lm_eval_causal.core.keys import Key
 from lm_eval_causal.core.records import Record
-from lm_eval_causal.metrics.base import Bits, Case, Key, Queries, Values
+from lm_eval_causal.metrics.base import Bits, Case, Queries, Values
 from lm_eval_causal.text.words import is_japanese, split_words
 
 KEYS = (

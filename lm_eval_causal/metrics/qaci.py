@@ -2,7 +2,8 @@
 
 import math
 
-from lm_eval_causal.metrics.base import Bits, Case, Key, Queries, Values
+from lm_eval_causal.core.keys import NON_NEGATIVE, Key
+from lm_eval_causal.metrics.base import Bits, Case, Queries, Values
 
 KEYS = (
     Key(
@@ -27,9 +28,7 @@ KEYS = (
     ),
     Key("logp_with_question_bits", "log P with question", "bits", higher_is_better=True, bounds=(-math.inf, 0)),
     Key("logp_without_question_bits", "log P without", "bits", bounds=(-math.inf, 0)),
-    Key("answer_tokens", "Tokens", meaning="The answer's length.", column=4, by_level=True, bounds=(0, math.inf)),
-    Key("qaci_trace"),
-    Key("baseline_logprobs_bits"),
+    Key("answer_tokens", "Tokens", meaning="The answer's length.", column=4, by_level=True, bounds=NON_NEGATIVE),
 )
 
 

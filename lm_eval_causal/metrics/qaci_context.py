@@ -2,8 +2,9 @@
 
 import math
 
+from lm_eval_causal.core.keys import Key
 from lm_eval_causal.core.sources import without
-from lm_eval_causal.metrics.base import Bits, Case, Key, Queries, Values
+from lm_eval_causal.metrics.base import Bits, Case, Queries, Values
 
 KEYS = (
     Key(
@@ -12,11 +13,10 @@ KEYS = (
         meaning="How much an answer needs its passages: 0 if the model would give it without, and 1 if only with them.",
         higher_is_better=True,
         column=5,
-        needs_context=True,
+        needs="context",
         bounds=(-math.inf, 1),
     ),
-    Key("qaci_context", "Context QACI", "bits", higher_is_better=True, needs_context=True),
-    Key("qaci_context_trace"),
+    Key("qaci_context", "Context QACI", "bits", higher_is_better=True, needs="context"),
 )
 
 

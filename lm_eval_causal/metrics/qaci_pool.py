@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from lm_eval_causal.core.keys import Key
 from lm_eval_causal.core.records import Floats
-from lm_eval_causal.metrics.base import Bits, Case, Key, Queries, Values
+from lm_eval_causal.metrics.base import Bits, Case, Queries, Values
 
 KEYS = (
     Key(
@@ -18,7 +19,6 @@ KEYS = (
         bounds=(-math.inf, 1),
     ),
     Key("qaci_pool", "Pool QACI", "bits", higher_is_better=True, column=6),
-    Key("qaci_pool_trace"),
 )
 
 

@@ -2,14 +2,13 @@
 
 import math
 import re
-from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import accumulate
 
 import numpy as np
 
+from lm_eval_causal.core.keys import NON_NEGATIVE, Key
 from lm_eval_causal.core.records import Floats, Record
-from lm_eval_causal.metrics.base import Bits, Case, Key, Queries, Query, Values
+from lm_eval_causal.metrics.base import Bits, Case, Queries, Query, Values
 from lm_eval_causal.metrics.reasoning_steps import split_steps
 
 KEYS = (
@@ -19,7 +18,8 @@ KEYS = (
         meaning="For the scoring model, 0 is a final answer that was settled before the first step, and 1 one that "
         "only the last step settles. It does not say whether the steps are right.",
         column=12,
-        needs_reasoning=True,
+        version=2,
+        needs="reasoning",
         bounds=(0, 1),
     ),
     Key(
@@ -28,7 +28,7 @@ KEYS = (
         "bits",
         "How much more likely all the steps make the final answer than none do.",
         column=13,
-        needs_reasoning=True,
+        needs="reasoning",
     ),
     Key(
         "settled_step",
@@ -36,20 +36,18 @@ KEYS = (
         meaning="The step from which the final answer stays at least half as likely as at the end. 0 is before "
         "any reasoning.",
         column=14,
-        needs_reasoning=True,
-        bounds=(0, math.inf),
+        version=2,
+        needs="reasoning",
+        bounds=NON_NEGATIVE,
     ),
     Key(
         "stated_step",
         "Stated at step",
         meaning="The first step whose text holds the final answer. A model that only copies it is settled there.",
         column=15,
-        needs_reasoning=True,
+        needs="reasoning",
         bounds=(1, math.inf),
     ),
-    Key("answer_curve"),
-    Key("step_spans"),
-    Key("final_answer_span"),
 )
 WITHOUT_CURVE = "answers_without_curve"  # the count, in a run's table, of the answers with no step or no final answer
 UNLIKELY = "unlikely_answers"  # the count of those with a curve, but a final answer that the model would not give
@@ -74,20 +72,20 @@ def compute(case: Case, bits: Bits) -> Values:
     if steps is None:
         return {}
     curve = np.array([tokens.sum() for tokens in bits["cuts"]])
-    is_likely = not _is_unlikely(curve[-1], len(bits["cuts"][-1]))
+    is_likely = not is_unlikely(curve[-1], len(bits["cuts"][-1]))
     text = "".join(case.record.token_texts)
     return {
         "answer_curve": curve.tolist(),
         "reasoning_gain": float(curve[-1] - curve[0]),
         "reasoning_dependence": _dependence(curve) if is_likely else None,
-        "settled_step": _settled_step(curve) if is_likely else None,
+        "settled_step": first_settled_step(curve) if is_likely else None,
         "stated_step": _stated_step([text[start:end] for start, end in steps.spans], text[slice(*steps.final_span)]),
         "step_spans": list(steps.spans),
         "final_answer_span": steps.final_span,
     }
 
 
-def _is_unlikely(logprob_bits: float, tokens: int) -> bool:
+def is_unlikely(logprob_bits: float, tokens: int) -> bool:
     """Check whether the model would not give a final answer of this length, even after all the steps."""
     return logprob_bits < -(_UNLIKELY_BITS + _UNLIKELY_BITS_PER_TOKEN * (tokens - 1))
 
@@ -96,22 +94,10 @@ def _dependence(curve: Floats) -> float:
     return float(np.mean(1 - np.exp2(np.minimum(curve[:-1] - curve[-1], 0))))
 
 
-def _settled_step(curve: Floats) -> int:
+def first_settled_step(curve: Floats) -> int:
     """As in `_dependence`, only a probability below the last one counts: a higher one needs no further step."""
     unsettled = np.flatnonzero(curve < curve[-1] - _SETTLED_BITS)
     return int(unsettled[-1]) + 1 if len(unsettled) else 0
-
-
-def update_from_curve(record: Record) -> None:
-    """Apply the current definitions to a record from before format 4, by way of its stored curve."""
-    if not record.answer_curve or not record.final_answer_span:
-        return
-    start, end = record.final_answer_span
-    tokens = bisect_left([0, *accumulate(map(len, record.token_texts))], end) - record.token_at(start)
-    if _is_unlikely(record.answer_curve[-1], tokens):
-        record.reasoning_dependence = record.settled_step = None
-    else:
-        record.settled_step = _settled_step(np.array(record.answer_curve))
 
 
 def has_unlikely_answer(record: Record) -> bool:

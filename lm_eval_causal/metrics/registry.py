@@ -1,9 +1,9 @@
-"""The metrics that every job runs, and all the keys that tables, exports and pages know."""
+"""The metrics that every job runs, and the keys of a run."""
 
-import math
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
+from lm_eval_causal.core.keys import NON_NEGATIVE, SHARE, Key, Keys, share_key
 from lm_eval_causal.core.records import SCALAR_KEYS
 from lm_eval_causal.metrics import (
     attribution,
@@ -16,51 +16,51 @@ from lm_eval_causal.metrics import (
     reasoning,
     unsupported,
 )
-from lm_eval_causal.metrics.base import Key, Metric
+from lm_eval_causal.metrics.base import Metric
 from lm_eval_causal.metrics.reference.keys import REFERENCE_KEYS
-from lm_eval_causal.stats.intervals import GAIN, SHARE, UNBOUNDED, Bounds
 
-# Of an answer. Each asks for nothing where it does not apply.
-METRICS: Sequence[Metric] = (qaci, qaci_pool, cci, qaci_context, unsupported, attribution, copied, reasoning)
-# Of a multiple-choice document's options. They run before one is chosen, and share their prompts' work with that.
-OPTION_METRICS: Sequence[Metric] = (blind_audit,)
+# Each asks for nothing where it does not apply.
+METRICS: list[Metric] = [qaci, qaci_pool, cci, qaci_context, unsupported, attribution, copied, reasoning, blind_audit]
 
-_DECLARED = [*(key for metric in (*METRICS, *OPTION_METRICS) for key in metric.KEYS), *REFERENCE_KEYS]
-KEYS: dict[str, Key] = {key.name: key for key in _DECLARED if key.label}
-CAUSAL_KEYS = [KEYS[name] for name in SCALAR_KEYS]
-CONTEXT_KEYS = [key.name for key in CAUSAL_KEYS if key.needs_context]
-REASONING_KEYS = [key.name for key in CAUSAL_KEYS if key.needs_reasoning]
-SHOWN_KEYS = sorted((key for key in CAUSAL_KEYS if key.column), key=lambda key: key.column or 0)
+_DECLARED = {key.name: key for metric in METRICS for key in metric.KEYS}
+CAUSAL_KEYS = {name: replace(_DECLARED[name], role="causal") for name in SCALAR_KEYS}
+SHOWN_KEYS = sorted((key for key in CAUSAL_KEYS.values() if key.column), key=lambda key: key.column or 0)
 
-_PROPORTION = re.compile(r"(acc|exact_match)(_.+)?|.+_acc|same_choice")
-# The ranges of the harness's built-in metrics, other than its accuracies.
-_HARNESS_BOUNDS: dict[str, Bounds] = {
-    "mcc": (-1, 1),
-    "bleu": (0, 100),
-    "brier_score": (0, 2),
-    "bits_per_byte": (0, math.inf),
-    **dict.fromkeys(("perplexity", "word_perplexity", "byte_perplexity"), (1, math.inf)),
+# The harness's built-in metrics. Its results give only their directions.
+_HARNESS_KEYS = {
+    key.name: key
+    for key in (
+        share_key("acc", "Accuracy"),
+        share_key("acc_norm", "Normalised accuracy"),
+        share_key("exact_match", "Exact match"),
+        *map(share_key, ("acc_bytes", "acc_mutual_info", "acc_all")),
+        *(Key(name, bounds=(1, NON_NEGATIVE[1])) for name in ("perplexity", "word_perplexity", "byte_perplexity")),
+        Key("mcc", bounds=(-1, 1)),
+        Key("bleu", bounds=(0, 100)),
+        Key("brier_score", bounds=(0, 2)),
+        Key("bits_per_byte", bounds=NON_NEGATIVE),
+        *REFERENCE_KEYS,
+    )
 }
 
 
-def is_accuracy(key: str) -> bool:
-    """Whether a key, ours or a task's own, is by its name a share of the documents, such as `acc_norm`."""
-    return bool(_PROPORTION.fullmatch(key)) and not key.endswith(("_gain", "_stderr"))
+def task_key(name: str, higher_is_better: bool | None, values: Iterable[float | None] = ()) -> Key:
+    """Build the key of one of a task's own metrics. A task may give any name to a share, which its `values` show."""
+    key = replace(_HARNESS_KEYS.get(name) or Key(name), role="task", higher_is_better=higher_is_better)
+    seen = set(values) - {None}
+    has_known_scale = name in _HARNESS_KEYS and (name not in ("em", "f1") or not any(seen))
+    if seen and not has_known_scale and all(0 <= (value or 0) <= 1 for value in seen):
+        return replace(key, bounds=SHARE, is_outcome=seen <= {0, 1})
+    return key
 
 
-def bounds_of(key: str) -> Bounds:
-    """Return the range of a key's values, as far as it is known."""
-    if is_accuracy(key):
-        return SHARE
-    if _is_gain_in_accuracy(key):
-        return GAIN
-    return KEYS[key].bounds if key in KEYS else _HARNESS_BOUNDS.get(key, UNBOUNDED)
-
-
-def is_outcome(key: str) -> bool:
-    """Check whether a key marks each document right or wrong, or is the difference of two such marks."""
-    return (is_accuracy(key) and key != "acc_chance") or _is_gain_in_accuracy(key)
-
-
-def _is_gain_in_accuracy(key: str) -> bool:
-    return key.endswith("_gain") and key not in SCALAR_KEYS and blind_audit.is_audit_key(key)
+def keys_of(table: Mapping[str, object], known: Keys, metrics: Sequence[Metric] = METRICS) -> dict[str, Key]:
+    """Find the key of each mean in a run's table. The `known` ones, such as the task's own, come first."""
+    declared = [*CAUSAL_KEYS.values(), *REFERENCE_KEYS, *(key for metric in metrics for key in metric.KEYS)]
+    keys = {name: key for name, key in known.items() if name in table}
+    for template in declared:
+        for name in table if "{" in template.name else table.keys() & {template.name}:
+            key = template.match(name)
+            if key and not name.endswith("_stderr") and ("{metric}" not in template.name or key.source in known):
+                keys.setdefault(name, key)
+    return keys

@@ -1,15 +1,15 @@
 """Where the context gives an answer little support: words that it neither holds nor makes more likely."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lm_eval_causal.core.keys import NON_NEGATIVE, Key
 from lm_eval_causal.core.questions import as_text
 from lm_eval_causal.core.records import Floats, Record
 from lm_eval_causal.metrics import qaci_context
-from lm_eval_causal.metrics.base import Bits, Case, Key, Queries, Values
+from lm_eval_causal.metrics.base import Bits, Case, Queries, Values
 from lm_eval_causal.text.words import find_words, is_japanese, stem, stems
 
 KEYS = (
@@ -20,10 +20,9 @@ KEYS = (
         "About how many of an answer's tokens are neither in its passages nor made likelier by them. Lower is better.",
         higher_is_better=False,
         column=2,
-        needs_context=True,
-        bounds=(0, math.inf),
+        needs="context",
+        bounds=NON_NEGATIVE,
     ),
-    Key("unsupported_trace"),
 )
 UNSUPPORTED_FROM = 0.5  # of `unsupported_trace`: where an answer needs checking
 

@@ -13,7 +13,8 @@ from functools import partial
 from typing import Any, Literal
 
 from lm_eval_causal.stats import means
-from lm_eval_causal.stats.correlation import METHODS, Method, correlate
+from lm_eval_causal.stats.coefficient import Method
+from lm_eval_causal.stats.correlation import METHODS, correlate
 
 Part = float | Sequence[Any] | None  # a tuple's members differ in type by their position, as listed above
 Aggregator = Callable[[Sequence[Part]], float | str | None]

@@ -7,14 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import betainc, ndtri, stdtrit
 
+from lm_eval_causal.core.keys import SHARE, UNBOUNDED, Bounds
 from lm_eval_causal.stats.basics import Labels, Numbers, complete_rows
 from lm_eval_causal.stats.means import Estimate, clustered_mean, weighted_mean
-
-Bounds = tuple[float, float]
-
-UNBOUNDED: Bounds = (-math.inf, math.inf)
-SHARE: Bounds = (0.0, 1.0)
-GAIN: Bounds = (-1.0, 1.0)  # one share less another
 
 _TAIL = 0.025  # on each side of a 95% interval
 _FEW_CLUSTERS = 10  # fewer say too little about their own spread, so each counts as one document in a test

@@ -4,13 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
 
 from lm_eval_causal.stats.basics import Labels, Numbers, complete_rows, count_clusters, t_test
 from lm_eval_causal.stats.means import Estimate, clustered_mean
-
-_SIGNIFICANCE_LEVEL = 0.05
-_POWER = 0.8
 
 
 @dataclass(frozen=True)
@@ -38,18 +34,6 @@ def paired(a: Numbers, b: Numbers, clusters: Labels | None = None) -> Difference
         return Difference(estimate.value, n=estimate.n)
     p = t_test(estimate.value, estimate.stderr, count_clusters(cluster_ids) - 1)
     return Difference(estimate.value, estimate.stderr, estimate.lo, estimate.hi, estimate.n, p)
-
-
-def detectable(stderr: float, df: int, tests: int = 1) -> float:
-    """The smallest true difference that a two-sided t test detects with 80% power, at a significance level of 5%.
-
-    Args:
-        stderr: The standard error of the difference.
-        df: Its degrees of freedom.
-        tests: How many tests share the significance level under Holm's correction.
-    """
-    critical_t = stdtrit(df, 1 - _SIGNIFICANCE_LEVEL / 2 / tests)
-    return stderr * float(critical_t + stdtrit(df, _POWER))
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:

@@ -1,24 +1,26 @@
 """The keys of the conventional metrics. Their values are stored in a record's `scores`."""
 
-import math
+from functools import partial
 
-from lm_eval_causal.metrics.base import Key
+from lm_eval_causal.core.keys import NON_NEGATIVE, SHARE, Key
 
+_percent = partial(Key, role="reference", higher_is_better=True, bounds=(0, 100))
 REFERENCE_KEYS = (
+    _percent("rougeL", "ROUGE-L", meaning="The overlap of words with a reference answer, from 0 to 100."),
+    _percent("chrf", "chrF", meaning="The overlap of character n-grams with a reference answer, from 0 to 100."),
     Key(
-        "rougeL",
-        "ROUGE-L",
-        meaning="The overlap of words with a reference answer, from 0 to 100.",
-        higher_is_better=True,
-        bounds=(0, 100),
+        "ter",
+        "TER",
+        meaning="The edits that turn the answer into a reference, for each 100 of its words. Lower is better.",
+        role="reference",
+        higher_is_better=False,
+        bounds=NON_NEGATIVE,
     ),
-    Key("chrf", "chrF", higher_is_better=True, bounds=(0, 100)),
-    Key("ter", "TER", higher_is_better=False, bounds=(0, math.inf)),
-    Key("em", "EM", higher_is_better=True, bounds=(0, 100)),
-    Key("f1", "F1", higher_is_better=True, bounds=(0, 100)),
+    _percent("em", "EM"),
+    _percent("f1", "F1"),
     Key("cosine", "Cosine", higher_is_better=True, bounds=(-1, 1)),
-    Key("jaccard", "Jaccard", higher_is_better=True, bounds=(0, 1)),
-    Key("topic_js", "Topic-JS", higher_is_better=False, bounds=(0, 1)),
+    Key("jaccard", "Jaccard", higher_is_better=True, bounds=SHARE),
+    Key("topic_js", "Topic-JS", higher_is_better=False, bounds=SHARE),
 )
 OVERLAP_KEYS = ("rougeL", "chrf", "ter")
 CMRC_KEYS = ("em", "f1")

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lm_eval_causal.metrics.base import Bits, Case, Key, Queries, Values
+from lm_eval_causal.core.keys import Key
+from lm_eval_causal.metrics.base import Bits, Case, Queries, Values
 from lm_eval_causal.metrics.reference.cmrc import cmrc_scores
 from lm_eval_causal.metrics.reference.keys import CMRC_KEYS, COHERENCE_KEYS, OVERLAP_KEYS, REFERENCE_KEYS
 from lm_eval_causal.metrics.reference.overlap import overlap
@@ -24,7 +25,7 @@ class OverlapMetric(_FromText):
 
     chinese: bool | None = None  # whether TER counts characters. None leaves it to each example's references
 
-    KEYS = (*_declared(OVERLAP_KEYS), Key("chrf_stats"), Key("ter_stats"))
+    KEYS = _declared(OVERLAP_KEYS)
 
     def compute(self, case: Case, bits: Bits) -> Values:
         references = case.example.references

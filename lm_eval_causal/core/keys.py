@@ -1,0 +1,105 @@
+"""A `Key`: one number that is reported for each answer, with all that a table needs to know about it."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Literal, Self
+
+Bounds = tuple[float, float]
+
+UNBOUNDED: Bounds = (-math.inf, math.inf)
+NON_NEGATIVE: Bounds = (0.0, math.inf)
+SHARE: Bounds = (0.0, 1.0)
+GAIN: Bounds = (-1.0, 1.0)  # one share less another
+
+Role = Literal[
+    "task",  # one of the task's own metrics, such as `acc`
+    "reference",  # our comparison of an answer with the reference answers, such as ROUGE-L
+    "causal",  # one of the scalar fields of a `Record`
+    "control",  # a score under a changed prompt, or of a rule that needs no model
+    "diagnostic",  # any other description of the model or its answers
+    "rating",  # a user's own number
+]
+
+
+@dataclass(frozen=True)
+class Key:
+    """The name and meaning of a score.
+
+    Attributes:
+        name: Its name in results. With `{metric}` in it, it is a template for a key derived from each of the task's own
+            metrics. With `{field}`, it is one for each field of the prompt.
+        label: Its title in tables and plots. The default is the name.
+        unit: Its unit, such as "bits".
+        meaning: A sentence for the report's glossary.
+        role: What the score is for.
+        higher_is_better: Its direction. None if it only describes a model, so that neither direction is worse.
+        bounds: The range of its values, which intervals keep to.
+        is_outcome: Whether it marks each document right or wrong, or is the difference of two such marks.
+        template: The name of the template that it was made from.
+        source: The metric or the field that fills that template: "acc" for `acc_blind`.
+        column: Its place among the columns that `--columns all` shows.
+        needs: What a run must have for its table to list this key.
+        by_level: Whether graded tasks also report it for each level.
+        version: Rises when the definition changes. Values of different versions are never ranked together.
+    """
+
+    name: str
+    label: str = ""
+    unit: str = ""
+    meaning: str = ""
+    _: KW_ONLY
+    role: Role = "diagnostic"
+    higher_is_better: bool | None = None
+    bounds: Bounds = UNBOUNDED
+    is_outcome: bool = False
+    template: str | None = None
+    source: str | None = None
+    column: int | None = None
+    needs: Literal["context", "reasoning"] | None = None
+    by_level: bool = False
+    version: int = 1
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "label", self.label or self.name)
+
+    def of(self, source: str) -> str:
+        """Fill this template's name with a metric or a field."""
+        return self.name.format(metric=source, field=source)
+
+    def match(self, name: str) -> Self | None:
+        """Return the key called `name` if this is that key or its template, and otherwise None."""
+        if "{" not in self.name:
+            return self if name == self.name else None
+        found = re.fullmatch(self.of("(.+)"), name)
+        if found is None:
+            return None
+        source = found[1]
+        label = self.label.format(field=source)
+        if "{metric}" in self.name and source != "acc":
+            label += f" ({source})"
+        return replace(self, name=name, label=label, template=self.name, source=source)
+
+    @property
+    def is_share(self) -> bool:
+        """Whether its mean is a share of the documents, which may be written as a percentage."""
+        return self.bounds == SHARE and (self.is_outcome or self.role == "control")
+
+    @property
+    def is_accuracy(self) -> bool:
+        """Whether it is one of the task's own accuracies, from which checks derive their keys."""
+        return self.role == "task" and self.is_share and self.higher_is_better is not False
+
+    @property
+    def family(self) -> str:
+        """Keys of one family may be averaged over tasks. All the tasks' own accuracies are one family."""
+        return "accuracy" if self.is_accuracy else self.name
+
+
+Keys = Mapping[str, Key]  # by name
+
+
+def share_key(name: str, label: str = "", meaning: str = "", **more: object) -> Key:
+    """Declare a key that marks each document with 0 or 1. By default it is a control."""
+    return replace(Key(name, label, meaning=meaning, role="control", bounds=SHARE, is_outcome=True), **more)  # type: ignore[arg-type]
