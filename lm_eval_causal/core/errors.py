@@ -1,4 +1,4 @@
-"""The errors that a user can mend, and the limits on input. Each message names the cause and the remedy."""
+"""The errors that a user can fix, and the limits on input. Each message names the cause and the remedy."""
 
 MAX_FIELD_CHARS = 1_000_000
 MAX_POOL_SIZE = 1024
@@ -8,7 +8,7 @@ NEEDS_STATES = "reads and edits the hidden states of every layer, which vLLM and
 
 
 class CausalError(Exception):
-    """The base of every error that a user can mend. Its message names the cause and the remedy."""
+    """The base of every error that a user can fix. Its message names the cause and the remedy."""
 
 
 class InputError(CausalError, ValueError):
@@ -17,3 +17,7 @@ class InputError(CausalError, ValueError):
 
 class ModelError(CausalError, RuntimeError):
     """A model cannot be loaded, is not supported, or gave a value that is not finite."""
+
+
+class LeftOut(Exception):
+    """A check cannot be made on an item, which is then left out and counted. The message is the reason."""

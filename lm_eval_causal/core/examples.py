@@ -1,11 +1,14 @@
 """An `Example`: one document, as every entry point hands it to the pipeline."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
+from lm_eval_causal.core.errors import LeftOut
 from lm_eval_causal.core.questions import Question
 from lm_eval_causal.core.sources import Sources
 
@@ -14,6 +17,8 @@ from lm_eval_causal.core.sources import Sources
 #   decoded  a logged generation, whose leading space a SentencePiece tokenizer drops when it decodes
 #   exact    an option of a task, which is scored just as the harness wrote it
 Spacing = Literal["typed", "decoded", "exact"]
+
+_NO_TASK = "it does not come from a task of the harness"
 
 
 class GivenText(NamedTuple):
@@ -31,14 +36,6 @@ class TextQuery(NamedTuple):
     continuation: str
 
 
-class Audit(NamedTuple):
-    """The changed prompts of a multiple-choice document: "blind", and one for each key `acc_without_FIELD`."""
-
-    prompts: Mapping[str, str]  # those that passed every check
-    left_out: Mapping[str, str]  # the reason, for each of the others
-    is_own_example: bool | None = None  # whether its few-shot examples include itself. None without examples
-
-
 @dataclass(frozen=True, kw_only=True)
 class Choices:
     """The options of a multiple-choice document. A log-likelihood task's target is a single option.
@@ -48,10 +45,8 @@ class Choices:
         texts: The text of each option. Behind letters, it is the text that the prompt shows.
         right: The indices of the right options.
         queries: The task's own requests. There is one for each option, and for `acc_mutual_info` a second set.
-        rule: The accuracy that decides which option is chosen: acc, acc_norm, acc_bytes or acc_mutual_info.
-        judge: The task's own metrics, from each query's natural-log probability and whether it is the greedy text.
-        accuracies: The names of those metrics that are accuracies.
-        audit: Returns its changed prompts, which are built on the first call. None in a log-likelihood task.
+        rule: The accuracy that decides which option is chosen: acc, acc_norm, acc_bytes or acc_mutual_info. In a
+            log-likelihood task it is "target".
         majority: The option that is most often right, where all the documents have the same labels.
     """
 
@@ -60,9 +55,6 @@ class Choices:
     right: Sequence[int]
     queries: Sequence[TextQuery]
     rule: str = "acc"
-    judge: Callable[[Sequence[tuple[float, bool]]], Mapping[str, Any]]
-    accuracies: Collection[str] = ()
-    audit: Callable[[], Audit] | None = None
     majority: int | None = None
 
     def choose(self, logprobs: Sequence[float]) -> int:
@@ -77,8 +69,13 @@ class Choices:
                 scores = scores / lengths
         return int(scores.argmax())
 
+    def after(self, prompt: str) -> Self:
+        """Put the same options after another prompt."""
+        own = [TextQuery(prompt, query.continuation) for query in self.queries[: len(self.labels)]]
+        return replace(self, queries=[*own, *self.queries[len(own) :]])
+
     def as_answer(self, index: int) -> GivenText:
-        """An option as an answer to score. As in the harness, blanks that end the prompt count as its first ones."""
+        """An option as an answer to score. As in the harness, spaces that end the prompt count as its first ones."""
         prompt, continuation = self.queries[index]
         return GivenText(continuation.strip(), prompt[len(prompt.rstrip()) :] + continuation, "exact")
 
@@ -87,8 +84,11 @@ class Choices:
 class Example:
     """A document and its answer, which is given, chosen among options, or else generated.
 
+    The methods that change an example raise `LeftOut` where the change cannot be made, or did not take effect. An
+    example from a user's own rows has no task, so only the subclass in `harness/examples.py` can make them.
+
     Attributes:
-        id: The document's name.
+        id: The item's key, which is the same in every run and every kind of log.
         question: Its fields with their roles, and how they render.
         given: The answer, where the user gave one.
         choices: The options, where the model is to choose one.
@@ -123,3 +123,64 @@ class Example:
     def is_generated(self) -> bool:
         """Whether the model writes the answer."""
         return self.given is None and self.choices is None
+
+    @property
+    def removable_fields(self) -> Sequence[str]:
+        """The fields of the question that `without` can empty one at a time."""
+        return ()
+
+    @property
+    def is_own_example(self) -> bool | None:
+        """Whether the item is among its own few-shot examples. None if it has none."""
+        return None
+
+    def without(self, field: str | None = None) -> Self:
+        """Empty one field of the question, or by default all of it. The options stay in the prompt."""
+        raise LeftOut(_NO_TASK)
+
+    def reordered(self, order: Sequence[int]) -> Self:
+        """List the options in another order: `order` has the index of the option for each place. Labels stay put."""
+        raise LeftOut(_NO_TASK)
+
+    def with_prompt(self, prompt: str) -> Self:
+        """Replace the whole prompt."""
+        question = replace(self.question, render=lambda _: prompt, render_option=None)
+        return replace(self, question=question, choices=self.choices and self.choices.after(prompt), pool=None)
+
+    def grade(self, reply: "Reply") -> Mapping[str, float]:
+        """Compute the task's own accuracies for a reply to this example."""
+        return {}
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What the model made of an example: a choice among its options, or a text.
+
+    Attributes:
+        example: The example, which may be a changed one.
+        text: The visible answer, with the spaces around it. Empty for a choice.
+        prompt: The prompt as the model read it, where it generated the answer.
+        likelihoods: For each of `Choices.queries`: its natural-log probability, and whether it is the greedy text.
+    """
+
+    example: Example
+    text: str = ""
+    prompt: str | None = None
+    likelihoods: Sequence[tuple[float, bool]] = ()
+
+    @property
+    def option(self) -> int:
+        """The index of the option that the task's rule chooses."""
+        assert self.example.choices
+        return self.example.choices.choose([logprob for logprob, _ in self.likelihoods])
+
+    @property
+    def option_bits(self) -> list[float]:
+        """Each option's log2-probability."""
+        assert self.example.choices
+        return [logprob / math.log(2) for logprob, _ in self.likelihoods[: len(self.example.choices.labels)]]
+
+    @cached_property
+    def grades(self) -> Mapping[str, float]:
+        """The task's own accuracies, by name."""
+        return self.example.grade(self)

@@ -5,6 +5,7 @@ Importing the harness runs the start-up hook, which needs this module whole. So 
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 LOAD_NAME = "_load_spec"  # the method of `TaskManager` that builds a task, a group or a tag from its name
@@ -48,9 +49,14 @@ class TaskInternals:
         """The name of the filter that leaderboards read."""
         return self._filters[0].name
 
-    def apply_first_filter(self, instances: Sequence[Any]) -> None:
-        """Give each of `instances` its `filtered_resps` under that filter."""
-        self._filters[0].apply(instances)
+    def filtered(self, docs: Sequence[Any], responses: Sequence[str]) -> list[Any]:
+        """Apply that filter to a response for each document. It may vote among repeats, so each stands for them all."""
+        repeats = self.config.repeats  # type: ignore[attr-defined]
+        pairs = zip(docs, responses, strict=True)
+        instances = [SimpleNamespace(resps=[text] * repeats, doc=doc, filtered_resps={}) for doc, text in pairs]
+        if instances:
+            self._filters[0].apply(instances)
+        return [instance.filtered_resps[self.first_filter] for instance in instances]
 
     @property
     def own_metrics(self) -> list[str]:

@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
@@ -21,17 +21,17 @@ from lm_eval_causal.core.settings import Settings
 from lm_eval_causal.data.cells import texts
 from lm_eval_causal.data.sources import Loaded
 from lm_eval_causal.harness.base_task import Selection
-from lm_eval_causal.harness.choices import choice_rule, choices_of, majority_option
 from lm_eval_causal.harness.config import CHOICE_TYPES, Setup, TaskOptions
 from lm_eval_causal.harness.documents import Document, Documents
+from lm_eval_causal.harness.examples import Source, TaskExample, choice_rule, majority_option
 from lm_eval_causal.harness.fewshot import FewShot
 from lm_eval_causal.harness.prompting import PromptBuilder
 from lm_eval_causal.harness.requests import TaskRequest
-from lm_eval_causal.harness.scored_match import ScoredMatches, first_filter_steps, pattern_of
+from lm_eval_causal.harness.scored_match import first_filter_steps, pattern_of, scored_matches
 from lm_eval_causal.items.fields import Doc
 from lm_eval_causal.metrics.base import Metric
 from lm_eval_causal.metrics.reference.scores import CmrcMetric, CoherenceMetric, OverlapMetric
-from lm_eval_causal.metrics.registry import METRICS, OPTION_METRICS
+from lm_eval_causal.metrics.registry import METRICS
 from lm_eval_causal.metrics.sources import find_sources
 from lm_eval_causal.scoring.job import Job, make_signature
 from lm_eval_causal.scoring.model import LanguageModel
@@ -39,7 +39,6 @@ from lm_eval_causal.scoring.model import LanguageModel
 log = logging.getLogger(__name__)
 
 _HF_MAX_GEN_TOKS = 256  # what `hf` generates where a task names no length
-_AUDIT_VERSION = "2"  # in the signature of a task with options; it rises when the blind prompt's definition changes
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+(?=>)")  # with which a partial function is written
 _WORDING_KEYS = ("doc_to_text", "description", "gen_prefix", "target_delimiter", "fewshot_delimiter")
 
@@ -106,12 +105,11 @@ class JobBuilder:
         examples = []
         for doc_id, group in groupby(requests, key=lambda request: request.doc_id):
             own_requests = list(group)
-            example = self._example(doc_id, prompts, questions)
+            source = Source(self._harness_prompts, self.selected[doc_id], lm.encode_text_query)
+            example = self._example(doc_id, source, prompts, questions)
             if self._has_options:
                 by_index = {request.idx: TextQuery(request.args[0], str(request.args[1])) for request in own_requests}
-                document, queries = self.selected[doc_id], [*by_index.values()]
-                choices = choices_of(document, queries, self._harness_prompts, self._majority, lm.encode_text_query)
-                examples.append(replace(example, choices=choices))
+                examples.append(replace(example, choices=source.choices([*by_index.values()], self._majority)))
             else:
                 examples += [replace(example, repeat=repeat) for repeat in range(len(own_requests))]
 
@@ -127,11 +125,11 @@ class JobBuilder:
             signature=self._signature(own_decoding, decoding),
             data=self._data_description(),
             metrics=() if self.task.predicts_only else self._metrics(questions),
-            option_metrics=() if self.task.predicts_only else OPTION_METRICS,
             prompt_variant=self._variant_name(lm),
             task_prompt_limit=self._prompt_limit(lm, codec.info, decoding),
             thinking_off_by_default=thinking_off_by_default,
-            final_answers=self._final_answers(),
+            final_answers=partial(scored_matches, self.task) if self._follows_the_filter() else None,
+            as_stock=setup.as_stock,
         )
 
     @cached_property
@@ -184,13 +182,10 @@ class JobBuilder:
             )
         return lm.max_length - decoding.max_new_tokens  # `hf` has a length even for a model that states none
 
-    def _final_answers(self) -> ScoredMatches | None:
-        """What finds the scored match, unless there is no regex filter or the user has named another pattern."""
-        is_from_filter = self.settings.final_answer and not self.options.settings.final_answer
-        if not self._decodes_as_hf or not is_from_filter or self.task.predicts_only:
-            return None
-        docs = {index: document.doc for index, document in zip(self.selection.indices, self.selected, strict=True)}
-        return ScoredMatches(self.task, docs)
+    def _follows_the_filter(self) -> bool:
+        """Whether the reasoning curve follows the first filter's match, rather than a pattern that the user named."""
+        has_pattern = any(map(pattern_of, first_filter_steps(self.task)))
+        return has_pattern and not (self._has_options or self.options.settings.final_answer or self.task.predicts_only)
 
     @property
     def _task_prompt_limit(self) -> int | None:
@@ -216,7 +211,9 @@ class JobBuilder:
         fewshot = FewShot.draw(self.task, self.fewshot_seed, in_turn)
         return PromptBuilder(self.task, self.documents.roles, self.selection.flags, fewshot, self.setup.as_stock)
 
-    def _example(self, doc_id: int, prompts: PromptBuilder, questions: Mapping[str, Question]) -> Example:
+    def _example(
+        self, doc_id: int, source: Source, prompts: PromptBuilder, questions: Mapping[str, Question]
+    ) -> Example:
         setup = self.setup
         document = self.selected[doc_id]
         doc = document.doc
@@ -224,7 +221,9 @@ class JobBuilder:
         question = questions[document.question_id]  # the same object as in the pools, so that it is tokenised once
         if self.documents.first_of_question[document.question_id] is not document:
             question = prompts.question(document)
-        example = Example(id=name, question=question, doc_id=self.selection.indices[doc_id], draw=name)
+        example = TaskExample(
+            id=name, question=question, doc_id=self.selection.indices[doc_id], draw=name, source=source
+        )
         if setup.references and self.has_references:
             example = replace(example, references=texts(doc[setup.references], f"document {name!r}"))
         if self._decodes_as_hf:
@@ -311,7 +310,6 @@ class JobBuilder:
         if self._has_options:
             parts["decoding"] = "target" if task.OUTPUT_TYPE == "loglikelihood" else f"choice by {choice_rule(task)}"
             parts["max_new_tokens"] = "chosen"
-            parts["audit"] = _AUDIT_VERSION
         elif self.setup.as_stock:
             parts["truncation"] = "start"
         if isinstance(applied, HFDecoding):
@@ -340,5 +338,7 @@ class JobBuilder:
         if self.loaded:
             data = self.loaded.describe()
         else:
-            data = DataDescription(self.task.config.dataset_path or self.task.config.task, len(self.documents.as_listed))
+            data = DataDescription(
+                self.task.config.dataset_path or self.task.config.task, len(self.documents.as_listed)
+            )
         return replace(data, num_docs=self.options.num_docs, limit=self.selection.limit)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -107,22 +108,18 @@ class PromptBuilder:
                 doc, num_fewshot=len(examples), gen_prefix=self.task.doc_to_prefix(doc), **self.flags
             )
 
-        try:
-            return attempt(values, shorten=True)
-        except Exception:  # it may read a list's items by their places
-            pass
-        try:
-            return attempt(values, shorten=False)
-        except Exception:  # it may compute with a number, or look something up by an option's label
-            is_baseline = values is not document.fields and not any(texts_in(values))
-            if is_baseline and self.task.OUTPUT_TYPE in CHOICE_TYPES and OPTION_PROMPTS not in values:
-                return self.around(self.task.documents.blinder.empty_text(item_of(self.task, document)), examples)
-            kept = {name: value for name, value in document.fields.items() if self._is_structure(name, value)}
-        try:
+        for shorten in (True, False):  # it may read a list's items by their places
+            with suppress(Exception):
+                return attempt(values, shorten)
+        is_baseline = values is not document.fields and not any(texts_in(values))
+        if is_baseline and self.task.OUTPUT_TYPE in CHOICE_TYPES and OPTION_PROMPTS not in values:
+            return self.around(self.task.documents.blinder.empty_text(item_of(self.task, document)), examples)
+        # It may compute with a number, look something up by an option's label, or choose its wording by a category.
+        kept = {name: value for name, value in document.fields.items() if self._is_structure(name, value)}
+        with suppress(Exception):
             return attempt({**values, **kept}, shorten=False)
-        except Exception:  # it may choose its wording by a category
-            kept |= {name: value for name, value in document.fields.items() if name in self.roles.categories}
-            return attempt({**values, **kept}, shorten=False)
+        kept |= {name: value for name, value in document.fields.items() if name in self.roles.categories}
+        return attempt({**values, **kept}, shorten=False)
 
     def _is_structure(self, name: str, value: Any) -> bool:
         items = value if isinstance(value, list) else [value]

@@ -2,14 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 from lm_eval.filters.extraction import RegexFilter
 
-from lm_eval_causal.core.examples import Example
-from lm_eval_causal.items.fields import Doc
+from lm_eval_causal.core.examples import Reply
 from lm_eval_causal.metrics.reasoning_steps import ScoredMatch, first_group, stripped
 
 Step = Mapping[str, Any]  # one function of a filter, as a task's YAML gives it
@@ -32,40 +29,18 @@ def first_filter_steps(task: Any) -> Sequence[Step]:
     return task.config.filter_list[0]["filter"] if task.config.filter_list else ()
 
 
-@dataclass(frozen=True)
-class ScoredMatches:
-    """A job's `final_answers`. It follows the filter's steps through each response, and the filter confirms that.
-
-    Attributes:
-        task: A task whose first filter has a regex step.
-        docs: Its documents, by `Example.doc_id`.
-    """
-
-    task: Any
-    docs: Mapping[int | None, Doc]
-
-    def __call__(self, examples: Sequence[Example], responses: Sequence[str]) -> list[ScoredMatch | str]:
-        steps = first_filter_steps(self.task)
-        traces = {index: trace for index, response in enumerate(responses) if (trace := _trace(steps, response))}
-        # A filter may vote among a document's repeats, so each response stands in for all of them.
-        instances = {
-            index: SimpleNamespace(
-                resps=[responses[index]] * self.task.config.repeats,
-                doc=self.docs[examples[index].doc_id],
-                filtered_resps={},
-            )
-            for index in traces
-        }
-        if instances:
-            self.task.apply_first_filter(list(instances.values()))
-
-        found: list[ScoredMatch | str] = [NO_MATCH] * len(responses)
-        for index, (match, value) in traces.items():
-            filtered = instances[index].filtered_resps[self.task.first_filter]
-            while isinstance(filtered, list) and filtered:
-                filtered = filtered[0]
-            found[index] = match if filtered == value else NOT_CONFIRMED
-        return found
+def scored_matches(task: Any, replies: Sequence[Reply]) -> list[ScoredMatch | str]:
+    """A job's `final_answers`: follow the filter's steps through each response, and have the filter confirm that."""
+    steps = first_filter_steps(task)
+    traces = {index: trace for index, reply in enumerate(replies) if (trace := _trace(steps, reply.text))}
+    docs = [task.doc_at(replies[index].example.doc_id) for index in traces]
+    extracted = task.filtered(docs, [replies[index].text for index in traces])
+    found: list[ScoredMatch | str] = [NO_MATCH] * len(replies)
+    for (index, (match, value)), filtered in zip(traces.items(), extracted, strict=True):
+        while isinstance(filtered, list) and filtered:
+            filtered = filtered[0]
+        found[index] = match if filtered == value else NOT_CONFIRMED
+    return found
 
 
 def _trace(steps: Sequence[Step], response: str) -> tuple[ScoredMatch, Any] | None:

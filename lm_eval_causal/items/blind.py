@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
 
+from lm_eval_causal.core.errors import LeftOut
 from lm_eval_causal.core.questions import Span
 from lm_eval_causal.items import reasons
 from lm_eval_causal.items.emptying import Emptied
 from lm_eval_causal.items.item import PART_BREAK, Item, texts_in
 from lm_eval_causal.items.labels import Listing
 from lm_eval_causal.items.options import OptionFinder
-from lm_eval_causal.items.reasons import LeftOut
 from lm_eval_causal.items.roles import Roles
 from lm_eval_causal.items.texts import common_prefix, common_text, count, is_subsequence, without_words, words
 

@@ -1,17 +1,17 @@
-"""The whole prompts of an item's blind audit, each verified as the model will read it."""
+"""An item's changed prompts, each verified as the model will read it."""
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
+from lm_eval_causal.core.errors import LeftOut
 from lm_eval_causal.items import fields, reasons
 from lm_eval_causal.items.blind import Blinder
 from lm_eval_causal.items.emptying import Emptied
 from lm_eval_causal.items.fields import Doc
 from lm_eval_causal.items.item import texts_in
 from lm_eval_causal.items.options import option_texts
-from lm_eval_causal.items.reasons import LeftOut
 from lm_eval_causal.items.texts import count, normalized, words
 
 _SHORTEST_DISTINCTIVE = 12  # bytes: a shorter text may stand elsewhere in a prompt by accident
@@ -43,6 +43,25 @@ class Interventions:
         """Build the prompt that lacks one field."""
         text = self.blinder.text_without(self.real, name)
         return self._verified(text, self.real.listing.options if self.real.listing else [], [name])
+
+    def reordered_prompt(self, order: Sequence[int]) -> str:
+        """Build the prompt that lists the options in another order. `order` has the option for each place."""
+        listing = self.real.listing
+        if listing is None:
+            raise LeftOut(reasons.NOT_LISTED)
+        if not (listing.is_delimited and all(listing.options) and sorted(order) == list(range(len(listing.spans)))):
+            raise LeftOut(reasons.NOT_MOVABLE)
+        moved = [listing.options[index] for index in order]
+        text = self.real.text
+        for (start, end), option in reversed(list(zip(listing.spans, moved, strict=True))):
+            text = text[:start] + option + text[end:]
+        found = self.blinder.finder.search(self.real.item, text)
+        if found is None or (found.labels, found.options) != (listing.labels, moved):
+            raise LeftOut(reasons.NOT_MOVABLE)
+        prompt = self._embedded(text, self.examples)
+        if found.whole not in prompt:  # a chat template may change its messages
+            raise LeftOut(reasons.NOT_MOVABLE)
+        return prompt
 
     def is_own_example(self) -> bool:
         """Whether an example has the item's question and options, so that the real prompt gives the answer away."""

@@ -59,7 +59,7 @@ class Listing:
 class _Marker(NamedTuple):
     """One occurrence of a label, with its punctuation."""
 
-    index: int  # of the label
+    place: int  # of the label
     start: int
     end: int
     style: tuple[str, str, bool]  # its opening and closing punctuation, and whether it is upper case
@@ -104,8 +104,8 @@ def behind_labels(text: str, labels: Sequence[str], item: Item, is_template: IsT
             text,
             chain[0].start,
             spans,
-            labels=[shown_labels[marker.index] for marker in chain],
-            choices=[marker.index if marker.index < len(labels) else None for marker in chain],
+            labels=[shown_labels[marker.place] for marker in chain],
+            choices=[marker.place if marker.place < len(labels) else None for marker in chain],
             is_certain=is_sequence(labels) and not labels[0].isdecimal(),
             is_delimited=is_delimited,
         )
@@ -114,7 +114,7 @@ def behind_labels(text: str, labels: Sequence[str], item: Item, is_template: IsT
         follow_their_options = all(text.startswith("\n", marker.end) for marker in chain)  # "dog (A)"
         if not (is_inline and (follow_their_options or (only_names_labels and with_values < 2))):
             is_instruction = is_inline and is_template(listing.whole)
-            scored = sum(marker.index < len(labels) for marker in chain)
+            scored = sum(marker.place < len(labels) for marker in chain)
             ranked.append(((not is_instruction, scored, chain[-1].start, with_values), listing))
     return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
 
@@ -167,8 +167,8 @@ def _chains(text: str, markers: Sequence[_Marker], count: int) -> Iterator[list[
     punctuated = [marker for marker in markers if marker.style[1]]
     longest = 0
     for group in by_style.values():
-        has_first_line = any(marker.starts_line and marker.index == 0 for marker in group)
-        by_line = _chain(text, [one for one in group if one.starts_line or not (one.index or has_first_line)], count)
+        has_first_line = any(marker.starts_line and marker.place == 0 for marker in group)
+        by_line = _chain(text, [one for one in group if one.starts_line or not (one.place or has_first_line)], count)
         is_complete = len(by_line) >= count
         after = line_end(text, by_line[-1].end) if is_complete else 0
         inline = _chain(text, [marker for marker in group if marker.start >= after], count)
@@ -184,7 +184,7 @@ def _chain(text: str, markers: Sequence[_Marker], count: int) -> list[_Marker]:
     """Pick the last run of labels in their order. It may lack some, but needs two, and half of the `count`."""
     by_index = defaultdict(list)
     for marker in markers:
-        by_index[marker.index].append(marker)
+        by_index[marker.place].append(marker)
     best: list[_Marker] = []
     for length in range(count, max(count - _MOST_UNLISTED, 1), -1):
         if len(best) >= length:
@@ -199,7 +199,7 @@ def _chain(text: str, markers: Sequence[_Marker], count: int) -> list[_Marker]:
         return []
     while True:  # options that the task does not score stand on the same line or the next
         limit = line_end(text, line_end(text, best[-1].end) + 1)
-        following = [marker for marker in by_index[best[-1].index + 1] if best[-1].end <= marker.start < limit]
+        following = [marker for marker in by_index[best[-1].place + 1] if best[-1].end <= marker.start < limit]
         if not following:
             return best
         best.append(following[0])

@@ -240,7 +240,7 @@ def _named_by_labels(item: Item, text: str, labels: Sequence[str]) -> Listing | 
 def _groups_of_values(item: Item) -> Iterator[list[str]]:
     """Yield each list of the document, and each set of columns with like names, such as `opa` to `opd`."""
     yield from _lists_in(item.doc)
-    columns = defaultdict(list)
+    columns: dict[str, list[str]] = defaultdict(list)
     for name, value in item.fields.items():
         if not isinstance(value, list):
             columns[re.sub(r"\d+$|.$", "", name)] += texts_in(value)

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Callable, Sequence
 
-from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.errors import InputError, LeftOut
 from lm_eval_causal.core.examples import TextQuery
 from lm_eval_causal.core.questions import Ids
 from lm_eval_causal.items import reasons
-from lm_eval_causal.items.reasons import LeftOut
 from lm_eval_causal.items.texts import common_prefix
 
 Encode = Callable[

@@ -209,3 +209,8 @@ AGGREGATIONS = {
 REFERENCE_AGGREGATIONS = {
     key: Aggregation(np.array, partial(np.apply_along_axis, score, 1)) for key, score in CORPUS_SCORES.items()
 }
+
+
+def sentence_score(name: str, part: Sequence[Any]) -> float:
+    """Compute BLEU, chrF or TER for one document's references and answer. BLEU is smoothed, or most would be 0."""
+    return AGGREGATIONS[name].by_document(AGGREGATIONS[name].statistics([part]))[0]

@@ -5,8 +5,6 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.plain_copies import asks_for_a_copy, is_plain_copy
-from lm_eval_causal.metrics.reference.keys import CMRC_KEYS
-from lm_eval_causal.metrics.registry import KEYS
 from lm_eval_causal.stats.intervals import effective_clusters
 from lm_eval_causal.stats.means import average, mean
 from lm_eval_causal.text.words import split_words
@@ -15,17 +13,14 @@ Documents = Sequence[Sequence[Record]]  # each document's repeats
 
 CHOSE = "chose "  # before a label, in the name of its count
 WITHOUT_KEY = "without_right_option"  # the items of which no option is right
-NOT_BLIND = "not blind: "  # before a reason for which items have no blind prompt
+LEFT_OUT = "left out of "  # before "CHECK: REASON"
 # Of the items that have a blind prompt:
 BLIND_ODDS = "blind odds "  # before "R/K": those of which R out of K options are right
 SHARED_LABELS = "blind_shared_labels"  # those whose labels, such as A to D, several items share
 COMMONEST_RIGHT = "blind_commonest_right"  # those of them whose right label is the commonest one
 EFFECTIVE_CLUSTERS = "effective_clusters"  # given only where a few clusters hold most documents
-# After the name of a task's own metric whose values lie from 0 to 1. The harness's table says none of this.
-UNIT_RANGE = "_in_unit_range"  # 1
-RIGHT_OR_WRONG = "_right_or_wrong"  # 1 if every value is 0 or 1
-CLUSTERED_STDERR = "_clustered_stderr"  # its standard error times `STDERR_UNITS`, where documents share clusters
-STDERR_UNITS = 10**9
+CLUSTERED_STDERR = "_clustered_stderr"  # after the name of a score, since the harness's own error ignores clusters
+STDERR_UNITS = 10**9  # that error is stored as a whole number of these parts
 
 _MOST_LABELS = 26
 _NGRAM = 4  # tokens
@@ -75,7 +70,7 @@ def count_answers(documents: Documents) -> dict[str, int]:
 
 
 def count_scores(documents: Documents) -> dict[str, int]:
-    """Those of `count_answers` that need no tokens, for a run of the harness's own."""
+    """Compute the part of `count_answers` that needs no tokens, for a plain run."""
     records = [record for repeats in documents for record in repeats]
     counts = {**_count_coverage(documents), **_describe_scores(documents), "answers": len(records)}
     if without_key := sum(record.right_options == [] for record in records):
@@ -90,22 +85,19 @@ def _describe_scores(documents: Documents) -> dict[str, int]:
     counts = {}
     if effective_clusters(sizes) < len(sizes):
         counts[EFFECTIVE_CLUSTERS] = effective_clusters(sizes)
+    if not 1 < len(sizes) < len(documents):
+        return counts
     for key in dict.fromkeys(key for repeats in documents for key in repeats[0].scores):
-        if key in KEYS and key not in CMRC_KEYS:
-            continue
         column = [average(record.scores.get(key) for record in repeats) for repeats in documents]
-        values = {value for value in column if value is not None}
-        if not values or not all(0 <= value <= 1 for value in values):
-            continue
-        counts[key + (RIGHT_OR_WRONG if values <= {0, 1} else UNIT_RANGE)] = 1
-        if 1 < len(sizes) < len(documents) and (stderr := mean(column, clusters).stderr) is not None:
+        is_share = all(0 <= value <= 1 for value in column if value is not None)
+        if is_share and (stderr := mean(column, clusters).stderr) is not None:
             counts[key + CLUSTERED_STDERR] = round(stderr * STDERR_UNITS)
     return counts
 
 
 def _count_blind(records: Sequence[Record]) -> dict[str, int]:
-    """Count the items without a blind prompt by their reason, and what guessing would get right among the others."""
-    counts = Counter(NOT_BLIND + record.left_out["blind"] for record in records if "blind" in record.left_out)
+    """Count the items that each check left out, by reason, and what guessing gets right under the blind prompts."""
+    counts = Counter(f"{LEFT_OUT}{check}: {why}" for record in records for check, why in record.left_out.items())
     keys_by_labels = defaultdict(list)
     for record in records:
         labels = record.option_labels or record.options
@@ -174,15 +166,10 @@ def nearly_all_alike(counts: Mapping[str, int]) -> bool:
     return counts.get("alike_answers", 0) >= max(_FEWEST_ALIKE, _NEARLY_ALL * counts.get("questions", 0))
 
 
-def signs_of_breakage(counts: Mapping[str, int], chosen: bool = False) -> list[str]:
-    """Why a run's answers look broken. The list is empty if they do not.
-
-    Args:
-        counts: From `count_answers`. A count that an earlier release did not store is taken for 0.
-        chosen: Whether the answers are a task's options or targets. The model did not write those.
-    """
+def signs_of_breakage(counts: Mapping[str, int]) -> list[str]:
+    """List the reasons why written answers look broken, from the counts of `count_answers`. A missing count is 0."""
     answers = counts.get("answers", 0)
-    if chosen or not answers:
+    if not answers:
         return []
     signs = []
     # An answer that is right for several questions is one of the task's labels, such as "yes", and no canned reply.

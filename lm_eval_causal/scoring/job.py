@@ -1,14 +1,14 @@
 """A `Job`: what the pipeline is asked to do. Every entry point builds one."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from lm_eval_causal.core.clusters import Clusters, Item
+from lm_eval_causal.core.clusters import ClusterItem, Clusters
 from lm_eval_causal.core.decoding import FORCED_TOKENS, Decoding
 from lm_eval_causal.core.description import DataDescription, Signature
-from lm_eval_causal.core.examples import Choices, Example
+from lm_eval_causal.core.examples import Choices, Example, Reply
 from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.core.pools import Pools
 from lm_eval_causal.core.questions import Question, as_text
@@ -16,7 +16,7 @@ from lm_eval_causal.core.settings import Settings
 from lm_eval_causal.metrics.base import Metric
 from lm_eval_causal.metrics.reasoning_steps import ScoredMatch
 from lm_eval_causal.metrics.reference.scores import OverlapMetric
-from lm_eval_causal.metrics.registry import METRICS, OPTION_METRICS
+from lm_eval_causal.metrics.registry import METRICS
 from lm_eval_causal.prompts.codec import Codec
 from lm_eval_causal.scoring.model import LanguageModel
 
@@ -37,12 +37,12 @@ class Job:
         signature: All that must be equal for two runs to be ranked together.
         data: Where the examples came from.
         metrics: What to compute for each answer.
-        option_metrics: What to compute for each example with options.
+        as_stock: As in `RunDescription`.
         prompt_variant: The kind of model that the prompts are worded for: base, chat or seq2seq.
         template: The text around the question, where a user gave the rows.
         task_prompt_limit: The task's own limit on a prompt's tokens, where the user named none.
         thinking_off_by_default: Whether a chat template's thinking is turned off, unless the user asks for it.
-        final_answers: For examples and their responses, the part of each that the task scores, or why there is none.
+        final_answers: For each reply, the part that the task scores, or why there is none.
     """
 
     task: str
@@ -53,13 +53,13 @@ class Job:
     decoding: Decoding
     signature: Signature
     data: DataDescription
-    metrics: Sequence[Metric] = (*METRICS, OverlapMetric())
-    option_metrics: Sequence[Metric] = OPTION_METRICS
+    metrics: Sequence[Metric] = field(default_factory=lambda: [*METRICS, OverlapMetric()])
+    as_stock: bool = False
     prompt_variant: str = "base"
     template: str | None = None
     task_prompt_limit: int | None = None
     thinking_off_by_default: bool = True
-    final_answers: Callable[[Sequence[Example], Sequence[str]], Sequence[ScoredMatch | str]] | None = None
+    final_answers: Callable[[Sequence[Reply]], Sequence[ScoredMatch | str]] | None = None
 
     @property
     def name(self) -> str:
@@ -84,12 +84,12 @@ class Job:
         return Clusters([*items, *(_item(one, None) for one in self.questions.values() if one.id not in asked)])
 
 
-def _item(question: Question, choices: Choices | None) -> Item:
+def _item(question: Question, choices: Choices | None) -> ClusterItem:
     """Where an instruction is taken for the context, the passage is the longest of the question's several fields."""
     text, context = question.shown()
     parts = [part for part in map(as_text, question.fields.values()) if part != text and part in text]
     passage = max(parts, key=len) if context and len(parts) > 1 else None
-    return Item((context, passage, text), (question.id, *(choices.texts if choices else ())))
+    return ClusterItem((context, passage, text), (question.id, *(choices.texts if choices else ())))
 
 
 def make_signature(

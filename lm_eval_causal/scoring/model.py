@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lm_eval_causal.backends.base import Backend, ScoreRequest
+from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.examples import TextQuery
 from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.prompts.codec import Codec
@@ -22,7 +23,7 @@ class LanguageModel:
         prefix_token_id: As in the harness: the token that stands for no prompt.
         thinking_requested: Whether the user named a token that ends thinking, and so expects the model to think.
         weights: The back end's fingerprint, to record with each run. It is not needed where a commit names the weights.
-        encode_text_query: The harness's own way to tokenise and cut a request. Only jobs with options need it.
+        encode_text_query: The harness's own way to tokenise and cut a request.
         verbatim: As in `Codec`.
         truncation: As in `Codec`.
     """
@@ -38,6 +39,20 @@ class LanguageModel:
     verbatim: bool = False
     truncation: bool = False
     _codecs: dict[str, Codec] = field(default_factory=dict, init=False, repr=False)
+
+    def encode_option(self, query: TextQuery) -> ScoreRequest:
+        """Tokenise an option and its prompt, by the harness's rules if this is its model. Otherwise nothing is cut."""
+        if self.encode_text_query:
+            return self.encode_text_query(query)
+        codec = self.codec(None, thinking_off_by_default=False)
+        prompt = tuple(codec.encode_prompt(query.prompt.rstrip()))
+        whole = tuple(codec.encode_prompt(query.prompt + query.continuation))
+        limit = codec.info.description.context_length
+        if limit and len(whole) > limit:
+            raise InputError(
+                f"An item takes {len(whole):,} tokens, and the model takes {limit:,}: {query.prompt[:60]!r}."
+            )
+        return ScoreRequest(prompt, whole[len(prompt) :])
 
     def codec(self, chat_template_args: Mapping[str, Any] | None = None, thinking_off_by_default: bool = True) -> Codec:
         """What turns questions into this model's token ids. The arguments are a job's, and mean what `Codec`'s do."""

@@ -1,9 +1,6 @@
 """What the pipeline itself writes into a `Record`, before the metrics: the document, its options and its answer."""
 
-import math
-from collections.abc import Sequence
-
-from lm_eval_causal.core.examples import Example
+from lm_eval_causal.core.examples import Example, Reply
 from lm_eval_causal.core.neighbours import unrelated_others
 from lm_eval_causal.core.records import Floats, Record
 from lm_eval_causal.prompts.thinking import Answer
@@ -34,16 +31,16 @@ def likelihood(with_best: Floats) -> tuple[float, bool]:
     return float(logprobs.sum()), bool((logprobs >= best_logprobs).all())
 
 
-def add_options(record: Record, example: Example, logprobs: Sequence[float]) -> None:
-    """Store the options and the choice. `logprobs` are in nats, for each of the task's own requests."""
-    choices = example.choices
+def add_options(record: Record, reply: Reply) -> None:
+    """Store the options and the model's choice."""
+    choices = reply.example.choices
     assert choices
     record.options = list(choices.texts)
     if list(choices.labels) != record.options:
         record.option_labels = list(choices.labels)
     record.right_options = list(choices.right)
-    record.chosen_option = choices.choose(logprobs)
-    record.option_logprobs_bits = [logprob / math.log(2) for logprob in logprobs[: len(choices.labels)]]
+    record.chosen_option = reply.option
+    record.option_logprobs_bits = reply.option_bits
 
 
 def add_answer(record: Record, job: Job, prepared: Prepared, answer: Answer) -> None:

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from lm_eval_causal.backends.base import Ids, ScoreRequest
+from lm_eval_causal.backends.base import ScoreRequest
 from lm_eval_causal.core.errors import MAX_POOL_SIZE, CausalError, InputError
 from lm_eval_causal.core.examples import Example
-from lm_eval_causal.core.questions import NO_PROMPT, Question
+from lm_eval_causal.core.questions import NO_PROMPT, Ids, Question
 from lm_eval_causal.metrics.base import Query
 from lm_eval_causal.prompts.answers import decoder_start
 from lm_eval_causal.prompts.codec import Codec
@@ -91,6 +91,13 @@ class Prompter:
         with _in_document(f"In another question of the pool of document {example.id!r}"):
             pool = [self._prompt(question, room, codec) for question in questions]
         return Prepared(example, pool_ids, pool, self.baseline(own.question, codec, room), given, room, codec)
+
+    def prepare_alone(self, example: Example) -> Prepared:
+        """Build only the prompt of an example that a metric has changed, for the model to answer by generating."""
+        room = self._job.decoding.max_new_tokens
+        with _in_document(f"In document {example.id!r}"):
+            own = self._prompt(example.question, room, self.codec)
+        return Prepared(example, [example.question.id], [own], own, None, room, self.codec)
 
     def baseline(self, question: Question, codec: Codec, room: int = 0) -> Prompt:
         """The prompt that QACI compares `question` with."""

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from lm_eval_causal.core.records import SCALAR_KEYS, Record
+from lm_eval_causal.core.records import SCALAR_KEYS, Record, by_document
 from lm_eval_causal.metrics.reference.keys import OVERLAP_KEYS
+from lm_eval_causal.metrics.summary import Layout, summarize
 from lm_eval_causal.scoring.job import Job
-from lm_eval_causal.scoring.summary import Layout, group_repeats, summarize
 from lm_eval_causal.stats.auroc import auroc, is_binary
 from lm_eval_causal.stats.correlation import METHODS, correlate, correlate_within
 from lm_eval_causal.store.runs import Run
@@ -27,8 +27,8 @@ def with_analyses(run: Run, job: Job) -> Run:
     correlations = {rating: _against_rating(job, records, rating) for rating in records[0].ratings}
     return replace(
         run,
-        metrics=summarize(group_repeats(records), layout),
-        systems={name: summarize(group_repeats(own), layout) for name, own in by_system.items()},
+        metrics=summarize(by_document(records), layout),
+        systems={name: summarize(by_document(own), layout) for name, own in by_system.items()},
         extras={**run.extras, "template": job.template, "correlations": correlations},
     )
 

@@ -4,19 +4,20 @@ The harness and `score` both build their tables here, so that a key means the sa
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from lm_eval_causal.core.records import SCALAR_KEYS, Record
+from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.cci import BANDS, position_bands, rises
 from lm_eval_causal.metrics.flags import Documents
 from lm_eval_causal.metrics.reasoning import UNLIKELY, WITHOUT_CURVE, has_unlikely_answer
 from lm_eval_causal.metrics.reference.overlap import CORPUS_SCORES
-from lm_eval_causal.metrics.registry import CAUSAL_KEYS, CONTEXT_KEYS, REASONING_KEYS
-from lm_eval_causal.stats.correlation import Method, correlate
+from lm_eval_causal.metrics.registry import CAUSAL_KEYS
+from lm_eval_causal.stats.coefficient import Method
+from lm_eval_causal.stats.correlation import correlate
 from lm_eval_causal.stats.means import Estimate, average, corpus, mean
 
 Column = Sequence[float | None]  # a value for each document
@@ -43,16 +44,6 @@ class Layout:
         )
 
 
-def group_repeats(records: Iterable[Record]) -> list[list[Record]]:
-    """The records of each document, from a sequence in which a document's repeats follow one another."""
-    documents: list[list[Record]] = []
-    for record in records:
-        if record.repeat == 0:
-            documents.append([])
-        documents[-1].append(record)
-    return documents
-
-
 def document_values(repeats: Sequence[Record]) -> dict[str, float | None]:
     """A document's metrics and scores: the mean over its repeats."""
     rows = [record.values() for record in repeats]
@@ -71,8 +62,8 @@ def summarize(documents: Documents, layout: Layout, skip: Collection[str] = ()) 
     """
     table = _Table(documents)
     score_keys = dict.fromkeys(key for repeats in documents for key in repeats[0].scores if key not in skip)
-    for key in SCALAR_KEYS:
-        if (layout.context or key not in CONTEXT_KEYS) and (layout.reasoning or key not in REASONING_KEYS):
+    for key, declared in CAUSAL_KEYS.items():
+        if declared.needs is None or getattr(layout, declared.needs):
             table.add_mean(key, table.column(key))
     for key in score_keys:
         if key in CORPUS_SCORES:
@@ -136,7 +127,7 @@ class _Table:
 
     def add_levels(self, levels: Sequence[int]) -> None:
         own_levels = [repeats[0].level for repeats in self._documents]
-        for key in (key.name for key in CAUSAL_KEYS if key.by_level):
+        for key in (key.name for key in CAUSAL_KEYS.values() if key.by_level):
             for level in levels:
                 pairs = zip(self.column(key), own_levels, strict=True)
                 self.add_mean(f"{key}_level{level}", [value if own == level else None for value, own in pairs])
