@@ -5,18 +5,15 @@ makes no cluster: a few huge clusters would leave a test with no power.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from lm_eval_causal.core.hashing import fingerprint
-from lm_eval_causal.core.records import Record
-
-LAST_FORMAT_WITH_WORDING_CLUSTERS = 3
 
 _PASSAGE_LENGTH = 400  # characters
 
 
-class Item(NamedTuple):
+class ClusterItem(NamedTuple):
     """What one document asks. Documents that ask the same are one item.
 
     Attributes:
@@ -31,12 +28,12 @@ class Item(NamedTuple):
 class Clusters:
     """The cluster of each item, decided by how many of `items` share each of its texts."""
 
-    def __init__(self, items: Iterable[Item]) -> None:
+    def __init__(self, items: Iterable[ClusterItem]) -> None:
         distinct = set(items)
         self._total = len(distinct)
         self._sharing = Counter(text for item in distinct for text in set(item.texts))
 
-    def of(self, item: Item) -> str:
+    def of(self, item: ClusterItem) -> str:
         """Name the item's cluster."""
         for text in item.texts:
             if text and not self.is_wording(text):
@@ -50,15 +47,3 @@ class Clusters:
             return True
         most = self._total / 4 if len(text) >= _PASSAGE_LENGTH else min(self._total / 10, 50)
         return sharing > max(10, most)
-
-
-def split_wording_clusters(records: Sequence[Record]) -> None:
-    """Correct the clusters of a stored run that took wording for a passage. Those that a task named are kept."""
-    sizes = Counter(record.cluster for record in records)
-    if max(sizes.values(), default=0) < 2:
-        return
-    items = [Item((record.context, record.question), tuple(record.options or ())) for record in records]
-    clusters = Clusters(items)
-    for record, item in zip(records, items, strict=True):
-        if any(text and clusters.is_wording(text) and record.cluster == fingerprint(text) for text in item.texts):
-            record.cluster = clusters.of(item)

@@ -4,12 +4,12 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from lm_eval_causal.core.records import FORMAT_VERSION
 
 DERIVED_SUFFIX = "_causal"  # of our counterpart of one of the harness's tasks
-PLAIN = "harness"  # the part of a signature that marks a run of the unmodified harness. Its value is the task's version
+PROBE_SUFFIX = "_tongue_tie"
 
 
 class Signature(str):
@@ -22,17 +22,6 @@ class Signature(str):
     @cached_property
     def parts(self) -> dict[str, str]:
         return dict(part.partition(":")[::2] for part in self.split("|"))
-
-    @property
-    def follows_the_harness(self) -> bool:
-        """Whether the run has the harness's own prompts and metrics: a plain run, multiple choice, or `NAME_causal`."""
-        is_marked = any(name in self.parts for name in (PLAIN, "truncation", "decoding_rule"))
-        return is_marked or self.parts.get("max_new_tokens") == "chosen"
-
-    def shared_name(self, task: str) -> str:
-        """NAME for a run of `NAME_causal`, and otherwise the task's own name."""
-        is_derived = self.follows_the_harness and PLAIN not in self.parts
-        return task.removesuffix(DERIVED_SUFFIX) if is_derived else task
 
 
 @dataclass(frozen=True)
@@ -102,13 +91,21 @@ class TrainingPoint:
 class RunDescription:
     """What was run: the task, its settings, the model and the data. docs/formats.md has the stored form."""
 
+    kind: Literal["causal", "probe", "plain"] = "causal"  # plain: only a harness task's own metrics
     format_version: int = FORMAT_VERSION  # that the run was written in
+    answers: Literal["generated", "given", "chosen"] = "generated"  # chosen: among a task's options or targets
+    as_stock: bool = False  # whether it has the harness's own prompts and metrics, as plain runs and NAME_causal do
     task: str
     signature: Signature
     date: float = field(default_factory=time.time)
     model: ModelDescription
     data: DataDescription
     training: TrainingPoint | None = None
+
+    @property
+    def task_name(self) -> str:
+        """The name that the runs of `NAME` and of `NAME_causal` share."""
+        return self.task.removesuffix(DERIVED_SUFFIX) if self.as_stock and self.kind == "causal" else self.task
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any], **more: Any) -> Self:

@@ -24,3 +24,10 @@ def document_ids(docs: Sequence[Any]) -> list[str]:
     """Name the rows of a harness task: by their field `id` where that is unique, and otherwise by their content."""
     own_ids = [str(doc["id"]) for doc in docs if isinstance(doc, Mapping) and doc.get("id") is not None]
     return own_ids if len(set(own_ids)) == len(docs) else list(numbered(fingerprint(doc, digits=12) for doc in docs))
+
+
+def cache_keys(requests: Sequence[tuple[Any, ...]], settings: Any) -> list[str]:
+    """Each request's key. Many requests share a long prompt, so each prompt is hashed only once."""
+    prompts = {request[0] for request in requests}
+    prompt_hashes = {prompt: fingerprint(prompt, settings, digits=32) for prompt in prompts}
+    return [fingerprint(prompt_hashes[prompt], *other_fields, digits=32) for prompt, *other_fields in requests]

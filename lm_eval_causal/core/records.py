@@ -1,8 +1,10 @@
 """One scored answer, with enough to redo every analysis without the model, and its stored form."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Self
+from pkgutil import resolve_name
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +13,7 @@ Floats = NDArray[np.float64]
 
 FORMAT_VERSION = 4  # of every stored file: records, summaries, logged samples and unfinished work
 
+_NOTEBOOK = "lm_eval_causal.report.render.notebook"  # loaded only when a notebook shows a record
 _MATRICES = ("pool_logprobs_bits", "baseline_logprobs_bits")
 _OTHER_LISTS = ("option_logprobs_bits", "blind_logprobs_bits", "answer_curve")
 # These mark the fields that hold one number for the answer, or one for each token. Tables follow the fields' order.
@@ -99,9 +102,6 @@ class Record:
         ter_stats: The same for TER.
     """
 
-    # How a notebook shows a record. The package's `__init__` sets it, since the code for that lies in a higher layer.
-    to_html: ClassVar[Callable[["Record"], str] | None] = None
-
     id: str
     question: str
     answer: str = ""
@@ -184,7 +184,7 @@ class Record:
         return f"Record({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)}, ...)"
 
     def _repr_html_(self) -> str | None:
-        return Record.to_html(self) if Record.to_html else None
+        return resolve_name(f"{_NOTEBOOK}:record_html")(self)
 
     @property
     def source_text(self) -> str:
@@ -243,7 +243,7 @@ class Record:
 
     @classmethod
     def from_dict(cls, row: Mapping[str, Any]) -> Self:
-        """The inverse of `to_dict`. For a row of an earlier format, use `store.migrations.read_record`."""
+        """The inverse of `to_dict`. For a row of an earlier format, use `store.legacy.records.read_record`."""
         known = {name: row[name] for name in FIELD_NAMES if name in row}
         for name in ("answer", "answer_ids", "token_texts", "pool_ids", "own_index"):
             known[name] = row[name]  # a row without one of these is damaged
@@ -261,10 +261,8 @@ class Record:
 class Records(list[Record]):
     """A list, which a notebook shows with the least supported answers first."""
 
-    to_html: ClassVar[Callable[["Records"], str | None] | None] = None  # as in `Record`
-
     def _repr_html_(self) -> str | None:
-        return Records.to_html(self) if Records.to_html else None
+        return resolve_name(f"{_NOTEBOOK}:records_html")(self)
 
 
 def _shares(logprobs_bits: list[float] | None) -> list[float] | None:
@@ -282,3 +280,11 @@ SCALAR_KEYS = tuple(item.name for item in fields(Record) if item.metadata == _SC
 TRACE_KEYS = tuple(item.name for item in fields(Record) if item.metadata == _TRACE)
 CURVE_KEYS = ("answer_curve", "step_spans")
 SOURCE_KEYS = ("source_spans", "source_effects", "source_alone_effects", "source_traces", "top_source")
+
+
+def by_document(records: Iterable[Record]) -> list[list[Record]]:
+    """Group records by their document. Each group holds the document's repeats."""
+    repeats = defaultdict(list)
+    for record in records:
+        repeats[record.system, record.id].append(record)
+    return list(repeats.values())

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from lm_eval_causal.backends.base import working_on_subset
-from lm_eval_causal.core.hashing import fingerprint
+from lm_eval_causal.core.hashing import cache_keys
 
 Request = TypeVar("Request", bound=tuple[Any, ...])  # a prompt's ids, and then whatever else is asked
 
@@ -50,7 +50,7 @@ def cached(
     for index, key in enumerate(keys):
         stored = cache.get(key)
         result = None if stored is None else _from_json(stored)
-        if result is None or _has_nan(result):  # earlier releases stored NaN for the harness's own tasks
+        if result is None or _has_nan(result):
             missing.append(index)
         else:
             yield index, result
@@ -72,13 +72,6 @@ def cached(
     finally:
         if unsaved:
             cache.update(unsaved)
-
-
-def cache_keys(requests: Sequence[Request], settings: Any) -> list[str]:
-    """Each request's key. Many requests share a long prompt, so each prompt is hashed only once."""
-    prompts = {request[0] for request in requests}
-    prompt_hashes = {prompt: fingerprint(prompt, settings, digits=32) for prompt in prompts}
-    return [fingerprint(prompt_hashes[prompt], *other_fields, digits=32) for prompt, *other_fields in requests]
 
 
 def _has_nan(result: Any) -> bool:

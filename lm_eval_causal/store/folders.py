@@ -16,8 +16,7 @@ from lm_eval_causal.core.progress import passing_bar
 from lm_eval_causal.core.records import FORMAT_VERSION
 from lm_eval_causal.store.files import read_json, read_jsonl, write_json, write_jsonl
 from lm_eval_causal.store.groups import GroupDefinition, read_groups
-from lm_eval_causal.store.migrations import LaterFormat, require_known_format
-from lm_eval_causal.store.validation import require_type
+from lm_eval_causal.store.validation import LaterFormat, require_known_format, require_type
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +44,7 @@ class Stored:
 
     kind: str  # "causal", "probe", or "plain" for a task of the harness's own
     path: Path  # our summary, or the harness's results file
-    about: Mapping[str, Any]  # a `RunDescription`; in our summaries, the results stand beside it
+    about: dict[str, Any]  # a `RunDescription`; in our summaries, the results stand beside it
     rows: Path  # the file of its records, items or samples, which may not exist
     harness: Mapping[str, Any] | None = None  # the harness's whole results file
     advance: Callable[[int], Any] = int  # told the bytes of each row that is read
@@ -122,11 +121,11 @@ class Found(Generic[T]):
         return self.runs
 
 
-def save(folder: Path, kind: str, about: RunDescription, results: Mapping[str, Any], rows: Iterable[Any]) -> None:
+def save(folder: Path, about: RunDescription, results: Mapping[str, Any], rows: Iterable[Any]) -> None:
     """The summary marks a finished run, so it goes last, and an older one goes before its rows are replaced."""
     (folder / SUMMARY_FILE).unlink(missing_ok=True)
-    write_jsonl(folder / ROW_FILES[kind], rows)
-    write_json(folder / SUMMARY_FILE, {"kind": kind, **asdict(about), **results})
+    write_jsonl(folder / ROW_FILES[about.kind], rows)
+    write_json(folder / SUMMARY_FILE, {**asdict(about), **results})
 
 
 def find(paths: Paths, read: Callable[[Stored], Iterable[T]]) -> Found[T]:
@@ -167,7 +166,7 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 def _gaps(stored: Stored) -> Iterator[str]:
-    """What a run lacks whose means are whole."""
+    """Warn if a run has its metrics but is missing its samples, or its last parts."""
     if stored.harness and stored.about["task"] in stored.harness.get("task_hashes", ()) and not stored.rows.exists():
         yield f"The run in {stored.path} is incomplete: {stored.rows.name} is missing, so only its means are used."
     if stored.about.get("unfinished"):
@@ -184,6 +183,11 @@ def _runs_in(path: Path) -> list[Stored]:
     content = content if isinstance(content, dict) else {}
     if content.keys() >= {"format_version", "signature"} and (kind := str(content.get("kind", "causal"))) in ROW_FILES:
         return [Stored(kind, path, content, path.with_name(ROW_FILES[kind]))]
+    return runs_in_results(content, path)
+
+
+def runs_in_results(content: Mapping[str, Any], path: Path) -> list[Stored]:
+    """List the runs in the harness's results, which are stored at `path`."""
     if not isinstance(content.get("configs"), dict):
         raise InputError(f"{path} is not a run of lm-eval-causal, and is left out.")
     try:

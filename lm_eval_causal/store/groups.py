@@ -10,7 +10,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from lm_eval_causal.core.description import DERIVED_SUFFIX, Signature
+from lm_eval_causal.core.description import DERIVED_SUFFIX, RunDescription
+from lm_eval_causal.core.keys import Key
+from lm_eval_causal.store.legacy.descriptions import migrate_description
 
 Json = Mapping[str, Any]
 
@@ -70,19 +72,15 @@ class GroupDefinition:
         """The first metric that it reports."""
         return next(iter(self.values), None)
 
-    def weightings(self, key: str) -> Sequence[Weighting]:
-        """The ways in which it may average `key`. A metric that it does not report follows the one it comes from.
-
-        So `acc_norm_blind` follows `acc_norm`, and any other key the group's first metric.
-        """
-        if key in self.values:
-            return self.values[key].weightings
-        known = [name for name, reported in self.values.items() if reported.weightings]
-        followed = max((name for name in known if key.startswith(f"{name}_")), key=len, default=next(iter(known), None))
-        return self.values[followed].weightings if followed else WEIGHTINGS[:1]
+    def weightings(self, key: Key) -> Sequence[Weighting]:
+        """List the ways in which it may average a key. One that it does not report follows its source, or the first."""
+        if key.name in self.values:
+            return self.values[key.name].weightings
+        known = {name: reported.weightings for name, reported in self.values.items() if reported.weightings}
+        return known.get(key.source or "") or next(iter(known.values()), WEIGHTINGS[:1])
 
     def weights(
-        self, key: str, sizes: Mapping[str, int], weighting: Weighting | None = None
+        self, key: Key, sizes: Mapping[str, int], weighting: Weighting | None = None
     ) -> dict[str, float] | None:
         """Each task's weight in the group's value. They add up to 1. None where that value is no known mean.
 
@@ -94,7 +92,7 @@ class GroupDefinition:
         weighting = weighting or next(iter(self.weightings(key)), None)
         if weighting is None:
             return None
-        tasks = self.values[key].tasks if key in self.values else self.tasks
+        tasks = self.values[key.name].tasks if key.name in self.values else self.tasks
         sizes = {task: size for task, size in sizes.items() if task in tasks}
         weights: dict[str, float] = {}
         for member in self.members if weighting.nested else sizes:
@@ -113,8 +111,10 @@ def read_groups(results: Json) -> list[GroupDefinition]:
     """Read the groups of a results file, the outermost first."""
     names = {}
     for task, config in results["configs"].items():
-        ours = (config.get("metadata") or {}).get("causal_run") or {}
-        names[task] = Signature(ours.get("signature", "")).shared_name(task)
+        names[task] = task
+        if ours := (config.get("metadata") or {}).get("causal_run"):
+            migrate_description(ours, "causal")
+            names[task] = RunDescription.from_dict(ours).task_name
     listed = {group: members for group, members in (results.get("group_subtasks") or {}).items() if members}
     groups: dict[str, GroupDefinition] = {}
 
@@ -153,7 +153,7 @@ def _values(group: GroupDefinition, results: Json, names: Mapping[str, str]) -> 
         # A run is read under its task's first filter, so a value under another cannot be rebuilt from it.
         if all(_first_filter(tables[task]) == filter_name for task in own):
             for weighting in WEIGHTINGS:
-                weights = group.weights(metric, {task: sizes[task] for task in own}, weighting)
+                weights = group.weights(Key(metric), {task: sizes[task] for task in own}, weighting)
                 if weights and math.isclose(sum(weights[task] * own[task] for task in weights), value, abs_tol=1e-7):
                     weightings.append(weighting)
         if metric not in values or (weightings and not values[metric].weightings):

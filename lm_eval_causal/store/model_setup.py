@@ -60,12 +60,14 @@ class ModelSetup:
         facts: What the harness measured of the loaded model, such as its number of parameters.
         names_files: Whether its name stands for files, which another checkpoint may replace, and not for a service.
         is_local: Whether those are known to be in a folder, and not on the hub.
+        records_loading: Whether the run would have a fingerprint beside its commit if loading had changed the model.
     """
 
     arguments: Mapping[str, str] = field(default_factory=dict)
     facts: Mapping[str, str] = field(default_factory=dict)
     names_files: bool = False
     is_local: bool = False
+    records_loading: bool = True
 
 
 def read_model_setup(results: Json) -> ModelSetup:

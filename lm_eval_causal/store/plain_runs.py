@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from lm_eval_causal.core.description import PLAIN, DataDescription, ModelDescription, RunDescription, Signature
+from lm_eval_causal.core.description import DataDescription, ModelDescription, RunDescription, Signature
 from lm_eval_causal.core.hashing import document_ids, fingerprint
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.core.secrets import without_secrets
@@ -32,7 +32,7 @@ def describe(results: Json, task: str, samples: Sequence[Json] = ()) -> RunDescr
     data_settings = {name: setup.pop(name, None) for name in DATA_FIELDS}
     has_options = config.get("output_type") in ("multiple_choice", "loglikelihood")
     parts = {
-        PLAIN: results.get("versions", {}).get(task),
+        "harness": results.get("versions", {}).get(task),
         "data": fingerprint(data_settings, digits=12),
         "prompt": fingerprint(setup, digits=12),
         "shots": setup["num_fewshot"],
@@ -41,7 +41,10 @@ def describe(results: Json, task: str, samples: Sequence[Json] = ()) -> RunDescr
     sizes = results["n-samples"][task]
     limit = sizes["effective"] if sizes["effective"] < sizes["original"] else None
     data = DataDescription(config.get("dataset_path") or task, sizes["original"], limit=limit)
-    return RunDescription(task=task, signature=Signature.of(parts), date=results.get("date", 0), model=model, data=data)
+    about: dict[str, Any] = {"kind": "plain", "as_stock": True, "answers": "chosen" if has_options else "generated"}
+    return RunDescription(
+        task=task, signature=Signature.of(parts), date=results.get("date", 0), model=model, data=data, **about
+    )
 
 
 def _model(results: Json, samples: Sequence[Json]) -> ModelDescription:

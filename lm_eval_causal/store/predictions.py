@@ -24,7 +24,7 @@ class Prediction:
     text_only: float
     answer_mass: float  # the probability that the next token is either answer
     shuffled: str  # for a test item, a 1 for each shuffle of the labels in which the probe got it right
-    combined: float | None = None  # from the output and the text-only control together. None in older runs
+    combined: float | None = None  # from the output and the text-only control together
 
     @property
     def question(self) -> str:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from lm_eval_causal.core.description import Signature
 from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.keys import GAIN, Key, share_key
 from lm_eval_causal.core.records import Record
-from lm_eval_causal.stats.intervals import GAIN, SHARE, SampleMean
+from lm_eval_causal.stats.intervals import SampleMean
 from lm_eval_causal.stats.means import Estimate
 from lm_eval_causal.store import folders
 from lm_eval_causal.store.files import require_writable
@@ -24,6 +24,24 @@ _SUMMARY_PARTS = (
     *("groups", "estimates", "blind_groups", "blind_estimates"),
     *("layers", "lesion", "patching", "ladder", "surface_forms", "unfinished"),
 )
+
+
+PROBE_KEYS = {
+    key.name: key
+    for key in (
+        share_key("output_acc", "Output", role="diagnostic", higher_is_better=True),
+        share_key("probe_acc", "Probe", role="diagnostic", higher_is_better=True),
+        share_key("probe_blind_acc", "Blind probe"),
+        Key("gap", "Gap", bounds=GAIN),
+    )
+}
+
+
+def probe_key(name: str) -> Key:
+    """Return the key of one of the probe's estimates. All but the differences and `answer_mass` count items."""
+    if name in _DIFFERENCES:
+        return PROBE_KEYS.get(name, Key(name, bounds=GAIN))
+    return PROBE_KEYS.get(name, share_key(name, is_outcome=name != "answer_mass"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +61,8 @@ class ProbeResults:
         ladder: The output's accuracy under other ways to ask.
         surface_forms: The same under other wordings of the choice between two edges.
         unfinished: Whether it stopped before its last parts.
-        weak_controls: Whether it is from version 1 of the probe, whose folds could split near-duplicates and whose
-            text-only control did not read the whole prompt.
+        weak_controls: Whether its folds could split near-duplicates, and its text-only control read only part of the
+            prompt.
     """
 
     train_items: int
@@ -95,21 +113,9 @@ def with_interval(estimate: Estimate, groups: int, name: str = "") -> Estimate:
     An accuracy gets Wilson's interval. A difference gets the t interval, unless it is the same in every group.
     """
     stderr = None if estimate.stderr is None else round(estimate.stderr, 12)  # the jackknife leaves rounding errors
-    is_outcome = stderr == 0 or name not in (*_DIFFERENCES, "answer_mass")
-    found = SampleMean(estimate.value, stderr, estimate.n, groups, _range(name), is_outcome).estimate()
+    key = probe_key(name)
+    found = SampleMean(estimate.value, stderr, estimate.n, groups, key.bounds, stderr == 0 or key.is_outcome).estimate()
     return replace(found, stderr=estimate.stderr)
-
-
-def _range(name: str) -> tuple[float, float]:
-    return GAIN if name in _DIFFERENCES else SHARE
-
-
-def _clipped(estimate: Estimate, name: str) -> Estimate:
-    """The interval as version 1 of the probe gave it."""
-    if estimate.lo is None or estimate.hi is None:
-        return estimate
-    lowest, highest = _range(name)
-    return replace(estimate, lo=max(estimate.lo, lowest), hi=min(estimate.hi, highest))
 
 
 def require_free(folder: Path, overwrite: bool) -> None:
@@ -124,15 +130,9 @@ def require_free(folder: Path, overwrite: bool) -> None:
         raise InputError(f"{folder} holds an audit already. Give --output another folder, or add --overwrite.")
 
 
-def read_probe_results(stored: folders.Stored) -> ProbeResults | None:
-    """None after the harness's --predict_only."""
-    results: ProbeResults | None
-    if stored.harness is None:
-        results = _from_summary(stored)
-    else:
-        results = _from_shared_probe(stored) if "members" in stored.about else _from_harness(stored)
-    if results is None:
-        return None
+def read_probe_results(stored: folders.Stored) -> ProbeResults:
+    """Read the probe's results from its summary, or from the description of a harness task."""
+    results = _from_harness(stored) if stored.harness else _from_summary(stored)
     require_type([results.train_items, results.groups, results.blind_groups], list[int], "its counts")
     for name, estimate in (*results.estimates.items(), *results.blind_estimates.items()):
         if not isinstance(estimate, Estimate):
@@ -140,23 +140,18 @@ def read_probe_results(stored: folders.Stored) -> ProbeResults | None:
     for name in _ALWAYS_DEFINED:
         if not isinstance(results.estimates[name].value, int | float):
             raise ValueError(f"{name} is not a number")
-    return replace(results, weak_controls=_is_version_1(stored))
-
-
-def _is_version_1(stored: folders.Stored) -> bool:
-    return Signature(stored.about["signature"]).parts.get("probe") == "1"
+    return results
 
 
 def _from_summary(stored: folders.Stored) -> ProbeResults:
     parts = {name: _from_json(stored.about[name]) for name in _SUMMARY_PARTS if name in stored.about}
     predictions = [read_prediction(row) for row in stored.read_rows()]
-    if stored.about["format_version"] > 1:  # every held-out item has a row, and counts towards its arm's accuracy
-        estimates = parts["estimates"]
-        stored.require_rows(len(predictions), sum(estimates[name].n for name in _ARM_ACCURACIES if name in estimates))
+    estimates = parts["estimates"]  # every held-out item has a row, and counts towards its arm's accuracy
+    stored.require_rows(len(predictions), sum(estimates[name].n for name in _ARM_ACCURACIES if name in estimates))
     return ProbeResults(train_items=stored.about["train_items"], predictions=predictions, **parts)
 
 
-def _from_shared_probe(stored: folders.Stored) -> ProbeResults:
+def _from_harness(stored: folders.Stored) -> ProbeResults:
     """The first task of a group describes the probe of them all, and each task's samples hold its own items."""
     parts = {name: _from_json(part) for name, part in stored.about["results"].items()}
     by_task = [stored.of_task(task).samples() for task in sorted(stored.about["members"])]
@@ -164,28 +159,6 @@ def _from_shared_probe(stored: folders.Stored) -> ProbeResults:
         return ProbeResults(**parts)
     rows = [item for samples in by_task for sample in samples or () for item in sample["items"]]
     return ProbeResults(predictions=[read_prediction(row) for row in rows], **parts)
-
-
-def _from_harness(stored: folders.Stored) -> ProbeResults | None:
-    """The harness's table has room for standard errors only, and the intervals follow from them."""
-    table = {key: value for key, value in stored.table().items() if value is not None}
-    if "gap" not in table:
-        return None
-    estimates = {}
-    test_items = 2 * int(table["documents"])  # a document is an edge, which is asked in both directions
-    items = {"evidence_acc": 2 * test_items, "nonsense_acc": int(table.get("nonsense_items", test_items))}
-    for name, value in table.items():
-        if not name.endswith(("_stderr", "_lo", "_hi", "stories", "documents", "_items")):
-            stories = int(table["nonsense_stories" if "nonsense" in name else "stories"])
-            found = Estimate.of(value, table.get(f"{name}_stderr"), stories - 1, items.get(name, test_items))
-            estimates[name] = _clipped(found, name) if _is_version_1(stored) else with_interval(found, stories, name)
-    samples = stored.samples()
-    return ProbeResults(
-        train_items=stored.about["train_items"],
-        groups=int(table["stories"]),
-        estimates=estimates,
-        predictions=[read_prediction(item) for sample in samples for item in sample["items"]] if samples else None,
-    )
 
 
 def _as_json(value: Any) -> Any:

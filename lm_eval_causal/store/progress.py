@@ -14,9 +14,9 @@ from lm_eval_causal.core.records import FORMAT_VERSION
 from lm_eval_causal.store.database import SAMPLE_KEY, CacheTable, explained
 from lm_eval_causal.store.files import dumps, read_json, read_jsonl, require_writable
 from lm_eval_causal.store.folders import PROGRESS_FILE, ROW_FILES, SUMMARY_FILE
-from lm_eval_causal.store.migrations import require_known_format
 from lm_eval_causal.store.model_samples import read_samples, write_sample
-from lm_eval_causal.store.runs import is_whole
+from lm_eval_causal.store.reading import is_whole
+from lm_eval_causal.store.validation import require_known_format
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 Identity = Mapping[str, str]
 
 _SIGNATURE_PARTS = ("options", "model settings")  # of an identity: each is a `Signature`
-_LATER_PARTS = ("tokenizer", "model settings")  # of an identity: earlier formats did not record them
+_LATER_PARTS = ("tokenizer", "model settings")  # of an identity: a stored run may lack them
 _IDENTITY_KEY = "identity"
 _SUMMARY_OPENINGS = (b'{\n  "format_version"', b'{\n  "kind": "causal"')  # how our summaries begin
 
@@ -93,7 +93,7 @@ class Progress(CacheTable):
         self.update({_IDENTITY_KEY: identity})
 
     def _has_reusable_work(self) -> bool:
-        """A served model's values cannot be checked without a sample, and formats 1 and 2 stored none."""
+        """A served model's values cannot be checked without a sample."""
         if _is_served(self._unfinished_identity()) and self.get(SAMPLE_KEY) is None:
             return False
         return self.has_work()

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.keys import Keys
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.aggregations import AGGREGATIONS, MEAN, Aggregation, as_number
-from lm_eval_causal.metrics.registry import KEYS
 from lm_eval_causal.store.folders import Stored
 
 Samples = Sequence[Mapping[str, Any]]
@@ -46,20 +46,16 @@ def add_sample_metrics(records: Sequence[Record], samples: Samples, table: Mappi
                 record.scores[key] = value if math.isfinite(value) else None
 
 
-def read_metric_parts(stored: Stored, samples: Samples | None) -> dict[str, MetricParts]:
+def read_metric_parts(stored: Stored, samples: Samples, keys: Keys) -> dict[str, MetricParts]:
     """Collect the parts of each of the task's own metrics. In our runs, the other metrics are in the records."""
     assert stored.harness
-    if not samples:
-        return {}
-    config = stored.harness["configs"][stored.about["task"]]
-    listed = [metric for metric in config.get("metric_list") or () if isinstance(metric.get("metric"), str)]
-    declared = {metric["metric"]: metric.get("aggregation") for metric in listed}
-    directions = stored.harness.get("higher_is_better", {}).get(stored.about["task"]) or {}
-    declared = {key: None for key in directions if key not in KEYS} | declared  # a task may rely on default metrics
+    listed = stored.harness["configs"][stored.about["task"]].get("metric_list") or ()
+    declared = {
+        metric["metric"]: metric.get("aggregation") for metric in listed if isinstance(metric.get("metric"), str)
+    }
     found = {}
     for key, reported in stored.table().items():
-        is_own = stored.kind == "plain" or key in declared or isinstance(samples[0].get(key), list)
-        if is_own and any(key in sample for sample in samples):
+        if key in keys and keys[key].role == "task" and any(key in sample for sample in samples):
             parts = {sample["doc_id"]: sample.get(key) for sample in samples}
             found[key] = MetricParts(parts, reported, declared.get(key), stored.rows)
     return found

@@ -7,12 +7,14 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from functools import cache
+from pathlib import Path
 from typing import Annotated, Any, get_type_hints
 
 import msgspec
 
 from lm_eval_causal.core.description import Signature
-from lm_eval_causal.core.records import SCALAR_KEYS, TRACE_KEYS, Floats, Record
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.records import FORMAT_VERSION, SCALAR_KEYS, TRACE_KEYS, Floats, Record
 
 _STORED_AS: dict[Any, Any] = {Floats: list, Signature: Annotated[str, msgspec.Meta(pattern=r"^\w+:")]}
 _FOR_EACH_OPTION = ("option_labels", "option_logprobs_bits", "blind_logprobs_bits")
@@ -79,3 +81,16 @@ def out_of_range(record: object, names: Sequence[str], indexed: Sequence[Any]) -
         if any(index is not None and index not in range(len(indexed)) for index in indices):
             problems.append(f"{name} is {value}, outside a list of {len(indexed)}")
     return problems
+
+
+class LaterFormat(InputError):
+    """A file was written by a later release."""
+
+
+def require_known_format(version: Any, path: Path) -> None:
+    """Raise `LaterFormat` unless this release can read the file at `path`, which has the format `version`."""
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise LaterFormat(
+            f"{path} has format version {version}, and this release reads versions up to {FORMAT_VERSION}. "
+            "Upgrade lm-eval-causal."
+        )

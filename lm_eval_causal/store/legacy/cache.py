@@ -1,23 +1,27 @@
 """The migration of format 1's caches and unfinished runs, which kept one entry for each answer and its whole pool."""
 
+from __future__ import annotations
+
 import json
 from dataclasses import asdict
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from lm_eval_causal.backends.base import Ids, ScoreRequest
 from lm_eval_causal.core.decoding import END_TOKENS
-from lm_eval_causal.core.hashing import fingerprint
+from lm_eval_causal.core.hashing import cache_keys, fingerprint
 from lm_eval_causal.core.hf_decoding import HFDecoding
-from lm_eval_causal.scoring.cache import Cache, cache_keys
-from lm_eval_causal.scoring.job import Job
-from lm_eval_causal.scoring.prompting import Prepared, Prompter
-from lm_eval_causal.scoring.requester import GenerationRequests
+from lm_eval_causal.core.questions import Ids
+
+if TYPE_CHECKING:
+    from lm_eval_causal.scoring.cache import Cache
+    from lm_eval_causal.scoring.job import Job
+    from lm_eval_causal.scoring.prompting import Prepared, Prompter
+    from lm_eval_causal.scoring.requester import GenerationRequests
 
 _OPTIONS = ("pool_size", "pool_seed", "baseline", "max_prompt_tokens")
 
 
-def convert_format1_entries(cache: Cache, job: Job, prompter: Prompter, generation: GenerationRequests) -> None:
+def migrate_cache(cache: Cache, job: Job, prompter: Prompter, generation: GenerationRequests) -> None:
     """Store under today's keys whatever format 1 has computed for this job, and is still right."""
     if isinstance(job.decoding, HFDecoding):  # format 1 did not decode as `hf` does
         return
@@ -41,7 +45,7 @@ def convert_format1_entries(cache: Cache, job: Job, prompter: Prompter, generati
                 continue
             (key,) = cache_keys([generation.request(prepared)], generation.cache_settings(stop))
             converted[key] = ids
-        requests = [ScoreRequest(prompt, tuple(entry["ids"]), prompter.start) for prompt in prompts]
+        requests = [(prompt, tuple(entry["ids"]), prompter.start) for prompt in prompts]
         converted.update(zip(cache_keys(requests, None), entry["nats"], strict=True))
     if converted:
         cache.update(converted)

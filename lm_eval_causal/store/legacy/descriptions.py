@@ -1,0 +1,16 @@
+"""Descriptions of earlier formats, which left the kind of run to be read from the signature."""
+
+from typing import Any
+
+from lm_eval_causal.core.description import Signature
+
+
+def migrate_description(about: dict[str, Any], kind: str) -> None:
+    """Add the fields that format 4 introduced to a stored description."""
+    parts = Signature(about["signature"]).parts
+    answers = parts.get("max_new_tokens")
+    about.setdefault("kind", kind)
+    about.setdefault("answers", answers if answers in ("given", "chosen") else "generated")
+    about.setdefault("as_stock", answers == "chosen" or "truncation" in parts)
+    if about["data"]["source"] is None:  # as for a task's `custom_dataset`
+        about["data"]["source"] = about["task"]

@@ -1,0 +1,109 @@
+"""Runs of earlier formats: their descriptions, tables, keys and counts."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+from lm_eval_causal.core.keys import Keys
+from lm_eval_causal.core.records import FORMAT_VERSION
+from lm_eval_causal.metrics import blind_audit
+from lm_eval_causal.metrics.reasoning import UNLIKELY, WITHOUT_CURVE
+from lm_eval_causal.metrics.reference.keys import REFERENCE_KEYS
+from lm_eval_causal.metrics.registry import CAUSAL_KEYS, keys_of
+from lm_eval_causal.metrics.summary import Layout, summarize
+from lm_eval_causal.stats.means import Estimate
+from lm_eval_causal.store.folders import Stored
+from lm_eval_causal.store.legacy.records import split_wording_clusters
+from lm_eval_causal.store.predictions import read_prediction
+from lm_eval_causal.store.probe_results import ProbeResults, probe_key, with_interval
+from lm_eval_causal.store.runs import Metrics, Run
+
+_CHANGED_IN_FORMAT_4 = ("reasoning_dependence", "settled_step")
+# Without samples or counts, a run is taken to consist of plain copies from these values of its table on:
+_ALL_COPIED = 0.99  # `copied_share`
+_LONG_ANSWER = 30  # `answer_tokens`
+_LIKE_THE_REFERENCES = 50  # ROUGE-L, which shows that the task asks for copies
+
+
+def migrate_run(run: Run) -> Run:
+    """Bring a run that has been read up to date. One of the current format is returned as it is."""
+    if run.format_version == FORMAT_VERSION:
+        return run
+    if run.probe:
+        return _with_weak_controls(run) if run.signature.parts.get("probe") == "1" else run
+    split_wording_clusters(run.records or ())
+    changed = {name for name, key in run.keys.items() if key.role == "control" or not run.records}
+    metrics = dict(run.metrics)
+    if run.records and WITHOUT_CURVE in metrics:  # the records follow today's definitions by now
+        table = summarize(run.documents, Layout(reasoning=True))
+        metrics |= {
+            key: table[key] for key in table if key.removesuffix("_stderr") in (*_CHANGED_IN_FORMAT_4, UNLIKELY)
+        }
+    return replace(
+        run,
+        metrics=metrics,
+        keys={name: replace(key, version=1) if name in changed else key for name, key in run.keys.items()},
+        stored_counts={**_counts_in_table(run), **run.stored_counts},
+        model_setup=replace(run.model_setup, records_loading=False),
+        caution="Release 0.1 had some wrong numbers, which CHANGELOG.md lists" if run.format_version == 1 else None,
+    )
+
+
+def legacy_keys(table: Metrics, candidates: Keys, config: Mapping[str, Any]) -> Keys:
+    """Find the keys of a harness task that stored none. `candidates` has each mean as if it were the task's own."""
+    listed = {metric.get("metric") for metric in config.get("metric_list") or ()}
+    declared = [*CAUSAL_KEYS.values(), *REFERENCE_KEYS, *blind_audit.KEYS]
+    ours = {
+        name for name in candidates if any(key.match(name) for key in declared) or re.search(r"_level\d+$|^cci_", name)
+    }
+    return keys_of(table, {name: key for name, key in candidates.items() if name in listed or name not in ours})
+
+
+def _counts_in_table(run: Run) -> dict[str, int]:
+    """Estimate the counts that a run without samples did not store."""
+    table = {key: value or 0 for key, value in run.metrics.items()}
+    counts = {"answers": table["documents"]} | {
+        key: table[key] for key in ("empty_answers", "unfinished_thinking") if key in table
+    }
+    is_copy = table.get("copied_share", 0) >= _ALL_COPIED and table.get("answer_tokens", 0) >= _LONG_ANSWER
+    if is_copy and "em" not in table and table.get("rougeL", 0) < _LIKE_THE_REFERENCES:
+        counts["plain_copies"] = table["documents"]
+    levels = [match[1] for key in table if (match := re.fullmatch(r"qaci_level(\d+)", key))]
+    for level, name in product(levels, CAUSAL_KEYS):  # the bundled sets have equally many documents at each level
+        counts[f"{name}_level{level}_clusters"] = max(table["documents"] // len(levels), 2)
+    return {name: int(count) for name, count in counts.items()}
+
+
+def _with_weak_controls(run: Run) -> Run:
+    """Mark a run of the probe's first version, whose intervals also had no width where all groups agreed."""
+    probe = run.probe
+    assert probe
+    widened = {key: with_interval(one, probe.groups, key) for key, one in probe.estimates.items() if one.lo == one.hi}
+    return replace(run, probe=replace(probe, estimates={**probe.estimates, **widened}, weak_controls=True))
+
+
+def probe_from_table(stored: Stored) -> ProbeResults | None:
+    """Read a CLadder task of formats 1 to 3, which stored only the harness's table. None after --predict_only."""
+    table = {key: value for key, value in stored.table().items() if value is not None}
+    if "gap" not in table:
+        return None
+    estimates = {}
+    test_items = 2 * int(table["documents"])  # a document is an edge, which is asked in both directions
+    items = {"evidence_acc": 2 * test_items, "nonsense_acc": int(table.get("nonsense_items", test_items))}
+    for name, value in table.items():
+        if not name.endswith(("_stderr", "_lo", "_hi", "stories", "documents", "_items")):
+            stories = int(table["nonsense_stories" if "nonsense" in name else "stories"])
+            found = Estimate.of(value, table.get(f"{name}_stderr"), stories - 1, items.get(name, test_items))
+            lowest, highest = probe_key(name).bounds
+            if found.lo is not None and found.hi is not None:
+                found = replace(found, lo=max(found.lo, lowest), hi=min(found.hi, highest))
+            estimates[name] = found
+    samples = stored.samples()
+    return ProbeResults(
+        train_items=stored.about["train_items"],
+        groups=int(table["stories"]),
+        estimates=estimates,
+        predictions=[read_prediction(item) for sample in samples for item in sample["items"]] if samples else None,
+    )
