@@ -2,22 +2,23 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import typer
 from rich.console import Console
 
-from lm_eval_causal.core.description import DataDescription, RunDescription
+from lm_eval_causal.core.description import PROBE_SUFFIX, DataDescription, RunDescription
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.data import sources
+from lm_eval_causal.data import item_files, sources
 from lm_eval_causal.data.formats import read_file
-from lm_eval_causal.probe import items, option_files
-from lm_eval_causal.probe.reader import Reader
+from lm_eval_causal.probe.cladder import items
+from lm_eval_causal.probe.cladder.reader import Reader
+from lm_eval_causal.probe.option_items import as_items
 from lm_eval_causal.probe.settings import ProbeSettings
-from lm_eval_causal.report.probe.tables import print_probe_run
+from lm_eval_causal.report.probe.tables import probe_run_tables
+from lm_eval_causal.report.render.terminal import print_tables
 from lm_eval_causal.report.render.text import printable
 from lm_eval_causal.scoring.cache import Cache
 from lm_eval_causal.scoring.model import LanguageModel
@@ -54,19 +55,18 @@ class Request:
         """A user's own items."""
         from lm_eval_causal.probe.options import probe_options
 
-        table = read_file(path, encoding=encoding, expected=option_files.COLUMN_NAMES)
+        table = read_file(path, encoding=encoding, expected=item_files.COLUMN_NAMES)
         data = DataDescription(str(path), len(table.rows))
-        if not option_files.needs_option_probe(table):
-            return self._audit(items.read_items(table), path.stem, data)
-        rows = option_files.read_option_rows(table)
+        rows = item_files.read_item_rows(table)
+        if all(row.split and row.options is item_files.YES_OR_NO for row in rows):
+            return self._audit(items.own_study(rows), path.stem, data)
         self._check(has_interventions=False)
         model = self._load()
         reader = self._reader(model)
         codec = model.codec(None, thinking_off_by_default=False)
-        model = replace(model, encode_text_query=partial(option_files.encode, codec))
-        signature = self.settings.signature("options", option_files.rows_fingerprint(rows))
+        signature = self.settings.signature("options", item_files.items_fingerprint(rows))
         description = RunDescription(task=path.stem, signature=signature, model=reader.describe(), data=data)
-        option_items = option_files.as_items(rows, path.stem, reader.frame, codec)
+        option_items = as_items(rows, path.stem, reader.frame, codec)
         with self._resuming(model) as cache:
             results = probe_options(option_items, model, self.settings, cache, path.name)
             return Run.of_probe(description, results).save(self.output)
@@ -75,7 +75,6 @@ class Request:
         """A task, group or tag of the harness. `flags` are those of its `simple_evaluate`."""
         from lm_eval_causal.harness.evaluation import check_tasks, probe_task
         from lm_eval_causal.harness.model import CausalHFLM
-        from lm_eval_causal.harness.registration import PROBE_SUFFIX
 
         self._check(has_interventions=False)
         name = name.removesuffix(PROBE_SUFFIX) + PROBE_SUFFIX
@@ -90,7 +89,7 @@ class Request:
             return run.save(self.output)
 
     def _audit(self, study: items.Study, task: str, data: DataDescription) -> Run:
-        from lm_eval_causal.probe.audit import run_audit
+        from lm_eval_causal.probe.cladder.audit import run_audit
 
         self._check(has_interventions=study.paired and not self.quick)
         model = self._load()
@@ -129,5 +128,5 @@ class Request:
 
 def show(run: Run, output: Path) -> None:
     """Print the results, and where they are."""
-    print_probe_run(run, Console())
+    print_tables(probe_run_tables(run), Console())
     typer.echo(printable(f"Stored in {output}. Next: lm-eval-causal report {output}"))

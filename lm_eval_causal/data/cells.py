@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.data.formats.data_file import DataFile, listed
+from lm_eval_causal.data.formats.data_file import DataFile, quoted
 from lm_eval_causal.data.formats.limits import check_text
 
 _ASCII_FORMS = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)} | {0x2212: ord("-")}
@@ -22,7 +22,7 @@ def text(value: Any, where: str) -> str:
         raise InputError(f"{where}: expected text but found a list. Put one text there, or use another column.")
     if isinstance(value, dict):
         raise InputError(
-            f"{where}: expected text but found an object with the keys {listed(map(str, value))}. "
+            f"{where}: expected text but found an object with the keys {quoted(map(str, value))}. "
             "Put one text there, or name one key in the column's flag, as COLUMN.KEY."
         )
     if value is None or (isinstance(value, float) and math.isnan(value)):
@@ -81,10 +81,10 @@ def read_ratings(table: DataFile, column: str) -> list[float | None]:
         elif spelling in ("true", "false"):
             value = float(spelling == "true")
         elif not _DECIMAL.fullmatch(spelling):
-            raise InputError(f"{where}: {listed([cell])} is not a number. Write one such as 3.5, or leave it empty.")
+            raise InputError(f"{where}: {quoted([cell])} is not a number. Write one such as 3.5, or leave it empty.")
         elif "," in spelling and (decimal_points or not decimal_commas):
             raise InputError(
-                f"{where}: the comma in {listed([cell])} is ambiguous in this column. "
+                f"{where}: the comma in {quoted([cell])} is ambiguous in this column. "
                 "Write all its numbers with a decimal point and no thousands separator."
             )
         else:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data import layouts
 from lm_eval_causal.data.cells import text
-from lm_eval_causal.data.formats.data_file import listed
+from lm_eval_causal.data.formats.data_file import quoted
 from lm_eval_causal.data.layouts import ASSISTANT, REASONING, TOOL_CALL, TOOL_RESULT, USER, is_message, message_kind
 from lm_eval_causal.data.passages import find_text
 from lm_eval_causal.data.printed import parse_printed, unprinted
@@ -131,7 +131,7 @@ def _read_message(item: Any, where: str) -> list[Message]:
     kind = message_kind(item) or message_kind(fields)
     if kind is None:
         role = str(fields.get("role", fields.get("from")))
-        raise InputError(f"{where}: the role {listed([role])} is unknown. Use system, user, assistant or tool.")
+        raise InputError(f"{where}: the role {quoted([role])} is unknown. Use system, user, assistant or tool.")
     content = _content(fields)
     if kind == REASONING:
         return _reasoning([fields], where)
@@ -202,7 +202,7 @@ def _part_text(part: Any, where: str) -> str:
             return _part_text(part[key], where)
     kind = str(part.get("type") or part.get("block_type") or "object")
     raise InputError(
-        f"{where}: a message has a part that is not text ({listed([kind])}), so what the model saw cannot be scored. "
+        f"{where}: a message has a part that is not text ({quoted([kind])}), so what the model saw cannot be scored. "
         "Remove the row, or replace the part with text."
     )
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.data.formats.data_file import DataFile, listed, tidy
+from lm_eval_causal.data.formats.data_file import DataFile, quoted, tidy
 from lm_eval_causal.data.formats.grid import blank
 from lm_eval_causal.data.printed import unprinted
 from lm_eval_causal.data.roles import Roles
@@ -41,11 +41,11 @@ def refuse_multiple_choice(table: DataFile, roles: Roles, answer_is_named: bool)
                 _is_label(key, len(own)) or (not answer_is_named and key in own)
                 for key, own in zip(keys, options, strict=True)
             ]
-            place = listed(option_columns)
+            place = quoted(option_columns)
         elif roles["answer"] and not answer_is_named and not table.logged:
             question = roles["question"][0]
             is_key = [_labels_an_option(key, str(row[question])) for key, row in zip(keys, table.rows, strict=True)]
-            place = listed([question])
+            place = quoted([question])
         else:
             return
         if sum(is_key) >= _MOST * len(keys):

@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any
 
 from lm_eval_causal.core.errors import MAX_JSON_DEPTH, InputError
-from lm_eval_causal.data.formats.data_file import listed
+from lm_eval_causal.data.formats.data_file import quoted
 from lm_eval_causal.data.formats.limits import too_deep
 from lm_eval_causal.data.layouts import PASSAGE_TEXT_KEYS, PRINTED_DOCUMENT, PRINTED_NODE, PRINTED_SOURCE
 
@@ -44,7 +44,7 @@ def passage_text(passage: Any, where: str) -> str:
         return text
     if isinstance(passage, Mapping):
         raise InputError(
-            f"{where}: a passage has the keys {listed(map(str, passage))}, and none is known to hold its text. "
+            f"{where}: a passage has the keys {quoted(map(str, passage))}, and none is known to hold its text. "
             "Call that key 'text', or in a file name it as --context-column COLUMN.KEY."
         )
     raise InputError(f"{where}: a passage must be a string or an object with a text, not {type(passage).__name__}.")

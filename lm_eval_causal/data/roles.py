@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data.cells import has_words
-from lm_eval_causal.data.formats.data_file import DataFile, fold, listed
+from lm_eval_causal.data.formats.data_file import DataFile, fold, quoted
 from lm_eval_causal.data.formats.grid import blank
 from lm_eval_causal.data.formats.reader import read_file
 from lm_eval_causal.data.layouts import CONVERSATION_COLUMNS, LAYOUTS, USUAL_NAMES, VAGUE_QUESTION_NAMES, Layout, Names
@@ -113,11 +113,11 @@ def announce_roles(table: DataFile, file_columns: Sequence[str], roles: Roles, u
         unanswered: The number of rows without an answer.
     """
     name = table.path.name
-    used = "; ".join(f"{role} from {listed(columns)}" for role, columns in roles.items() if columns)
+    used = "; ".join(f"{role} from {quoted(columns)}" for role, columns in roles.items() if columns)
     log.info("%s: %d rows; %s.", name, len(table.rows), used)
     table, unused = _unused_columns(table, file_columns, roles)
     if unanswered == len(table.rows):
-        hint = f" Unused columns: {listed(unused)}. If one holds answers, name it with --answer-column."
+        hint = f" Unused columns: {quoted(unused)}. If one holds answers, name it with --answer-column."
         log.warning("%s has no answers, so they are generated.%s", name, hint if unused else "")
         return
     if unanswered:
@@ -125,14 +125,14 @@ def announce_roles(table: DataFile, file_columns: Sequence[str], roles: Roles, u
         log.warning(message, name, unanswered, len(table.rows))
     worded = [column for column in unused if any(has_words(row[column]) for row in table.rows)]
     if worded:
-        log.warning("%s: the text in %s is not used.%s", name, listed(worded, most=len(worded)), _advice(worded))
+        log.warning("%s: the text in %s is not used.%s", name, quoted(worded, most=len(worded)), _advice(worded))
 
 
 def _named_column(table: DataFile, name: str, role: str) -> str:
     found = [name] if name in table.columns else table.matching([name])
     if len(found) != 1:
         raise InputError(
-            f"--{role}-column: {table.path.name} has no column {name!r}. Choose from {listed(found or table.columns)}."
+            f"--{role}-column: {table.path.name} has no column {name!r}. Choose from {quoted(found or table.columns)}."
         )
     return found[0]
 
@@ -143,7 +143,7 @@ def _single(table: DataFile, role: str, columns: list[str]) -> list[str]:
         remedy = (
             "Keep one." if role in ("system prompt", "history", "tool results") else f"Choose with --{role}-column."
         )
-        raise InputError(f"{table.path.name}: {listed(columns)} could each be the {role}. {remedy}")
+        raise InputError(f"{table.path.name}: {quoted(columns)} could each be the {role}. {remedy}")
     return columns
 
 
@@ -189,7 +189,7 @@ def _question_columns(table: DataFile, roles: Roles) -> list[str]:
         )
     raise InputError(
         f"{table.path.name} has no question column (question, prompt, messages, user_input, input or the like), "
-        f"only {listed(table.columns)}. Name one with --question-column, or add a header if the file has none."
+        f"only {quoted(table.columns)}. Name one with --question-column, or add a header if the file has none."
     )
 
 
@@ -231,7 +231,7 @@ def _settle_system_column(table: DataFile, roles: Roles, layouts: Sequence[Layou
     elif prompts:
         cell, where = prompts[0]
         raise InputError(
-            f"{where}: {listed([cell])} could be the name of a system, or a system prompt. For names that group "
+            f"{where}: {quoted([cell])} could be the name of a system, or a system prompt. For names that group "
             f"the answers, give --system-column {column}. For text that the model should see, give "
             f"--context-column {column}."
         )
@@ -258,4 +258,4 @@ def _advice(columns: Sequence[str]) -> str:
             by_sentence[fitting[0]].append(column)
     if not by_sentence:
         return " The --*-column flags give a column a role."
-    return "".join(" " + sentence.format(listed(names)) for sentence, names in by_sentence.items())
+    return "".join(" " + sentence.format(quoted(names)) for sentence, names in by_sentence.items())

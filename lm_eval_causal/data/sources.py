@@ -16,7 +16,7 @@ from lm_eval_causal.core.hashing import numbered
 from lm_eval_causal.data import hub, paper
 from lm_eval_causal.data.cells import text
 from lm_eval_causal.data.formats import DataFile, read_file
-from lm_eval_causal.data.formats.data_file import listed
+from lm_eval_causal.data.formats.data_file import quoted
 from lm_eval_causal.data.layouts import USUAL_NAMES
 from lm_eval_causal.data.logs import read_contexts, read_references
 from lm_eval_causal.data.roles import read_log, tool_columns
@@ -100,7 +100,7 @@ def tasks_folder() -> Path:
 def load(name: str, data_file: str | Path | None = None, *, encoding: str | None = None) -> Loaded:
     """A data set's rows under its own column names. Prints their source and number to stderr."""
     if name not in DATASETS:
-        raise InputError(f"There is no data set {name!r}. Choose from {listed(DATASETS)}.")
+        raise InputError(f"There is no data set {name!r}. Choose from {quoted(DATASETS)}.")
     dataset = DATASETS[name]
     if data_file is not None:
         table = _read(dataset, Path(data_file), encoding)
@@ -189,11 +189,11 @@ def _column(name: str, dataset: Dataset, table: DataFile, own: str) -> str | Non
     elif own in _LOG_ROLES and not table.matching([own]):
         found = tool_columns(table, _LOG_ROLES[own], _column(name, dataset, table, "user_input")) or found
     if len(found) > 1:
-        raise InputError(f"{table.path.name}: {listed(found)} could each be the {own}. Name only one of them {own!r}.")
+        raise InputError(f"{table.path.name}: {quoted(found)} could each be the {own}. Name only one of them {own!r}.")
     if not found and own in dataset.columns:
         raise InputError(
-            f"{table.path.name} has no column {own!r}, only {listed(table.columns)}. "
-            f"A file for {name} needs {listed(dataset.columns)}, and may have {listed(dataset.optional)}."
+            f"{table.path.name} has no column {own!r}, only {quoted(table.columns)}. "
+            f"A file for {name} needs {quoted(dataset.columns)}, and may have {quoted(dataset.optional)}."
         )
     if found and found[0] != own:
         log.info("%s: %s from the column %r.", table.path.name, own, found[0])
@@ -208,7 +208,7 @@ def _value(own: str, cell: Any, where: str, required: bool) -> Any:
         return None
     if own == "level":
         if not (whole := re.fullmatch(r"(-?\d{1,9})([.,]0+)?", value.strip())):
-            raise InputError(f"{where}: {listed([value])} is no level. Write a whole number, such as 3.")
+            raise InputError(f"{where}: {quoted([value])} is no level. Write a whole number, such as 3.")
         return int(whole[1])
     return value if own in _OTHER_NAMES and own != "label" else value.strip()  # labels and ids are compared
 

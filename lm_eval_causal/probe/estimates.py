@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from lm_eval_causal.probe.items import NONSENSE, REVERSED, REWORDED, STATED, TEST
+from lm_eval_causal.data.item_files import TEST
+from lm_eval_causal.probe.cladder.items import NONSENSE, REVERSED, REWORDED, STATED
 from lm_eval_causal.stats.means import Estimate, corpus
 from lm_eval_causal.store.predictions import AnyPrediction, cell_of
-from lm_eval_causal.store.probe_results import with_interval
+from lm_eval_causal.store.probe_results import ProbeResults, with_interval
 
 Value = Callable[[Any], float]  # of one prediction
 
@@ -89,6 +90,20 @@ def estimate(name: str, predictions: Sequence[AnyPrediction]) -> Estimate:
 def estimates(predictions: Sequence[AnyPrediction]) -> dict[str, Estimate]:
     """All that these items allow."""
     return {name: found for name in (*MEANS, "shuffled_p") if (found := estimate(name, predictions)).n}
+
+
+def results_of(predictions: Sequence[AnyPrediction], train_items: int) -> ProbeResults:
+    """Summarise the predictions of either probe."""
+    tested = [one for one in predictions if one.arm == TEST]
+    with_blind = [one for one in tested if getattr(one, "blind", None) is not None]
+    return ProbeResults(
+        train_items=train_items,
+        groups=len({one.group for one in tested}),
+        blind_groups=len({one.group for one in with_blind}),
+        estimates=estimates(predictions),
+        blind_estimates=estimates(with_blind) if 0 < len(with_blind) < len(tested) else {},
+        predictions=predictions,
+    )
 
 
 def _permutation_p(items: Sequence[AnyPrediction]) -> Estimate:

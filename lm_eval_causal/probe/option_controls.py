@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lm_eval_causal.probe.option_fitting import Design, Ridge, cross_fit
+from lm_eval_causal.probe.option_fitting import Design, Ridge, fit_layers
 from lm_eval_causal.probe.option_items import OptionItem
 
 
@@ -31,4 +31,4 @@ def output_features(
 def fitted_scores(design: Design, columns: Sequence[np.ndarray]) -> np.ndarray:
     """Held-out scores from a few features."""
     features = np.column_stack(columns).astype(np.float32)
-    return cross_fit(design, lambda _: Ridge(design, features), [0]).scores
+    return fit_layers(design, lambda _: Ridge(design, features), [0]).scores

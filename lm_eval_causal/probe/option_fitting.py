@@ -13,15 +13,13 @@ import numpy as np
 from scipy.linalg import solve
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.core.hashing import fingerprint
+from lm_eval_causal.probe.folds import PARTS, deal, feature_scale
 from lm_eval_causal.probe.option_items import OptionItem
 from lm_eval_causal.stats.basics import numbered
 
-PARTS = 5
 FEWEST_CLUSTERS = 2 * PARTS
 _STRENGTHS = (1.0, 10.0, 100.0)  # of the penalty, as multiples of the number of features
 _SHARED_LABEL = 0.2  # the share of the items that a label, such as a letter or "yes", has to stand in
-_ROUNDING = 1e-5  # a feature whose spread is below this share of its size is constant, but for float32's rounding
 
 
 class Design:
@@ -47,13 +45,13 @@ class Design:
         is_shared = {label: times >= max(_SHARED_LABEL * len(items), 5) for label, times in Counter(labels).items()}
         self.shared_label = np.where([is_shared[label] for label in labels], numbered(labels), -1)
 
-        clusters = sorted({item.cluster for item in items if item.split != "test"}, key=lambda c: fingerprint(seed, c))
+        clusters = {item.cluster for item in items if item.split != "test"}
         if len(clusters) < FEWEST_CLUSTERS:
             raise InputError(
                 f"There are {len(clusters)} independent items to train on, which is too few to fit a probe. "
                 f"It needs {FEWEST_CLUSTERS}, and some hundreds for a finding. Add items, or raise --limit."
             )
-        part_of = {cluster: place % PARTS for place, cluster in enumerate(clusters)}
+        part_of = deal(clusters, (), seed)
         self.parts = np.repeat([PARTS if item.split == "test" else part_of[item.cluster] for item in items], sizes)
         self.folds = [PARTS] if PARTS in self.parts else list(range(PARTS))
         self._tie_breakers = np.random.default_rng(seed).random(len(labels))
@@ -89,8 +87,7 @@ class Ridge:
         self._design = design
         size = np.abs(features).max(axis=0) if size is None else size
         centred = design.centred(features)
-        spread = centred.std(axis=0)
-        self._features = centred / np.where(spread > _ROUNDING * size, spread, np.inf).astype(centred.dtype)
+        self._features = centred / feature_scale(centred, size)
         self._rows = [np.flatnonzero(design.parts == part) for part in range(PARTS + 1)]
         self._grams = [self._features[rows].T @ self._features[rows] for rows in self._rows[:PARTS]]
 
@@ -143,7 +140,7 @@ class Fitted:
     choices: dict[int, tuple[int, float]]
 
 
-def cross_fit(design: Design, ridge_of: Callable[[int], Ridge], layers: Iterable[int]) -> Fitted:
+def fit_layers(design: Design, ridge_of: Callable[[int], Ridge], layers: Iterable[int]) -> Fitted:
     """Fit each of `layers` in turn, so that one layer's features are in memory at a time."""
     by_layer = []
     best: dict[int, tuple[float, int, float, np.ndarray]] = {}

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
 from lm_eval_causal.backends.base import ScoreRequest, SpanRequest
+from lm_eval_causal.core.errors import LeftOut
 from lm_eval_causal.core.examples import Choices, Example, TextQuery
-from lm_eval_causal.metrics.blind_audit import blind_queries
+from lm_eval_causal.data.item_files import ItemRow
+from lm_eval_causal.prompts.codec import Codec
 
 Encode = Callable[[TextQuery], ScoreRequest]
 
@@ -37,13 +40,15 @@ class OptionItem:
     split: str | None = None
 
     @classmethod
-    def of(cls, example: Example, task: str, cluster: str, split: str | None = None) -> Self:
+    def of(cls, example: Example, task: str, cluster: str) -> Self:
         """From an example with options."""
         assert example.choices
         question, context = example.question.shown()
-        blind = blind_queries(example.choices)
+        blind: Sequence[TextQuery] = ()
+        with suppress(LeftOut):
+            blind = (example.without().choices or example.choices).queries[: len(example.choices.labels)]
         about = {"id": example.id, "task": task, "cluster": cluster, "question": question}
-        return cls(**about, context=context, choices=example.choices, blind=blind, split=split)
+        return cls(**about, context=context, choices=example.choices, blind=blind)
 
     def __len__(self) -> int:
         return len(self.choices.labels)
@@ -90,3 +95,22 @@ def _places_in(prompt: str, texts: Sequence[str]) -> list[tuple[int, int]] | Non
         places.append(matches[-1].span(1))
         end = matches[-1].start()
     return places[::-1]
+
+
+def as_items(rows: Sequence[ItemRow], task: str, frame: Callable[[str], str], codec: Codec) -> list[OptionItem]:
+    """Each option is scored as the continuation of `frame(prompt)`."""
+    protect = codec.vocabulary.protect
+
+    def queries(prompt: str, options: Sequence[str]) -> list[TextQuery]:
+        framed = frame(protect(prompt))
+        return [TextQuery(framed, ("" if framed[-1:].isspace() else " ") + protect(option)) for option in options]
+
+    items = []
+    for number, row in enumerate(rows, 1):
+        own = queries(row.prompt.strip(), row.options)
+        choices = Choices(labels=row.options, texts=row.options, right=[row.right], queries=own)
+        about = {"id": str(number), "task": task, "cluster": row.group, "question": row.prompt.strip()}
+        items.append(
+            OptionItem(**about, context=None, choices=choices, blind=queries("", row.options), split=row.split)
+        )
+    return items

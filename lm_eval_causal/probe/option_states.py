@@ -11,7 +11,7 @@ from lm_eval_causal.backends.base import SpanRequest, StateBackend, States
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.progress import progress_bar
 from lm_eval_causal.probe.option_items import Encode, OptionItem, span_requests
-from lm_eval_causal.probe.reader import naming_items
+from lm_eval_causal.probe.states import naming_items
 from lm_eval_causal.scoring.cache import Cache, cached
 from lm_eval_causal.store.files import explain
 

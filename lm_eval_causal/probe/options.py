@@ -10,20 +10,21 @@ import numpy as np
 
 from lm_eval_causal.backends.base import StateBackend, States
 from lm_eval_causal.core.progress import progress_bar
-from lm_eval_causal.probe.duplicates import ItemText, independent_groups
-from lm_eval_causal.probe.estimates import estimates, share
+from lm_eval_causal.probe.estimates import results_of, share
+from lm_eval_causal.probe.folds import PARTS
 from lm_eval_causal.probe.option_controls import fitted_scores, output_features
-from lm_eval_causal.probe.option_fitting import PARTS, Design, Fitted, Ridge, cross_fit
+from lm_eval_causal.probe.option_fitting import Design, Fitted, Ridge, fit_layers
 from lm_eval_causal.probe.option_items import Encode, OptionItem
 from lm_eval_causal.probe.option_states import OptionReadings, read_options
-from lm_eval_causal.probe.reader import state_backend
 from lm_eval_causal.probe.settings import ProbeSettings
+from lm_eval_causal.probe.states import state_backend
 from lm_eval_causal.probe.text_control import text_scores
 from lm_eval_causal.probe.text_features import TextItem
 from lm_eval_causal.scoring.cache import Cache
 from lm_eval_causal.scoring.model import LanguageModel
 from lm_eval_causal.store.predictions import OptionPrediction
 from lm_eval_causal.store.probe_results import ProbeResults
+from lm_eval_causal.text.duplicates import ItemText, independent_groups
 
 _LEAST_BLIND_SHARE = 0.5  # of the test items. With fewer, a verdict on them would not speak for the benchmark
 
@@ -48,8 +49,7 @@ def probe_options(
         items = [replace(item, blind=[]) for item in items]
     design = Design(items, settings.seed)
     backend = state_backend(model)
-    encode = model.encode_text_query
-    assert encode
+    encode = model.encode_option
     shape = len(design.is_right), backend.layer_count()
     with closing(OptionReadings(*shape)) as real, closing(OptionReadings(*shape)) as blind:
         with backend.running():
@@ -134,16 +134,8 @@ def examine(
         )
         predictions.append(prediction)
     compared = {index: items[index].cluster for index in tested if has_blind[index] or not blind_probe}
-    with_blind = [prediction for prediction in predictions if prediction.blind is not None]
-    return ProbeResults(
-        train_items=sum(item.split != "test" for item in items),
-        groups=len({prediction.group for prediction in predictions}),
-        blind_groups=len({prediction.group for prediction in with_blind}),
-        estimates=estimates(predictions),
-        blind_estimates=estimates(with_blind) if 0 < len(with_blind) < len(predictions) else {},
-        predictions=predictions,
-        layers=_layers(design, probe, blind_probe, compared),
-    )
+    results = results_of(predictions, train_items=sum(item.split != "test" for item in items))
+    return replace(results, layers=_layers(design, probe, blind_probe, compared))
 
 
 def _as_text(item: OptionItem) -> TextItem:
@@ -161,7 +153,7 @@ def _ridge(design: Design, readings: Readings, layer: int) -> Ridge:
 
 def _fit(design: Design, readings: Readings, title: str) -> Fitted:
     layers = progress_bar(title, readings.layer_count, "layers", iterable=range(readings.layer_count))
-    return cross_fit(design, partial(_ridge, design, readings), layers)
+    return fit_layers(design, partial(_ridge, design, readings), layers)
 
 
 def _shuffled(design: Design, real: Readings, probe: Fitted, settings: ProbeSettings) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import minimize
 
-from lm_eval_causal.probe.text_features import Matrix, TextItem, feature_blocks
+from lm_eval_causal.probe.text_features import Sparse, TextItem, feature_blocks
 
 _PENALTY = 0.5  # as a multiple of a row's mean squared norm
 _ITERATIONS = 15  # of conjugate gradients
@@ -60,7 +60,7 @@ class _Rows:
         self.item = np.repeat(np.arange(len(sizes)), sizes)
         self.starts = np.cumsum([0, *sizes[:-1]])
         ones = np.ones(len(self.item), dtype=np.float32)
-        self.summing = Matrix((ones, np.arange(len(ones)), np.cumsum([0, *sizes])))  # adds up each item's rows
+        self.summing = Sparse((ones, np.arange(len(ones)), np.cumsum([0, *sizes])))  # adds up each item's rows
 
     def centred(self, values: np.ndarray) -> np.ndarray:
         """Each row less the mean of its item's rows."""
@@ -68,7 +68,7 @@ class _Rows:
 
 
 def _learners(
-    blocks: Sequence[Matrix], rows: _Rows, is_trained: np.ndarray, targets: np.ndarray
+    blocks: Sequence[Sparse], rows: _Rows, is_trained: np.ndarray, targets: np.ndarray
 ) -> Iterator[np.ndarray]:
     """Each regression's scores, as an array (rows, fits). `is_trained` is (items, fits), and `targets` (rows, fits)."""
     target_variance = (targets**2).sum(axis=0) / ((rows.sizes - 1) @ is_trained).clip(1)
@@ -94,7 +94,7 @@ def _learners(
 
 
 def _ridge(
-    features: Matrix, weights: np.ndarray, spread: np.ndarray, rows: _Rows, is_trained: np.ndarray, targets: np.ndarray
+    features: Sparse, weights: np.ndarray, spread: np.ndarray, rows: _Rows, is_trained: np.ndarray, targets: np.ndarray
 ) -> np.ndarray:
     """The scores of many ridge regressions, which are solved together by conjugate gradients in their dual form.
 

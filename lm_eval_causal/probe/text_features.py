@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import combinations, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +11,7 @@ from sklearn.preprocessing import normalize
 
 from lm_eval_causal.text.words import split_words
 
-Matrix = sparse.csr_matrix
+Sparse: TypeAlias = sparse.csr_matrix
 
 _COUNT_STEPS = (2, 3, 4, 5, 6, 8, 11, 16)  # "occurs at least this often" is a feature
 _LENGTH_STEPS = 16  # quantiles of a length
@@ -39,7 +39,7 @@ class TextItem(NamedTuple):
     options: Sequence[str]
 
 
-def feature_blocks(items: Sequence[TextItem]) -> list[Matrix]:
+def feature_blocks(items: Sequence[TextItem]) -> list[Sparse]:
     """Blocks of features, with a row for each option of each item. No right answer is used.
 
     The first two describe the option. The others tie a feature of the prompt to a label, an option's text or its words.
@@ -133,24 +133,24 @@ def _option_features(item: TextItem, document_words: Sequence[str]) -> Iterator[
         yield features
 
 
-def _counts(rows: Iterable[Iterable[str]], fewest_rows: int = 2) -> Matrix:
+def _counts(rows: Iterable[Iterable[str]], fewest_rows: int = 2) -> Sparse:
     """A column for each feature that enough rows have, in alphabetical order, and one of zeros so that there is one."""
     column_of: dict[str, int] = {}
     by_row = [np.array([column_of.setdefault(name, len(column_of)) for name in row], dtype=np.int32) for row in rows]
     starts = np.cumsum([0, *map(len, by_row)])
     entries = np.ones(starts[-1], dtype=np.float32), np.concatenate(by_row), starts
-    counts = Matrix(entries, shape=(len(by_row), len(column_of) + 1))
+    counts = Sparse(entries, shape=(len(by_row), len(column_of) + 1))
     counts.sum_duplicates()
     is_common = (counts.getnnz(axis=0) >= fewest_rows).tolist()
     names = sorted(name for name, column in column_of.items() if is_common[column])
     return counts[:, [*(column_of[name] for name in names), len(column_of)]].sorted_indices()
 
 
-def _joined(blocks: Sequence[Matrix | np.ndarray]) -> Matrix:
-    return sparse.hstack([Matrix(block, dtype=np.float32) for block in blocks], format="csr")
+def _joined(blocks: Sequence[Sparse | np.ndarray]) -> Sparse:
+    return sparse.hstack([Sparse(block, dtype=np.float32) for block in blocks], format="csr")
 
 
-def _tf_idf(counts: Matrix) -> Matrix:
+def _tf_idf(counts: Sparse) -> Sparse:
     rarity = 1 + np.log((1 + counts.shape[0]) / (1 + counts.getnnz(axis=0)))
     return normalize(counts @ sparse.diags(rarity.astype(np.float32)))
 
@@ -160,19 +160,19 @@ def _length_steps(lengths: np.ndarray) -> np.ndarray:
     return (lengths[:, None] > steps).reshape(len(lengths), -1)
 
 
-def _most_variable(values: Matrix, count: int) -> np.ndarray:
+def _most_variable(values: Sparse, count: int) -> np.ndarray:
     variance = np.ravel(values.power(2).mean(axis=0)) - np.ravel(values.mean(axis=0)) ** 2
     return values[:, np.argsort(-variance, kind="stable")[:count]].toarray()
 
 
-def _interactions(word_counts: Matrix) -> np.ndarray:
+def _interactions(word_counts: Sparse) -> np.ndarray:
     """For pairs of words, whether just one of them occurs. No sum of single words can express that."""
     present = _most_variable(word_counts.sign(), _INTERACTING_WORDS)
     first, second = np.array(list(combinations(range(present.shape[1]), 2)), dtype=int).reshape(-1, 2).T
     return present[:, first] != present[:, second]
 
 
-def _frequencies(counts: Matrix) -> np.ndarray:
+def _frequencies(counts: Sparse) -> np.ndarray:
     return _most_variable(normalize(counts, norm="l1"), _FREQUENCIES)
 
 
@@ -181,10 +181,10 @@ def _standardised(values: np.ndarray) -> np.ndarray:
     return (values - values.mean(axis=0)) / np.where(spread > 1e-6, spread, np.inf)
 
 
-def _option_keys(items: Sequence[TextItem], cost_of_row: np.ndarray) -> Matrix:
+def _option_keys(items: Sequence[TextItem], cost_of_row: np.ndarray) -> Sparse:
     """What a feature of the prompt can be tied to: recurring labels and, the most frequent first, texts and words."""
 
-    def recurring(keys_of: Callable[[str, str], Iterable[str]]) -> Matrix:
+    def recurring(keys_of: Callable[[str, str], Iterable[str]]) -> Sparse:
         rows = (keys_of(*option) for item in items for option in zip(item.labels, item.options, strict=True))
         return _counts(rows, _FEWEST_ROWS)
 
@@ -197,7 +197,7 @@ def _option_keys(items: Sequence[TextItem], cost_of_row: np.ndarray) -> Matrix:
     return _joined([labels, others[:, np.cumsum(cost_of_row @ others) <= _MOST_PRODUCTS]])
 
 
-def _products(features: Matrix, item_of_row: np.ndarray, keys: Matrix) -> Matrix:
+def _products(features: Sparse, item_of_row: np.ndarray, keys: Sparse) -> Sparse:
     """Each feature of a row's item times each of the row's keys."""
     copies = features[np.repeat(item_of_row, np.diff(keys.indptr))]
     width = keys.shape[1] * features.shape[1]
@@ -206,5 +206,5 @@ def _products(features: Matrix, item_of_row: np.ndarray, keys: Matrix) -> Matrix
     if width > len(columns):  # many rare keys, so number only the columns that occur
         distinct, columns = np.unique(columns, return_inverse=True)
         width = len(distinct)
-    products = Matrix((copies.data, columns, copies.indptr[keys.indptr]), shape=(keys.shape[0], width))
+    products = Sparse((copies.data, columns, copies.indptr[keys.indptr]), shape=(keys.shape[0], width))
     return products[:, products.getnnz(axis=0) > 1]

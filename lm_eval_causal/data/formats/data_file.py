@@ -63,7 +63,7 @@ class DataFile:
         for index, key in enumerate(ids):
             if (first := seen.setdefault(key, index)) != index:
                 raise InputError(
-                    f"{self.where(index)}: the id {listed(key[:1])} is also at {self.where(first)}. {remedy}"
+                    f"{self.where(index)}: the id {quoted(key[:1])} is also at {self.where(first)}. {remedy}"
                 )
 
 
@@ -77,7 +77,7 @@ def fold(name: str) -> str:
     return _WORD_GAP.sub("", tidy(name).casefold())
 
 
-def listed(names: Iterable[str], most: int = 12) -> str:
+def quoted(names: Iterable[str], most: int = 12) -> str:
     """Names for a message: quoted, so that control characters cannot reach the terminal, and cut short."""
     shown = [repr(name if len(name) <= 40 else name[:40] + "...") for name in names]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
@@ -85,4 +85,4 @@ def listed(names: Iterable[str], most: int = 12) -> str:
 
 def repeated(names: Iterable[str]) -> str:
     """The names that occur more than once, for a message; empty if none does."""
-    return listed(name for name, count in Counter(names).items() if count > 1)
+    return quoted(name for name, count in Counter(names).items() if count > 1)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lm_eval_causal.core.errors import MAX_JSON_DEPTH, InputError
-from lm_eval_causal.data.formats.data_file import DataFile, Number, fold, listed, repeated
+from lm_eval_causal.data.formats.data_file import DataFile, Number, fold, quoted, repeated
 from lm_eval_causal.data.formats.limits import too_deep
 from lm_eval_causal.data.formats.samples import is_sample, sample_rows
 from lm_eval_causal.data.layouts import is_message
@@ -180,14 +180,14 @@ def _rows_within(path: Path, value: Any, expected: frozenset[str]) -> list[Any]:
     if lists and (has_columns or not holders):
         if len({len(column) for column in lists.values()}) > 1:
             raise InputError(
-                f"{path.name}: the lists {listed(lists)} differ in length, so they are no columns. {_SHAPES}"
+                f"{path.name}: the lists {quoted(lists)} differ in length, so they are no columns. {_SHAPES}"
             )
         return [dict(zip(lists, cells, strict=True)) for cells in zip(*lists.values(), strict=True)]
     if len(holders) > 1:
         holders = [key for key in holders if _looks_like_row(lists[key][0], expected)]
     if len(holders) == 1:
         return lists[holders[0]]
-    raise InputError(f"{path.name}: cannot tell which of {listed(value)} holds the rows. {_SHAPES}")
+    raise InputError(f"{path.name}: cannot tell which of {quoted(value)} holds the rows. {_SHAPES}")
 
 
 def _rows_of_objects(objects: dict[str, dict[str, Any]], expected: frozenset[str]) -> list[dict[str, Any]]:

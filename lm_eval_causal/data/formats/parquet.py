@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.data.formats.data_file import DataFile, listed, repeated
+from lm_eval_causal.data.formats.data_file import DataFile, quoted, repeated
 from lm_eval_causal.data.formats.limits import check_unpacked_size
 
 if TYPE_CHECKING:
@@ -81,6 +81,6 @@ def read_saved_dataset(folder: Path) -> DataFile:
         raise InputError(f"{folder} is not a readable folder of save_to_disk ({error}). Save it again.") from error
     if isinstance(saved, datasets.DatasetDict):
         if len(saved) != 1:
-            raise InputError(f"{folder} has the splits {listed(saved)}. Name the folder of one, inside it.")
+            raise InputError(f"{folder} has the splits {quoted(saved)}. Name the folder of one, inside it.")
         (saved,) = saved.values()
     return DataFile(folder, saved.column_names, saved.to_list(), has_lists=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.data.formats.data_file import DataFile, listed
+from lm_eval_causal.data.formats.data_file import DataFile, quoted
 from lm_eval_causal.data.formats.displayed import displayed
 from lm_eval_causal.data.formats.grid import HEAD_ROWS, Line, blank, find_header, to_data_file
 from lm_eval_causal.data.formats.limits import check_unpacked_size, unpacked_limit
@@ -62,7 +62,7 @@ def _choose_sheet(path: Path, sheets: list[Any], expected: frozenset[str]) -> An
             "%s: read the sheet %r, not %s. To read another, save it as a file of its own.",
             path.name,
             chosen.title,
-            listed(others),
+            quoted(others),
         )
     return chosen
 

@@ -7,10 +7,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from lm_eval_causal.core.progress import progress_bar
-from lm_eval_causal.probe.controls import shuffled_labels, text_margins
-from lm_eval_causal.probe.fitting import Fitter, Folds, cross_fit
-from lm_eval_causal.probe.items import TEST, TRAIN, Study
-from lm_eval_causal.probe.reader import Reader
+from lm_eval_causal.data.item_files import TEST, TRAIN
+from lm_eval_causal.probe.cladder.controls import shuffled_labels, text_margins
+from lm_eval_causal.probe.cladder.fitting import Fitter, Folds, cross_fit
+from lm_eval_causal.probe.cladder.items import Study
+from lm_eval_causal.probe.cladder.reader import Reader
 from lm_eval_causal.probe.settings import ProbeSettings
 from lm_eval_causal.store.predictions import Prediction
 

@@ -13,10 +13,11 @@ from scipy.special import log_softmax
 
 from lm_eval_causal.backends.base import Edit, StateRequest, States
 from lm_eval_causal.core.progress import progress_bar
+from lm_eval_causal.data.item_files import TEST
+from lm_eval_causal.probe.cladder.examination import Examination
+from lm_eval_causal.probe.cladder.items import NONSENSE
+from lm_eval_causal.probe.cladder.subspaces import StateChange, leace, pair_subspace, projecting_out, random_subspace
 from lm_eval_causal.probe.estimates import ratio, share
-from lm_eval_causal.probe.examination import Examination
-from lm_eval_causal.probe.items import NONSENSE, TEST
-from lm_eval_causal.probe.subspaces import Change, leace, pair_subspace, projecting_out, random_subspace
 
 INTACT = "intact"
 _PAIRS_AT_ONCE = 32  # each holds a row of log-probabilities for every condition
@@ -80,7 +81,7 @@ def pair_kl_bits(logprobs: np.ndarray) -> np.ndarray:
 
 
 def _try_changes(
-    exam: Examination, fold: int, layer: int, erasers: dict[str, Change], items: list[int], tally: _Tally
+    exam: Examination, fold: int, layer: int, erasers: dict[str, StateChange], items: list[int], tally: _Tally
 ) -> None:
     """Lesion some pairs of test items, patch those that the model answers wrongly, and add the results to `tally`."""
     wrong = [item for item in items if (exam.readings.margin[item] > 0) != exam.labels[item]]
@@ -111,7 +112,7 @@ def _pair_means(values: np.ndarray) -> np.ndarray:
     return values.reshape(-1, 2).mean(axis=1)
 
 
-def _run(exam: Examination, layer: int, trials: dict[tuple[str, int], Change]) -> dict[tuple[str, int], _Outcome]:
+def _run(exam: Examination, layer: int, trials: dict[tuple[str, int], StateChange]) -> dict[tuple[str, int], _Outcome]:
     """Run each (name, item) with its change made at `layer`."""
     keys = list(trials)
     prompts = [exam.prompts[item] for _, item in keys]
@@ -124,7 +125,7 @@ def _run(exam: Examination, layer: int, trials: dict[tuple[str, int], Change]) -
     return outcomes
 
 
-def _erasers(exam: Examination, fold: int, layer: int, rank: int) -> dict[str, Change]:
+def _erasers(exam: Examination, fold: int, layer: int, rank: int) -> dict[str, StateChange]:
     states = exam.readings.states[:, layer]
     train = np.flatnonzero(exam.fitted[fold].rows)
     bases = {"commonsense": pair_subspace(states[train], rank)}
@@ -142,7 +143,7 @@ def _twin(exam: Examination, item: int) -> int:
     return next(index for index, other in enumerate(exam.train) if other.id == exam.items[item].twin)
 
 
-def _patches(exam: Examination, fold: int, layer: int, item: int) -> dict[str, Change]:
+def _patches(exam: Examination, fold: int, layer: int, item: int) -> dict[str, StateChange]:
     states = exam.readings.states[:, layer]
     train = np.flatnonzero(exam.fitted[fold].rows)
     same_label = exam.labels[train] == exam.labels[item]

@@ -4,12 +4,11 @@ from collections import defaultdict
 
 import numpy as np
 
-from lm_eval_causal.probe.fitting import Folds
-from lm_eval_causal.probe.items import TEST, TRAIN, Study
+from lm_eval_causal.data.item_files import TEST, TRAIN, YES_OR_NO
+from lm_eval_causal.probe.cladder.fitting import Folds
+from lm_eval_causal.probe.cladder.items import Study
 from lm_eval_causal.probe.text_control import text_scores
 from lm_eval_causal.probe.text_features import TextItem
-
-_OPTIONS = ("No", "Yes")
 
 
 def shuffled_labels(study: Study, count: int, seed: int) -> dict[str, np.ndarray]:
@@ -40,7 +39,7 @@ def shuffled_labels(study: Study, count: int, seed: int) -> dict[str, np.ndarray
 
 def text_margins(study: Study, folds: Folds) -> dict[str, float]:
     """For each item's id, the text-only control's held-out log-odds of Yes. It reads all the items, wanted or not."""
-    items = [TextItem(item.text, item.text, _OPTIONS, _OPTIONS) for item in study.items]
+    items = [TextItem(item.text, item.text, YES_OR_NO, YES_OR_NO) for item in study.items]
     labels = np.array([item.label for item in study.items])
     parts = np.array([folds.part_of(item) for item in study.items])
     trains = np.array([item.arm == TRAIN for item in study.items])

@@ -8,16 +8,13 @@ from typing import Any
 
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.hashing import fingerprint
-from lm_eval_causal.data.cells import text
-from lm_eval_causal.data.formats import DataFile
-from lm_eval_causal.data.formats.data_file import listed
-from lm_eval_causal.probe import wording
-from lm_eval_causal.probe.graphs import Edge, Graph, parse, replaced_edges
+from lm_eval_causal.data.formats.data_file import quoted
+from lm_eval_causal.data.item_files import TEST, TRAIN, ItemRow, yes_or_no
+from lm_eval_causal.probe.cladder import wording
+from lm_eval_causal.probe.cladder.graphs import Edge, Graph, parse, replaced_edges
 
 log = logging.getLogger(__name__)
 
-TRAIN = "train"
-TEST = "test"
 NONSENSE = "nonsense"
 STATED, REVERSED, REWORDED = "stated", "reversed", "reworded"  # the one-edge stories of a test edge
 NONSENSE_GRAPHS = 4  # a story: CLadder puts the same few words through ten graphs
@@ -25,8 +22,6 @@ ANSWER_ROWS = 8  # a story and arm, where CLadder's own answer is the label
 LEAST_GROUPS = 3  # one to test, one to choose the layer, one to fit
 
 _ARMS = {"easy": TRAIN, "hard": TRAIN, "commonsense": TRAIN, "anticommonsense": TEST, "nonsense": NONSENSE}
-_LABELS = {"yes": True, "true": True, "1": True, "1.0": True, "no": False, "false": False, "0": False, "0.0": False}
-_OWN_COLUMNS = ("prompt", "label", "split", "group")
 
 CladderRow = Mapping[str, Any]
 
@@ -132,8 +127,8 @@ def _by_arm_and_story(rows: Iterable[CladderRow]) -> dict[str, dict[str, list[Cl
         arm = _ARMS.get((row["question_property"] or "").casefold().replace("-", ""))
         if arm is None or row["story_id"] is None:
             raise InputError(
-                f"The row with id {listed([row['id']])} needs a story_id, and a question_property among "
-                f"{listed(_ARMS)}. For items of another kind, use `lm-eval-causal probe --items`."
+                f"The row with id {quoted([row['id']])} needs a story_id, and a question_property among "
+                f"{quoted(_ARMS)}. For items of another kind, use `lm-eval-causal probe --items`."
             )
         found[arm][row["story_id"]].append(row)
     return found
@@ -169,52 +164,21 @@ def answers(rows: Sequence[CladderRow]) -> Study:
     for arm, stories in _by_arm_and_story(rows).items():
         for story, own in stories.items():
             for row in list({row["prompt"]: row for row in own}.values())[:ANSWER_ROWS]:
-                label = yes_or_no(row["label"], f"The row with id {listed([row['id']])}")
+                label = yes_or_no(row["label"], f"The row with id {quoted([row['id']])}")
                 items.append(ProbeItem(row["id"], arm, story, row["prompt"] + wording.SAY_YES_OR_NO, label))
     return Study("answer", _independent(items, is_split=False))  # the folds hold out a story's training items too
 
 
-def yes_or_no(value: str, where: str) -> bool:
-    """A cell as a label. `where` begins the error's message."""
-    if value.casefold() not in _LABELS:
-        raise InputError(f"{where}: {listed([value])} is no label. Write yes or no (or true or false, or 1 or 0).")
-    return _LABELS[value.casefold()]
-
-
-def read_items(table: DataFile) -> Study:
-    """A user's file with the columns prompt, label, split and group. Its prompts are asked as they are."""
-    columns = {name: table.matching([name]) for name in _OWN_COLUMNS}
-    if wrong := [name for name, found in columns.items() if len(found) != 1]:
-        raise InputError(
-            f"{table.path.name} needs one column each named {listed(wrong)}, and has {listed(table.columns)}. "
-            f"Items need {listed(_OWN_COLUMNS)}."
-        )
-    items = []
-    first: dict[tuple[str, str], tuple[str, str]] = {}  # the split and place in which a group or prompt first stood
-    for index in range(len(table.rows)):
-        where = table.where(index)
-        cells = {name: text(*table.cell(index, column)) for name, (column,) in columns.items()}
-        if empty := [name for name, cell in cells.items() if not cell.strip()]:
-            raise InputError(f"{where}: the {empty[0]} is empty. Fill it in, or remove the row.")
-        split = cells["split"].strip().casefold()
-        if split not in (TRAIN, TEST):
-            raise InputError(f"{where}: {listed([cells['split']])} is no split. Write train or test.")
-        for name in ("group", "prompt"):
-            side, place = first.setdefault((name, cells[name].strip()), (split, where))
-            if side != split:
-                raise InputError(
-                    f"{where}: the {name} {listed([cells[name].strip()])} is on both sides of the split (see {place}), "
-                    f"so the probe could learn it by heart. Keep each {name} on one side."
-                )
-        label = yes_or_no(cells["label"].strip(), where)
-        items.append(ProbeItem(str(index + 1), split, cells["group"].strip(), cells["prompt"], label))
+def own_study(rows: Sequence[ItemRow]) -> Study:
+    """Build a study from a user's yes-or-no items with a split. Their prompts are asked as they are."""
+    items = [ProbeItem(str(n), str(row.split), row.group, row.prompt, bool(row.right)) for n, row in enumerate(rows, 1)]
     items.sort(key=lambda item: (item.arm, item.group, item.text, item.label))
     return Study("own", _independent(items, is_split=True))
 
 
 def _independent(items: Sequence[ProbeItem], is_split: bool) -> tuple[ProbeItem, ...]:
     """Join the groups that hold near-duplicates. Under a split, leave out training items that copy a test item."""
-    from lm_eval_causal.probe.duplicates import ItemText, independent_groups  # which is slow to import
+    from lm_eval_causal.text.duplicates import ItemText, independent_groups  # which is slow to import
 
     texts = [ItemText(item.text) for item in items]
     groups = independent_groups(

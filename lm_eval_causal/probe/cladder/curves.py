@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from lm_eval_causal.probe import wording
+from lm_eval_causal.data.item_files import TEST
+from lm_eval_causal.probe.cladder import wording
+from lm_eval_causal.probe.cladder.examination import Examination
+from lm_eval_causal.probe.cladder.reader import Readings
 from lm_eval_causal.probe.estimates import ratio, share
-from lm_eval_causal.probe.examination import Examination
-from lm_eval_causal.probe.items import TEST
-from lm_eval_causal.probe.reader import Readings
 
 _LENS_ROWS = 256  # at a time, since each takes a row of logits
 

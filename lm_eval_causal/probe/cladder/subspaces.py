@@ -7,7 +7,7 @@ import torch
 from concept_erasure import LeaceEraser
 from scipy.linalg import svd
 
-Change = Callable[[np.ndarray], np.ndarray]  # of one state, in float32
+StateChange = Callable[[np.ndarray], np.ndarray]  # of one state, in float32
 
 
 def pair_subspace(states: np.ndarray, rank: int) -> np.ndarray:
@@ -22,13 +22,13 @@ def random_subspace(rng: np.random.Generator, rank: int, width: int) -> np.ndarr
     return np.linalg.qr(rng.standard_normal((width, min(rank, width))))[0].T
 
 
-def projecting_out(basis: np.ndarray, centre: np.ndarray) -> Change:
+def projecting_out(basis: np.ndarray, centre: np.ndarray) -> StateChange:
     """Within the subspace every state takes the centre's value: zero there would be a state the model never meets."""
     directions = basis.astype(np.float32)
     return lambda state: state - (state - centre) @ directions.T @ directions
 
 
-def leace(states: np.ndarray, labels: np.ndarray) -> Change:
+def leace(states: np.ndarray, labels: np.ndarray) -> StateChange:
     """The least change that leaves Yes and No with the same mean (Belrose et al. 2023)."""
     # The library's default tolerance would leave a weak direction unerased.
     eraser = LeaceEraser.fit(torch.from_numpy(states).double(), torch.from_numpy(labels).double(), svd_tol=1e-8)

@@ -2,21 +2,23 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import entr, logsumexp
 
-from lm_eval_causal.backends.base import Ids, LastToken, NotFinite, StateBackend, StateRequest, States
+from lm_eval_causal.backends.base import LastToken, StateRequest, States
 from lm_eval_causal.core.description import ModelDescription
-from lm_eval_causal.core.errors import NEEDS_STATES, InputError, ModelError
+from lm_eval_causal.core.errors import InputError, ModelError
 from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.core.progress import progress_bar
-from lm_eval_causal.data.formats.data_file import listed
-from lm_eval_causal.probe.items import ProbeItem
-from lm_eval_causal.probe.wording import BinaryQuestion
+from lm_eval_causal.core.questions import Ids
+from lm_eval_causal.data.formats.data_file import quoted
+from lm_eval_causal.probe.cladder.items import ProbeItem
+from lm_eval_causal.probe.cladder.wording import BinaryQuestion
+from lm_eval_causal.probe.states import naming_items, state_backend
 from lm_eval_causal.scoring.cache import Cache, cached
 from lm_eval_causal.scoring.model import LanguageModel
 
@@ -53,23 +55,6 @@ class Readings:
     margin: np.ndarray  # the log-odds of Yes against No, in nats
     mass: np.ndarray  # the probability that the next token is either answer
     entropy_bits: np.ndarray  # of the next token, over the whole vocabulary
-
-
-def state_backend(model: LanguageModel) -> StateBackend:
-    """Raises an error for a model whose hidden states cannot be read."""
-    if not isinstance(model.backend, StateBackend):
-        raise InputError(f"The probe {NEEDS_STATES} Use --model hf-causal.")
-    model.backend.layer_count()
-    return model.backend
-
-
-@contextmanager
-def naming_items(names: Sequence[str]) -> Iterator[None]:
-    """Add the item's name to an error about a NaN. `names` has one for each request."""
-    try:
-        yield
-    except NotFinite as error:
-        raise NotFinite(error.index, f"the item {listed([names[error.index]])}") from None
 
 
 class Reader:
@@ -149,7 +134,7 @@ class Reader:
         limit = self._codec.info.description.context_length
         if limit is not None and len(ids) > limit:
             raise InputError(
-                f"The item {listed([name])} takes {len(ids):,} tokens, and the model takes {limit:,}. "
+                f"The item {quoted([name])} takes {len(ids):,} tokens, and the model takes {limit:,}. "
                 "Shorten it: cutting it here could remove the evidence."
             )
         return EncodedQuestion(tuple(ids), answers, name)
@@ -175,7 +160,7 @@ class Reader:
         yes, no = ({ids[0] for ids in spellings if len(ids) == 1} for spellings in encoded)
         if not (yes - no and no - yes):
             log.warning(
-                "This tokenizer has no single tokens for %s, so their first tokens are compared.", listed(words)
+                "This tokenizer has no single tokens for %s, so their first tokens are compared.", quoted(words)
             )
             yes, no = ({ids[0] for ids in spellings if ids} for spellings in encoded)
         if not (yes - no and no - yes):
@@ -193,7 +178,7 @@ def _as_reading(last_token: LastToken, answers: AnswerTokens, keep_states: bool)
 
 
 def _indistinguishable(words: tuple[str, str]) -> ModelError:
-    return ModelError(f"The tokenizer cannot tell {listed(words)} apart. Use a model that can read them.")
+    return ModelError(f"The tokenizer cannot tell {quoted(words)} apart. Use a model that can read them.")
 
 
 def _usual_spellings(word: str) -> list[str]:

@@ -9,12 +9,10 @@ from sklearn import config_context
 from sklearn.linear_model import LogisticRegression
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.core.progress import progress_bar
-from lm_eval_causal.probe.items import TRAIN, ProbeItem, Study
-
-PARTS = 5
-_ROUNDING = 1e-5  # a feature whose spread is below this share of its size is constant, but for float32's rounding
+from lm_eval_causal.data.item_files import TRAIN
+from lm_eval_causal.probe.cladder.items import ProbeItem, Study
+from lm_eval_causal.probe.folds import PARTS, deal, feature_scale
 
 
 @dataclass(frozen=True)
@@ -35,8 +33,7 @@ class Fitter:
     def __init__(self, states: np.ndarray) -> None:
         states = states.astype(np.float64)
         self._mean = states.mean(axis=0)
-        spread = states.std(axis=0)
-        self._scale = np.where(spread > _ROUNDING * np.abs(states).max(axis=0), spread, np.inf)
+        self._scale = feature_scale(states, np.abs(states).max(axis=0))
         self._rows = (states - self._mean) / self._scale
         self._basis = None
         if len(states) < states.shape[1]:
@@ -62,9 +59,8 @@ class Folds:
     def __init__(self, study: Study, seed: int) -> None:
         train = study.arm(TRAIN)
         known = {item.group for item in train}
-        order = sorted({item.group for item in study.items}, key=lambda g: (g not in known, fingerprint(seed, g)))
         self.count = min(PARTS, len(known))
-        self._part = {group: place % self.count for place, group in enumerate(order)}
+        self._part = deal(known, {item.group for item in study.items}, seed)
         self.parts = np.array([self._part[item.group] for item in train])
         self.labels = np.array([item.label for item in train])
         self._crossed = any(item.group in known for item in study.items if item.arm != TRAIN)

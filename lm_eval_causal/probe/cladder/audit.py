@@ -6,12 +6,12 @@ from pathlib import Path
 
 from lm_eval_causal.core.description import RunDescription
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.probe.curves import by_interface, by_layer
-from lm_eval_causal.probe.estimates import estimates
-from lm_eval_causal.probe.examination import Examination
-from lm_eval_causal.probe.interventions import intervene
-from lm_eval_causal.probe.items import TEST, Study
-from lm_eval_causal.probe.reader import Reader
+from lm_eval_causal.probe.cladder.curves import by_interface, by_layer
+from lm_eval_causal.probe.cladder.examination import Examination
+from lm_eval_causal.probe.cladder.interventions import intervene
+from lm_eval_causal.probe.cladder.items import Study
+from lm_eval_causal.probe.cladder.reader import Reader
+from lm_eval_causal.probe.estimates import results_of
 from lm_eval_causal.probe.settings import ProbeSettings
 from lm_eval_causal.store.probe_results import ProbeResults
 from lm_eval_causal.store.runs import Run
@@ -53,14 +53,7 @@ def run_audit(
 
     with reader.backend.running():
         exam = Examination(reader, study, settings, name=description.task)
-        predictions = exam.predictions()
-        results = ProbeResults(
-            train_items=len(exam.train),
-            groups=len({item.group for item in study.arm(TEST)}),
-            estimates=estimates(predictions),
-            predictions=predictions,
-            layers=by_layer(exam),
-        )
+        results = replace(results_of(exam.predictions(), len(exam.train)), layers=by_layer(exam))
         if study.paired and not quick:
             save(results, unfinished=True)
             lesion, patching = intervene(exam, rank, layer)

@@ -1,0 +1,22 @@
+"""How either probe deals its groups of items into the parts of a cross-validation, and scales its features."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from lm_eval_causal.core.hashing import fingerprint
+
+PARTS = 5
+_ROUNDING = 1e-5  # a feature whose spread is below this share of its size is constant, but for float32's rounding
+
+
+def deal(trained: Collection[str], others: Collection[str], seed: int) -> dict[str, int]:
+    """Assign each group to a part, in a hashed order. The groups with training items are spread evenly first."""
+    order = sorted({*trained, *others}, key=lambda group: (group not in trained, fingerprint(seed, group)))
+    return {group: place % min(PARTS, len(trained)) for place, group in enumerate(order)}
+
+
+def feature_scale(features: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """Compute each column's standard deviation, or infinity where that is only the rounding of values of `size`."""
+    spread = features.std(axis=0)
+    return np.where(spread > _ROUNDING * size, spread, np.inf).astype(features.dtype)

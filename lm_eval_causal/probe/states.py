@@ -1,0 +1,26 @@
+"""Access to a model's hidden states, for either probe."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from lm_eval_causal.backends.base import NotFinite, StateBackend
+from lm_eval_causal.core.errors import NEEDS_STATES, InputError
+from lm_eval_causal.data.formats.data_file import quoted
+from lm_eval_causal.scoring.model import LanguageModel
+
+
+def state_backend(model: LanguageModel) -> StateBackend:
+    """Raises an error for a model whose hidden states cannot be read."""
+    if not isinstance(model.backend, StateBackend):
+        raise InputError(f"The probe {NEEDS_STATES} Use --model hf-causal.")
+    model.backend.layer_count()
+    return model.backend
+
+
+@contextmanager
+def naming_items(names: Sequence[str]) -> Iterator[None]:
+    """Add the item's name to an error about a NaN. `names` has one for each request."""
+    try:
+        yield
+    except NotFinite as error:
+        raise NotFinite(error.index, f"the item {quoted([names[error.index]])}") from None
