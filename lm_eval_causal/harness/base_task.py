@@ -8,6 +8,7 @@ The evaluator calls a task in this order, and the methods in brackets are those 
 4. `aggregate` [`table`], in the first process only, with the results of all processes.
 """
 
+import logging
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -15,14 +16,21 @@ from typing import Any
 
 from lm_eval.api.task import ConfigurableTask
 
+from lm_eval_causal.analysis.findings.verdicts import findings_of
 from lm_eval_causal.core.description import RunDescription
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.harness import patches
 from lm_eval_causal.harness.internals import TaskInternals
+from lm_eval_causal.harness.registration import runs_as_command
 from lm_eval_causal.harness.requests import FOR_THE_TABLE, NumberedDoc, TaskRequest
 from lm_eval_causal.items.fields import Doc
+from lm_eval_causal.report.wording.verdict import verdict_of
 from lm_eval_causal.stats.aggregators import UNKNOWN
 from lm_eval_causal.store.folders import HARNESS_KEYS
+from lm_eval_causal.store.keys import dump_keys
+from lm_eval_causal.store.runs import Run
+
+log = logging.getLogger(__name__)
 
 patches.support_our_tasks()
 
@@ -44,7 +52,7 @@ class Selection:
 class BaseTask(TaskInternals, ConfigurableTask):
     """A task whose requests our models answer, and which builds its own rows of the results table."""
 
-    KIND: str  # of its runs: "causal" or "probe"
+    description_of_run: RunDescription  # is set once the model is known
 
     def doc_at(self, index: int) -> Doc:
         """The document at `index` of `eval_docs`."""
@@ -122,14 +130,24 @@ class BaseTask(TaskInternals, ConfigurableTask):
         return "bypass" in self.own_metrics
 
     @property
-    def stored_description(self) -> dict[str, Any]:
-        """What `store_description` has put into the task's metadata."""
-        return self.config.metadata[HARNESS_KEYS[self.KIND]]
+    def has_own_metrics(self) -> bool:
+        """Whether the task defines any metric."""
+        return bool(self.own_metrics or self.config.process_results)
 
     def store_description(self, description: RunDescription, **more: Any) -> None:
         """Put the run's description into the task's metadata, which the harness stores with the results."""
+        self.description_of_run = description
         described = asdict(description) | {"signature": str(description.signature), "filter": self.first_filter}
-        self.config.metadata = {**(self.config.metadata or {}), HARNESS_KEYS[self.KIND]: described | more}
+        self.config.metadata = {**(self.config.metadata or {}), HARNESS_KEYS[description.kind]: described | more}
+
+    def store_conclusion(self, run: Run, **more: Any) -> None:
+        """Store the description of a finished run with its keys and findings, which then need no samples."""
+        findings = findings_of(run)
+        verdict = verdict_of(findings).sentences
+        if not runs_as_command():  # the command prints it below its table
+            log.info("%s", "\n  ".join(verdict))
+        stored = {"keys": dump_keys(run.keys), "findings": list(map(asdict, findings)), "verdict": verdict}
+        self.store_description(run.description, **stored, **more)
 
     def announce(self, lm: Any, signature: str) -> None:
         """Print the signature, as sacreBLEU prints its own."""

@@ -3,28 +3,30 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import groupby
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lm_eval_causal.backends.base import Backend, Ids, NotFinite, ScoreRequest
+from lm_eval_causal.backends.base import Backend, NotFinite, ScoreRequest
 from lm_eval_causal.backends.hf.modes import initial_seed
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.examples import TextQuery
 from lm_eval_causal.core.hf_decoding import HFDecoding
 from lm_eval_causal.core.progress import progress_bar
+from lm_eval_causal.core.questions import Ids
 from lm_eval_causal.harness import patches
-from lm_eval_causal.harness.cache import open_model_cache
 from lm_eval_causal.harness.requests import TaskRequest
 from lm_eval_causal.prompts.vocabulary import SAMPLE_TEXT, Vocabulary
-from lm_eval_causal.report.render.text import listed
 from lm_eval_causal.scorer import Scorer
 from lm_eval_causal.scoring.cache import WITH_BEST, Cache, cached
 from lm_eval_causal.scoring.model import LanguageModel
+from lm_eval_causal.scoring.model_cache import load_finite, open_model_cache
 from lm_eval_causal.scoring.new_records import likelihood
+from lm_eval_causal.text.phrases import listed
 
 patches.compile_templates_once()
 
@@ -153,7 +155,7 @@ class CausalLM:
         if not prompt:
             ids = tuple(self.tok_encode(continuation, add_special_tokens=False))
             return no_prompt, ids[1:] if ids[:1] == no_prompt else ids
-        stripped = prompt.rstrip()  # its last blanks count as the continuation's
+        stripped = prompt.rstrip()  # its trailing whitespace counts as the continuation's
         prompt_ids = self._prompt_ids(stripped)
         if self.is_encoder_decoder:
             ids = tuple(self.tok_encode(prompt[len(stripped) :] + continuation, add_special_tokens=False))
@@ -241,10 +243,24 @@ class CausalLM:
     def set_cache_hook(self, cache_hook: Any) -> None:
         """The harness calls this for --use_cache. It gives this model and its settings tables of their own."""
         super().set_cache_hook(cache_hook)  # type: ignore[misc]
-        if cache_hook.dbdict is None:
+        store = cache_hook.dbdict
+        if store is None:
             return
+        store.conn.execute("PRAGMA journal_mode = DELETE")  # with none, a kill during a write can ruin the file
+        store.commit()
+        path = Path(store.filename)
         autocast = getattr(self, "mixed_precision_dtype", None)
-        self.causal_cache = open_model_cache(cache_hook.dbdict, self.causal_backend, autocast, self.result_settings())
+        self.causal_cache, table = open_model_cache(path, self.causal_backend, autocast, self.result_settings())
+        patches.use_cache_table(store, table, partial(load_finite, path))
+
+    @property
+    def cache_hook(self) -> Any:
+        """What the harness's own code gives each result to, with or without a cache."""
+        return self._checking_hook
+
+    @cache_hook.setter
+    def cache_hook(self, hook: Any) -> None:
+        self._checking_hook = patches.with_finite_results(hook)
 
     def result_settings(self) -> dict[str, Any]:
         """All that changes the result of one of the harness's own requests, apart from the weights."""

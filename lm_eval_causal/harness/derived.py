@@ -1,6 +1,6 @@
 """`NAME_causal` and `NAME_tongue_tie` for any task, group or tag NAME that the harness knows, with no file written."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,51 +8,35 @@ from lm_eval.api.group import Group
 from lm_eval.api.task import ConfigurableTask
 from lm_eval.config.group import AggMetricConfig
 
+from lm_eval_causal.core.description import PROBE_SUFFIX
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.harness.base_task import BaseTask
 from lm_eval_causal.harness.config import require_question_and_answer
-from lm_eval_causal.harness.option_probe import KEYS_OF_THE_PROBE, OptionProbeTask, SharedProbe
-from lm_eval_causal.harness.registration import PROBE_SUFFIX, split_name
+from lm_eval_causal.harness.documents import checking_first_options
+from lm_eval_causal.harness.option_probe import OptionProbeTask, SharedProbe
+from lm_eval_causal.harness.probe_task import ProbeTask
+from lm_eval_causal.harness.registration import split_name
 from lm_eval_causal.harness.task import CausalTask
-from lm_eval_causal.metrics.blind_audit import is_audit_key
-from lm_eval_causal.metrics.registry import KEYS
 
 
 class DerivedGroup(Group):
-    """A group that also aggregates the keys that our metrics add, each like the metric that it comes from."""
+    """A group that also aggregates the keys that we add to its tasks, each like the metric that it comes from."""
 
     def aggregate(self, task_metrics: Mapping[str, Mapping[str, Any]]) -> Any:
         """Which keys those are is known only now. One that some of its tasks lack would not be the group's mean."""
-        own = self.aggregate_metric_list
-        if not own:
-            return super().aggregate(task_metrics)
         tasks = self.get_all_tasks()
-        taken = {config.metric for config in own} | {name for task in tasks for name in task.own_metrics}
         means = [_means_in(task_metrics[task.task_name]) for task in tasks]
-        in_every_task = [key for key in means[0] if all(key in others for others in means)]
-        added = [key for key in in_every_task if key not in taken and (key in KEYS or is_audit_key(key))]
-        extended = replace(self, aggregate_metric_list=[*own, *(_config_for(key, own) for key in added)])
-        return Group.aggregate(extended, task_metrics)
-
-
-class ProbeGroup(Group):
-    """A group that averages the probe's keys over all its documents."""
-
-    def aggregate(self, task_metrics: Mapping[str, Mapping[str, Any]]) -> Any:
-        """Its tasks report none of their own metrics."""
-        means = [_means_in(task_metrics[task.task_name]) for task in self.get_all_tasks()]
-        configs = [
-            AggMetricConfig(metric=key, weight_by_size=True)
-            for key in KEYS_OF_THE_PROBE
-            if all(key in own for own in means)
-        ]
+        shared = [key for key in means[0] if all(key in others for others in means)]
+        own = {config.metric: config for config in self.aggregate_metric_list or ()}
+        if isinstance(tasks[0], ProbeTask):  # its tasks report none of their own metrics
+            configs = [AggMetricConfig(metric=key, weight_by_size=True) for key in shared]
+        else:
+            configs = list(self.aggregate_metric_list or ())
+            added = [key for name, key in tasks[0].keys.items() if name in shared and name not in own and own]
+            configs += [
+                replace(own.get(key.source, configs[0]), metric=key.name) for key in added if key.role != "task"
+            ]
         return Group.aggregate(replace(self, aggregate_metric_list=configs), task_metrics)
-
-
-def _config_for(key: str, own: Sequence[AggMetricConfig]) -> AggMetricConfig:
-    """`acc_norm_blind` is weighted as `acc_norm` is, so that the two can be compared. Other keys follow the first."""
-    related = [config for config in own if key.startswith(f"{config.metric}_")]
-    return replace(max(related, key=lambda config: len(config.metric), default=own[0]), metric=key)
 
 
 def _means_in(table: Mapping[str, Any]) -> list[str]:
@@ -60,9 +44,11 @@ def _means_in(table: Mapping[str, Any]) -> list[str]:
     return list(dict.fromkeys(name for name in names if f"{name}_stderr" in names))
 
 
-def derive(built: Any, name: str) -> Any:
-    """Our counterpart `name` of what the harness has built for NAME: a task, a group, or a tag's list of tasks."""
-    _, suffix = split_name(name)
+def derive(name: str, build: Callable[[str], Any]) -> Any:
+    """Make our counterpart `name` of what the harness builds for NAME: a task, a group, or a tag's list of tasks."""
+    stock_name, suffix = split_name(name)
+    with checking_first_options():
+        built = build(stock_name)
     return _derive(built, suffix, SharedProbe(name) if suffix == PROBE_SUFFIX else None, is_member=False)
 
 
@@ -72,7 +58,7 @@ def _derive(built: Any, suffix: str, probe: SharedProbe | None, is_member: bool)
         return [_derive(task, suffix, probe, is_member=False) for task in built]
     if isinstance(built, Group):
         alias = built.alias if is_member else None
-        group = (ProbeGroup if probe else DerivedGroup)(built.name + suffix, alias, built.aggregate_metric_list)
+        group = DerivedGroup(built.name + suffix, alias, built.aggregate_metric_list)
         group.metadata = built.metadata
         for member in built:
             group.add(_derive(member, suffix, probe, is_member=True))

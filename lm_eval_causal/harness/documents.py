@@ -16,7 +16,7 @@ from lm_eval_causal.core.hashing import document_ids, fingerprint
 from lm_eval_causal.core.pools import Pools
 from lm_eval_causal.core.questions import Fields, Span, passages
 from lm_eval_causal.core.settings import Settings
-from lm_eval_causal.data.formats.data_file import check_text
+from lm_eval_causal.data.formats.limits import check_text
 from lm_eval_causal.harness.config import CHOICE_TYPES, Setup
 from lm_eval_causal.items import fields
 from lm_eval_causal.items.blind import Blinder

@@ -17,9 +17,10 @@ from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.secrets import without_secrets
 from lm_eval_causal.harness.causal_lm import CausalLM
 from lm_eval_causal.harness.config import task_options
-from lm_eval_causal.harness.registration import SUFFIX, SUFFIXES, add_our_tasks, is_derived, stock_tasks
+from lm_eval_causal.harness.registration import SUFFIXES, add_our_tasks, is_derived, stock_tasks
 from lm_eval_causal.store.folders import HARNESS_KEYS
-from lm_eval_causal.store.runs import Run, is_whole
+from lm_eval_causal.store.reading import is_whole
+from lm_eval_causal.store.runs import Run
 
 
 def parse_arguments(text: str) -> dict[str, Any]:
@@ -45,7 +46,7 @@ def check_tasks(tasks: Sequence[str], include_path: Path | None, metadata: Mappi
     manager = _manager(tasks, include_path, metadata)
     for task in tasks:
         if task not in manager.all_tasks and not is_derived(task, manager.task_index) and not Path(task).is_file():
-            meant = nearest(task, manager.all_tasks) or f"{', '.join(manager.all_tasks)} or NAME{SUFFIX}"
+            meant = nearest(task, manager.all_tasks) or f"{', '.join(manager.all_tasks)} or NAME_causal"
             raise InputError(f"There is no task {task!r}. Use {meant}, or give --include-path.")
     manager.load(list(tasks))
 

@@ -32,7 +32,6 @@ from lm_eval_causal.core.secrets import is_secret_name
 from lm_eval_causal.harness import patches
 from lm_eval_causal.harness.causal_lm import CausalLM
 from lm_eval_causal.harness.config import refuse_task_options
-from lm_eval_causal.harness.finite import FiniteLikelihoods
 from lm_eval_causal.harness.internals import ModelInternals
 from lm_eval_causal.scoring.model import LanguageModel
 
@@ -50,7 +49,7 @@ _ORDINARY_ARGUMENTS = frozenset(
 _OFF_BY_DEFAULT = ("autogptq", "gguf_file", "gptqmodel", "subfolder")  # which `hf` passes on even when not given
 
 
-class CausalHFLM(CausalLM, FiniteLikelihoods, ModelInternals, HFLM):
+class CausalHFLM(CausalLM, ModelInternals, HFLM):
     """The harness's `hf` model, with a back end for our tasks.
 
     It loads a model as `hf` does, with four differences. With no dtype named, it chooses one in which rounding does not

@@ -8,7 +8,8 @@ import logging
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache, partial, wraps
-from types import ModuleType
+from pkgutil import resolve_name
+from types import ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
 from lm_eval_causal.core.errors import CausalError, InputError
@@ -65,12 +66,7 @@ def patch_task_manager(module: ModuleType) -> None:
     def load_derived_names_too(manager: Any, name: Any) -> Any:
         if not registration.is_derived(name, manager.task_index):
             return load_name(manager, name)
-        from lm_eval_causal.harness.derived import derive
-        from lm_eval_causal.harness.documents import checking_first_options
-
-        with checking_first_options():
-            built = load_name(manager, registration.split_name(name)[0])
-        return derive(built, name)
+        return resolve_name(registration.DERIVE)(name, partial(load_name, manager))
 
     manager_class.__init__ = initialise_with_our_tasks
     manager_class.match_tasks = match_derived_names_too
@@ -162,7 +158,7 @@ def patch_utils(module: Any) -> None:
         is_last_table = column == "groups" or "groups" not in results
         if not is_last_table or "lm_eval_causal.harness.base_task" not in sys.modules:
             return table
-        from lm_eval_causal.harness.verdicts import closing_text
+        from lm_eval_causal.report.closing import closing_text
 
         return f"{table}\n{closing_text(results)}"
 
@@ -205,6 +201,26 @@ def freeze_imported_objects() -> None:
     """
     if registration.runs_as_command():
         gc.freeze()
+
+
+def use_cache_table(store: Any, table: str, decode: Callable[[bytes], Any]) -> None:
+    """Point the harness's `SqliteDict` at a table for one model, and replace its unpickling, which could run code."""
+    store.tablename = table
+    store.decode = decode
+
+
+def with_finite_results(hook: Any) -> Any:
+    """Wrap a model's cache hook, which gets each result at once, to refuse a log-likelihood that is NaN.
+
+    The harness would take the first option among NaN as the model's choice, which is always right in `truthfulqa_mc1`.
+    """
+    from lm_eval_causal.scoring.model_cache import require_finite
+
+    def add_partial(method: str, request: Any, result: Any) -> None:
+        require_finite(result, f"the text that ends with {str(request[0])[-60:]!r}")
+        hook.add_partial(method, request, result)
+
+    return SimpleNamespace(dbdict=hook.dbdict, add_partial=add_partial)
 
 
 def _refuse_our_requests(lm: Any, requests: Sequence[Any]) -> NoReturn:

@@ -6,9 +6,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-SUFFIX = "_causal"  # of a task that is derived by name
-PROBE_SUFFIX = "_tongue_tie"
-SUFFIXES = (SUFFIX, PROBE_SUFFIX)
+SUFFIXES = ("_causal", "_tongue_tie")  # of a task that is derived by name
+# Like the harness's own models, these are imported only when they are used.
+DERIVE = "lm_eval_causal.harness.derived:derive"
 MODELS = {
     "hf-causal": "model:CausalHFLM",
     "server-causal": "server_model:ServerCausalLM",
@@ -29,7 +29,7 @@ def runs_as_command() -> bool:
 
 
 def add_models() -> None:
-    """Each is imported only when it is used."""
+    """Register our model types."""
     from lm_eval.api.registry import model_registry
 
     for name, target in MODELS.items():

@@ -14,9 +14,9 @@ import datasets
 from lm_eval.api.task import ConfigurableTask
 
 from lm_eval_causal.core.decoding import LENGTH_NAMES
-from lm_eval_causal.core.description import RunDescription
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.core.records import Record
+from lm_eval_causal.core.keys import Keys
+from lm_eval_causal.core.records import Record, Records
 from lm_eval_causal.data import sources
 from lm_eval_causal.data.cells import texts
 from lm_eval_causal.harness import results
@@ -26,8 +26,13 @@ from lm_eval_causal.harness.documents import Document, Documents, checking_first
 from lm_eval_causal.harness.jobs import JobBuilder
 from lm_eval_causal.harness.requests import NumberedDoc, SampleResult, TaskRequest
 from lm_eval_causal.items.fields import Doc
+from lm_eval_causal.metrics.base import Metric
+from lm_eval_causal.metrics.registry import keys_of
+from lm_eval_causal.prompts.stopping import can_think
 from lm_eval_causal.scoring.job import Job
 from lm_eval_causal.scoring.pipeline import check_job, run_job
+from lm_eval_causal.store.keys import own_keys_of
+from lm_eval_causal.store.runs import Run
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +43,6 @@ class CausalTask(BaseTask):
     Args:
         config: The task's YAML, with any `causal:` section that docs/tasks.md describes.
     """
-
-    KIND = "causal"
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         setup, config = split_config(config)
@@ -64,6 +67,8 @@ class CausalTask(BaseTask):
         self._user_named_stops = False
         self._records: dict[int, list[Record]] = {}  # by doc_id, one for each repeat
         self._can_think = False
+        self._metrics: Sequence[Metric] = ()
+        self.keys: Keys = {}
 
     # The documents
 
@@ -174,7 +179,8 @@ class CausalTask(BaseTask):
         model = self._builder.language_model(lm)
         run = run_job(job, model, lm.causal_cache, progress=lm.rank == 0)
         self.store_description(run.description)
-        self._can_think = results.may_hold_thinking(job, model)
+        self._can_think = job.examples[0].is_generated and can_think(job.codec(model), job.decoding)
+        self._metrics = job.metrics
 
         # An example stands for a document's options together, or for one request to generate.
         has_options = self.OUTPUT_TYPE in CHOICE_TYPES
@@ -185,14 +191,14 @@ class CausalTask(BaseTask):
             self._records[doc_id].append(record)
 
         if has_options:
-            exchanges = dict(zip(example_doc_ids, run.exchanges, strict=True))
-            return [exchanges[request.doc_id].option_responses[request.idx] for request in requests]
+            replies = dict(zip(example_doc_ids, run.replies, strict=True))
+            return [replies[request.doc_id].likelihoods[request.idx] for request in requests]
         settings = self._builder.generation_kwargs(lm)
         # The harness logs each request's arguments: its prompt, its generation settings, and a hash of its pool.
-        for request, exchange in zip(requests, run.exchanges, strict=True):
+        for request, reply in zip(requests, run.replies, strict=True):
             _, _, pool_hash = request.arguments
-            request.arguments = (exchange.prompt, settings, pool_hash)  # so that the log has the real prompt
-        return [exchange.response for exchange in run.exchanges]
+            request.arguments = (reply.prompt, settings, pool_hash)  # so that the log has the real prompt
+        return [reply.text for reply in run.replies]
 
     def process_results(self, doc: NumberedDoc, responses: list[Any]) -> SampleResult:
         """One document's sample under one filter, from its filtered responses and its records.
@@ -205,9 +211,8 @@ class CausalTask(BaseTask):
             no_metric = {"bypass": None}  # the harness's stand-in metric under --predict_only
             logged = {"id": records[0].id, **no_metric}
             return SampleResult(logged, metrics=no_metric, for_the_table=None, listed=[])
-        has_own_metrics = self.own_metrics or self.config.process_results
-        own_metrics = super().process_results(doc, responses) if has_own_metrics else {}
-        return results.sample(records, own_metrics, self.own_aggregators, self.stored_description["signature"])
+        own_metrics = super().process_results(doc, responses) if self.has_own_metrics else {}
+        return results.sample(records, own_metrics, self.own_aggregators, str(self.description_of_run.signature))
 
     def table(self, documents: Sequence[Any], own_table: Mapping[str, Any], filter_name: str) -> dict[str, Any]:
         """The table's rows, from what every process's `process_results` returned as `for_the_table`.
@@ -219,14 +224,21 @@ class CausalTask(BaseTask):
         layout = results.layout(self._builder, documents, own_table, self._can_think)
         table = results.table(documents, layout, own_table)
         if filter_name == self.first_filter:
-            description = RunDescription.from_dict(self.stored_description)
-            conclusion = results.conclusion(description, documents, {**table, **own_table}, self.higher_is_better())
-            self.store_description(description, **conclusion)
+            numbers = {
+                key: value if isinstance(value, int | float) else None for key, value in (table | {**own_table}).items()
+            }
+            records = Records(record for repeats in documents for record in repeats)
+            own_keys = own_keys_of(self.own_directions, {key: numbers[key] for key in own_table}, records)
+            self.keys = keys_of(numbers, own_keys, self._metrics)
+            metrics = numbers | {"documents": len(documents)}
+            run = Run.of(self.description_of_run, metrics=metrics, records=records, keys=self.keys).with_causal_means()
+            self.store_conclusion(run, counts=run.counts)
         return table
 
     def higher_is_better(self) -> dict[str, Any]:
         """The arrows of the harness's table. The causal metrics describe a model, so they have none."""
-        return results.reference_directions(self._builder) | self.own_directions
+        scores = [key for key in self.keys.values() if key.role != "causal" and key.higher_is_better is not None]
+        return self.own_directions | {key.name: key.higher_is_better for key in scores}
 
     def _check_selection(self, selection: Selection) -> None:
         total = len(self.documents.as_listed)

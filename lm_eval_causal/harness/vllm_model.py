@@ -21,7 +21,6 @@ from lm_eval_causal.core.hf_decoding import HFDecoding
 from lm_eval_causal.core.secrets import is_secret_name
 from lm_eval_causal.harness.causal_lm import CausalLM
 from lm_eval_causal.harness.config import refuse_task_options
-from lm_eval_causal.harness.finite import FiniteLikelihoods
 from lm_eval_causal.harness.internals import VLLMInternals
 
 if not find_spec("vllm"):
@@ -48,7 +47,7 @@ _RESOURCE_ARGUMENTS = (
 )
 
 
-class CausalVLLM(CausalLM, FiniteLikelihoods, VLLMInternals, VLLM):
+class CausalVLLM(CausalLM, VLLMInternals, VLLM):
     """Takes every argument of `vllm`."""
 
     batch_size: int | str

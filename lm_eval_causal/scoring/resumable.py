@@ -16,7 +16,8 @@ from lm_eval_causal.scoring.results import with_analyses
 from lm_eval_causal.scoring.reuse import model_settings, sample_of, storage_name, with_sample
 from lm_eval_causal.scoring.rows import job_from_rows, uses_chat
 from lm_eval_causal.store.progress import progress_in
-from lm_eval_causal.store.runs import Run, load_saved
+from lm_eval_causal.store.reading import load_saved
+from lm_eval_causal.store.runs import Run
 
 log = logging.getLogger(__name__)
 

@@ -1,5 +1,6 @@
-"""Our tables in the file of --use_cache. The harness's own keys omit the model and its arguments."""
+"""A model's tables in the file of --use_cache. The harness's own keys omit the model and its arguments."""
 
+import math
 import pickle
 import re
 import sqlite3
@@ -8,9 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lm_eval_causal.backends.base import Backend, SampleChecked
+from lm_eval_causal.backends.base import Backend, NotFinite, SampleChecked
 from lm_eval_causal.core.hashing import fingerprint
-from lm_eval_causal.harness.finite import require_finite
 from lm_eval_causal.scoring.cache import Cache
 from lm_eval_causal.scoring.reuse import storage_name, with_sample
 from lm_eval_causal.store.database import SAMPLE_KEY, CacheTable, load_plain_pickle, table_names
@@ -18,18 +18,15 @@ from lm_eval_causal.store.database import SAMPLE_KEY, CacheTable, load_plain_pic
 _SERVED_TABLE = re.compile(r"model_(served-[0-9a-f]+)_None")
 
 
-def open_model_cache(store: Any, backend: Backend, autocast: Any, settings: Mapping[str, Any]) -> Cache:
-    """Return the table for our requests to this model, and point the harness at one for its own requests.
+def open_model_cache(path: Path, backend: Backend, autocast: Any, settings: Mapping[str, Any]) -> tuple[Cache, str]:
+    """Return the table for our requests to this model, and the name of one for the harness's own requests.
 
     Args:
-        store: The harness's `SqliteDict`. Its table and its way of reading entries are changed.
+        path: The SQLite file.
         backend: The model.
         autocast: The model's `mixed_precision_dtype`, if any.
         settings: All that changes the result of one of the harness's requests, apart from the weights.
     """
-    store.conn.execute("PRAGMA journal_mode = DELETE")  # with none, a kill during a write can ruin the file
-    store.commit()
-    path = Path(store.filename)
     load = partial(load_plain_pickle, path)
     # A connection of our own, since the harness's works in a thread that reports errors late.
     connection = sqlite3.connect(path, timeout=60)
@@ -46,13 +43,18 @@ def open_model_cache(store: Any, backend: Backend, autocast: Any, settings: Mapp
 
     harness_table = f"{our_table}_harness_{fingerprint(settings)}"
     open_table(harness_table)
-    store.tablename = harness_table
-    store.decode = partial(_load_finite, path)
-    return cache
+    return cache, harness_table
 
 
-def _load_finite(path: Path, stored: bytes) -> Any:
-    """Read one of the harness's results. Earlier releases stored NaN as they would any other value."""
+def load_finite(path: Path, stored: bytes) -> Any:
+    """Read one of the harness's results."""
     result = load_plain_pickle(path, stored)
     require_finite(result, f"a request that is stored in {path}")
     return result
+
+
+def require_finite(result: Any, where: str) -> None:
+    """Raise `NotFinite` for a log-likelihood that is NaN or infinite. It may come in a pair, and a text passes."""
+    value = result[0] if isinstance(result, tuple | list) and result else result
+    if isinstance(value, float) and not math.isfinite(value):
+        raise NotFinite(0, where)
