@@ -11,10 +11,11 @@ _MODULE_OF = {
     "CausalCallback": "training.callback",
     "CausalError": "core.errors",
     "CausalTask": "harness.task",
+    "Finding": "core.findings",
     "Record": "core.records",
     "Run": "store.runs",
     "Scorer": "scorer",
-    "load_runs": "store.runs",
+    "load_runs": "analysis.loading",
 }
 __all__ = [*_MODULE_OF, "__version__"]
 
@@ -24,10 +25,6 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from importlib import import_module
 
-    if name in ("Record", "Run", "Scorer", "load_runs"):  # the names that lead to records
-        from lm_eval_causal.report.render.notebook import show_records_in_notebooks
-
-        show_records_in_notebooks()
     return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
 
 

@@ -1,8 +1,10 @@
 """A `Finding`: the answer to one question about a run, with its evidence."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+from lm_eval_causal.core.keys import Key
 
 Answer = Literal["yes", "no", "unclear"]
 
@@ -36,3 +38,14 @@ class Finding:
     model: str | None = None
     metric: str | None = None
     metric_label: str | None = None
+
+    def about(self, key: Key) -> Self:
+        """Name the metric that the finding is about."""
+        return replace(
+            self, metric=key.name, metric_label=key.label, details={**self.details, "is_share": key.is_share}
+        )
+
+
+def notice(kind: str, remedy: str | None = None, **details: Any) -> Finding:
+    """Build the finding of a plain fact, which needs no test."""
+    return Finding(kind, "yes", remedy=remedy, details=details)

@@ -1,81 +1,113 @@
 """Findings about a multiple-choice run: whether its accuracy needs the question, and whether it beats guessing."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from fractions import Fraction
 
-from lm_eval_causal.analysis.estimates import BLIND_CHANCE, BLIND_SKEW, Counts, MeanOf
-from lm_eval_causal.analysis.findings.claims import answer_of, finding, nearly_always
-from lm_eval_causal.core.findings import Finding
-from lm_eval_causal.metrics.blind_audit import is_audit_key
-from lm_eval_causal.metrics.flags import CHOSE, NOT_BLIND, WITHOUT_KEY
-from lm_eval_causal.metrics.registry import is_accuracy
+from lm_eval_causal.analysis.findings.claims import Scores, answer_of, finding, left_out_reasons, nearly_always
+from lm_eval_causal.core.findings import Answer, Finding
+from lm_eval_causal.metrics.blind_audit import BLIND, CHECK, QUESTION_GAIN, WITHOUT
+from lm_eval_causal.metrics.flags import BLIND_ODDS, CHOSE, COMMONEST_RIGHT, SHARED_LABELS, WITHOUT_KEY
 
 MARGIN = 0.05  # a gain in accuracy that is shown to be smaller than this counts as none
 
 
-def accuracies(keys: Collection[str], sort: str | None = None) -> list[str]:
-    """List the task's own accuracies among `keys`. The one that `sort` names, or that it audits, comes first."""
-    own = [key for key in keys if (is_accuracy(key) or f"{key}_blind" in keys) and not is_audit_key(key)]
-    return sorted(own, key=lambda key: sort not in (key, f"{key}_blind", f"{key}_gain"))
+def choice_findings(scores: Scores, sort: str, tests: int = 1) -> Iterator[Finding]:
+    """Audit each of the task's accuracies, first the one that `sort` names or comes from.
+
+    `tests` is the number of tasks that the same questions are asked of.
+    """
+    leading = scores.keys[sort].source or sort if sort in scores.keys else sort
+    accuracies = sorted((key for key in scores.keys.values() if key.is_accuracy), key=lambda key: key.name != leading)
+    if not accuracies:
+        return
+    first = accuracies[0].name
+    yield (has_key := has_right_options(first, scores))
+    if has_key.answer == "no":
+        return
+    for key in accuracies if scores.mean("acc_chance").value is not None else ():
+        yield beats_baselines(key.name, scores).about(key)
+        if QUESTION_GAIN.of(key.name) in scores.keys or left_out_reasons(scores, CHECK):
+            yield needs_question(key.name, scores, tests).about(key)
+            yield beats_guessing_blind(key.name, scores).about(key)
+    yield favours_one_label(scores.counts, scores.mean(first).clusters)
+    yield leaks_answers(scores)
 
 
-def has_right_options(key: str, mean_of: MeanOf, counts: Counts) -> Finding:
+def _guessing_blind(scores: Scores) -> tuple[float | None, float | None]:
+    """Compute what chance and the commonest right label score on the items that have a blind prompt."""
+    counts = scores.counts
+    odds = {name.removeprefix(BLIND_ODDS): n for name, n in counts.items() if name.startswith(BLIND_ODDS)}
+    items = sum(odds.values())
+    chance = (
+        float(sum(Fraction(odd) * n for odd, n in odds.items()) / items) if items else scores.mean("acc_chance").value
+    )
+    if chance is None or scores.mean("same_choice").value is None:
+        return None, None
+    skew = scores.mean("acc_majority").value or 0
+    if shared := counts[SHARED_LABELS]:
+        skew = (counts[COMMONEST_RIGHT] + (items - shared) * chance) / items
+    return chance, max(chance, skew)
+
+
+def has_right_options(key: str, scores: Scores) -> Finding:
     """Decide whether the accuracy `key` can be above 0. It cannot in a test split whose labels are withheld."""
-    accuracy = mean_of(key)
+    accuracy = scores.mean(key)
     if accuracy.value:  # a task that marks answers by a function of its own need name no option
-        without_key = counts.get(WITHOUT_KEY, 0) if mean_of("acc_chance").value else 0
+        without_key = scores.counts[WITHOUT_KEY] if scores.mean("acc_chance").value else 0
     else:
-        without_key = accuracy.n if mean_of("acc_chance").value == 0 else counts.get(WITHOUT_KEY, 0)
-    answer = "no" if without_key >= accuracy.n > 0 else "yes"
-    return Finding("has_right_options", answer, details={"items": accuracy.n, "without_right_option": without_key})
+        without_key = accuracy.n if scores.mean("acc_chance").value == 0 else scores.counts[WITHOUT_KEY]
+    answer: Answer = "no" if without_key >= accuracy.n > 0 else "yes"
+    remedy = "The split's labels may be withheld: use one that has them." if answer == "no" else None
+    details = {"items": accuracy.n, "without_right_option": without_key}
+    return Finding("has_right_options", answer, remedy=remedy, details=details)
 
 
-def needs_question(key: str, mean_of: MeanOf, counts: Counts, tests: int = 1) -> Finding:
+def needs_question(key: str, scores: Scores, tests: int = 1) -> Finding:
     """Decide whether the question adds to the accuracy `key`. The answer is no only if it adds less than `MARGIN`.
 
     Every number is of the items that have a blind prompt. `tests` is the number of tasks that this is asked of.
     """
-    gain = mean_of(f"{key}_gain")
-    blind = mean_of(f"{key}_blind").value
+    gain = scores.mean(QUESTION_GAIN.of(key))
+    blind = scores.mean(BLIND.of(key)).value
+    fields = [one for one in scores.keys.values() if one.template == WITHOUT.name]
     details = {
-        "metric": key,
         "items": gain.n,
         "with_question": None if blind is None or gain.value is None else blind + gain.value,
         "without_question": blind,
-        "chance": mean_of(BLIND_CHANCE).value,
+        "chance": _guessing_blind(scores)[0],
         "lowers": gain.is_below(0, tests),
-        "left_out": {name.removeprefix(NOT_BLIND): n for name, n in counts.items() if name.startswith(NOT_BLIND)},
+        "left_out": left_out_reasons(scores, CHECK),
+        "by_field": {one.source: scores.mean(one.name).value for one in fields} if key == "acc" else {},
     }
     return finding("needs_question", answer_of(gain.is_above(0, tests), gain.is_below(MARGIN, tests)), gain, details)
 
 
-def beats_guessing_blind(key: str, mean_of: MeanOf) -> Finding:
+def beats_guessing_blind(key: str, scores: Scores) -> Finding:
     """Decide whether the blind accuracy beats both chance and always giving the label that is most often right."""
-    blind = mean_of(f"{key}_blind")
-    chance = mean_of(BLIND_CHANCE).value
-    skew = mean_of(BLIND_SKEW).value
+    blind = scores.mean(BLIND.of(key))
+    chance, skew = _guessing_blind(scores)
     if chance is None or skew is None:
-        return finding("beats_guessing_blind", "unclear", blind, {"metric": key})
+        return finding("beats_guessing_blind", "unclear", blind)
     details = {
-        "metric": key,
         "chance": chance,
         "commonest": skew,
         "beats_chance": blind.is_above(chance),
         # Otherwise the real accuracy has no part, beyond guessing, that the options alone could explain.
-        "also_with_question": mean_of(key).is_above(skew),
+        "also_with_question": scores.mean(key).is_above(skew),
     }
     answer = answer_of(blind.is_above(skew), blind.is_below(skew + MARGIN))
     return finding("beats_guessing_blind", answer, blind, details)
 
 
-def beats_baselines(key: str, mean_of: MeanOf) -> Finding:
+def beats_baselines(key: str, scores: Scores) -> Finding:
     """Decide whether the accuracy `key` beats chance, the commonest right answer and the longest option."""
-    accuracy = mean_of(key)
-    baselines = {}
+    accuracy = scores.mean(key)
+    baselines: dict[str, float] = {}
     is_shown = True
     for name in ("acc_chance", "acc_majority", "acc_longest"):
-        baseline = mean_of(name)
+        baseline = scores.mean(name)
         if baseline.value is None:
             continue
         # The baselines leave out items with one option, which the accuracy counts, and which no guess gets wrong.
@@ -92,19 +124,19 @@ def beats_baselines(key: str, mean_of: MeanOf) -> Finding:
     lowest = accuracy.estimate().lo
     unbeaten = [name for name, level in baselines.items() if lowest is None or lowest <= level]
     answer = answer_of(bool(baselines) and is_shown, accuracy.is_below(max(baselines.values(), default=0)))
-    return finding("beats_baselines", answer, accuracy, {"metric": key, "baselines": baselines, "unbeaten": unbeaten})
+    return finding("beats_baselines", answer, accuracy, {"baselines": baselines, "unbeaten": unbeaten})
 
 
-def leaks_answers(mean_of: MeanOf) -> Finding:
+def leaks_answers(scores: Scores) -> Finding:
     """Decide whether any real prompt shows its item's answer, by having the item among its few-shot examples."""
-    leaked = mean_of("own_example")
+    leaked = scores.mean("own_example")
     items = round((leaked.value or 0) * leaked.n)
     remedy = "Take the examples from another split, with fewshot_split." if items else None
     details = {"items": items, "out_of": leaked.n}
     return Finding("leaks_answers", answer_of(items > 0, leaked.value == 0), remedy=remedy, details=details)
 
 
-def favours_one_label(counts: Counts, clusters: int) -> Finding:
+def favours_one_label(counts: Mapping[str, int], clusters: int) -> Finding:
     """Decide whether the model nearly always chooses one letter or other label, on items in so many clusters."""
     chosen = {name.removeprefix(CHOSE): times for name, times in counts.items() if name.startswith(CHOSE)}
     if not chosen:

@@ -1,14 +1,35 @@
 """What the findings of every kind of run share."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from lm_eval_causal.core.findings import Answer, Finding
-from lm_eval_causal.stats.intervals import SHARE, SampleMean
+from lm_eval_causal.core.keys import SHARE, Keys
+from lm_eval_causal.metrics.flags import LEFT_OUT
+from lm_eval_causal.stats.intervals import SampleMean
 
 _NEARLY_ALWAYS = 0.8  # the share that must be seen
 _CLEARLY_ABOVE = 2 / 3  # the true share that it must rule out
+
+
+class Scores(Protocol):
+    """One model's results on a task or on a group: an `Entry` or a `Cell`."""
+
+    @property
+    def keys(self) -> Keys: ...
+
+    @property
+    def counts(self) -> Counter[str]: ...
+
+    def mean(self, name: str, /) -> SampleMean: ...
+
+
+def left_out_reasons(scores: Scores, check: str) -> dict[str, int]:
+    """Count the items that a check left out, by reason, the commonest first."""
+    prefix = f"{LEFT_OUT}{check}: "
+    return {name.removeprefix(prefix): n for name, n in scores.counts.most_common() if name.startswith(prefix)}
 
 
 def answer_of(is_shown: bool, is_refuted: bool) -> Answer:

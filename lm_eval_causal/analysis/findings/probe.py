@@ -13,7 +13,7 @@ from typing import Any
 from lm_eval_causal.analysis.findings.claims import answer_of
 from lm_eval_causal.core.findings import Answer, Finding
 from lm_eval_causal.stats.means import Estimate
-from lm_eval_causal.store.probe_results import ProbeResults, with_interval
+from lm_eval_causal.store.probe_results import ProbeResults
 
 FEWEST_GROUPS = 50  # of multiple-choice items, for a finding
 _ALPHA = 0.05
@@ -38,8 +38,6 @@ def probe_findings(results: ProbeResults) -> list[Finding]:
     """
     found = results.blind_estimates or results.estimates
     groups = results.blind_groups if results.blind_estimates else results.groups
-    if results.weak_controls:  # such a run's intervals have no width where all its groups agree
-        found = {key: one if one.lo != one.hi else with_interval(one, groups, key) for key, one in found.items()}
 
     gap = _above("probe_gap", found["gap"], 0, probe=found["probe_acc"].value, output=found["output_acc"].value)
     counts = {"items": found["gap"].n, "without_blind_prompt": results.estimates["gap"].n - found["gap"].n}
@@ -57,7 +55,7 @@ def probe_findings(results: ProbeResults) -> list[Finding]:
     if results.weak_controls and "evidence_acc" not in found:
         tests = [test for test in tests if test.answer != "yes" or not test.kind.startswith("probe_beats_")]
         if verdict.details["reason"] in ("survives", "no_blind_prompt"):
-            verdict = _verdict("unclear", "weak_controls", gap, "Run the probe again with this release.")
+            verdict = _verdict("unclear", "weak_controls", gap, "Run the probe again.")
     return [verdict, gap, *tests]
 
 

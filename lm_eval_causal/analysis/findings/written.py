@@ -1,9 +1,17 @@
-"""Findings about written answers, generated or given: whether they depend on their input, or copy it."""
+"""Findings about written answers, generated or given: whether they depend on their input and their reasoning."""
 
-from lm_eval_causal.analysis.estimates import Counts
-from lm_eval_causal.analysis.findings.claims import answer_of, finding, nearly_always
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from lm_eval_causal.analysis.boards import POOL_SHARE, Board
+from lm_eval_causal.analysis.entries import Entry
+from lm_eval_causal.analysis.findings.claims import answer_of, finding, left_out_reasons, nearly_always
 from lm_eval_causal.core.findings import Finding
+from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.copied import MOSTLY_COPIED
+from lm_eval_causal.metrics.reasoning import UNLIKELY, WITHOUT_CURVE
+from lm_eval_causal.metrics.reasoning_steps import CURVE
+from lm_eval_causal.metrics.unsupported import needs_checking
 from lm_eval_causal.stats.basics import Labels, Numbers
 from lm_eval_causal.stats.correlation import correlate
 from lm_eval_causal.stats.intervals import SampleMean
@@ -11,8 +19,41 @@ from lm_eval_causal.stats.intervals import SampleMean
 HARDLY_ANY = 0.05  # of the pool share
 
 _HALF = 0.5
+_LITTLE_DEPENDENCE = 0.1  # of `reasoning_dependence`
+_MAY_TRACK_LENGTH = ("qaci_pool_share", "qaci", "qaci_share", "cci")
 _TRACKS_LENGTH = 0.8  # Spearman's rho
 _FEWEST_TO_TELL = 10  # documents, for a correlation
+
+
+def written_findings(board: Board, row: Entry) -> Iterator[Finding]:
+    """Find what one row's answers depend on."""
+    if board.kind == "retrieval" and row.records:
+        yield has_answers_to_check(row.records)
+    elif board.kind != "retrieval" and row.value(POOL_SHARE) is not None:
+        yield depends_on_input(row.mean(POOL_SHARE)).about(board.key(POOL_SHARE))
+    if board.kind != "retrieval" and row.value("copied_share") is not None:  # retrieved passages are there to be used
+        yield copies_input(row.mean("copied_share"))
+    if board.kind == "written" and board.given and row.records and "reasoning_gain" not in board.keys:
+        ids = [record.id for record in ignoring_answers(row.records, board.share)]
+        yield Finding("has_unspecific_answers", "yes" if ids else "no", details={"ids": ids}).about(
+            board.key(board.share)
+        )
+    if row.value("reasoning_gain") is not None or row.counts[WITHOUT_CURVE]:
+        found = needs_reasoning(row.mean("reasoning_dependence"), row.records)
+        reasons = {"unlikely": row.counts[UNLIKELY], "left_out": left_out_reasons(row, CURVE)}
+        yield replace(found, details={**found.details, **reasons})
+    yield gives_one_answer(row.counts, row.mean("answer_tokens").clusters or row.size)
+    if row.documents and board.sort in _MAY_TRACK_LENGTH:
+        clusters = [point.cluster for point in row.points]
+        yield tracks_length(row.point_column(board.sort), row.point_column("answer_tokens"), clusters).about(
+            board.key(board.sort)
+        )
+
+
+def ignoring_answers(records: Sequence[Record], share: str) -> list[Record]:
+    """Select the answers whose metric `share` is below `HARDLY_ANY`, the lowest first."""
+    found = [record for record in records if (value := getattr(record, share)) is not None and value < HARDLY_ANY]
+    return sorted(found, key=lambda record: getattr(record, share))
 
 
 def depends_on_input(share: SampleMean) -> Finding:
@@ -26,7 +67,7 @@ def copies_input(copied: SampleMean) -> Finding:
     return finding("copies_input", answer_of(is_shown, copied.is_below(_HALF)), copied)
 
 
-def gives_one_answer(counts: Counts, clusters: int) -> Finding:
+def gives_one_answer(counts: Mapping[str, int], clusters: int) -> Finding:
     """Decide whether nearly all the distinct questions, which lie in so many clusters, get the same answer."""
     return nearly_always("gives_one_answer", counts.get("alike_answers", 0), counts.get("questions", 0), clusters)
 
@@ -41,3 +82,28 @@ def tracks_length(values: Numbers, lengths: Numbers, clusters: Labels | None = N
     is_shown = abs(found.r) >= _TRACKS_LENGTH and (found.lo > _HALF or found.hi < -_HALF)
     is_refuted = found.lo > -_HALF and found.hi < _HALF
     return Finding("tracks_length", answer_of(is_shown, is_refuted), found.r, found.lo, found.hi)
+
+
+def needs_reasoning(dependence: SampleMean, records: Sequence[Record]) -> Finding:
+    """Decide whether the final answers depend on their steps. Its counts leave out answers that have no dependence."""
+    measured = [record for record in records if record.reasoning_dependence is not None]
+    details = {
+        "measured": len(measured),
+        "settled_at_once": [record.id for record in measured if record.settled_step == 0],
+        "settled_when_stated": sum(record.settled_step == record.stated_step for record in measured),
+    }
+    answer = answer_of(dependence.is_above(_LITTLE_DEPENDENCE), dependence.is_below(_LITTLE_DEPENDENCE))
+    return finding("needs_reasoning", answer, dependence, details)
+
+
+def unsupported_answers(records: Sequence[Record]) -> list[Record]:
+    """Select the answers that have an unsupported stretch, the least supported first."""
+    return sorted(filter(needs_checking, records), key=lambda record: -(record.unsupported or 0))
+
+
+def has_answers_to_check(records: Sequence[Record]) -> Finding:
+    """List the answers that a person should read. The answer is never no, since the check can miss an error."""
+    checked = [record for record in records if record.unsupported is not None]
+    ids = [record.id for record in unsupported_answers(checked)]
+    details = {"ids": ids, "checked": len(checked), "not_checked": len(records) - len(checked)}
+    return Finding("has_answers_to_check", "yes" if ids else "unclear", details=details)

@@ -8,13 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from lm_eval_causal.analysis.gate.paired import ROUNDING, Paired
-from lm_eval_causal.core.findings import Finding
+from lm_eval_causal.analysis.ranking import ALPHA
 from lm_eval_causal.stats.basics import clustered_stderr
 from lm_eval_causal.stats.change import FlipTest, TTest, typical_size
 from lm_eval_causal.stats.means import Estimate
 from lm_eval_causal.stats.paired import holm
-
-ALPHA = 0.05  # two-sided, for all the tests together
 
 
 @dataclass(frozen=True)
@@ -163,13 +161,6 @@ class Outcome:
         """The smallest true loss that the test detects with 80% power, in the metric's own units."""
         loss = self.comparison.smallest_loss(self.level)
         return None if loss is None else abs(self.comparison.change_in_own_units(-loss))
-
-    @property
-    def finding(self) -> Finding:
-        """Whether NEW is worse. A loss that was not shown is not thereby ruled out, so that answer is "unclear"."""
-        details = {"p": self.p, "confidence": self.confidence, "tolerance": self.comparison.tolerance}
-        change = self.change
-        return Finding("worse", "yes" if self.worse else "unclear", change.value, change.lo, change.hi, None, details)
 
 
 def decide(families: Sequence[Sequence[Comparison | None]]) -> list[list[Outcome | None]]:

@@ -46,7 +46,9 @@ class Paired:
         if aggregation is MEAN:
             return cls.of_values(base[:, 0], new[:, 0], clusters)
         paired = cls.of_values(_contributions(aggregation, base), _contributions(aggregation, new), clusters)
-        return replace(paired, changed=~np.isclose(base, new, rtol=ROUNDING).all(axis=1), aggregation=aggregation)
+        return replace(
+            paired, changed=np.asarray(~np.isclose(base, new, rtol=ROUNDING).all(axis=1)), aggregation=aggregation
+        )
 
     @classmethod
     def pooled(cls, tasks: Sequence["Paired"], weights: Sequence[float]) -> Self:

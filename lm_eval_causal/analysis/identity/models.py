@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from itertools import combinations
 
-from lm_eval_causal.analysis.identity.tasks import task_key
+from lm_eval_causal.analysis.identity.tasks import board_key
 from lm_eval_causal.analysis.identity.weights import options_agree, weights_differ
 from lm_eval_causal.store.config_values import setting_text
 from lm_eval_causal.store.model_setup import OUR_SERVER
@@ -66,7 +66,7 @@ def model_arguments(run: Run, others: Sequence[Run]) -> dict[str, str]:
 def same_model(first: Run, second: Run) -> bool:
     """Whether nothing that the two runs recorded tells their models apart."""
     ours, theirs = model_facts(first), model_facts(second)
-    is_one_task = task_key(first) == task_key(second)
+    is_one_task = board_key(first) == board_key(second)
     for name in ours.keys() & theirs.keys():
         is_comparable = None not in (ours[name], theirs[name]) and (is_one_task or name not in _FACTS_OF_ONE_TASK)
         if is_comparable and ours[name] != theirs[name]:
@@ -101,8 +101,8 @@ def by_model(runs: Sequence[Run]) -> list[list[Run]]:
 
 def _files_agree(first: Sequence[Run], second: Sequence[Run]) -> bool:
     """The runs of one file have one model, so one pair stands for all, apart from what a shared task shows."""
-    by_key = {task_key(run): run for run in second}
-    pairs = [(run, by_key[task_key(run)]) for run in first if task_key(run) in by_key]
+    by_key = {board_key(run): run for run in second}
+    pairs = [(run, by_key[board_key(run)]) for run in first if board_key(run) in by_key]
     return all(same_model(*pair) for pair in pairs or [(first[0], second[0])])
 
 

@@ -5,13 +5,9 @@ then have to bear that out.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 from lm_eval_causal.analysis.identity.items import paired_records
-from lm_eval_causal.core.records import Records
-from lm_eval_causal.metrics.blind_audit import is_audit_key
 from lm_eval_causal.store.logged_samples import LoggedSample
 from lm_eval_causal.store.runs import Run
 from lm_eval_causal.store.task_setup import DATA_FIELDS, FEWSHOT_FIELDS, MULTITURN
@@ -20,17 +16,15 @@ Differences = dict[str, tuple[str, str]]  # for each field that differs, its val
 
 UNSET = "unset"
 IN_SAMPLES = ("documents", "targets", "prompts")  # may differ although the configs agree. Both values then say where
-AUDIT = "audit"  # the part of a signature that gives the version of the blind prompt
 
-_PARTS_THAT_MAY_DIFFER = ("pool_seed", AUDIT)
-_BASELINES_WITHOUT_A_MODEL = ("acc_chance", "acc_majority", "acc_longest")
+_PARTS_THAT_MAY_DIFFER = ("pool_seed",)
 _FIELDS_IN_THE_PROMPT_PART = (
     *("doc_to_text", "doc_to_choice", "doc_to_target", "description", "gen_prefix", "target_delimiter"),
     *("num_fewshot", "system_instruction", *FEWSHOT_FIELDS),
 )
 
 
-def task_key(run: Run) -> Hashable:
+def board_key(run: Run) -> Hashable:
     """Equal for the runs that go by one task's name, whatever their settings."""
     if run.kind == "probe":  # its signature holds the items, which the command and the harness name differently
         return "probe", run.signature
@@ -39,7 +33,7 @@ def task_key(run: Run) -> Hashable:
 
 def task_differences(first: Run, second: Run) -> Differences:
     """All that keeps two runs from being compared. It is empty for the same task."""
-    if task_key(first) != task_key(second) and not (first.kind == second.kind == "probe"):
+    if board_key(first) != board_key(second) and not (first.kind == second.kind == "probe"):
         return {"task": (first.task, second.task)}
     ours, theirs = _conditions(first, second), _conditions(second, first)
     found = {
@@ -68,7 +62,7 @@ def _conditions(run: Run, other: Run) -> dict[str, str]:
         setup.pop(MULTITURN, None)
     if run.kind == other.kind == "causal":  # our signature has the data's content, and the decoding that was used
         return parts | {name: text for name, text in setup.items() if name not in (*DATA_FIELDS, "generation_kwargs")}
-    as_hf = {"max_prompt_tokens": "model"} | ({} if run.answers_chosen else {"decoding_rule": "hf"})
+    as_hf = {"max_prompt_tokens": "model"} | ({} if run.answers == "chosen" else {"decoding_rule": "hf"})
     return setup | (as_hf if run.kind == "plain" else {name: parts.get(name, "our own") for name in as_hf})
 
 
@@ -86,7 +80,7 @@ def _differences_in_samples(first: Run, second: Run) -> Differences:
         ]
         if replaced := unpaired[0] & unpaired[1]:
             return {"documents": _at(min(replaced))}
-    if not (first.signature.follows_the_harness and second.signature.follows_the_harness):
+    if not (first.as_stock and second.as_stock):
         return {}  # our own tasks word their prompts for each kind of model
     for ours, theirs, our_record, their_record in pairs:
         if ours.target != theirs.target:
@@ -119,7 +113,7 @@ def by_task(runs: Sequence[Run]) -> list[list[Run]]:
         copies[_all_that_is_compared(run)].append(run)
     found: dict[Hashable, list[list[list[Run]]]] = defaultdict(list)
     for alike in copies.values():
-        candidates = found[task_key(alike[0])]
+        candidates = found[board_key(alike[0])]
         for candidate in candidates:
             if not any(task_differences(others[0], alike[0]) for others in candidate):
                 candidate.append(alike)
@@ -145,34 +139,4 @@ def _all_that_is_compared(run: Run) -> Hashable:
         (one.doc_id, *one.fields.values(), one.target, None if is_chat and one.style == "text" else one.requests)
         for one in run.logged_samples.values()
     )
-    return task_key(run), run.signature, frozenset(run.task_setup.items()), run.data.rows, is_chat, hash(samples)
-
-
-def has_outdated_audit(run: Run, others: Sequence[Run]) -> bool:
-    """Whether the run's blind prompts were built by an earlier rule than those of one of `others`."""
-    if run.kind != "causal":
-        return False
-    return any(int(other.signature.parts.get(AUDIT, 1)) > int(run.signature.parts.get(AUDIT, 1)) for other in others)
-
-
-def without_audit(run: Run) -> Run:
-    """Remove all that depends on the blind prompt from a run. Its accuracy does not."""
-
-    def is_kept(key: str) -> bool:
-        name = key.removesuffix("_stderr").removesuffix("_clusters")
-        return name in _BASELINES_WITHOUT_A_MODEL or not is_audit_key(name)
-
-    def kept(values: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in values.items() if is_kept(key)}
-
-    records = run.records and Records(
-        replace(record, scores=kept(record.scores), blind_option=None, blind_logprobs_bits=None)
-        for record in run.records
-    )
-    return replace(
-        run,
-        records=records,
-        metrics=kept(run.metrics),
-        higher_is_better=kept(run.higher_is_better),
-        stored_counts=kept(run.stored_counts),
-    )
+    return board_key(run), run.signature, frozenset(run.task_setup.items()), run.data.rows, is_chat, hash(samples)

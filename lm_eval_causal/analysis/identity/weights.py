@@ -13,7 +13,6 @@ from lm_eval_causal.store.runs import Run
 _ROUNDING_IN_FULL_PRECISION = 0.002
 _ROUNDING_IN_HALF_PRECISION = 0.03
 _ALMOST_EQUAL = 0.0001  # a little training may move them by less than rounding can, but not by as little as this
-_FIRST_FORMAT_WITH_BOTH = 4  # a commit and a fingerprint
 
 
 def weights_differ(first: Run, second: Run) -> bool:
@@ -42,10 +41,10 @@ def weights_differ(first: Run, second: Run) -> bool:
 
 
 def _is_loaded_otherwise(run: Run, unchanged: Run) -> bool:
-    """Since format 4, a model from the hub has a fingerprint beside its commit only where its loading changed it."""
+    """A model from the hub has a fingerprint beside its commit only where its loading changed it."""
     if not (run.model.commit and run.model.fingerprint) or run.model.engine or run.model.base_model:
         return False
-    would_have_one = unchanged.kind != "plain" and unchanged.format_version >= _FIRST_FORMAT_WITH_BOTH
+    would_have_one = unchanged.kind != "plain" and unchanged.model_setup.records_loading
     return would_have_one and bool(unchanged.model.commit) and unchanged.model.fingerprint is None
 
 

@@ -1,0 +1,233 @@
+"""One cell of the table of results: a model, system or checkpoint on one task, with a value for each item and key."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+import numpy as np
+
+from lm_eval_causal.analysis.identity.items import Items, item_keys
+from lm_eval_causal.analysis.standing import Flaw, PoorBaseline, flaw_of, poor_baseline_of
+from lm_eval_causal.core.description import TrainingPoint
+from lm_eval_causal.core.keys import SHARE, Key
+from lm_eval_causal.core.records import Floats, Record
+from lm_eval_causal.metrics.flags import CLUSTERED_STDERR, EFFECTIVE_CLUSTERS, STDERR_UNITS
+from lm_eval_causal.metrics.reasoning import UNLIKELY, WITHOUT_CURVE
+from lm_eval_causal.metrics.reference.overlap import CORPUS_SCORES
+from lm_eval_causal.metrics.summary import document_values
+from lm_eval_causal.stats.basics import numbered
+from lm_eval_causal.stats.intervals import SampleMean, sample_mean
+from lm_eval_causal.stats.means import Estimate, average, corpus
+from lm_eval_causal.store.keys import is_binomial
+from lm_eval_causal.store.runs import Run
+
+RATING = "rating_"  # before the name of a user's column, which may be any word, even one of ours
+_COUNTS_IN_TABLE = ("truncated_prompts", "truncated_contexts", "empty_answers", WITHOUT_CURVE, UNLIKELY)
+
+
+@dataclass(frozen=True)
+class Document:
+    """A document under one pool seed: its repeats, and the means of their values."""
+
+    seed: int
+    records: Sequence[Record]
+    values: Mapping[str, float | None]
+
+    @property
+    def id(self) -> str:
+        """Its name in the run."""
+        return self.records[0].id
+
+    @property
+    def level(self) -> int | None:
+        """Its grade, in a graded task."""
+        return self.records[0].level
+
+    @property
+    def cluster(self) -> tuple[str, str]:
+        """A document that comes back under another seed is no new evidence, so it is at least its own cluster."""
+        cluster = self.records[0].cluster
+        return ("id", self.id) if cluster is None else ("cluster", cluster)
+
+    def corpus_statistics(self, key: str) -> Sequence[float] | None:
+        """Its part of the sums behind chrF or TER: the mean over those of its repeats that have one."""
+        by_repeat = [getattr(record, f"{key}_stats") for record in self.records]
+        known = [row for row in by_repeat if row]
+        if len(known) > 1:
+            return np.mean(known, axis=0).tolist()
+        return known[0] if known else None
+
+
+def mean_values(documents: Iterable[Document]) -> dict[str, float | None]:
+    """Each key's mean over some documents."""
+    rows = [document.values for document in documents]
+    return dict(rows[0]) if len(rows) == 1 else {key: average(row.get(key) for row in rows) for key in rows[0]}
+
+
+def columns_of(points: Sequence[Mapping[str, float | None]]) -> Callable[[str], Floats]:
+    """For any key, the points' values with NaN for none. Each key's are gathered once."""
+    return cache(lambda key: np.array([point.get(key) for point in points], dtype=float))
+
+
+def _documents(run: Run) -> list[Document]:
+    documents = []
+    for records in run.documents:
+        ratings = {RATING + name: average(r.ratings.get(name) for r in records) for name in records[0].ratings}
+        values = {"level": records[0].level, **document_values(records), **ratings}
+        documents.append(Document(run.pool_seed, records, values))
+    return documents
+
+
+@dataclass(eq=False)
+class Entry:
+    """A row of a leaderboard."""
+
+    label: str
+    runs: Sequence[Run]  # one for each pool seed
+
+    @property
+    def run(self) -> Run:
+        """For what the row's runs have in common."""
+        return self.runs[0]
+
+    @property
+    def point(self) -> TrainingPoint:
+        """For an entry that is a checkpoint."""
+        assert self.run.training
+        return self.run.training
+
+    @property
+    def size(self) -> int:
+        """The number of documents in each of its runs."""
+        return int(self.run.metrics.get("documents") or 0)
+
+    @cached_property
+    def flaw(self) -> Flaw | None:
+        """Why the row has no rank under any metric, if that is so. One flawed run is enough."""
+        flaws = [flaw for flaw in map(flaw_of, self.runs) if flaw]
+        return flaws[0] if flaws else None
+
+    @cached_property
+    def poor_baseline(self) -> PoorBaseline | None:
+        """Why the row has no rank under the metrics that use the baseline, if that is so."""
+        baselines = [baseline for baseline in map(poor_baseline_of, self.runs) if baseline]
+        return baselines[0] if baselines else None
+
+    @cached_property
+    def documents(self) -> list[Document]:
+        """Of every seed whose samples were logged."""
+        return [document for run in self.runs for document in _documents(run)]
+
+    @cached_property
+    def items(self) -> Items:
+        """Its `documents`, ready to be matched with another row's."""
+        return Items(self.runs)
+
+    @cached_property
+    def clusters(self) -> np.ndarray:
+        """The number of each document's cluster."""
+        return numbered([document.cluster for document in self.documents])
+
+    @cached_property
+    def column(self) -> Callable[[str], Floats]:
+        """For any key, its value in each of `documents`."""
+        return columns_of([document.values for document in self.documents])
+
+    @cached_property
+    def point_column(self) -> Callable[[str], Floats]:
+        """For any key, its value in each of `points`."""
+        return self.column if len(self.runs) == 1 else columns_of([point.values for point in self.points])
+
+    @cached_property
+    def records(self) -> list[Record]:
+        """Of all its runs."""
+        return [record for run in self.runs for record in run.records or ()]
+
+    @cached_property
+    def points(self) -> list[Document]:
+        """Each document once, averaged over the seeds that hold it, so that a correlation's n counts documents."""
+        if len(self.runs) == 1:
+            return self.documents
+        same = defaultdict(list)
+        for key, document in zip(*item_keys([self.items]), self.documents, strict=True):
+            same[key.item].append(document)
+        return [Document(0, [r for d in group for r in d.records], mean_values(group)) for group in same.values()]
+
+    @cached_property
+    def keys(self) -> dict[str, Key]:
+        """The keys of its runs, and then those of the user's own numbers."""
+        keys = {name: key for run in self.runs for name, key in run.keys.items()}
+        for name in dict.fromkeys(name for record in self.records for name in record.ratings):
+            key = Key(RATING + name, f"{name} (rated)", role="rating", higher_is_better=True)
+            is_binary = {document.values.get(key.name) for document in self.documents} <= {0, 1, None}
+            keys[key.name] = replace(key, bounds=SHARE, is_outcome=True) if is_binary else key
+        return keys
+
+    @cached_property
+    def counts(self) -> Counter[str]:
+        """The sums of `Run.counts` and of the counts in the runs' tables, over all the seeds."""
+        counts: Counter[str] = Counter()
+        for run in self.runs:
+            counts.update(
+                {name: int(run.metrics[name] or 0) for name in _COUNTS_IN_TABLE if name in run.metrics} | {**run.counts}
+            )
+        return counts
+
+    def by_seed(self, key: str) -> list[float]:
+        """The value of `key` in each run that has one."""
+        if key in self.keys and self.keys[key].role == "rating":
+            seeds = [run.pool_seed for run in self.runs]
+            values = [average(d.values.get(key) for d in self.documents if d.seed == seed) for seed in seeds]
+        else:
+            values = [run.metrics.get(key) for run in self.runs]
+        return [value for value in values if value is not None and math.isfinite(value)]
+
+    def value(self, key: str) -> float | None:
+        """The mean over the pool seeds."""
+        return average(self.by_seed(key))
+
+    def spread(self, key: str) -> float | None:
+        """The standard deviation over the pool seeds."""
+        values = self.by_seed(key)
+        return statistics.stdev(values) if len(values) > 1 else None
+
+    def estimate(self, key: str) -> Estimate:
+        """The mean over the seeds of what each run reported, with a 95% interval over documents."""
+        if self.run.probe:
+            return self.run.probe.estimates.get(key, Estimate(None))
+        return self.mean(key).estimate()
+
+    def mean(self, name: str) -> SampleMean:
+        """Compute the mean behind `estimate`, on which findings are tested. It has no value for a key that it lacks."""
+        key = self.keys.get(name)
+        if key is None or self.value(name) is None:
+            return SampleMean(None)
+        is_ours = key.role not in ("task", "control") and self.run.answers != "chosen"
+        if not is_ours or not all(run.records for run in self.runs):
+            # The seeds may share documents, so they do not narrow the interval.
+            means = [_stored_mean(key, run) for run in self.runs if run.metrics.get(name) is not None]
+            found = replace(min(means, key=lambda one: one.clusters), stderr=average(one.stderr for one in means))
+        else:
+            found = sample_mean(self.column(name), self.clusters, key.bounds, key.is_outcome)
+            if name in CORPUS_SCORES:
+                parts = [document.corpus_statistics(name) for document in self.documents]
+                found = replace(found, stderr=corpus(parts, CORPUS_SCORES[name], self.clusters).stderr)
+        return replace(found, value=self.value(name))
+
+
+def _stored_mean(key: Key, run: Run) -> SampleMean:
+    """Read a key's mean from a run's table and counts, so that it is the same with and without the samples."""
+    counts = run.counts
+    value, stderr = run.metrics[key.name], run.metrics.get(f"{key.name}_stderr")
+    n = counts.get(key.name) or int(run.metrics.get("documents") or 0)
+    clusters = counts.get(f"{key.name}_clusters") or n
+    if stderr is not None and key.role == "task" and key.name + CLUSTERED_STDERR in counts:
+        stderr = counts[key.name + CLUSTERED_STDERR] / STDERR_UNITS
+    elif stderr is not None and key.role == "task" and is_binomial(value, stderr, n):
+        stderr *= math.sqrt(n / clusters)  # the harness's error ignores clusters, so assume that each is unanimous
+    return SampleMean(
+        value, stderr, n, min(clusters, counts.get(EFFECTIVE_CLUSTERS, clusters)), key.bounds, key.is_outcome
+    )

@@ -1,0 +1,205 @@
+"""The findings of one entry, of a board and of the matrix. Every verdict is one of these lists."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from lm_eval_causal.analysis.boards import POOL_SHARE, Board, unverified_checkpoint
+from lm_eval_causal.analysis.entries import Entry
+from lm_eval_causal.analysis.findings.choice import choice_findings
+from lm_eval_causal.analysis.findings.claims import Scores, answer_of
+from lm_eval_causal.analysis.findings.probe import probe_findings
+from lm_eval_causal.analysis.findings.written import written_findings
+from lm_eval_causal.analysis.grouping import grouped, row_label
+from lm_eval_causal.analysis.identity.items import item_keys
+from lm_eval_causal.analysis.matrix import Matrix, Mean, Score
+from lm_eval_causal.analysis.ranking import PairTest, has_clear_winner, rows_below
+from lm_eval_causal.analysis.standing import BASELINE_KEYS, Flaw
+from lm_eval_causal.analysis.table import Cell
+from lm_eval_causal.core.findings import Answer, Finding, notice
+from lm_eval_causal.core.keys import Key
+from lm_eval_causal.core.records import Record
+from lm_eval_causal.metrics import cci
+from lm_eval_causal.stats.correlation import correlate
+from lm_eval_causal.stats.means import Estimate
+from lm_eval_causal.store.runs import Run
+from lm_eval_causal.text.phrases import count
+
+_FEW_DOCUMENTS = 20
+# Each count of a run that is a warning, with its remedy.
+_COUNTED = {
+    "truncated_prompts": None,
+    "truncated_contexts": None,
+    "empty_answers": None,
+    "unfinished_thinking": "Raise max_gen_toks, remove stop strings that the thinking holds, or turn thinking off.",
+    "repetitive_answers": None,
+}
+
+
+def findings_of(run: Run) -> list[Finding]:
+    """Find what a single run shows."""
+    return board_findings(Board([Entry(row_label(run, is_one_model=True), [run])]))
+
+
+def board_findings(board: Board, tests: Sequence[PairTest] = ()) -> list[Finding]:
+    """Find who leads, what each row shows, and what could mislead. `tests` are those between the rows."""
+    found = [*_about_the_ranking(board, tests)]
+    for row in board.rows:
+        found += [replace(one, model=row.label) for one in _about_a_row(board, row)]
+    return [replace(one, task=board.title) for one in (*found, *comparability(board, [board.sort]))]
+
+
+def _score(key: Key, estimate: Estimate, scores: Scores, documents: int) -> Finding:
+    """State the value of the metric that is ranked by."""
+    details = {"documents": documents, "covered": estimate.n, "unit": key.unit}
+    details["chance"] = scores.mean("acc_chance").value if key.is_accuracy else None
+    answer: Answer = "no" if estimate.value is None else "yes"
+    return Finding("has_score", answer, estimate.value, estimate.lo, estimate.hi, details=details).about(key)
+
+
+def _about_a_row(board: Board, row: Entry, tests: int = 1) -> Iterator[Finding]:
+    if row.run.probe:
+        yield from probe_findings(row.run.probe)
+        if row.run.data.limit or not row.run.data.whole:
+            yield notice("partial_data")
+        return
+    documents = row.size * len(row.runs)
+    yield _score(board.key(board.sort), row.estimate(board.sort), row, documents)
+    if row.flaw:
+        yield flawed_answers(row.flaw)
+    if board.kind != "choice":
+        yield from written_findings(board, row)
+    elif not row.flaw:
+        yield from choice_findings(row, board.sort, tests)
+    answers = max(documents, row.counts["answers"])
+    for name, remedy in _COUNTED.items():
+        if row.counts[name] and not row.flaw and (board.kind != "choice" or name.startswith("truncated")):
+            yield notice(name, remedy, times=row.counts[name], out_of=answers)
+    if board.kind == "written" and (times := sum(is_at_limit(record, row.run) for record in row.records)):
+        yield notice("answers_at_limit", times=times, out_of=answers, limit=row.run.signature.parts["max_new_tokens"])
+    if row.poor_baseline and board.kind != "choice":
+        yield notice("poor_baseline", bits=row.poor_baseline.bits_per_token, uniform=row.poor_baseline.uniform_bits)
+
+
+def flawed_answers(flaw: Flaw) -> Finding:
+    """State a flaw that costs a row its rank."""
+    return notice("flawed_answers", flaw=flaw.kind, summary=flaw.summary, evidence=list(flaw.evidence))
+
+
+def is_at_limit(record: Record, run: Run) -> bool:
+    """Whether the answer ran into the length limit."""
+    return str(record.answer_tokens) == run.signature.parts["max_new_tokens"]
+
+
+def _about_the_ranking(board: Board, tests: Sequence[PairTest]) -> Iterator[Finding]:
+    key = board.key(board.sort)
+    ranked = [row for row in board.rows if board.is_ranked(row)]
+    if ranked and len(board.rows) > 1 and board.kind != "probe":
+        yield has_clear_winner([row.label for row in ranked], tests, key, ranked[0].estimate(board.sort))
+    if board.kind in ("written", "retrieval") and (
+        reference := next((one for one in board.quality if one != board.sort), None)
+    ):
+        yield from _orders_alike([row for row in ranked if row.value(reference) is not None], board.key(reference))
+    if board.named_sort not in (None, board.sort):
+        yield notice("other_sort", wanted=board.named_sort).about(key)
+    elif board.kind == "written" and board.share != POOL_SHARE and not board.named_sort:
+        yield notice("no_pool_share").about(key)
+    if board.sort in (one.name for one in cci.KEYS):
+        yield notice("describes_only").about(key)
+    if board.sort in BASELINE_KEYS and board.signature.parts.get("baseline") == "none":
+        yield notice("rewards_template").about(key)
+    if board.kind != "probe" and (fewest := min(row.size for row in board.rows)) < _FEW_DOCUMENTS:
+        yield notice("few_documents", documents=fewest)
+    unlogged = [row.label for row in board.rows if not row.documents]
+    if unlogged and len(board.rows) > 1:
+        yield notice("without_samples", "Run them with --log_samples.", rows=unlogged)
+
+
+def _orders_alike(rows: Sequence[Entry], key: Key) -> Iterator[Finding]:
+    """Decide whether another metric orders the ranked rows as the ranking does, by Spearman's correlation."""
+    values = [(1 if key.higher_is_better is False else -1) * (row.value(key.name) or 0) for row in rows]
+    if len(set(values)) > 1:
+        found = correlate(range(len(rows)), values, "spearman")
+        details = {"same_order": values == sorted(values), "first": rows[values.index(min(values))].label}
+        answer = answer_of((found.lo or 0) > 0, (found.hi or 0) < 0)
+        yield Finding("orders_alike", answer, found.r, found.lo, found.hi, details=details).about(key)
+
+
+def comparability(board: Board, shown: Collection[str]) -> Iterator[Finding]:
+    """Find what makes the rows less than strictly comparable in the metrics `shown`."""
+
+    def differ(fact: str) -> bool:
+        return len({getattr(row.run.model, fact) for row in board.rows}) > 1
+
+    yield from board.notices
+    if differ("kind") and any(key in BASELINE_KEYS for key in shown):
+        yield notice("mixed_architectures")
+    is_known = all(row.run.model.tokenizer_fingerprint for row in board.rows)
+    if board.shows_causal_metrics and any(
+        map(differ, ["tokenizer_fingerprint"] if is_known else ["tokenizer", "vocab_size"])
+    ):
+        yield notice("different_tokenizers")
+    if board.kind == "probe" and differ("prompt_variant"):
+        yield notice("mixed_chat_templates")
+    if not all(run.caution for run in board.runs):
+        for row in (row for row in board.rows if row.run.caution):
+            yield replace(notice("outdated_run", "Run it again.", caution=row.run.caution), model=row.label)
+    if _cover_different_documents(board):
+        yield notice("different_documents", sizes=sorted({row.size for row in board.rows}))
+
+
+def _cover_different_documents(board: Board) -> bool:
+    if len({row.size for row in board.rows}) > 1:
+        return True
+    if len(board.logged) == len(board.rows):
+        return len({frozenset(key.item for key in keys) for keys in item_keys([row.items for row in board.rows])}) > 1
+    seeds = {tuple(run.pool_seed for run in row.runs) for row in board.rows}
+    return len(seeds) > 1 and any(row.size < row.run.data.rows for row in board.rows)
+
+
+def matrix_findings(matrix: Matrix) -> list[Finding]:
+    """Find who leads by the first mean, what each model shows on each task or group, and what is missing."""
+    mean = matrix.means[0]
+    ranked = [model for model in matrix.models if mean.ranks(model)]
+    found = []
+    if len(ranked) > 1 and mean.key.higher_is_better is not None:
+        winner = has_clear_winner([model.label for model in ranked], mean.tests(ranked), mean.key, mean.of(ranked[0]))
+        unclear = [one.part.name for one in mean.scores if rows_below(0, Mean([one]).tests(ranked[:2]), one.key) != [1]]
+        details = {
+            "over": [one.part.name for one in mean.scores],
+            "not_ahead_on": unclear if len(mean.scores) > 1 else [],
+        }
+        found.append(replace(winner, details={**winner.details, **details}))
+    scores = {score.part: score for score in reversed(matrix.scores)}
+    for model in matrix.models:
+        for part in matrix.parts:
+            own = _about_a_cell(Cell(model, part), scores[part], len(scores))
+            found += [replace(one, model=model.label, task=part.name) for one in own]
+        if missing := [board.title for board in matrix.boards if board not in model.entries]:
+            found.append(replace(notice("missing_tasks", tasks=missing), model=model.label))
+        found += unverified_checkpoint([entry.run for entry in model.entries.values()])
+    for board in matrix.boards:
+        found += [replace(one, task=board.title) for one in comparability(board, ())]
+    for forms in grouped([part for part in matrix.parts if part.definitions], lambda part: part.definitions[0].name):
+        members = [part.definitions[0].tasks for part in forms]
+        changed = sorted(frozenset.union(*members) - frozenset.intersection(*members))
+        if len(forms) > 1:
+            found.append(notice("group_variants", group=forms[0].definitions[0].name, changed=changed))
+    return found
+
+
+def _about_a_cell(cell: Cell, score: Score, tests: int) -> Iterator[Finding]:
+    if len(cell.entries) == 1 or cell.part.boards[0].kind == "probe":
+        for board, entry in cell.entries.items():
+            yield from _about_a_row(board, entry, tests)
+    elif cell.entries:
+        yield _score(score.key, score.of(cell.model), cell, sum(entry.size for entry in cell.entries.values()))
+        flaws = [entry.flaw for entry in cell.entries.values() if entry.flaw]
+        for flaw in flaws[:1]:
+            yield flawed_answers(replace(flaw, evidence=[f"in {count(len(flaws), 'task')}"]))
+        if not flaws and all(board.kind == "choice" for board in cell.entries):
+            yield from choice_findings(cell, score.key.name, tests)
+
+
+def incomplete_runs(problems: Sequence[str]) -> list[Finding]:
+    """State each problem that kept a stored run from being read whole."""
+    return [notice("incomplete_run", message=problem) for problem in problems]

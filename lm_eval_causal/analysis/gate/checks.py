@@ -1,0 +1,159 @@
+"""One check of NEW against BASE: of one metric on one task, or pooled over several tasks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lm_eval_causal.analysis.boards import Board
+from lm_eval_causal.analysis.gate.outcomes import Comparison, Outcome
+from lm_eval_causal.analysis.gate.paired import Paired
+from lm_eval_causal.analysis.gate.values import Change, count_emptied, values_of
+from lm_eval_causal.analysis.pairing import Pairs
+from lm_eval_causal.analysis.standing import BASELINE_KEYS
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.findings import Finding, notice
+from lm_eval_causal.core.keys import Key
+from lm_eval_causal.core.records import SCALAR_KEYS
+from lm_eval_causal.stats.means import Estimate
+
+_SAME_DOCUMENTS = "Run both on the same documents, with the same --limit and pool_seed."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    """What is tested, and with what result.
+
+    Attributes:
+        subject: The task, or what was pooled.
+        boards: Those that it covers, each with the two rows BASE and NEW.
+        key: The metric.
+        tolerance: The loss to allow.
+        comparison: The paired values. None where there are none to test.
+        outcome: What the test found. None where there was no test.
+        changes: The documents behind the test of one task.
+        emptied: How many documents' answers became empty.
+        gap: Why some or all of BASE's documents are not tested. A check that has one never passes.
+    """
+
+    subject: str
+    boards: Sequence[Board]
+    key: Key
+    tolerance: float
+    comparison: Comparison | None = None
+    outcome: Outcome | None = None
+    changes: Sequence[Change] = ()
+    emptied: int = 0
+    gap: Finding | None = None
+
+    @property
+    def sign(self) -> int:
+        """1 where higher is better, and -1 where lower is."""
+        return 1 if self.key.higher_is_better else -1
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether it covers several tasks."""
+        return len(self.boards) > 1
+
+    @property
+    def base(self) -> float | None:
+        """The metric in BASE: on the paired documents, or else as the run reports it."""
+        return self.comparison.base if self.comparison else self.boards[0].rows[0].value(self.key.name)
+
+    @property
+    def new(self) -> float | None:
+        """The same in NEW."""
+        return self.comparison.new if self.comparison else self.boards[0].rows[1].value(self.key.name)
+
+    @property
+    def change(self) -> Estimate:
+        """NEW less BASE, with the interval of the test."""
+        if self.outcome:
+            return self.outcome.change
+        if self.comparison:
+            return Estimate(self.comparison.new - self.comparison.base, n=len(self.comparison.paired))
+        return Estimate(None)
+
+    @property
+    def p(self) -> float | None:
+        """The corrected p-value. None without a test."""
+        return self.outcome.p if self.outcome else None
+
+    @property
+    def smallest_loss(self) -> float | None:
+        """The smallest drop that the test detects with 80% power. None where there is none."""
+        return self.outcome.smallest_loss if self.outcome else None
+
+    @property
+    def worse(self) -> bool:
+        """Whether the test found a loss beyond the tolerance."""
+        return bool(self.outcome and self.outcome.worse)
+
+    @property
+    def fails(self) -> bool:
+        """A NEW whose answers are flawed fails whatever it scores."""
+        return self.worse or (not self.is_pooled and self.boards[0].rows[1].flaw is not None)
+
+
+def not_tested(reason: str, remedy: str, task: str | None = None, **details: Any) -> Finding:
+    """Build the finding that some of BASE could not be tested."""
+    return replace(notice("not_tested", remedy, reason=reason, **details), task=task)
+
+
+def check_task(board: Board, pairs: Pairs, key: Key, tolerance: float) -> Check:
+    """Prepare the test of one metric of one task. What stands in its way becomes the check's `gap`."""
+    if key.higher_is_better is None:
+        raise InputError(f"Neither a higher nor a lower {key.name} is worse, so it cannot fail a run. Choose another.")
+    base, new = board.rows
+    check = Check(subject=board.title, boards=[board], key=key, tolerance=tolerance)
+    if base.run.kind == new.run.kind == "causal":
+        check = replace(check, emptied=count_emptied(pairs))
+    if obstacle := _obstacle(board, key.name, pairs):
+        return replace(check, gap=obstacle.about(key))
+    try:
+        values = values_of(pairs, key.name, check.sign)
+    except InputError as error:
+        return replace(check, gap=not_tested("damaged", "", message=str(error)))
+
+    gap = None
+    paired = {(one.id, one.records[0].question) for before, _ in pairs.documents for one in before}  # under any seed
+    if missing := len({(one.id, one.records[0].question) for one in base.documents} - paired):
+        gap = not_tested("missing_documents", _SAME_DOCUMENTS, board.title, documents=missing)
+    elif values.lost:
+        remedy = "Choose a --metric that every document has."
+        gap = not_tested("missing_values", remedy, board.title, documents=values.lost).about(key)
+    comparison = Comparison(values.paired, check.sign, tolerance) if values.paired else None
+    return replace(check, comparison=comparison, changes=values.changes, gap=gap)
+
+
+def check_pooled(subject: str, checks: Sequence[Check], weights: Sequence[float]) -> Check:
+    """Prepare one test of the weighted mean of several tasks, whose metrics are of one family."""
+    first = checks[0]
+    tolerance = max(check.tolerance for check in checks)
+    paired = Paired.pooled([check.comparison.paired for check in checks if check.comparison], weights)
+    return Check(
+        subject=subject,
+        boards=[board for check in checks for board in check.boards],
+        key=first.key,
+        tolerance=tolerance,
+        comparison=Comparison(paired, first.sign, tolerance),
+    )
+
+
+def has_usable_base(board: Board, key: str) -> bool:
+    """Whether BASE's value means anything. A flaw inflates the causal metrics, and NaN spoils every metric."""
+    flaw = board.rows[0].flaw
+    return not flaw or (flaw.kind != "nan" and key not in SCALAR_KEYS)
+
+
+def _obstacle(board: Board, key: str, pairs: Pairs) -> Finding | None:
+    """Find why no document can be tested, if that is so."""
+    base, new = board.rows
+    if base.flaw and not has_usable_base(board, key):
+        return not_tested("flawed_base", "Use a sound run as BASE.", board.title, summary=base.flaw.summary)
+    if len(pairs) < min(2, base.size, new.size):
+        return not_tested("few_shared", _SAME_DOCUMENTS, board.title, documents=len(pairs))
+    if key in BASELINE_KEYS and (inflated := [row.label for row in board.rows if row.poor_baseline]):
+        remedy = "Choose a --metric without a baseline, such as qaci_pool_share."
+        return not_tested("poor_baseline", remedy, board.title, rows=inflated)
+    return None

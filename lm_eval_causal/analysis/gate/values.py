@@ -1,0 +1,132 @@
+"""The paired values of one metric, taken from the two rows of a board and verified against what their runs report."""
+
+from collections.abc import Sequence
+from itertools import compress
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lm_eval_causal.analysis.entries import Entry
+from lm_eval_causal.analysis.gate.paired import Paired
+from lm_eval_causal.analysis.pairing import Pairs
+from lm_eval_causal.core.records import SCALAR_KEYS, Record
+from lm_eval_causal.metrics.aggregations import MEAN, REFERENCE_AGGREGATIONS, Aggregation
+from lm_eval_causal.stats.means import average
+from lm_eval_causal.store.sample_metrics import aggregation_of, require_reported
+
+
+class Change(NamedTuple):
+    """One document's value in both runs."""
+
+    record: Record  # in NEW
+    base: float
+    new: float
+
+
+class Values(NamedTuple):
+    """What two runs hold of one metric."""
+
+    paired: Paired | None  # None where no document has a value in both
+    changes: Sequence[Change]  # the documents of `paired`
+    lost: int  # the documents that have a value in BASE, and none in NEW
+
+
+def values_of(pairs: Pairs, key: str, sign: int) -> Values:
+    """Pair the metric `key` of the rows BASE and NEW.
+
+    Raises:
+        InputError: A run's samples do not give the value that it reports.
+    """
+    runs = [run for row in pairs.entries for run in row.runs]
+    aggregation = MEAN
+    if all(key in run.metric_parts for run in runs):
+        aggregation = aggregation_of(key, [run.metric_parts[key] for run in runs])
+        statistics = _from_parts(pairs, key, aggregation)
+    else:
+        if key in REFERENCE_AGGREGATIONS and all(_has_statistics(row, key) for row in pairs.entries):
+            aggregation = REFERENCE_AGGREGATIONS[key]
+            statistics = _gathered(
+                pairs, [one.corpus_statistics(key) for row in pairs.entries for one in row.documents]
+            )
+        else:
+            statistics = pairs.values(key)[:, :, None]
+        if all(run.kind == "causal" for run in runs):
+            empty = _empty_shares(pairs)  # a score other than a causal metric already counts a document's empty repeats
+            _penalise_empty_answers(statistics, empty if key in SCALAR_KEYS else np.floor(empty), aggregation, sign)
+    if aggregation is MEAN:
+        for row in pairs.entries:
+            _require_reported_mean(row, key)
+
+    in_base, in_new = ~np.isnan(statistics).any(axis=2)
+    in_both = in_base & in_new
+    lost = int((in_base & ~in_new).sum())
+    if not in_both.any():
+        return Values(None, (), lost)
+    base, new = statistics[:, in_both]
+    shown = zip(
+        compress(pairs.documents, in_both), aggregation.by_document(base), aggregation.by_document(new), strict=True
+    )
+    changes = [Change(pair[1][0].records[0], before, after) for pair, before, after in shown]
+    return Values(Paired.of_statistics(aggregation, base, new, pairs.clusters[in_both].tolist()), changes, lost)
+
+
+def count_emptied(pairs: Pairs) -> int:
+    """Count the documents with more empty answers in NEW than in BASE. Both runs must be ours, with their tokens."""
+    return int(np.less(*_empty_shares(pairs)).sum())
+
+
+def _empty_shares(pairs: Pairs) -> np.ndarray:
+    documents = [document for row in pairs.entries for document in row.documents]
+    return _gathered(pairs, [[fmean(not record.answer_tokens for record in one.records)] for one in documents])[:, :, 0]
+
+
+def _gathered(pairs: Pairs, rows: Sequence[Any]) -> np.ndarray:
+    """Pair the statistics of BASE's documents and then NEW's, as an array (2, pairs, statistics). None is missing."""
+    width = next((len(row) for row in rows if row is not None), 1)
+    table = np.array([[np.nan] * width if row is None else row for row in rows])
+    return pairs.gather(np.split(table, [len(pairs.entries[0].documents)]))
+
+
+def _from_parts(pairs: Pairs, key: str, aggregation: Aggregation) -> np.ndarray:
+    """Pair a task's own metric. Both runs' parts are converted together, so that their labels are numbered alike."""
+    runs = [run for row in pairs.entries for run in row.runs]
+    parts = [run.metric_parts[key].by_doc_id.get(repeats[0].doc_id) for run in runs for repeats in run.documents]
+    known = [part for part in parts if part is not None]
+    statistics = iter(aggregation.statistics(known) if known else ())
+    return _gathered(pairs, [None if part is None else next(statistics) for part in parts])
+
+
+def _penalise_empty_answers(statistics: np.ndarray, empty: np.ndarray, aggregation: Aggregation, sign: int) -> None:
+    """Change `statistics` so that an empty answer is never better than the other run's answer.
+
+    In a mean it has its own value, or else 0. Where that would be no loss, it gets the worst value in either run.
+    In a corpus score it then gets the other run's statistics.
+    """
+    worst = sign * np.nanmin(sign * statistics, initial=np.inf)
+    for side, number in zip(*np.nonzero(empty > empty[::-1]), strict=True):
+        own, other = statistics[side, number], statistics[1 - side, number]
+        if np.isnan(other).any():
+            continue
+        if aggregation is MEAN:
+            # Its mean covers the repeats that have a value.
+            emptied = 0.0 if sign * 0.0 < sign * other[0] else worst
+            if np.isnan(own[0]) or empty[side, number] < 1:
+                own[0] = (1 - empty[side, number]) * np.nan_to_num(own[0]) + empty[side, number] * emptied
+            elif sign * own[0] >= sign * other[0]:
+                own[0] = worst
+        elif side and (np.isnan(own).any() or sign * np.subtract(*aggregation.scores(np.stack([own, other]))) > 0):
+            own[:] = other
+
+
+def _require_reported_mean(row: Entry, key: str) -> None:
+    """Verify each stored run whose records and table both hold the metric."""
+    for run in row.runs:
+        rebuilt = average(document.values.get(key) for document in row.documents if document.seed == run.pool_seed)
+        if run.path and run.kind == "causal" and rebuilt is not None and key in run.metrics:
+            file = run.metric_parts[key].file if key in run.metric_parts else run.path
+            require_reported(key, rebuilt, run.metrics[key], file)
+
+
+def _has_statistics(row: Entry, key: str) -> bool:
+    return any(document.corpus_statistics(key) for document in row.documents)

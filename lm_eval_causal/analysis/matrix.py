@@ -1,0 +1,159 @@
+"""The table of models by tasks, with its means over tasks and their ranking."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from lm_eval_causal.analysis.boards import Board
+from lm_eval_causal.analysis.grouping import grouped
+from lm_eval_causal.analysis.pairing import Pairs
+from lm_eval_causal.analysis.ranking import PairTest, pair_tests
+from lm_eval_causal.analysis.table import Cell, Model, Part, models_of, parts_of
+from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.keys import Key
+from lm_eval_causal.core.records import Floats
+from lm_eval_causal.stats.intervals import SampleMean, combined
+from lm_eval_causal.stats.means import Estimate
+from lm_eval_causal.text.phrases import listed
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    """A column: one metric of one part."""
+
+    part: Part
+    metric: str | None  # None: the group's first, or else the one that each board is ranked by
+
+    def name_on(self, board: Board) -> str:
+        """Name the metric on one of the part's boards."""
+        of_group = next((group.metric for group in self.part.definitions if group.metric), None)
+        return (
+            self.metric or (None if board.named_sort in board.keys or board.kind == "probe" else of_group) or board.sort
+        )
+
+    @cached_property
+    def key(self) -> Key:
+        """The metric's key on its first board."""
+        name = self.name_on(self.part.boards[0])
+        return self.part.keys.get(name) or self.part.boards[0].key(name)
+
+    def mean(self, model: Model) -> SampleMean:
+        """Compute the model's mean. It has no value unless the model has one on every board that enters it."""
+        return Cell(model, self.part).mean(self.key.name, self.name_on)
+
+    def of(self, model: Model) -> Estimate:
+        """Compute the model's value, with its interval."""
+        first, *others = self.part.boards
+        if not others and first in model.entries:
+            return model.entries[first].estimate(self.key.name)
+        return self.mean(model).estimate()
+
+    def difference(self, first: Model, second: Model) -> SampleMean:
+        """Subtract the second model's values from the first's, item by item. It has no value without samples."""
+        weights = Cell(first, self.part).weights(self.key)
+        differences = []
+        for board in weights:
+            pair = first.entries[board], second.entries.get(board)
+            if not (pair[0].documents and pair[1] and pair[1].documents):
+                return SampleMean(None)
+            differences.append(Pairs(pair[0], pair[1]).difference(board.key(self.name_on(board)))[0])
+        return combined(differences, list(weights.values())) if weights else SampleMean(None)
+
+
+@dataclass(frozen=True, eq=False)
+class Mean:
+    """The mean of several columns, each with the same weight."""
+
+    scores: Sequence[Score]
+
+    @property
+    def key(self) -> Key:
+        """The key of its metric, which is called Accuracy where the tasks have different accuracies."""
+        key = self.scores[0].key
+        is_one_metric = all(score.name_on(board) == key.name for score in self.scores for board in score.part.boards)
+        return key if is_one_metric else replace(key, label=key.family.title())
+
+    def of(self, model: Model) -> Estimate:
+        """Compute the model's value, which is None unless it has one in every column."""
+        if len(self.scores) == 1:
+            return self.scores[0].of(model)
+        return combined([score.mean(model) for score in self.scores], [1] * len(self.scores)).estimate()
+
+    def ranks(self, model: Model) -> bool:
+        """Whether the model has a value, and no row with flawed answers enters it."""
+        entries = [model.entries.get(board) for score in self.scores for board in score.part.boards]
+        return self.of(model).value is not None and not any(entry and entry.flaw for entry in entries)
+
+    def tests(self, ranked: Sequence[Model]) -> list[PairTest]:
+        """Test every pair of these models."""
+
+        def difference(first: int, second: int) -> tuple[SampleMean, Floats]:
+            means = [score.difference(ranked[first], ranked[second]) for score in self.scores]
+            return combined(means, [1] * len(means)), np.empty(0)
+
+        return pair_tests(range(len(ranked)), difference)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Models by tasks.
+
+    Attributes:
+        models: Its rows, in the order of the first mean.
+        scores: Its columns.
+        means: One for each family of metrics, that with the most columns first. It may be of a single column.
+    """
+
+    models: Sequence[Model]
+    scores: Sequence[Score]
+    means: Sequence[Mean]
+
+    @property
+    def boards(self) -> list[Board]:
+        """The boards of all its parts."""
+        return [board for part in self.parts for board in part.boards]
+
+    @property
+    def parts(self) -> list[Part]:
+        """The tasks and groups that have a column."""
+        return list(dict.fromkeys(score.part for score in self.scores))
+
+    def by_task(self, part: Part) -> "Matrix":
+        """The same models, with a column for each task of a group."""
+        scores = []
+        for board in part.boards:
+            for score in (score for score in self.scores if score.part is part):
+                key = score.name_on(board)
+                scores.append(Score(Part(board.title, [board]), score.metric or (key if key in board.keys else None)))
+        return replace(self, scores=scores, means=[])
+
+
+def matrix_of(boards: Sequence[Board], metrics: Sequence[str] = ()) -> Matrix:
+    """Build a column for each part, or for each part and each of `metrics` that it has."""
+    boards = [board.on_shared_documents() for board in boards]
+    models = models_of(boards)
+    scores = [score for part in parts_of(boards) for score in _scores_of(part, metrics, models)]
+    if not scores:
+        raise InputError(
+            f"No task or group has a value of {listed(metrics)} for all its documents. Name other --columns."
+        )
+    families = grouped(scores, lambda score: score.metric or score.key.family)
+    if not metrics:
+        families.sort(key=len, reverse=True)
+    means = [Mean(family) for family in families]
+    sign = 1 if means[0].key.higher_is_better is False else -1
+    models.sort(key=lambda model: (not means[0].ranks(model), sign * (means[0].of(model).value or 0), model.label))
+    return Matrix(models, scores, means)
+
+
+def _scores_of(part: Part, metrics: Sequence[str], models: Sequence[Model]) -> Iterator[Score]:
+    if not metrics and part.boards[0].kind == "probe":
+        metrics = ("output_acc", "probe_acc", "probe_blind_acc")
+    elif not metrics:
+        yield Score(part, None)
+    for metric in metrics:
+        score = Score(part, metric)
+        if any(score.of(model).value is not None for model in models):
+            yield score

@@ -1,0 +1,194 @@
+"""The table of results: a value for each model, task, item and key, from every kind of run.
+
+A `Board` is one task's column and a `Model` is a row. Where they meet lies an `Entry`, which holds the values by item
+and key. A `Part` joins the columns of a group.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from lm_eval_causal.analysis.boards import Board
+from lm_eval_causal.analysis.entries import Entry
+from lm_eval_causal.analysis.grouping import grouped, label_rows, told_apart
+from lm_eval_causal.analysis.identity.models import by_model
+from lm_eval_causal.core.hashing import numbered
+from lm_eval_causal.core.keys import Key, Keys
+from lm_eval_causal.stats.intervals import SampleMean, combined
+from lm_eval_causal.store.groups import WEIGHTINGS, GroupDefinition, Weighting
+from lm_eval_causal.store.runs import Run
+from lm_eval_causal.text.phrases import count
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A model, checkpoint or system, with its entry on each board that it has one on."""
+
+    label: str
+    entries: dict[Board, Entry]
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A task, or the tasks of a group.
+
+    Attributes:
+        name: The task's title, or the group's name.
+        boards: One for each task.
+        definitions: The group in each results file that has it. They agree in its members and its weighting.
+    """
+
+    name: str
+    boards: Sequence[Board]
+    definitions: Sequence[GroupDefinition] = ()
+
+    @cached_property
+    def keys(self) -> dict[str, Key]:
+        """The keys of all its tasks."""
+        return {name: key for board in reversed(self.boards) for name, key in board.keys.items()}
+
+    def weighting(self, key: Key) -> Weighting | None:
+        """Find how the group averages a key. None where no known way gives the values that its runs report."""
+        reporting = [group for group in self.definitions if group.values]
+        return next((way for way in WEIGHTINGS if all(way in group.weightings(key) for group in reporting)), None)
+
+    def weights(self, key: Key, sizes: Mapping[Board, int]) -> dict[Board, float]:
+        """Compute the weight of each board that enters the part's value, from its number of documents."""
+        if not self.definitions:
+            return {board: size or 1 for board, size in sizes.items()}
+        group = max(self.definitions, key=lambda group: (key.name in group.values, len(group.values)))
+        weighting = self.weighting(key)
+        weights = weighting and group.weights(key, {board.name: size for board, size in sizes.items()}, weighting)
+        return {board: weights[board.name] for board in sizes if weights and weights.get(board.name)}
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """One model on one part. Like an `Entry`, it has `keys`, `counts` and a `mean` of each key."""
+
+    model: Model
+    part: Part
+
+    @cached_property
+    def entries(self) -> dict[Board, Entry]:
+        """Its entry on each of the part's boards. Empty if it lacks one, or ran only another form of the group."""
+        entries = {board: self.model.entries[board] for board in self.part.boards if board in self.model.entries}
+        names = {group.name for group in self.part.definitions}
+        namesakes = [
+            group for entry in entries.values() for group in entry.run.group_definitions if group.name in names
+        ]
+        is_other_form = namesakes and not any(group in self.part.definitions for group in namesakes)
+        return {} if is_other_form or len(entries) < len(self.part.boards) else entries
+
+    @property
+    def keys(self) -> Keys:
+        """The keys of the part."""
+        return self.part.keys
+
+    @cached_property
+    def counts(self) -> Counter[str]:
+        """The sums of its entries' counts."""
+        counts: Counter[str] = Counter()
+        for entry in self.entries.values():
+            counts.update(entry.counts)
+        return counts
+
+    def weights(self, key: Key) -> dict[Board, float]:
+        """Compute the weight of each board in the cell's value. Empty where that is not a known mean."""
+        return self.part.weights(key, {board: entry.size for board, entry in self.entries.items()})
+
+    def mean(self, name: str, per_board: Callable[[Board], str] | None = None) -> SampleMean:
+        """Average a key over the part's tasks, as the group defines. `per_board` may name another key for each."""
+        key = self.keys.get(name, Key(name))
+        if weights := self.weights(key):
+            means = [self.entries[board].mean(per_board(board) if per_board else name) for board in weights]
+            return combined(means, list(weights.values()))
+        own = [group for entry in self.entries.values() for group in entry.run.group_definitions]
+        reported = next((one.values[name] for one in own if one in self.part.definitions and name in one.values), None)
+        documents = sum(entry.size for entry in self.entries.values())
+        return (
+            SampleMean(reported.value, reported.stderr, documents, documents, key.bounds)
+            if reported
+            else SampleMean(None)
+        )
+
+
+def models_of(boards: Sequence[Board]) -> list[Model]:
+    """Where a board has several rows of one model, such as runs with and without --limit, the largest counts."""
+    place_of = {id(row.run): (board, row) for board in boards for row in board.rows}
+    rows_by_model = []
+    for of_one_model in by_model([row.run for _, row in place_of.values()]):
+        for runs in grouped(of_one_model, _whose_answers):
+            places = sorted((place_of[id(run)] for run in runs), key=lambda place: place[1].size)
+            rows_by_model.append({board: row for board, row in places})
+    firsts = [Entry("", next(iter(rows.values())).runs) for rows in rows_by_model]
+    label_rows(firsts)
+    return [Model(first.label, rows) for first, rows in zip(firsts, rows_by_model, strict=True)]
+
+
+def _whose_answers(run: Run) -> Hashable:
+    """Given answers belong to their system, or else to their file."""
+    return run.system, run.data.source if run.answers == "given" and not run.system else None
+
+
+def parts_of(boards: Sequence[Board]) -> list[Part]:
+    """A part for each outermost group that has a value, in each form in which it was run, and for each other board."""
+    groups: list[Part] = []
+    for found in _groups_as_run(boards):
+        for place, known in enumerate(groups):
+            if _is_same_group(known, found):
+                groups[place] = replace(known, definitions=[*known.definitions, *found.definitions])
+                break
+        else:
+            groups.append(found)
+    groups = _named(groups)
+    parts: dict[int, Part] = {}
+    for board in boards:
+        own = [group for group in groups if board in group.boards]
+        parts |= {id(part): part for part in own} if own else {id(board): Part(board.title, [board])}
+    names = numbered(part.name for part in parts.values())
+    return [replace(part, name=name) for name, part in zip(names, parts.values(), strict=True)]
+
+
+def _groups_as_run(boards: Sequence[Board]) -> Iterator[Part]:
+    """Each group of each results file that still has a row, if all its tasks were read and can be averaged."""
+    members: dict[GroupDefinition, list[Board]] = defaultdict(list)
+    current = set()
+    for board in boards:
+        current |= {group for run in board.runs for group in run.group_definitions}
+        for group in dict.fromkeys(group for run in (*board.runs, *board.replaced) for group in _outermost(run)):
+            members[group].append(board)
+    for group, own in members.items():
+        can_be_averaged = group.values or len({board.key(board.sort).family for board in own}) == 1
+        if group in current and {board.name for board in own} == group.tasks and can_be_averaged:
+            yield Part(group.shown_name, own, [group])
+
+
+def _outermost(run: Run) -> list[GroupDefinition]:
+    """A group that only collects other groups has no value, so those that do have one stand in its place."""
+    groups = [one for one in run.group_definitions if one.values or not any(below.values for below in one.subgroups)]
+    return [group for group in groups if not any(group in other.subgroups for other in groups)]
+
+
+def _is_same_group(known: Part, found: Part) -> bool:
+    """Whether they have one name, the same boards, the same first metric, and a weighting in common."""
+    groups = [*known.definitions, *found.definitions]
+    if known.boards != found.boards or len({group.name for group in groups}) > 1:
+        return False
+    reporting = [group for group in groups if group.metric]
+    if len({group.metric for group in reporting}) > 1:
+        return False
+    weightings = [set(group.weightings(Key(group.metric or ""))) for group in reporting]
+    return not any(weightings) or bool(set.intersection(*weightings))
+
+
+def _named(groups: Sequence[Part]) -> list[Part]:
+    """Name each group, with what tells it from another form of itself."""
+    names = [min((group.shown_name for group in part.definitions), key=len) for part in groups]
+    details = []
+    for number, part in enumerate(groups):
+        namesakes = [place for place, name in enumerate(names) if name == names[number]]
+        shots = f"{part.boards[0].rows[0].run.shots}-shot"
+        details.append([count(len(part.boards), "task"), shots, f"variant {namesakes.index(number) + 1}"])
+    return [replace(part, name=name) for part, name in zip(groups, told_apart(names, details), strict=True)]
