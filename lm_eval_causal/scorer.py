@@ -8,11 +8,12 @@ from typing import Any, Self, Unpack
 
 import numpy as np
 
-from lm_eval_causal.backends.base import Backend, Ids, NotFinite, ScoreRequest
+from lm_eval_causal.backends.base import Backend, NotFinite, ScoreRequest
 from lm_eval_causal.backends.hf.backend import TransformersBackend
 from lm_eval_causal.backends.hf.loading import load
 from lm_eval_causal.core.description import ModelInfo
 from lm_eval_causal.core.errors import CausalError, InputError
+from lm_eval_causal.core.questions import Ids
 from lm_eval_causal.core.records import Floats, Record, Records
 from lm_eval_causal.core.settings import SettingKeywords, Settings
 from lm_eval_causal.data.lists import rows_from_lists

@@ -31,9 +31,12 @@ def compare(
     output: OutputFlag = None,
 ) -> None:
     """Test whether NEW is broken or worse than BASE. Exits with 3 if so, 0 if not, 1 if some of BASE is untested."""
-    from lm_eval_causal.report.gate.decision import gate
-    from lm_eval_causal.report.gate.matching import read_runs
-    from lm_eval_causal.report.gate.tables import exported_tables, tables_to_read
+    from lm_eval_causal.analysis.gate.checks import not_tested
+    from lm_eval_causal.analysis.gate.decision import gate
+    from lm_eval_causal.analysis.gate.matching import read_runs
+    from lm_eval_causal.report.compare import exported_tables, tables_to_read
+    from lm_eval_causal.report.wording.gate import why_not_tested
+    from lm_eval_causal.report.wording.verdict import verdict_of
 
     form = chosen_format(form, output)
     tolerances = dict(map(_tolerance, tolerance or ()))
@@ -41,22 +44,24 @@ def compare(
     with collecting_seldom():
         before, after = read_runs(base), read_runs(new)
         decision = gate(before.runs, after.runs, names, tolerances)
-    decision = replace(decision, unchecked=[*before.problems, *after.problems, *decision.unchecked])
+    damaged = [not_tested("damaged", "", message=problem) for problem in (*before.problems, *after.problems)]
+    decision = replace(decision, unchecked=[*damaged, *decision.unchecked])
+    gaps = list(dict.fromkeys(f"{why_not_tested(gap)}. {gap.remedy}".rstrip() for gap in decision.gaps))
     if not decision.fails and not any(check.outcome for check in (*decision.by_task, *decision.pooled)):
-        raise _not_tested(decision.gaps)
+        raise _not_tested(gaps)
     tables = tables_to_read(decision) if form in ("table", "markdown") else exported_tables(decision)
     closing = tables[-1]
     if form == "table" and not output and decision.gaps and not decision.fails:  # the error below gives the reasons
-        tables[-1] = replace(closing, verdict=closing.verdict[:1])
+        tables[-1] = replace(closing, findings=[one for one in closing.findings if one.kind != "not_tested"])
     if form in ("csv", "latex"):
         tables = [table for table in tables if table.kind == "comparison"]
     emit(tables, form, output)
     if output or form == "csv":
-        typer.echo(closing.verdict[0], err=True)
+        typer.echo("\n".join(verdict_of(closing.findings).sentences), err=True)
     if decision.fails:
         raise typer.Exit(WORSE)
     if decision.gaps:
-        raise _not_tested(decision.gaps)
+        raise _not_tested(gaps)
 
 
 def _not_tested(gaps: list[str]) -> InputError:

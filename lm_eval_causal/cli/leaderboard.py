@@ -44,22 +44,22 @@ def leaderboard(
     output: OutputFlag = None,
 ) -> None:
     """Rank models, systems or checkpoints, with intervals and paired tests."""
-    from lm_eval_causal.report import views
+    from lm_eval_causal.report.leaderboard import selection
 
     form = chosen_format(form, output)
-    if form == "csv" and kind == views.ALL:
+    if form == "csv" and kind == selection.ALL:
         raise InputError("A CSV file holds one kind of table. Name one with --table, or use another --format.")
     names = [name.strip() for listed in columns or () for name in listed.split(",") if name.strip()]
     with collecting_seldom():
-        tables = views.leaderboard(runs, sort, names, task, kind or _default_kind(form, bool(names)))
+        tables = selection.leaderboard(runs, sort, names, task, kind or _default_kind(form, bool(names)))
     if form == "latex" and not kind and not task:
         tables = [table for table in tables if table.kind != "ratings"]
-    emit(tables, form, output, signatures=bool(task or kind == views.ALL))
+    emit(tables, form, output, signatures=bool(task or kind == selection.ALL))
 
 
 def _default_kind(form: Format, has_columns: bool) -> str:
     """What a program reads does not depend on the number of tasks."""
-    from lm_eval_causal.report.views import ALL, OVERVIEW
+    from lm_eval_causal.report.leaderboard.selection import ALL, OVERVIEW
 
     if form == "csv" or (form == "json" and has_columns):
         return "ranking"

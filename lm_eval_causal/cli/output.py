@@ -55,7 +55,7 @@ def emit(tables: Sequence["Table"], form: Format, output: Path | None, signature
     from lm_eval_causal.store.files import write_atomically
 
     for table in tables if form == "csv" else ():
-        for warning in [*table.warnings, *verdict_of(table.findings).warnings]:
+        for warning in verdict_of(table.findings).warnings:
             log.warning("Warning (%s): %s", printable(table.about.get("task", table.title)), printable(warning))
     if form != "table":
         text = EXPORTS[form](tables)

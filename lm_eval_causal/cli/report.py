@@ -28,7 +28,8 @@ def report(
         raise InputError(f"--figures {figures} is a file. Name a folder.")
 
     from lm_eval_causal.report.page import report_sections, write_report
-    from lm_eval_causal.report.render.text import count, printable
+    from lm_eval_causal.report.render.text import printable
+    from lm_eval_causal.text.phrases import count
 
     with collecting_seldom():
         files = write_report(report_sections(runs, sort, task), output, figures, figure_format or "svg")

@@ -7,8 +7,9 @@ answer comes after it. Whatever has to be added for that goes into the prompt, s
 
 from typing import NamedTuple
 
+from lm_eval_causal.core.examples import Spacing
 from lm_eval_causal.core.questions import Question
-from lm_eval_causal.prompts.answers import Spacing, encode_answer, encode_protected_answer
+from lm_eval_causal.prompts.answers import encode_answer, encode_protected_answer
 from lm_eval_causal.prompts.chat import ThinkingLayout
 from lm_eval_causal.prompts.codec import Codec
 from lm_eval_causal.prompts.thinking import (

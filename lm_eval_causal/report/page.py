@@ -4,42 +4,31 @@ import base64
 import hashlib
 import logging
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from importlib import import_module
 from itertools import groupby
 from pathlib import Path
 
 from markupsafe import Markup
 
+from lm_eval_causal.analysis.boards import Board, boards_of
+from lm_eval_causal.analysis.loading import stored_under
 from lm_eval_causal.core.hashing import numbered
 from lm_eval_causal.core.progress import passing_bar
-from lm_eval_causal.metrics.registry import KEYS
-from lm_eval_causal.report.leaderboard.boards import Board, boards_of
-from lm_eval_causal.report.probe.sections import probe_sections
+from lm_eval_causal.report.leaderboard.matrix import has_several_tasks
 from lm_eval_causal.report.render import figures as drawing
 from lm_eval_causal.report.render.elements import Gallery, Missing, Plot, Section, anchor_of
 from lm_eval_causal.report.render.templating import TEMPLATES, render_template
 from lm_eval_causal.report.render.text import printable
-from lm_eval_causal.report.sections import (
-    agreement,
-    answers,
-    items,
-    levels,
-    overview,
-    pool,
-    positions,
-    reasoning,
-    suite,
-    training,
-)
-from lm_eval_causal.report.suite.tables import has_several_tasks
-from lm_eval_causal.report.views import stored_under
+from lm_eval_causal.report.sections import suite
+from lm_eval_causal.report.sections.common import with_causal_metrics
+from lm_eval_causal.report.views import VIEWS
 from lm_eval_causal.store.files import write_atomically
 
 log = logging.getLogger(__name__)
 
 _SCRIPTS = ("answer.js", "sources.js", "explorer.js", "items.js", "page.js")
-_DETAILS = (agreement, positions, levels, pool)
 _MOST_TASKS_WITH_FIGURES = 4  # drawing takes seconds for each
 
 
@@ -52,30 +41,25 @@ def report_sections(paths: Sequence[str | Path], sort: str | None = None, task: 
     if found.problems:
         sections.append(Section("Runs that are not whole", [Missing(problem) for problem in found.problems]))
     boards = boards_of(found.runs, sort)
+    titles = numbered(board.title for board in boards)
     boards = [
-        replace(board, title=title) for board, title in zip(boards, numbered(one.title for one in boards), strict=True)
+        replace(one, variant=one.variant + title.removeprefix(one.title))
+        for one, title in zip(boards, titles, strict=True)
     ]
     if has_several_tasks(boards):
         sections += suite.sections(boards)
     in_full = len({board.name for board in boards}) <= _MOST_TASKS_WITH_FIGURES
     for board in passing_bar("Analysing", len(boards), "leaderboards", iterable=boards):
-        own = probe_sections(board) if board.is_probe else _sections_of(board, in_full)
-        sections += [replace(section, part=board.title, folded=not in_full) for section in own]
+        sections += [replace(section, part=board.title, folded=not in_full) for section in _sections_of(board, in_full)]
     return sections
 
 
-def _sections_of(board: Board, with_figures: bool) -> list[Section]:
-    sections = [overview.section(board, with_figures), training.section(board) if with_figures else None]
-    sections += [items.section(board), reasoning.section(board, with_figures)]
-    ours = [row for row in board.rows if row.run.kind != "plain"]
-    board = replace(board, rows=ours or board.rows)  # only those have QACI and CCI
-    if board.shows_causal_metrics and (with_figures or not board.has_options):
-        sections.append(answers.section(board))
-    if board.shows_causal_metrics and with_figures:
-        sections += [module.section(board) for module in _DETAILS]
-    elif board.shows_causal_metrics:
-        sections.append(Section("Figures", [Missing(f"For its figures, run report again with --task {board.task}.")]))
-    return [section for section in sections if section]
+def _sections_of(board: Board, in_full: bool) -> Iterator[Section]:
+    """Build the sections of the board's view. Without `in_full`, they leave out their figures."""
+    for name in VIEWS[board.kind].sections:
+        yield from import_module(f"lm_eval_causal.report.sections.{name}").sections(board, in_full)
+    if not in_full and with_causal_metrics(board):
+        yield Section("Figures", [Missing(f"For its figures, run report again with --task {board.task}.")])
 
 
 def write_report(
@@ -96,11 +80,11 @@ def write_report(
         return f"data:image/svg+xml;base64,{base64.b64encode(drawn['svg']).decode()}"
 
     script = "\n".join(['"use strict";', *((TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)])
-    shown_keys = dict.fromkeys(name for section in sections for name in section.glossary)
+    shown_keys = {key.name: key for section in sections for key in section.glossary}
     page = render_template(
         "page.html",
         parts=[(part, list(members)) for part, members in groupby(sections, lambda section: section.part)],
-        glossary=[KEYS[name] for name in shown_keys if name in KEYS and KEYS[name].meaning],
+        glossary=[key for key in shown_keys.values() if key.meaning],
         image=image,
         anchor=anchor_of,
         figure_width=drawing.WIDTH,

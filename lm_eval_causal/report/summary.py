@@ -1,60 +1,50 @@
-"""What a run prints when it has finished."""
+"""What `score` prints when it has finished."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lm_eval_causal.analysis.findings.retrieval import unsupported_answers
+from lm_eval_causal.analysis.boards import Board, boards_of
+from lm_eval_causal.analysis.findings.written import ignoring_answers, unsupported_answers
+from lm_eval_causal.analysis.ranking import board_tests
+from lm_eval_causal.core.keys import Key
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.reasoning import has_unlikely_answer
-from lm_eval_causal.report.leaderboard.boards import Board, boards_of, ranked
-from lm_eval_causal.report.leaderboard.columns import main_keys
+from lm_eval_causal.metrics.registry import CAUSAL_KEYS
 from lm_eval_causal.report.leaderboard.correlations import AUROC_COLUMNS, AUROC_NOTE, auroc_cells
-from lm_eval_causal.report.leaderboard.differences import comparisons
-from lm_eval_causal.report.leaderboard.shared_documents import on_shared_documents
 from lm_eval_causal.report.leaderboard.tables import ranking_table
-from lm_eval_causal.report.leaderboard.to_check import ignoring_answers
-from lm_eval_causal.report.leaderboard.verdict import verdict
 from lm_eval_causal.report.render.reasoning import least_dependent_first
 from lm_eval_causal.report.render.tables import Column, Table
-from lm_eval_causal.report.render.text import explanations, name_of, shortened
 from lm_eval_causal.report.render.underline import underlined_texts
+from lm_eval_causal.report.views import main_keys
 from lm_eval_causal.stats.means import Estimate
 from lm_eval_causal.store.runs import Run
+from lm_eval_causal.text.phrases import shortened
 
 _MOST_TO_CHECK = 20  # answers that are listed
 _LOWEST = 5  # the same, where none stands out
 
 
-def _board(runs: Sequence[Run]) -> Board:
-    """Build the board of a finished run. Our own tasks lead with a form of QACI, even without a pool."""
-    (board,) = boards_of(runs)
-    return board if board.ranks_by_own_metric or board.is_retrieval_log else ranked(board, board.share)
-
-
-def run_verdict(run: Run) -> tuple[list[str], list[str]]:
-    """The lines that the harness prints below its table, and what its headline's metric means."""
-    board = _board([run])
-    return verdict(board), explanations([*(["reasoning_dependence"] if board.has_reasoning else []), board.sort])
-
-
 def summary_tables(run: Run) -> list[Table]:
     """For `score`. The verdict comes last, where a terminal leaves it in view."""
-    whole = _board(run.by_system())
-    board = on_shared_documents(whole)
-    ranking = ranking_table(board, comparisons(board))
-    ratings = [_ratings(name, found, main_keys(board)) for name, found in run.extras.get("correlations", {}).items()]
-    closing = Table("verdict", "Verdict", [], [], verdict=ranking.verdict)
-    return [replace(ranking, verdict=(), warnings=(), brief=None), *ratings, answers_to_check(whole), closing]
+    whole = boards_of(run.by_system())[0]
+    board = whole.on_shared_documents()
+    ranking = ranking_table(board, board_tests(board))
+    ratings = [
+        _ratings(name, found, map(board.key, main_keys(board)))
+        for name, found in run.extras.get("correlations", {}).items()
+    ]
+    closing = Table("verdict", "Verdict", [], [], findings=ranking.findings)
+    return [replace(ranking, findings=()), *ratings, answers_to_check(whole), closing]
 
 
-def _ratings(rating: str, by_metric: Mapping[str, Any], keys: Sequence[str]) -> Table:
+def _ratings(rating: str, by_metric: Mapping[str, Any], keys: Iterable[Key]) -> Table:
     rows = []
     for key in keys:
-        found = by_metric.get(key)
+        found = by_metric.get(key.name)
         if not found or not found["spearman"]["n"]:  # no answer has this metric
             continue
-        row: dict[str, Any] = {"key": name_of(key)}
+        row: dict[str, Any] = {"key": key.label}
         for name in found.keys() & {"spearman", "spearman_within"}:
             row[name] = Estimate(found[name]["r"], lo=found[name]["lo"], hi=found[name]["hi"])
         rows.append(row | auroc_cells(Estimate(**found["auroc"]) if "auroc" in found else None))
@@ -71,14 +61,14 @@ def answers_to_check(board: Board) -> Table:
         found = unsupported_answers(records)
         rows = [_row(record, "unsupported", " … ".join(underlined_texts(record))) for record in found[:_MOST_TO_CHECK]]
         return _list("Answers to check", "unsupported", "Words that the passages do not seem to support", rows, found)
-    if board.has_reasoning:
+    if "reasoning_gain" in board.keys:
         found = [record for record in least_dependent_first(records) if not has_unlikely_answer(record)][:_LOWEST]
         rows = [_row(record, "reasoning_dependence", record.question) for record in found]
         return _list(
             "The answers that depend least on their reasoning", "reasoning_dependence", "Question", rows, found
         )
     found = ignoring_answers(records, board.share)
-    title = "Answers that seem to ignore their input"
+    title = "Answers that suit other inputs too"
     if not found:
         valued = [record for record in records if getattr(record, board.share) is not None]
         found = sorted(valued, key=lambda record: getattr(record, board.share))[:_LOWEST]
@@ -92,6 +82,6 @@ def _row(record: Record, key: str, text: str) -> dict[str, Any]:
 
 
 def _list(title: str, key: str, text_title: str, rows: Sequence[dict[str, Any]], found: Sequence[Record]) -> Table:
-    columns = [Column("id", "Id"), Column("system", "System"), Column("value", name_of(key), "number", 2)]
+    columns = [Column("id", "Id"), Column("system", "System"), Column("value", CAUSAL_KEYS[key].label, "number", 2)]
     notes = [f"The first {len(rows)} of {len(found):,}. The report has all."] if len(rows) < len(found) else []
     return Table("answers", title, [*columns, Column("text", text_title)], rows, notes=notes)

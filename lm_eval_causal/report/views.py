@@ -1,135 +1,62 @@
-"""What `leaderboard` shows: which runs, and which of their tables."""
+"""One view for each kind of board: which metrics its ranking shows, and which sections its page has."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from lm_eval_causal.core.checks import nearest
-from lm_eval_causal.core.description import DERIVED_SUFFIX
-from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.core.progress import passing_bar
-from lm_eval_causal.report.leaderboard.boards import Board, boards_of, known_metric
-from lm_eval_causal.report.leaderboard.columns import all_keys
-from lm_eval_causal.report.leaderboard.shared_documents import on_shared_documents
-from lm_eval_causal.report.leaderboard.tables import board_tables
-from lm_eval_causal.report.render.tables import Table
-from lm_eval_causal.report.render.text import listed
-from lm_eval_causal.report.suite.items import items_table
-from lm_eval_causal.report.suite.matrix import matrix_of
-from lm_eval_causal.report.suite.tables import by_task_table, has_several_tasks, matrix_table
-from lm_eval_causal.store.folders import Found
-from lm_eval_causal.store.runs import NO_RUN_ADVICE, Run, find_runs
+from lm_eval_causal.analysis.boards import Board, Kind
+from lm_eval_causal.metrics.blind_audit import BLIND, QUESTION_GAIN
+from lm_eval_causal.metrics.registry import SHOWN_KEYS
 
-ALL = "all"
-OVERVIEW = "overview"  # for a reader: the matrix where there are several tasks, and otherwise the ranking
-_RANKINGS = ("ranking", "probe")
-_MORE = "For more, add --columns all or --table all, or write a page with lm-eval-causal report."
+_MOST_OWN_METRICS = 4
+_CAUSAL_SECTIONS = ("answers", "agreement", "positions", "levels", "pool")
 
 
-def stored_under(paths: Sequence[str | Path], task: str | None = None) -> Found[Run]:
-    """The runs under `paths`, or those of one task or group, and what was left out. Raises `InputError` for none."""
-    found = find_runs(paths)
-    if not found.runs:
-        raise InputError("\n".join([f"Found no run in {listed(map(str, paths))}. {NO_RUN_ADVICE}", *found.problems]))
-    if task is None:
-        return found
-    names = list(dict.fromkeys(name for run in found.runs for name in (*run.groups, run.task)))
-    known = {*names, *(name for run in found.runs for name in _shared_names(run))}
-    name = next((name for name in (task, f"{task}_causal", f"{task}_tongue_tie") if name in known), None)
-    name = name or (task.removesuffix(DERIVED_SUFFIX) if task.removesuffix(DERIVED_SUFFIX) in known else None)
-    if name is None:
-        remedy = f"Did you mean {meant}?" if (meant := nearest(task, names)) else f"They have {listed(names, 12)}."
-        raise InputError(f"These runs have no task or group {task!r}. {remedy}")
-    for run in found.runs:  # NAME_causal stands for NAME too
-        if name in (*run.groups, run.task):
-            name = _shared_names(run)[[*run.groups, run.task].index(name)]
-            break
-    runs = []
-    for run in found.runs:
-        if name == run.task_name:
-            runs.append(replace(run, groups=(), group_definitions=()))
-        for named in (group for group in run.group_definitions if group.name == name):
-            groups = [group for group in run.group_definitions if group is named or group in named.subgroups]
-            runs.append(replace(run, groups=[group.shown_name for group in groups], group_definitions=groups))
-    return replace(found, runs=runs)
+class View(NamedTuple):
+    """How one kind of board is shown."""
+
+    columns: Callable[[Board], list[str]]  # the metrics beside the one that it is ranked by
+    sections: Sequence[str]  # modules of `report/sections`, which are imported only for a page
 
 
-def _shared_names(run: Run) -> list[str]:
-    """The names of a run's groups and of its task, as plain runs have them."""
-    return [*(group.name for group in run.group_definitions), run.task_name]
+def _choice_columns(board: Board) -> list[str]:
+    accuracy = board.key(board.sort).source or board.sort
+    accuracy = accuracy if board.key(accuracy).is_accuracy else "acc"
+    audit = [BLIND.of(accuracy), QUESTION_GAIN.of(accuracy), "same_choice", "acc_chance", "acc_majority"]
+    if not any(name in board.keys for name in audit):
+        return board.quality[:_MOST_OWN_METRICS]
+    return [*board.quality[:1], *audit, *([board.share] if board.shows_causal_metrics else [])]
 
 
-def leaderboard(
-    paths: Sequence[str | Path],
-    sort: str | None = None,
-    columns: Sequence[str] = (),
-    task: str | None = None,
-    kind: str = ALL,
-) -> list[Table]:
-    """The tables about the runs under `paths`.
-
-    Args:
-        paths: Folders or files.
-        sort: The user's name for the metric to rank by.
-        columns: The only metrics to show, or "all".
-        task: The only task or group to show.
-        kind: Of the tables: one `Table.kind`, ALL, or OVERVIEW.
-    """
-    found = stored_under(paths, task)
-    boards = boards_of(found.runs, sort)
-    if list(columns) == [ALL]:
-        columns = list(dict.fromkeys(key for board in boards for key in all_keys(board)))
-    else:
-        columns = [known_metric(name, boards, "show") for name in columns]
-    if kind == OVERVIEW:
-        tables = _overview(boards, columns, in_full=task is not None)
-    elif kind == "matrix":
-        tables = _matrix(boards, columns)[:1]
-    elif kind == "items":
-        tables = [items_table(boards)]
-    else:
-        tables = _of_kind(boards, columns, kind)
-    if not any(table.rows for table in tables):
-        raise InputError(f"The table {kind!r} is empty. {' '.join(tables[0].notes)}")
-    first, *others = tables
-    brief = first.brief and replace(first.brief, warnings=[*found.problems, *first.brief.warnings])
-    return [replace(first, warnings=[*found.problems, *first.warnings], brief=brief), *others]
+def _written_columns(board: Board) -> list[str]:
+    if "reasoning_gain" in board.keys:
+        return [*board.quality[:1], "reasoning_dependence", "settled_step", "stated_step"]
+    return [board.share, *board.quality[:1], "copied_share", "answer_tokens"]
 
 
-def _overview(boards: Sequence[Board], columns: Sequence[str], in_full: bool) -> list[Table]:
-    if has_several_tasks(boards):
-        tables = _matrix(boards, columns)
-        return tables if in_full else tables[:1]
-    tables = _of_kind(boards, columns, ALL)
-    if in_full:
-        return tables
-    shown = [table for table in tables if table.kind in _RANKINGS or (table.kind == "ratings" and not columns)]
-    last = shown[-1].brief or shown[-1]
-    return [*shown[:-1], replace(shown[-1], brief=replace(last, notes=[*last.notes, _MORE]))]
+def _graded_columns(board: Board) -> list[str]:
+    return [*board.quality[:_MOST_OWN_METRICS], "reasoning_dependence", "answer_tokens"]
 
 
-def _matrix(boards: Sequence[Board], columns: Sequence[str]) -> list[Table]:
-    """The matrix, and then the tasks of each group."""
-    matrix = matrix_of([on_shared_documents(board) for board in boards], columns)
-    groups = [part for part in matrix.parts if len(part.boards) > 1]
-    return [
-        matrix_table(matrix),
-        *(by_task_table(matrix.by_task(part), f"The tasks of {part.name}") for part in groups),
-    ]
+def _retrieval_columns(board: Board) -> list[str]:
+    return ["unsupported", "qaci_context_share", *board.quality[:1], "answer_tokens"]
 
 
-def _of_kind(boards: Sequence[Board], columns: Sequence[str], kind: str) -> list[Table]:
-    each = passing_bar("Ranking", len(boards), "leaderboards", iterable=boards)
-    everything = [table for board in each for table in board_tables(board, columns)]
-    if kind == ALL:
-        return everything + (_matrix(boards, columns)[:1] if has_several_tasks(boards) else [])
-    if kind == "ranking" and all(board.is_probe for board in boards):
-        kind = "probe"
-    tables = [table for table in everything if table.kind == kind]
-    if not tables:
-        kinds = ", ".join([*dict.fromkeys(table.kind for table in everything), "matrix", "items"])
-        raise InputError(f"These runs have no table {kind!r}. Give --table one of: {kinds}.")
-    if kind in _RANKINGS:
-        return tables
-    warnings = [warning for table in everything for warning in table.warnings]  # which hold for these tables too
-    return [replace(tables[0], warnings=list(dict.fromkeys(warnings))), *tables[1:]]
+VIEWS: dict[Kind, View] = {
+    "choice": View(_choice_columns, ("overview", "training", "items", *_CAUSAL_SECTIONS)),
+    "graded": View(_graded_columns, ("overview", "training", "reasoning", *_CAUSAL_SECTIONS)),
+    "written": View(_written_columns, ("overview", "training", "reasoning", *_CAUSAL_SECTIONS)),
+    "retrieval": View(_retrieval_columns, ("overview", "training", "reasoning", *_CAUSAL_SECTIONS)),
+    "probe": View(lambda _: ["output_acc", "probe_acc", "probe_blind_acc"], ("probe",)),
+}
+
+
+def main_keys(board: Board) -> list[str]:
+    """List the few keys that matter for this kind of run, the one that it is ranked by first."""
+    shown = [name for name in (*VIEWS[board.kind].columns(board), *board.names("rating")) if name in board.keys]
+    return list(dict.fromkeys([board.sort, *shown]))
+
+
+def all_keys(board: Board) -> list[str]:
+    """List what `--columns all` shows."""
+    causal = [key.name for key in SHOWN_KEYS if key.name in board.keys and board.shows_causal_metrics]
+    return list(dict.fromkeys([*main_keys(board), *causal, *board.scores]))

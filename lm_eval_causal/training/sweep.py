@@ -25,7 +25,7 @@ from lm_eval_causal.scoring.job import METRIC_VERSION
 from lm_eval_causal.scoring.reuse import sample_of, storage_name
 from lm_eval_causal.store.files import read_json, require_writable
 from lm_eval_causal.store.model_samples import read_samples, write_sample
-from lm_eval_causal.store.runs import is_whole
+from lm_eval_causal.store.reading import is_whole
 from lm_eval_causal.training.checkpoints import Checkpoint
 
 log = logging.getLogger(__name__)

@@ -20,7 +20,6 @@ import torch
 
 from lm_eval_causal.backends.base import (
     GenerateRequest,
-    Ids,
     LastToken,
     NotFinite,
     ScoreRequest,
@@ -56,6 +55,7 @@ from lm_eval_causal.core.checks import require_count
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.description import ModelInfo
 from lm_eval_causal.core.hashing import fingerprint
+from lm_eval_causal.core.questions import Ids
 from lm_eval_causal.core.records import Floats
 from lm_eval_causal.prompts.stopping import StopRule
 

@@ -8,15 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from lm_eval_causal.backends.base import (
-    GenerateRequest,
-    Ids,
-    LastToken,
-    ScoreRequest,
-    SpanRequest,
-    SpanStates,
-    StateRequest,
-)
+from lm_eval_causal.backends.base import GenerateRequest, LastToken, ScoreRequest, SpanRequest, SpanStates, StateRequest
 from lm_eval_causal.backends.hf.attention import AttentionOverride, Unsupported
 from lm_eval_causal.backends.hf.blocks import Blocks
 from lm_eval_causal.backends.hf.devices import profile_of, to_device
@@ -27,6 +19,7 @@ from lm_eval_causal.backends.hf.prefix_tree import Branch, Limits, Pass, plan_pa
 from lm_eval_causal.backends.hf.slots import AttentionCall
 from lm_eval_causal.backends.hf.tree_attention import TreeAttention
 from lm_eval_causal.core.decoding import Decoding
+from lm_eval_causal.core.questions import Ids
 from lm_eval_causal.core.records import Floats
 from lm_eval_causal.prompts.stopping import StopRule
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import cycle, islice
 from typing import NamedTuple
 
-from lm_eval_causal.backends.base import Ids
+from lm_eval_causal.core.questions import Ids
 
 LONGEST_DRAFT = 24
 _LONGEST_MATCH = 12  # longer ones count as this long

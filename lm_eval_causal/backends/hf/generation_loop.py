@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from lm_eval_causal.backends.base import GenerateRequest, Ids, NotFinite
+from lm_eval_causal.backends.base import GenerateRequest, NotFinite
 from lm_eval_causal.backends.hf.attention import AttentionOverride
 from lm_eval_causal.backends.hf.batching import Feed
 from lm_eval_causal.backends.hf.devices import steps_between_reads, to_device
@@ -24,6 +24,7 @@ from lm_eval_causal.backends.hf.kernels import KeysAndValues
 from lm_eval_causal.backends.hf.sampling import RepetitionPenalty, Sampler
 from lm_eval_causal.backends.hf.slots import AttentionCall, Slots
 from lm_eval_causal.core.decoding import Decoding
+from lm_eval_causal.core.questions import Ids
 from lm_eval_causal.prompts.stopping import StopRule
 
 _BUDGET_PER_STEP_TOKEN = 64  # a step holds all the logits of each of its tokens, so it takes few tokens

@@ -11,12 +11,13 @@ import torch
 from accelerate.utils import align_module_device
 from torch import Tensor, nn
 
-from lm_eval_causal.backends.base import Ids, States
+from lm_eval_causal.backends.base import States
 from lm_eval_causal.backends.hf.devices import input_device, profile_of, to_device
 from lm_eval_causal.backends.hf.finite import refusing_broken_logits
 from lm_eval_causal.backends.hf.matmul import Linear
 from lm_eval_causal.backends.hf.overrides import overridden
 from lm_eval_causal.core.errors import ModelError
+from lm_eval_causal.core.questions import Ids
 from lm_eval_causal.core.records import Floats
 
 _LOG2_E = 1 / math.log(2)

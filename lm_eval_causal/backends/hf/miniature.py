@@ -15,7 +15,7 @@ from transformers import PreTrainedConfig
 from transformers.modeling_outputs import CausalLMOutput
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-from lm_eval_causal.backends.base import GenerateRequest, Ids, ScoreRequest
+from lm_eval_causal.backends.base import GenerateRequest, ScoreRequest
 from lm_eval_causal.backends.hf.attention import Unsupported
 from lm_eval_causal.backends.hf.decoder import DecoderPath
 from lm_eval_causal.backends.hf.devices import steps_between_reads
@@ -24,6 +24,7 @@ from lm_eval_causal.backends.hf.plain import PlainPath
 from lm_eval_causal.backends.hf.seq2seq import Seq2SeqPath
 from lm_eval_causal.backends.hf.slots import AttentionCall
 from lm_eval_causal.core.decoding import Decoding
+from lm_eval_causal.core.questions import Ids
 from lm_eval_causal.prompts.stopping import StopRule
 
 _VOCABULARY = 32

@@ -6,20 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lm_eval_causal.backends.base import (
-    GenerateRequest,
-    Ids,
-    LastToken,
-    ScoreRequest,
-    SpanRequest,
-    SpanStates,
-    StateRequest,
-)
+from lm_eval_causal.backends.base import GenerateRequest, LastToken, ScoreRequest, SpanRequest, SpanStates, StateRequest
 from lm_eval_causal.backends.hf.blocks import Blocks
 from lm_eval_causal.backends.hf.devices import to_device
 from lm_eval_causal.backends.hf.generation import generate
 from lm_eval_causal.backends.hf.head import Head
 from lm_eval_causal.core.decoding import Decoding
+from lm_eval_causal.core.questions import Ids
 from lm_eval_causal.core.records import Floats
 from lm_eval_causal.prompts.stopping import StopRule
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lm_eval_causal.backends.base import Ids
+from lm_eval_causal.core.questions import Ids
 
 _LEAST_SHARED = 8  # tokens: for fewer, a new group computes them again, which saves it a second call of attention
 

@@ -7,9 +7,9 @@ import torch
 import transformers
 from torch import Tensor
 
-from lm_eval_causal.backends.base import Ids
 from lm_eval_causal.backends.hf.devices import to_device
 from lm_eval_causal.core.decoding import Decoding
+from lm_eval_causal.core.questions import Ids
 
 # In the order in which transformers applies them: each setting's class, and the values that need it.
 _WARPERS: dict[str, tuple[Any, Any]] = {

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from transformers import GenerationConfig
 
-from lm_eval_causal.backends.base import Ids, ScoreRequest
+from lm_eval_causal.backends.base import ScoreRequest
 from lm_eval_causal.backends.hf.attention import Unsupported
 from lm_eval_causal.backends.hf.configs import layer_configs
 from lm_eval_causal.backends.hf.decoder import DecoderPath
@@ -22,6 +22,7 @@ from lm_eval_causal.backends.hf.plain import PlainPath
 from lm_eval_causal.backends.hf.precision import compute_dtype
 from lm_eval_causal.backends.hf.seq2seq import Seq2SeqPath
 from lm_eval_causal.core.errors import ModelError
+from lm_eval_causal.core.questions import Ids
 
 # Lengths past which a model changes how it attends, in ways that a short trial cannot show.
 _LENGTH_SETTINGS = (

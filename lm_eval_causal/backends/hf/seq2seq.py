@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers.modeling_outputs import BaseModelOutput
 
-from lm_eval_causal.backends.base import GenerateRequest, Ids, ScoreRequest
+from lm_eval_causal.backends.base import GenerateRequest, ScoreRequest
 from lm_eval_causal.backends.hf.attention import AttentionOverride, Unsupported
 from lm_eval_causal.backends.hf.batching import batches
 from lm_eval_causal.backends.hf.devices import padded, profile_of, to_device, unpadded
@@ -21,6 +21,7 @@ from lm_eval_causal.backends.hf.head import Head
 from lm_eval_causal.backends.hf.kernels import AttentionSpec, KeysAndValues, attend_to_self, attend_to_shared
 from lm_eval_causal.backends.hf.slots import AttentionCall
 from lm_eval_causal.core.decoding import Decoding
+from lm_eval_causal.core.questions import Ids
 from lm_eval_causal.core.records import Floats
 from lm_eval_causal.prompts.stopping import StopRule
 

@@ -6,7 +6,6 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from lm_eval_causal.backends.base import Ids
 from lm_eval_causal.backends.hf.devices import to_device
 from lm_eval_causal.backends.hf.head import StopPass
 from lm_eval_causal.backends.hf.kernels import (
@@ -19,6 +18,7 @@ from lm_eval_causal.backends.hf.kernels import (
     mask,
 )
 from lm_eval_causal.backends.hf.prefix_tree import Group, Pass
+from lm_eval_causal.core.questions import Ids
 
 _LARGEST_KEPT_MASK = 1 << 20  # entries: a larger mask is built in pieces for each layer, to bound the memory
 

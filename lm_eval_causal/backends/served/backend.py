@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lm_eval_causal.backends.base import GenerateRequest, Ids, ScoreRequest
+from lm_eval_causal.backends.base import GenerateRequest, ScoreRequest
 from lm_eval_causal.backends.served.calls import (
     Call,
     GenerateCall,
@@ -24,6 +24,7 @@ from lm_eval_causal.core.description import ModelInfo
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.fingerprints import ServedFingerprint, same_fingerprint
 from lm_eval_causal.core.hashing import fingerprint
+from lm_eval_causal.core.questions import Ids
 from lm_eval_causal.core.records import Floats
 from lm_eval_causal.prompts.stopping import StopRule
 from lm_eval_causal.prompts.vocabulary import Vocabulary

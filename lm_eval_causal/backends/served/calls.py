@@ -5,8 +5,8 @@ from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from lm_eval_causal.backends.base import Ids
 from lm_eval_causal.core.errors import ModelError
+from lm_eval_causal.core.questions import Ids
 
 _MINUS_INFINITY = -9999  # as vLLM writes it in JSON
 _ROUNDING = 1e-3  # how far above 0 the log-probability of a certain token may come

@@ -10,7 +10,6 @@ from contextlib import closing
 from itertools import groupby
 from typing import NamedTuple, TypeVar
 
-from lm_eval_causal.backends.base import Ids
 from lm_eval_causal.backends.served.calls import (
     Call,
     GenerateCall,
@@ -22,6 +21,7 @@ from lm_eval_causal.backends.served.calls import (
 )
 from lm_eval_causal.backends.served.sampling import is_plain_greedy
 from lm_eval_causal.core.fingerprints import logprobs_agree, means_agree, noise_between
+from lm_eval_causal.core.questions import Ids
 
 CHECK_SECONDS = 10  # the longest that replies are held back
 _FIRST_CHECK = 64  # replies; each later check waits for as many as were confirmed before, or for CHECK_SECONDS

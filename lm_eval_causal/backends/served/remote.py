@@ -5,13 +5,13 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
 from typing import Any
 
-from lm_eval_causal.backends.base import Ids
 from lm_eval_causal.backends.served.calls import BadReply, Call, Reply, ServerError, may_reuse_prefix, total_tokens
 from lm_eval_causal.backends.served.discovery import discover
 from lm_eval_causal.backends.served.http import Client, Connection, Request
 from lm_eval_causal.backends.served.location import Location, split_addresses
 from lm_eval_causal.backends.served.schedule import Schedule
 from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.questions import Ids
 
 
 class RemoteEngine:

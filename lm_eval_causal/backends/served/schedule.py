@@ -4,7 +4,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Sequence
 
-from lm_eval_causal.backends.base import Ids
+from lm_eval_causal.core.questions import Ids
 
 _STEP = 32  # tokens: prefixes are compared in pieces of this length, and a shorter one is not worth a wait
 

@@ -6,7 +6,6 @@ import random
 
 import numpy as np
 
-from lm_eval_causal.backends.base import Ids
 from lm_eval_causal.backends.served.calls import (
     LOGITS_REMEDY,
     InferenceEngine,
@@ -19,6 +18,7 @@ from lm_eval_causal.backends.served.confirmation import Observation
 from lm_eval_causal.backends.served.http import Down, Refused
 from lm_eval_causal.backends.served.remote import RemoteEngine
 from lm_eval_causal.core.fingerprints import logprobs_agree, noise_between
+from lm_eval_causal.core.questions import Ids
 from lm_eval_causal.prompts.vocabulary import SAMPLE_TEXT, Vocabulary
 
 log = logging.getLogger(__name__)

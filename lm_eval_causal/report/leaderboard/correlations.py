@@ -2,23 +2,26 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 
+from lm_eval_causal.analysis.boards import Board
+from lm_eval_causal.analysis.entries import RATING, Entry, columns_of, mean_values
+from lm_eval_causal.analysis.grouping import grouped, model_label
 from lm_eval_causal.analysis.identity.models import by_model
 from lm_eval_causal.core.records import SCALAR_KEYS, Floats
+from lm_eval_causal.metrics.reference.keys import COHERENCE_KEYS
 from lm_eval_causal.metrics.registry import SHOWN_KEYS
-from lm_eval_causal.report.leaderboard.boards import Board
-from lm_eval_causal.report.leaderboard.columns import main_keys
-from lm_eval_causal.report.leaderboard.entries import Entry, columns_of, mean_values
-from lm_eval_causal.report.leaderboard.grouping import grouped, model_label
 from lm_eval_causal.report.render.tables import Column, Table
-from lm_eval_causal.report.render.text import RATING, count, name_of
+from lm_eval_causal.report.views import main_keys
 from lm_eval_causal.stats.auroc import auroc, is_binary
 from lm_eval_causal.stats.basics import Labels, numbered
-from lm_eval_causal.stats.correlation import METHODS, Correlation, Method, correlate, correlate_within
+from lm_eval_causal.stats.coefficient import Method
+from lm_eval_causal.stats.correlation import METHODS, Correlation, correlate, correlate_within
 from lm_eval_causal.stats.means import Estimate
+from lm_eval_causal.text.phrases import count
 
 _FEWEST_MODELS = 4
 _NOT_RATED = ("cci_minus_pmi",)
@@ -39,6 +42,14 @@ _PAIR = [Column("pair", "Metrics"), Column("method", "Method")]
 _HOW = "Brackets hold 95% intervals. Length fixed is the partial correlation, with the answer's length held constant."
 
 
+def metric_pairs(board: Board) -> list[tuple[str, str]]:
+    """List what is worth correlating: QACI with the answer's quality, and CCI with its coherence."""
+    if not board.shows_causal_metrics or board.kind == "choice":  # a chosen option's QACI mostly says which label it is
+        return []
+    pairs = list(product(dict.fromkeys((board.share, "qaci", "qaci_share")), board.quality))
+    return pairs + [("cci", key) for key in board.scores if key in COHERENCE_KEYS]
+
+
 def auroc_cells(area: Estimate | None) -> dict[str, Any]:
     """A column may mark good answers or bad ones, so the area is given in whichever direction makes it at least 0.5."""
     if area is None or area.value is None:
@@ -55,10 +66,10 @@ def _cells(found: Correlation, prefix: str = "") -> dict[str, Any]:
 
 
 def _entry(
-    column: Callable[[str], Floats], x: str, y: str, method: Method, clusters: Labels | None = None
+    board: Board, column: Callable[[str], Floats], x: str, y: str, method: Method, clusters: Labels | None = None
 ) -> dict[str, Any]:
     xs, ys, lengths = map(column, (x, y, "answer_tokens"))
-    entry = {"pair": f"{name_of(x)}, {name_of(y)}", "x": x, "y": y, "method": method.title()}
+    entry = {"pair": f"{board.key(x).label}, {board.key(y).label}", "x": x, "y": y, "method": method.title()}
     entry |= _cells(correlate(xs, ys, method, clusters=clusters))
     if x != "answer_tokens":
         entry |= _cells(correlate(xs, ys, method, control=lengths, clusters=clusters), "partial_")
@@ -84,7 +95,7 @@ def across_models(board: Board) -> Table | None:
     """The paper's Table 1. A model that was run on several numbers of documents counts once, with the most."""
     runs = [same for rows in _by_model(board.rows) for same in grouped(rows, lambda row: row.run.system)]
     rows = [row for same in runs for row in same if row.size == max(other.size for other in same)]
-    pairs = board.pairs()
+    pairs = metric_pairs(board)
     if not pairs or len(rows) < 2:
         return None
     title = f"Correlations across {board.noun}s"
@@ -95,7 +106,7 @@ def across_models(board: Board) -> Table | None:
     points = [{key: row.value(key) for key in (*SCALAR_KEYS, *board.scores)} for row in rows]
     # The checkpoints of one training run are not independent, so they form a cluster.
     clusters = [row.run.training.run if row.run.training else number for number, row in enumerate(rows)]
-    entries = [_entry(columns_of(points), x, y, method, clusters) for x, y in pairs for method in METHODS]
+    entries = [_entry(board, columns_of(points), x, y, method, clusters) for x, y in pairs for method in METHODS]
     notes = [f"Each point is one {board.noun}'s mean, so n counts {board.noun}s, not documents. {_HOW}"]
     if len(set(clusters)) < len(clusters):
         notes.append("The checkpoints of one training run count as one cluster.")
@@ -112,7 +123,8 @@ def across_documents(board: Board, pairs: Sequence[tuple[str, str]], methods: Se
     for x, y in pairs:
         for row in board.logged:
             entries += [
-                {"label": row.label} | _entry(row.point_column, x, y, method, clusters[row]) for method in methods
+                {"label": row.label} | _entry(board, row.point_column, x, y, method, clusters[row])
+                for method in methods
             ]
     columns = [Column("label", board.noun.title()), *_PAIR, *_COLUMNS]
     notes = [f"Each point is one document. {_HOW}", *_reasons(entries)]
@@ -121,7 +133,7 @@ def across_documents(board: Board, pairs: Sequence[tuple[str, str]], methods: Se
 
 def with_ratings(board: Board) -> list[Table]:
     """One table for each scoring model, over the answers of all its systems."""
-    groups = _by_model([row for row in board.rows if row.ratings])
+    groups = _by_model([row for row in board.rows if row.keys.keys() & board.names("rating")])
     labels = [model_label(rows[0].run) for rows in groups]
     if len(set(labels)) < len(labels):
         labels = [rows[0].label for rows in groups]
@@ -133,21 +145,24 @@ def _ratings(board: Board, rows: Sequence[Entry], scorer: str) -> Table:
     answers = grouped(everything, lambda item: (item[0], item[1].id, item[1].records[0].answer))
     points = [mean_values(point for _, point in same) for same in answers]
     column = columns_of(points)
-    questions = numbered([same[0][1].question for same in answers])
-    clusters = numbered([same[0][1].records[0].cluster or same[0][1].question for same in answers])
+    firsts = [same[0][1].records[0] for same in answers]
+    questions = numbered([(record.context, record.question) for record in firsts])
+    clusters = numbered([record.cluster or (record.context, record.question) for record in firsts])
     metrics = [key.name for key in SHOWN_KEYS if key.name not in _NOT_RATED] + board.scores
     metrics = [key for key in metrics if not np.isnan(column(key)).all()]
     entries = []
-    for rating in dict.fromkeys(key for row in rows for key in row.ratings):
+    for rating in (name for name in board.names("rating") if any(name in row.keys for row in rows)):
         for key in metrics:
             xs = column(key)
             ys = column(rating)
             area = auroc(xs, ys, clusters) if is_binary(ys) else None
             for method in METHODS:
-                entry = _entry(column, key, rating, method, clusters)
+                entry = _entry(board, column, key, rating, method, clusters)
                 entry |= _cells(correlate_within(xs, ys, questions, method), "within_")
                 entry |= auroc_cells(area)
-                entries.append(entry | {"rating": rating.removeprefix(RATING), "metric": name_of(key), "model": scorer})
+                entries.append(
+                    entry | {"rating": rating.removeprefix(RATING), "metric": board.key(key).label, "model": scorer}
+                )
     columns = [
         Column("rating", "Rating"),
         Column("metric", "Metric"),

@@ -5,21 +5,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from lm_eval_causal.analysis.boards import Board
+from lm_eval_causal.analysis.entries import Entry
+from lm_eval_causal.analysis.findings.verdicts import board_findings
+from lm_eval_causal.analysis.grouping import grouped
+from lm_eval_causal.analysis.ranking import ALPHA, PairTest, board_tests, rows_below
+from lm_eval_causal.analysis.standing import BASELINE_KEYS
 from lm_eval_causal.core.records import SCALAR_KEYS
 from lm_eval_causal.metrics.registry import SHOWN_KEYS
-from lm_eval_causal.report.leaderboard.boards import Board
-from lm_eval_causal.report.leaderboard.cautions import cautions
-from lm_eval_causal.report.leaderboard.columns import all_keys, main_keys
 from lm_eval_causal.report.leaderboard.correlations import across_models, with_ratings
-from lm_eval_causal.report.leaderboard.differences import ALPHA, Comparison, comparisons, rows_below
-from lm_eval_causal.report.leaderboard.entries import Entry
-from lm_eval_causal.report.leaderboard.grouping import grouped
-from lm_eval_causal.report.leaderboard.shared_documents import on_shared_documents
-from lm_eval_causal.report.leaderboard.standing import BASELINE_KEYS
-from lm_eval_causal.report.leaderboard.verdict import verdict
 from lm_eval_causal.report.probe.rankings import probe_tables
 from lm_eval_causal.report.render.tables import Column, Table
-from lm_eval_causal.report.render.text import count, explanations, listed, name_of, spans
+from lm_eval_causal.report.render.text import explanations
+from lm_eval_causal.report.views import all_keys, main_keys
+from lm_eval_causal.text.phrases import count, listed, spans
 
 _SHOWN = [key.name for key in SHOWN_KEYS]
 _MODEL_FACTS = (
@@ -38,15 +37,15 @@ INTERVAL_NOTE = "± and brackets give 95% intervals."
 
 def board_tables(board: Board, columns: Sequence[str] = ()) -> list[Table]:
     """All the tables of one board. `columns` are the ranking's metrics, where the user has named them."""
-    if board.is_probe:
+    if board.kind == "probe":
         return probe_tables(board)
-    *ranking, models = ranking_tables(on_shared_documents(board), columns)
+    *ranking, models = ranking_tables(board.on_shared_documents(), columns)
     return [table for table in (*ranking, across_models(board), *with_ratings(board), models) if table]
 
 
 def ranking_tables(board: Board, columns: Sequence[str] = ()) -> list[Table]:
     """The ranking first and the models last."""
-    tests = comparisons(board)
+    tests = board_tests(board)
     tables = (ranking_table(board, tests, columns), _seeds(board), _pairs(board, tests), _models(board))
     return [table for table in tables if table]
 
@@ -66,8 +65,8 @@ def _facts(row: Entry) -> dict[str, Any]:
         "documents": row.size,
         "seeds": len(row.runs),
         "pool_size": int(row.run.signature.parts.get("pool_size", 0)) or None,
-        "empty_answers": row.count("empty_answers") or row.total("empty_answers"),
-        "truncated_prompts": row.total("truncated_prompts"),
+        "empty_answers": row.counts["empty_answers"],
+        "truncated_prompts": row.counts["truncated_prompts"],
         "data_source": data.source,
         "data_rows": data.rows,
         "num_docs": data.num_docs,
@@ -75,17 +74,19 @@ def _facts(row: Entry) -> dict[str, Any]:
     }
 
 
-def ranking_table(board: Board, tests: Sequence[Comparison], chosen: Sequence[str] = ()) -> Table:
+def ranking_table(board: Board, tests: Sequence[PairTest], chosen: Sequence[str] = ()) -> Table:
     """It shows the few metrics that matter, unless some are `chosen`. Without those, its exports hold every metric."""
     shown = list(dict.fromkeys(chosen)) or main_keys(board)
     keys = shown
     if not chosen:
-        causal_keys = () if board.is_plain else SCALAR_KEYS
+        causal_keys = SCALAR_KEYS if all(run.kind == "causal" for run in board.runs) else ()
         keys = list(dict.fromkeys([*shown, *all_keys(board), *causal_keys]))
     rows = [_ranked_row(board, index, keys, tests) for index in range(len(board.rows))]
     sizes = sorted({row.size for row in board.rows})
     metrics = [
-        Column(key, name_of(key) if key in shown else None, "mean", higher_is_better=_direction_of_best(board, key))
+        Column(
+            key, board.key(key).label if key in shown else None, "mean", higher_is_better=_direction_of_best(board, key)
+        )
         for key in keys
     ]
     columns = [Column("rank", "#", "count"), Column("label", board.noun.title()), metrics[0]]
@@ -97,35 +98,34 @@ def ranking_table(board: Board, tests: Sequence[Comparison], chosen: Sequence[st
     if any(len(row.runs) > 1 for row in board.rows):
         columns += [Column(f"{key}_seed_sd") for key in keys]
 
-    notes = explanations(key for key in shown if any(row.value(key) is not None for row in board.rows))
+    notes = explanations(board.keys[key] for key in shown if key in board.keys)
     notes.append(INTERVAL_NOTE)
     if any(row[f"{key}_n"] not in (None, 0, row["answers"]) for row in rows for key in shown):
         notes.append("n is the number of documents behind a mean, where the metric is undefined for the others.")
     if not chosen and any(test.significant is not None for test in tests):
         notes.append("Clearly above: the rows that a paired test puts significantly behind this one.")
     documents = count(sizes[0], "document") if len(sizes) == 1 else f"{sizes[0]} to {sizes[-1]} documents"
-    table = Table("ranking", f"{board.title}: {documents}", columns, rows, 2, notes, cautions(board, keys), board.about)
-    table = replace(table, verdict=verdict(board, tests), chosen=bool(chosen))
-    return replace(table, brief=replace(table, warnings=cautions(board, shown)))
+    table = Table("ranking", f"{board.title}: {documents}", columns, rows, 2, notes, board.about, chosen=bool(chosen))
+    return replace(table, findings=board_findings(board, tests))
 
 
 def _direction_of_best(board: Board, key: str) -> bool | None:
     """Whether the column's best value is its highest. None where no value may be marked as the best."""
     if key in BASELINE_KEYS and any(row.poor_baseline for row in board.rows if board.is_ranked(row)):
         return None
-    return board.higher_is_better(key)
+    return board.key(key).higher_is_better
 
 
-def _ranked_row(board: Board, index: int, keys: Sequence[str], tests: Sequence[Comparison]) -> dict[str, Any]:
+def _ranked_row(board: Board, index: int, keys: Sequence[str], tests: Sequence[PairTest]) -> dict[str, Any]:
     row = board.rows[index]
-    below = rows_below(board, index, tests)
+    below = rows_below(index, tests, board.key(board.sort))
     cells = {"rank": index + 1 if board.is_ranked(row) else None, **_facts(row), "answers": row.size * len(row.runs)}
     if below is not None:
         ranks = spans(place + 1 for place in below) or "none"
         cells["ahead_of"] = ranks
         cells["significantly_above"] = re.sub(r"\d+", r"#\g<0>", ranks)
     for key in keys:
-        cells |= {key: row.estimate(key), f"{key}_n": row.count(key), f"{key}_seed_sd": row.spread(key)}
+        cells |= {key: row.estimate(key), f"{key}_n": row.counts.get(key), f"{key}_seed_sd": row.spread(key)}
     return cells
 
 
@@ -135,7 +135,7 @@ def _seeds(board: Board) -> Table | None:
         return None
     keys = list(dict.fromkeys([board.sort, *_SHOWN, *board.scores]))
     columns = [Column("label", board.noun.title()), Column("seeds", "Seeds", "count")]
-    columns += [Column(f"{key}_seed_sd", name_of(key), "number") for key in keys]
+    columns += [Column(f"{key}_seed_sd", board.key(key).label, "number") for key in keys]
     cells = [
         {"label": row.label, "seeds": len(row.runs), **{f"{key}_seed_sd": row.spread(key) for key in keys}}
         for row in rows
@@ -144,7 +144,7 @@ def _seeds(board: Board) -> Table | None:
     return Table("seeds", "Spread over pool seeds", columns, cells, notes=[note], about=board.about)
 
 
-def _pairs(board: Board, tests: Sequence[Comparison]) -> Table | None:
+def _pairs(board: Board, tests: Sequence[PairTest]) -> Table | None:
     if len(board.rows) < 2:
         return None
     rows = [
@@ -154,7 +154,7 @@ def _pairs(board: Board, tests: Sequence[Comparison]) -> Table | None:
             "metric": board.sort,
             "difference": test.difference,
             "n": test.difference.n,
-            "p": test.difference.p,
+            "p": test.p,
             "p_holm": test.p_holm,
             "real": {True: "yes", False: "unclear", None: None}[test.significant],
         }
@@ -185,7 +185,7 @@ def _pairs(board: Board, tests: Sequence[Comparison]) -> Table | None:
         notes.append("The tests use sentence scores, and the ranking corpus scores.")
     if not tests:
         notes.append("Paired tests need two ranked rows that were run with --log_samples.")
-    table = Table("pairs", f"Differences in {name_of(board.sort)}", columns, rows, 2, notes, about=board.about)
+    table = Table("pairs", f"Differences in {board.key(board.sort).label}", columns, rows, 2, notes, about=board.about)
     if len(tests) <= _MOST_PAIRS_IN_TERMINAL:
         return table
     neighbours = [same[0] for same in grouped(rows, lambda row: row["first"])]

@@ -2,9 +2,9 @@
 
 from lm_eval_causal.report.probe.tables import CELLS
 from lm_eval_causal.report.render.tables import Column, Table
-from lm_eval_causal.report.render.text import count, shortened
 from lm_eval_causal.store.predictions import cell_of
 from lm_eval_causal.store.probe_results import ProbeResults
+from lm_eval_causal.text.phrases import count, shortened
 
 _MOST_ITEMS = 50  # of each cell
 _COLUMNS = [

@@ -3,12 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
-from lm_eval_causal.report.leaderboard.boards import Board
-from lm_eval_causal.report.leaderboard.entries import Entry
-from lm_eval_causal.report.probe.findings import verdict
+from lm_eval_causal.analysis.boards import Board
+from lm_eval_causal.analysis.entries import Entry
+from lm_eval_causal.analysis.findings.probe import probe_findings
+from lm_eval_causal.analysis.findings.verdicts import board_findings
 from lm_eval_causal.report.probe.tables import ARMS, CELLS, share_column
 from lm_eval_causal.report.render.tables import Column, Table
-from lm_eval_causal.report.render.text import listed
+from lm_eval_causal.report.wording.probe import probe_reason
 
 NOTE = (
     "Accuracy on held-out items, with 95% intervals. Output is the model's own answer, and the probe reads its hidden "
@@ -16,8 +17,9 @@ NOTE = (
 )
 _CONTROLS = {
     "shuffled_acc": "Shuffled",
+    "probe_blind_acc": "Blind probe",
     "text_only_acc": "Text only",
-    "recalibrated_acc": "Output, refitted",
+    "recalibrated_acc": "Output, recalibrated",
     "combined_acc": "Output and shortcuts",
     **{f"{arm}_acc": arm.replace("reworded", "passive").capitalize() for arm in ARMS},
 }
@@ -32,28 +34,10 @@ def _cells(row: Entry) -> dict[str, Any]:
         "model": model.name,
         **{key: getattr(model, key) for key in ("parameters", "dtype", "revision", "prompt_variant")},
         "items": row.size,
-        "verdict": verdict(results),
+        "verdict": probe_reason(probe_findings(results)[0]),
         **results.estimates,
         **{name: results.estimates[name].value for name in results.estimates.keys() & {"yes_rate", "shuffled_p"}},
     }
-
-
-def _cautions(board: Board) -> list[str]:
-    cautions = list(board.notices)
-    limited = [row.label for row in board.rows if row.run.data.limit]
-    if limited:
-        cautions.append(f"Only some test items were used for {listed(limited)}.")
-    partly_blind = [row.label for row in board.rows if row.run.probe and row.run.probe.blind_estimates]
-    if partly_blind:
-        cautions.append(
-            f"For {listed(partly_blind)}, the blind probe and the verdict leave out items with no blind prompt."
-        )
-    partial_data = [row.run.data for row in board.rows if not row.run.data.whole]
-    if partial_data:
-        cautions.append(f"The stories come from {partial_data[0].rows:,} rows, which are not CLadder's whole split.")
-    if len({row.run.model.prompt_variant for row in board.rows}) > 1:
-        cautions.append("Some rows use a chat template and some do not, so their prompts differ.")
-    return cautions
 
 
 def probe_tables(board: Board) -> list[Table]:
@@ -71,10 +55,15 @@ def probe_tables(board: Board) -> list[Table]:
         Table(
             "probe",
             f"{board.title}: the probe beside the output",
-            [model, *ranking, *(replace(column, title=None) for column in controls), *facts],
+            [
+                model,
+                *ranking,
+                *(replace(column, title=None) for column in controls if column.key not in titles),
+                *facts,
+            ],
             rows,
             notes=[NOTE],
-            warnings=_cautions(board),
+            findings=board_findings(board),
             about=board.about,
         ),
         Table(

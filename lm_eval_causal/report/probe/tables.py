@@ -3,15 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rich.console import Console
-from rich.text import Text
-
-from lm_eval_causal.report.probe.findings import findings, verdict
+from lm_eval_causal.analysis.findings.verdicts import findings_of
 from lm_eval_causal.report.render.tables import Column, Table
-from lm_eval_causal.report.render.terminal import print_tables
-from lm_eval_causal.report.render.text import count, spans
 from lm_eval_causal.store.probe_results import ProbeResults
 from lm_eval_causal.store.runs import Run
+from lm_eval_causal.text.phrases import count, spans
 
 CELLS = {"both_right": "Both right", "tongue_tie": "Tongue-tie", "parrot": "Parrot", "both_wrong": "Both wrong"}
 ARMS = {
@@ -144,21 +140,13 @@ def ladder_table(results: ProbeResults) -> Table:
     return Table("probe_ladder", "Ways to ask", columns, rows, notes=[note])
 
 
-def probe_run_tables(results: ProbeResults) -> list[Table]:
-    """The tables of one run on CLadder, for those parts that it has."""
+def probe_run_tables(run: Run) -> list[Table]:
+    """Build what `probe` prints when it has finished: a table for each part that the run has, and then the verdict."""
+    results = run.probe
+    assert results
     tables = [arms_table(results)]
     if results.lesion:
         tables += [lesion_table(results), patching_table(results)]
     if results.ladder:
         tables.append(ladder_table(results))
-    return tables
-
-
-def print_probe_run(run: Run, console: Console) -> None:
-    """What `probe` prints when it has finished."""
-    results = run.probe
-    assert results
-    print_tables(probe_run_tables(results), console)
-    console.print(Text(f"In short: {verdict(results)}.", style="bold"))
-    console.print(Text(" ".join(findings(results))), end="\n\n")
-    console.print(Text(f"Signature: {run.signature}"), soft_wrap=True)
+    return [*tables, Table("verdict", "Verdict", [], [], about={"signature": run.signature}, findings=findings_of(run))]

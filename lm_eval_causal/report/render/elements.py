@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from markupsafe import Markup
 
 from lm_eval_causal.core.hashing import fingerprint
+from lm_eval_causal.core.keys import Key
 from lm_eval_causal.report.render.tables import Table
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class Section:
     title: str
     blocks: Sequence[Element]
     part: str = ""  # the heading over this section and its neighbours of the same part, such as a task
-    glossary: Sequence[str] = ()  # the keys that it shows, for the page to explain
+    glossary: Sequence[Key] = ()  # the keys that it shows, for the page to explain
     folded: bool = False  # whether its part is closed until it is wanted, as one of many tasks
 
 

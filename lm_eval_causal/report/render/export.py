@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -40,11 +41,11 @@ def as_json(tables: Sequence[Table]) -> str:
     """A list with an object for each table, at full precision."""
     described = []
     for table in tables:
-        verdict = verdict_of(table.findings)
+        verdict = verdict_of(table.findings, math.inf)
         described.append(
             {"kind": table.kind, "title": table.title, **table.about, "rows": flat_rows(table)}
-            | {"findings": list(map(asdict, table.findings)), "verdict": [*table.verdict, *verdict.statements]}
-            | {"notes": list(table.notes), "warnings": [*table.warnings, *verdict.warnings]}
+            | {"findings": list(map(asdict, table.findings)), "verdict": verdict.statements}
+            | {"notes": list(table.notes), "warnings": verdict.warnings}
         )
     lines = dumps({"format_version": FORMAT_VERSION, "tables": described}, indent=2).split("\n")
     return "".join(UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", line) + "\n" for line in lines)
@@ -69,13 +70,13 @@ def as_markdown(tables: Sequence[Table]) -> str:
             blocks.append(f"Signature: {escaped(table.about['signature'])}")
         about = table.about
         verdict = verdict_of(table.findings)
-        blocks += map(escaped, [*table.verdict, *verdict.statements])
+        blocks += map(escaped, verdict.statements)
         if table.rows:
             blocks.append(
                 "\n".join(f"| {' | '.join(line)} |" for line in zip(*map(cells, formatted_columns(table)), strict=True))
             )
         blocks += map(escaped, table.notes)
-        blocks += (f"> **Warning:** {escaped(warning)}" for warning in [*table.warnings, *verdict.warnings])
+        blocks += (f"> **Warning:** {escaped(warning)}" for warning in verdict.warnings)
     return "\n\n".join(blocks) + "\n"
 
 

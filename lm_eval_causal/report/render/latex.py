@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from lm_eval_causal.core.hashing import numbered
 from lm_eval_causal.report.render.tables import MISSING, FormattedColumn, Table, formatted_columns, split_to_width
-from lm_eval_causal.report.render.text import listed, printable
+from lm_eval_causal.report.render.text import printable
 from lm_eval_causal.report.wording.verdict import verdict_of
+from lm_eval_causal.text.phrases import listed
 
 _ESCAPES = str.maketrans(
     {char: "\\" + char for char in "&%$#_{}"}
@@ -27,8 +28,8 @@ def as_latex(tables: Sequence[Table]) -> str:
     for table, label in zip(tables, numbered(names), strict=True):
         pieces, remarks = _pieces(table)
         verdict = verdict_of(table.findings)
-        remarks += [*table.about.values(), *table.verdict, *verdict.statements, *table.notes]
-        remarks += (f"Warning: {warning}" for warning in [*table.warnings, *verdict.warnings])
+        remarks += [*table.about.values(), *verdict.statements, *table.notes]
+        remarks += (f"Warning: {warning}" for warning in verdict.warnings)
         # TeX reads ^^M as the end of a line, which would end the comment.
         lines += ["", *(f"% {printable(remark).replace('^^', '^ ^')}" for remark in remarks)]
         if not table.rows:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lm_eval_causal.core.records import Record, Records
+from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.registry import SHOWN_KEYS
 from lm_eval_causal.report.render.reasoning import CAPTION, curve_view, least_dependent_first
 from lm_eval_causal.report.render.templating import render_template
@@ -34,12 +34,6 @@ _ORDERS = (
     ("qaci_pool_share", 1, "least question-driven"),
     ("qaci_share", 1, "least question-driven"),
 )
-
-
-def show_records_in_notebooks() -> None:
-    """Give `Record` and `Records` their HTML. They lie in the lowest layer, so they cannot import this."""
-    Record.to_html = record_html
-    Records.to_html = records_html
 
 
 def record_html(record: Record) -> str:

@@ -7,7 +7,8 @@ import numpy as np
 
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.reasoning import has_unlikely_answer, shares_of_peak
-from lm_eval_causal.report.render.text import fixed, shortened
+from lm_eval_causal.report.render.text import fixed
+from lm_eval_causal.text.phrases import shortened
 
 CAPTION = (
     "A bar is the probability of the final answer with the reasoning cut after that step, as a share of the "

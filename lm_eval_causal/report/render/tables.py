@@ -35,11 +35,9 @@ class Table:
     rows: Sequence[Mapping[str, Any]]
     keys: int = 1  # the leading columns that name a row, repeated where the table is too wide for one piece
     notes: Sequence[str] = ()
-    warnings: Sequence[str] = ()
     about: Mapping[str, str] = field(default_factory=dict)  # the task and the signature
     brief: "Table | None" = None  # a shorter form, for the terminal
-    verdict: Sequence[str] = ()  # plain lines to read before the rows
-    findings: Sequence[Finding] = ()  # worded above the rows
+    findings: Sequence[Finding] = ()  # worded above the rows, and their warnings below
     chosen: bool = False  # whether the user named the columns, so that none may be left out
 
 
@@ -72,7 +70,7 @@ def for_reading(tables: Sequence[Table]) -> list[Table]:
     seen: set[str] = set()
     shown = []
     for table in tables:
-        if table.rows or table.verdict or table.findings:
+        if table.rows or table.findings:
             shown.append(replace(table, notes=[note for note in table.notes if note not in seen]))
             seen.update(table.notes)
     return shown

@@ -1,6 +1,6 @@
 """Our Jinja templates, in which every value is escaped."""
 
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from lm_eval_causal.report.wording.verdict import verdict_of
 
 TEMPLATES = Path(__file__).with_name("templates")
 _PAGE_WIDTH = 125  # characters, in a window of 1280 pixels
+_MOST_CARDS = 24
 _LONGEST_TEXT = 30  # characters of a cell, beyond which it wraps
 
 
@@ -26,7 +27,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(printable=printable, pieces=_pieces, kind=lambda block: type(block).__name__)
-    environment.filters.update(verdict=verdict_of)
+    environment.filters.update(verdict=partial(verdict_of, most_cards=_MOST_CARDS))
     return environment
 
 

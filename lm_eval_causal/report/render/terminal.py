@@ -11,9 +11,10 @@ from rich.text import Text
 from lm_eval_causal.core.findings import Finding
 from lm_eval_causal.report.render.tables import FormattedColumn, Table, for_reading, formatted_columns, split_to_width
 from lm_eval_causal.report.render.text import printable
-from lm_eval_causal.report.wording.verdict import Verdict, verdict_of
+from lm_eval_causal.report.wording.verdict import Card, verdict_of
 
-_NARROWEST_TWO_COLUMNS = 70  # characters. In a narrower terminal, each answer stands below its question
+_NARROWEST_TWO_COLUMNS = 70  # characters. In a narrower terminal, each answer follows its question
+_QUESTION_WIDTH = 31
 
 
 def print_tables(tables: Sequence[Table], console: Console, signatures: bool = True) -> None:
@@ -25,12 +26,8 @@ def print_tables(tables: Sequence[Table], console: Console, signatures: bool = T
             # Left to the terminal to wrap, so that it can be copied as one line.
             console.print(Text(printable(table.about["signature"]), style="dim"), soft_wrap=True)
         about = table.about
-        if table.verdict:
-            console.print()
-            console.print(Text("\n").join(Text(printable(line)) for line in table.verdict))
-        if table.findings:
-            console.print()
-            print_verdict(verdict_of(table.findings), console)
+        verdict = verdict_of(table.findings)
+        _print_cards(verdict.cards, console)
         if table.rows:
             for piece in split_to_width(formatted_columns(table), table.keys, console.width):
                 console.print()
@@ -38,35 +35,35 @@ def print_tables(tables: Sequence[Table], console: Console, signatures: bool = T
             console.print()
         for note in table.notes:
             console.print(Text(printable(note), style="dim"))
-        if table.warnings:
-            console.print()
-            console.print(_warnings(table.warnings))
+        _print_warnings(verdict.warnings, console)
         console.print()
-
-
-def print_verdict(verdict: Verdict, console: Console) -> None:
-    """Print the headlines, and below them each question beside its answers. A warning is marked with a "!"."""
-    for headline in verdict.headlines:
-        console.print(Text(headline, style="bold"))
-    grid = Grid.grid(padding=(0, 1))
-    grid.add_column(style="bold yellow", width=1)
-    if is_wide := console.width >= _NARROWEST_TWO_COLUMNS:
-        grid.add_column(no_wrap=True)
-    grid.add_column(overflow="fold")
-    for line in verdict.lines:
-        question = Text(f"{line.question} ", style="yellow" if line.is_warning else "")
-        answers = Text("\n".join(line.answers))
-        grid.add_row("!" if line.is_warning else "", *([question, answers] if is_wide else [question + answers]))
-    if verdict.lines:
-        console.print(grid)
 
 
 def verdict_text(findings: Sequence[Finding]) -> str:
     """Lay out findings as plain text, as wide as the terminal."""
     console = Console(file=io.StringIO(), color_system=None, force_jupyter=False)
+    verdict = verdict_of(findings)
     with console.capture() as captured:
-        print_verdict(verdict_of(findings), console)
+        _print_cards(verdict.cards, console)
+        _print_warnings(verdict.warnings, console)
     return "\n".join(line.rstrip() for line in captured.get().splitlines())
+
+
+def _print_cards(cards: Sequence[Card], console: Console) -> None:
+    """Print each headline, and below it each question beside its answers."""
+    is_wide = console.width >= _NARROWEST_TWO_COLUMNS
+    for card in cards:
+        console.print()
+        if card.headline:
+            console.print(Text(card.headline, style="bold"))
+        grid = Grid.grid(padding=(0, 0, 0, 2), pad_edge=True, collapse_padding=False)
+        if is_wide:
+            grid.add_column(max_width=_QUESTION_WIDTH)
+        grid.add_column(overflow="fold")
+        for question, answers in card.answers.items():
+            grid.add_row(*map(Text, [question, "\n".join(answers)] if is_wide else [" ".join([question, *answers])]))
+        if card.answers:
+            console.print(grid)
 
 
 def _grid(columns: Sequence[FormattedColumn]) -> Grid:
@@ -85,10 +82,12 @@ def _cells(column: FormattedColumn) -> list[Text]:
     return [Text.assemble(value, (f" {rest:>{width}}" if width else "", "dim")) for value, rest in column.cells]
 
 
-def _warnings(warnings: Sequence[str]) -> Grid:
+def _print_warnings(warnings: Sequence[str], console: Console) -> None:
     grid = Grid.grid(padding=(0, 1))
     grid.add_column(style="bold yellow")
     grid.add_column(overflow="fold")
     for warning in warnings:
-        grid.add_row("!", Text(printable(warning)))
-    return grid
+        grid.add_row("!", Text(warning))
+    if warnings:
+        console.print()
+        console.print(grid)

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
+from lm_eval_causal.analysis.boards import Board
+from lm_eval_causal.analysis.grouping import grouped
 from lm_eval_causal.metrics.reference.keys import COHERENCE_KEYS
-from lm_eval_causal.report.leaderboard.boards import Board
-from lm_eval_causal.report.leaderboard.correlations import across_documents, across_models, with_ratings
-from lm_eval_causal.report.leaderboard.grouping import grouped
+from lm_eval_causal.report.leaderboard.correlations import across_documents, across_models, metric_pairs, with_ratings
 from lm_eval_causal.report.render import figures
 from lm_eval_causal.report.render.elements import Element, Folded, Gallery, Missing, Plot, Section
 from lm_eval_causal.report.render.tables import Table
-from lm_eval_causal.report.render.text import axis_title, name_of
-from lm_eval_causal.report.sections.common import labels_of, styles_of, unlogged
+from lm_eval_causal.report.render.text import axis_title
+from lm_eval_causal.report.sections.common import causal_figures, labels_of, styles_of, unlogged
 from lm_eval_causal.stats.means import Estimate
 
 _MOST_VECTOR_DOTS = 600  # more are drawn as pixels, which keeps the files small and quick to open
@@ -23,19 +23,20 @@ _FIXED = figures.BLUE
 _WITHIN = figures.ORANGE
 
 
-def section(board: Board) -> Section:
+@causal_figures
+def sections(board: Board) -> Section:
     """How the causal metrics agree with the user's ratings and with the reference metrics."""
     rated = with_ratings(board)
     plots = [(table.rows[0]["model"], plot) for table in rated for plot in _ratings(table)]
     blocks: list[Element] = [Gallery(plots)] if plots else []
     blocks += map(Folded, rated)
-    if pairs := board.pairs():
+    if pairs := metric_pairs(board):
         families = [(same[0][0], [y for _, y in same]) for same in grouped(pairs, lambda pair: pair[0])]
         if board.logged:
             table = across_documents(board, pairs)
-            blocks.append(Gallery([(name_of(x), _scatter(board, x, ys)) for x, ys in families]))
+            blocks.append(Gallery([(board.key(x).label, _scatter(board, x, ys)) for x, ys in families]))
             if any(entry["r"].value is not None for entry in table.rows):
-                blocks.append(Gallery([(name_of(x), _forest(board, table, x, ys)) for x, ys in families]))
+                blocks.append(Gallery([(board.key(x).label, _forest(board, table, x, ys)) for x, ys in families]))
             blocks.append(Folded(table))
         if models := across_models(board):
             blocks.append(Folded(models) if models.rows else Missing(f"{models.title}: {models.notes[0].lower()}"))
@@ -43,7 +44,7 @@ def section(board: Board) -> Section:
     if not any(key not in COHERENCE_KEYS for key in board.scores):
         remedy = "Use a task that has references, or give the file a column of them."
         blocks.append(Missing(f"These runs have no references, so no ROUGE-L, chrF or TER to compare with. {remedy}"))
-    return Section("Against ratings and references" if board.ratings else "Against reference metrics", blocks)
+    return Section("Against ratings and references" if board.names("rating") else "Against reference metrics", blocks)
 
 
 def _scatter(board: Board, x: str, ys: Sequence[str]) -> Plot:
@@ -60,18 +61,22 @@ def _scatter(board: Board, x: str, ys: Sequence[str]) -> Plot:
                 axes.scatter(across, up, s=5 if many else 13, alpha=0.4, linewidths=0, rasterized=many, **style)
                 across, up = np.array([row.value(y), row.value(x)], dtype=float)
                 axes.scatter(across, up, s=70, edgecolors=figures.INK, linewidths=0.7, zorder=3, **style)
-            axes.set_xlabel(figures.label(axis_title(y)))
+            axes.set_xlabel(figures.label(axis_title(board.key(y))))
             if axes.get_subplotspec().is_first_col():  # type: ignore[union-attr]
-                axes.set_ylabel(axis_title(x))
+                axes.set_ylabel(axis_title(board.key(x)))
         figures.legend(figure, labels_of(rows), [style | {"linestyle": ""} for style in styles])
 
-    downhill = "".join(f" (downhill for {name_of(y)}, where lower is better)" for y in ys if y in ("ter", "topic_js"))
+    downhill = "".join(
+        f" (downhill for {board.key(y).label}, where lower is better)"
+        for y in ys
+        if board.key(y).higher_is_better is False
+    )
     caption = (
-        f"Each small dot is a document and each large one a {board.noun}'s overall score. Where {name_of(x)} follows a "
+        f"Each small dot is a document and each large one a {board.noun}'s overall score. Where {board.key(x).label} follows a "
         f"metric, the dots of one colour lie along a slope{downhill}."
     )
     height = 2.9 * -(-len(ys) // 3) + figures.legend_height(labels_of(rows))
-    return Plot(f"{name_of(x)} against other metrics", caption, draw, height)
+    return Plot(f"{board.key(x).label} against other metrics", caption, draw, height)
 
 
 def _forest_plot(
@@ -106,13 +111,17 @@ def _forest(board: Board, table: Table, x: str, ys: Sequence[str]) -> Plot:
         return [e[key] for e in table.rows if (e["x"], e["y"], e["method"]) == (x, y, "Spearman")]
 
     panels = {
-        f"{name_of(x)} with {name_of(y)}": {"Plain": column(y, "r"), "Length fixed": column(y, "partial_r")} for y in ys
+        f"{board.key(x).label} with {board.key(y).label}": {
+            "Plain": column(y, "r"),
+            "Length fixed": column(y, "partial_r"),
+        }
+        for y in ys
     }
     caption = (
         "Spearman's correlation over documents, with its 95% interval. A bar that crosses zero shows no clear link; "
         "where the blue dot lies nearer zero than the grey one, the answer's length explains part of the link."
     )
-    return _forest_plot(f"{name_of(x)} correlations", caption, labels_of(board.logged), panels, across=3)
+    return _forest_plot(f"{board.key(x).label} correlations", caption, labels_of(board.logged), panels, across=3)
 
 
 def _ratings(table: Table) -> list[Plot]:

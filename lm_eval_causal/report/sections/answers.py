@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from lm_eval_causal.analysis.boards import Board
+from lm_eval_causal.analysis.entries import Document, Entry
+from lm_eval_causal.analysis.findings.verdicts import is_at_limit
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.copied import MOSTLY_COPIED
 from lm_eval_causal.metrics.flags import is_repetitive
-from lm_eval_causal.report.leaderboard.boards import Board
-from lm_eval_causal.report.leaderboard.cautions import is_cut
-from lm_eval_causal.report.leaderboard.entries import Document, Entry
 from lm_eval_causal.report.render.elements import Element, Section
 from lm_eval_causal.report.render.templating import render_template
-from lm_eval_causal.report.render.text import name_of
 from lm_eval_causal.report.render.tokens import (
     BRIGHTEST_BITS,
     NOTICEABLE_BITS,
@@ -25,22 +24,25 @@ from lm_eval_causal.report.render.tokens import (
     whole_characters,
 )
 from lm_eval_causal.report.render.underline import underlined
-from lm_eval_causal.report.sections.common import SharedTexts, packed, unlogged
+from lm_eval_causal.report.sections.common import SharedTexts, packed, unlogged, with_causal_metrics
 
 
-def section(board: Board) -> Section:
-    """The explorer of answers, for the rows that have their samples."""
+def sections(whole: Board, in_full: bool) -> list[Section]:
+    """Build the explorer of answers, for the rows that have their samples."""
+    board = with_causal_metrics(whole)
+    if board is None or (board.kind == "choice" and not in_full):
+        return []
     blocks: list[Element] = []
     if board.logged:
         shown = colourings([record for row in board.logged for record in row.records])
         texts = SharedTexts()
         rows = [(row.label, packed(_row(board, row, shown, texts))) for row in board.logged]
-        facts = [(key, name_of(key)) for key in _facts(board)]
+        facts = [(key, board.key(key).label) for key in _facts(board)]
         shared = {"texts": texts.as_list(), "colourings": list(map(asdict, shown)), "facts": facts}
         shared |= {"strongest": STRONGEST, "noticeable": NOTICEABLE_BITS, "brightest": BRIGHTEST_BITS}
         values = {"noun": board.noun, "rows": rows, "colourings": shown, "orders": _orders(board)}
         blocks.append(render_template("answers.html", shared=packed(shared), **values))
-    return Section("Answers, token by token", [*blocks, *unlogged(board, "the answers")])
+    return [Section("Answers, token by token", [*blocks, *unlogged(board, "the answers")])]
 
 
 def _facts(board: Board) -> list[str]:
@@ -74,7 +76,9 @@ def _row(board: Board, row: Entry, shown: Sequence[Colouring], texts: SharedText
             tokens, starts = whole_characters(record)
             traces = {one.trace: one.values(record, starts) for one in shown if getattr(record, one.trace) is not None}
             marked = underlined(record)
-            others = [(name_of(key), value) for key, value in record.scores.items()] + list(record.ratings.items())
+            others = [(board.key(key).label, value) for key, value in record.scores.items()] + list(
+                record.ratings.items()
+            )
             entries.append(
                 {
                     "id": record.id,
@@ -114,11 +118,11 @@ def _sources(record: Record, starts: Sequence[int], texts: SharedTexts) -> list[
 def _flags(board: Board, row: Entry, document: Document, record: Record) -> list[str]:
     flags = {
         "empty": not record.answer_tokens,
-        f"{name_of(board.sort)} undefined": record.answer_tokens and record.values().get(board.sort, 0) is None,
+        f"{board.key(board.sort).label} undefined": record.answer_tokens and record.values().get(board.sort, 0) is None,
         "thinking unfinished": record.unfinished_thinking,
         "repetitive": is_repetitive(record),
         "mostly copied": (record.copied_share or 0) >= MOSTLY_COPIED,
-        "at the length limit": is_cut(record, board),
+        "at the length limit": is_at_limit(record, row.run),
         "prompt truncated": record.truncated_prompt,
         f"level {record.level}": record.level is not None,
         f"seed {document.seed}": len(row.runs) > 1,

@@ -3,14 +3,15 @@
 import base64
 import gzip
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
-from lm_eval_causal.report.leaderboard.boards import Board
-from lm_eval_causal.report.leaderboard.entries import Entry
-from lm_eval_causal.report.render.elements import Element, Missing
+from lm_eval_causal.analysis.boards import Board
+from lm_eval_causal.analysis.entries import Entry
+from lm_eval_causal.report.render.elements import Element, Missing, Section
 from lm_eval_causal.report.render.figures import line_style, ordered_styles
-from lm_eval_causal.report.render.text import listed
+from lm_eval_causal.text.phrases import listed
 
 _MOST_CHARACTERS = 10_000  # of a passage, a question or a reference
 
@@ -59,3 +60,20 @@ def unlogged(board: Board, what: str) -> list[Element]:
     if not rows:
         return []
     return [Missing(f"For {what}, run lm_eval again with --log_samples. Samples are missing for {listed(rows)}.")]
+
+
+def with_causal_metrics(board: Board) -> Board | None:
+    """Keep the rows that have QACI and CCI to show. None if there are none."""
+    ours = [row for row in board.rows if row.run.kind == "causal"]
+    return narrowed if ours and (narrowed := replace(board, rows=ours)).shows_causal_metrics else None
+
+
+def causal_figures(section: Callable[[Board], Section | None]) -> Callable[[Board, bool], list[Section]]:
+    """Make a module's `sections` from a section that consists of figures of the causal metrics."""
+
+    def sections(board: Board, in_full: bool) -> list[Section]:
+        ours = with_causal_metrics(board) if in_full else None
+        found = section(ours) if ours else None
+        return [found] if found else []
+
+    return sections

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from lm_eval_causal.analysis.entries import Document
 from lm_eval_causal.core.records import Floats, Record
 from lm_eval_causal.metrics.cci import growing_pool_traces, position_bands
-from lm_eval_causal.report.leaderboard.entries import Document
 from lm_eval_causal.stats.means import Estimate, column_means
 
 _LEAST_SHARE = 0.1  # of the answers must reach a position: beyond, the mean is that of a few long ones
@@ -36,7 +36,7 @@ def differences(table: Floats, order: int) -> Floats:
     return np.diff(table, order, prepend=np.full((len(table), order), np.nan))
 
 
-def by_document(documents: Sequence[Document], table: Floats) -> Floats:
+def mean_of_repeats(documents: Sequence[Document], table: Floats) -> Floats:
     """From a row for each answer to one for each document: the mean of its repeats, in which NaN is missing."""
     if len(table) == len(documents):
         return table
@@ -48,7 +48,7 @@ def by_document(documents: Sequence[Document], table: Floats) -> Floats:
 
 def mean_intervals(documents: Sequence[Document], table: Floats) -> list[Estimate]:
     """Of each column of a table that has a row for each answer, or for each document."""
-    return column_means(by_document(documents, table), [document.cluster for document in documents])
+    return column_means(mean_of_repeats(documents, table), [document.cluster for document in documents])
 
 
 def bands_for(documents: Sequence[Document]) -> int:
@@ -83,4 +83,4 @@ def sub_pool_cci(record: Record, sizes: Sequence[int]) -> Floats:
 
 def by_pool_size(documents: Sequence[Document], sizes: Sequence[int]) -> Floats:
     """Each document's CCI at each size."""
-    return by_document(documents, np.array([sub_pool_cci(r, sizes) for one in documents for r in one.records]))
+    return mean_of_repeats(documents, np.array([sub_pool_cci(r, sizes) for one in documents for r in one.records]))

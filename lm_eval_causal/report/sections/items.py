@@ -2,17 +2,15 @@
 
 from typing import Any
 
+from lm_eval_causal.analysis.boards import Board
 from lm_eval_causal.core.records import Record
-from lm_eval_causal.report.leaderboard.boards import Board
 from lm_eval_causal.report.render.elements import Element, Section
 from lm_eval_causal.report.render.templating import render_template
 from lm_eval_causal.report.sections.common import SharedTexts, packed, unlogged
 
 
-def section(board: Board) -> Section | None:
-    """None unless the runs have options. The page holds the items compressed, and its script lists them."""
-    if not board.has_options:
-        return None
+def sections(board: Board, in_full: bool) -> list[Section]:
+    """Build the list of items. The page holds them compressed, and its script lists them."""
     blocks: list[Element] = []
     rows = [row for row in board.logged if row.records[0].options]
     if rows:
@@ -21,7 +19,7 @@ def section(board: Board) -> Section | None:
         has_blind = any(row.records[0].blind_logprobs_bits for row in rows)
         values = {"noun": board.noun, "rows": by_row, "has_blind": has_blind}
         blocks.append(render_template("items.html", texts=packed(texts.as_list()), **values))
-    return Section("Items", [*blocks, *unlogged(board, "the items")])
+    return [Section("Items", [*blocks, *unlogged(board, "the items")])]
 
 
 def _item(record: Record, texts: SharedTexts) -> dict[str, Any]:

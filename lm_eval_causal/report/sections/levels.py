@@ -4,14 +4,14 @@ import re
 
 from matplotlib.figure import Figure
 
-from lm_eval_causal.metrics.registry import bounds_of
-from lm_eval_causal.report.leaderboard.boards import Board
+from lm_eval_causal.analysis.boards import Board
+from lm_eval_causal.analysis.entries import Entry
+from lm_eval_causal.metrics.registry import CAUSAL_KEYS
 from lm_eval_causal.report.leaderboard.correlations import across_documents
-from lm_eval_causal.report.leaderboard.entries import Entry
 from lm_eval_causal.report.render import figures
 from lm_eval_causal.report.render.elements import Element, Folded, Gallery, Plot, Section
 from lm_eval_causal.report.render.text import axis_title
-from lm_eval_causal.report.sections.common import labels_of, styles_of, unlogged
+from lm_eval_causal.report.sections.common import causal_figures, labels_of, styles_of, unlogged
 from lm_eval_causal.report.sections.positions import relative_plot
 from lm_eval_causal.stats.intervals import SampleMean, sample_mean
 from lm_eval_causal.stats.means import Estimate
@@ -22,7 +22,8 @@ def _keys(board: Board) -> tuple[str, ...]:
     return "cci", "qaci", board.share if len(board.logged) == len(board.rows) else "qaci_share", "answer_tokens"
 
 
-def section(board: Board) -> Section | None:
+@causal_figures
+def sections(board: Board) -> Section | None:
     """The metrics at each level of a graded task. None for a task without levels."""
     found = {document.level for row in board.rows for document in row.documents if document.level is not None}
     stored = [re.fullmatch(r"qaci_level(\d+)", key) for row in board.rows for key in row.run.metrics]
@@ -41,14 +42,12 @@ def level_mean(row: Entry, key: str, level: int) -> Estimate:
     if row.documents:
         documents = [document for document in row.documents if document.level == level]
         return sample_mean(
-            [d.values[key] for d in documents], [d.cluster for d in documents], bounds_of(key)
+            [d.values[key] for d in documents], [d.cluster for d in documents], CAUSAL_KEYS[key].bounds
         ).estimate()
     value = row.value(f"{key}_level{level}")
     stderr = row.value(f"{key}_level{level}_stderr")
-    # Earlier releases did not store how many documents each level had. The bundled sets have equally many.
-    stored = sum(bool(re.fullmatch(rf"{key}_level\d+", name)) for name in row.run.metrics)
-    clusters = row.cluster_count(f"{key}_level{level}") or max(row.size // max(stored, 1), 2)
-    return SampleMean(value, stderr, clusters=clusters, bounds=bounds_of(key)).estimate()
+    clusters = row.run.counts.get(f"{key}_level{level}_clusters", 0)
+    return SampleMean(value, stderr, clusters=clusters, bounds=CAUSAL_KEYS[key].bounds).estimate()
 
 
 def _means(board: Board, grades: list[int]) -> Plot:
@@ -58,7 +57,7 @@ def _means(board: Board, grades: list[int]) -> Plot:
         for axes, key in zip(figures.panels(figure, 4, across=4), _keys(board), strict=True):
             for row, style in zip(board.rows, styles, strict=True):
                 figures.band(axes, grades, [level_mean(row, key, level) for level in grades], **style)
-            axes.set(title=axis_title(key), xlabel="Level", xticks=grades[:: -(-len(grades) // 8)])
+            axes.set(title=axis_title(board.key(key)), xlabel="Level", xticks=grades[:: -(-len(grades) // 8)])
         figures.legend(figure, labels_of(board.rows), styles)
 
     caption = (

@@ -3,19 +3,20 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from lm_eval_causal.metrics.registry import bounds_of
-from lm_eval_causal.report.leaderboard.boards import Board
+from lm_eval_causal.analysis.boards import Board
+from lm_eval_causal.metrics.registry import CAUSAL_KEYS
 from lm_eval_causal.report.render import figures
 from lm_eval_causal.report.render.elements import Element, Folded, Missing, Plot, Section
 from lm_eval_causal.report.render.tables import Column, Table
 from lm_eval_causal.report.sections import curves
-from lm_eval_causal.report.sections.common import labels_of, styles_of, unlogged
+from lm_eval_causal.report.sections.common import causal_figures, labels_of, styles_of, unlogged
 from lm_eval_causal.stats.intervals import sample_mean
 
 _TITLE = "Pool size"
 
 
-def section(board: Board) -> Section | None:
+@causal_figures
+def sections(board: Board) -> Section | None:
     """How CCI changes with the pool's size."""
     sizes = curves.pool_sizes(int(board.signature.parts["pool_size"]))
     if len(sizes) == 1:
@@ -45,7 +46,7 @@ def section(board: Board) -> Section | None:
     entries = []
     for row, table in zip(rows, tables, strict=True):
         means = {
-            str(size): sample_mean(column, row.clusters, bounds_of("cci")).estimate()
+            str(size): sample_mean(column, row.clusters, CAUSAL_KEYS["cci"].bounds).estimate()
             for size, column in zip(sizes, table.T, strict=True)
         }
         full = table[~np.isnan(table[:, -1]), -1]

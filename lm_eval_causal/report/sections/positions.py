@@ -9,21 +9,22 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from lm_eval_causal.analysis.boards import Board
+from lm_eval_causal.analysis.entries import Document, Entry
 from lm_eval_causal.metrics.cci import BANDS, rises
-from lm_eval_causal.report.leaderboard.boards import Board
-from lm_eval_causal.report.leaderboard.entries import Document, Entry
 from lm_eval_causal.report.render import figures
 from lm_eval_causal.report.render.elements import Element, Folded, Gallery, Missing, Plot, Section
 from lm_eval_causal.report.render.tables import Column, Table
 from lm_eval_causal.report.sections import curves
-from lm_eval_causal.report.sections.common import styles_of, unlogged
+from lm_eval_causal.report.sections.common import causal_figures, styles_of, unlogged
 from lm_eval_causal.stats.means import average
 
 _STYLES: list[dict[str, Any]] = [{"color": figures.BLUE}, {"color": figures.ORANGE, "linestyle": (0, (3, 2))}]
 _MARGINS = {"left": 0.06, "right": 0.99, "bottom": 0.09, "top": 0.88, "wspace": 0.18, "hspace": 0.22}
 
 
-def section(board: Board) -> Section:
+@causal_figures
+def sections(board: Board) -> Section:
     """CCI along the answer."""
     rows = [row for row in board.logged if row.value("cci") is not None]
     blocks: list[Element] = []
@@ -59,7 +60,8 @@ def _beside_pmi(row: Entry) -> Plot:
         for axes in (level, gap, speed, acceleration):
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5], integer=True))
             axes.locator_params(axis="y", nbins=4)
-            axes.set_xlabel("Token position" * (axes in (speed, acceleration)))
+            if axes in (speed, acceleration):
+                axes.set_xlabel("Token position")
             axes.xaxis.set_label_coords(0.5, -0.14)  # fixed places are quicker than fitted ones
             axes.yaxis.set_label_coords(0, 0.5)
         figures.legend(figure, ["CCI", "PMI"], _STYLES)

@@ -6,11 +6,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from lm_eval_causal.analysis.boards import Board
+from lm_eval_causal.analysis.entries import Entry
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.reasoning import has_unlikely_answer, holds_answer, shares_of_peak
-from lm_eval_causal.metrics.registry import is_accuracy
-from lm_eval_causal.report.leaderboard.boards import Board
-from lm_eval_causal.report.leaderboard.entries import Entry
 from lm_eval_causal.report.render import figures
 from lm_eval_causal.report.render.elements import Element, Gallery, Plot, Section
 from lm_eval_causal.report.render.reasoning import CAPTION, curve_view, least_dependent_first
@@ -24,10 +23,10 @@ _SHARES_OF_STEPS = np.linspace(0, 1, 11)
 _COLOURS = {"right": figures.BLUE, "wrong": figures.ORANGE, None: figures.GREY}
 
 
-def section(board: Board, with_figure: bool = True) -> Section | None:
-    """None unless some answer has a curve."""
-    if not board.has_reasoning:
-        return None
+def sections(board: Board, with_figure: bool) -> list[Section]:
+    """Build the section on the curves, if any answer has one."""
+    if "reasoning_gain" not in board.keys:
+        return []
     curves = {row: found for row in board.logged if (found := least_dependent_first(row.records))}
     blocks: list[Element] = []
     likely = {row: [one for one in records if not has_unlikely_answer(one)] for row, records in curves.items()}
@@ -39,12 +38,12 @@ def section(board: Board, with_figure: bool = True) -> Section | None:
             for row, records in curves.items()
         ]
         blocks.append(render_template("reasoning.html", rows=rows, caption=CAPTION, first=_FIRST_ANSWERS))
-    return Section("Dependence on the reasoning", [*blocks, *unlogged(board, "the curves")])
+    return [Section("Dependence on the reasoning", [*blocks, *unlogged(board, "the curves")])]
 
 
 def _outcome(board: Board, record: Record) -> str | None:
     """Whether it is right or wrong, by the task's own accuracy, or else by its references."""
-    key = next((key for key in board.quality if is_accuracy(key)), None)
+    key = next((key for key in board.quality if board.key(key).is_accuracy), None)
     if key and record.scores.get(key) is not None:
         return "right" if record.scores[key] else "wrong"
     if not record.references:

@@ -3,21 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lm_eval_causal.report.leaderboard.boards import Board
-from lm_eval_causal.report.leaderboard.shared_documents import on_shared_documents
+from lm_eval_causal.analysis.boards import Board
+from lm_eval_causal.analysis.matrix import matrix_of
+from lm_eval_causal.analysis.table import Part
+from lm_eval_causal.report.leaderboard.matrix import MOST_COLUMNS, by_task_table, matrix_table
 from lm_eval_causal.report.render.elements import Section, anchor_of
-from lm_eval_causal.report.suite.layout import Part
-from lm_eval_causal.report.suite.matrix import matrix_of
-from lm_eval_causal.report.suite.tables import MOST_COLUMNS, by_task_table, matrix_table
 
 
 def sections(boards: Sequence[Board]) -> list[Section]:
     """The matrix, and then a part for each group, with a row for each of its tasks."""
-    matrix = matrix_of([on_shared_documents(board) for board in boards])
+    matrix = matrix_of(boards)
     table = matrix_table(matrix, _link)
     if len(matrix.scores) > MOST_COLUMNS:
         turned = by_task_table(matrix, table.title, _link)
-        table = replace(turned, notes=table.notes, warnings=table.warnings, verdict=table.verdict)
+        table = replace(turned, notes=table.notes, findings=table.findings)
     found = [Section("Models by tasks", [replace(table, notes=[*table.notes, "Each cell leads to its task."])])]
     for part in matrix.parts:
         if len(part.boards) > 1:

@@ -6,9 +6,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from lm_eval_causal.report.leaderboard.boards import Board
-from lm_eval_causal.report.leaderboard.entries import Entry
-from lm_eval_causal.report.leaderboard.grouping import checkpoint_name, grouped, short_name
+from lm_eval_causal.analysis.boards import Board
+from lm_eval_causal.analysis.entries import Entry
+from lm_eval_causal.analysis.grouping import checkpoint_name, grouped, short_name
+from lm_eval_causal.metrics.registry import CAUSAL_KEYS
 from lm_eval_causal.report.render import figures
 from lm_eval_causal.report.render.elements import Element, Gallery, Missing, Plot, Section
 from lm_eval_causal.report.render.text import axis_title
@@ -36,13 +37,15 @@ def histories(board: Board) -> dict[str, list[Entry]]:
     return short if len(short) == len(found) else dict(sorted(found.items()))
 
 
-def section(board: Board) -> Section | None:
-    """None without checkpoints, and only a line where no training run has two."""
+def sections(board: Board, in_full: bool) -> list[Section]:
+    """Build the section on checkpoints, if there are any. It is only a line where no training run has two."""
     runs = histories(board)
-    if not runs:
-        return None
+    if not runs or not in_full:
+        return []
     if all(len(rows) == 1 for rows in runs.values()):
-        return Section("Through training", [Missing("Curves through training need at least two checkpoints of a run.")])
+        return [
+            Section("Through training", [Missing("Curves through training need at least two checkpoints of a run.")])
+        ]
     unit = "epoch" if all(row.point.epoch is not None for rows in runs.values() for row in rows) else "step"
     blocks: list[Element] = [_trajectories(board, runs, unit)]
     logged = {name: kept for name, rows in runs.items() if (kept := [row for row in rows if row.documents])}
@@ -50,7 +53,7 @@ def section(board: Board) -> Section | None:
         keys = (board.share, "qaci", "cci")
         blocks.append(Gallery([(name, _distributions(name, rows, unit, keys)) for name, rows in logged.items()]))
         blocks.append(Gallery([(name, _along(name, rows)) for name, rows in logged.items()]))
-    return Section("Through training", [*blocks, *unlogged(board, "each checkpoint's distributions")])
+    return [Section("Through training", [*blocks, *unlogged(board, "each checkpoint's distributions")])]
 
 
 def _trajectories(board: Board, runs: Mapping[str, Sequence[Entry]], unit: str) -> Plot:
@@ -75,7 +78,7 @@ def _trajectories(board: Board, runs: Mapping[str, Sequence[Entry]], unit: str) 
             for rows, style in zip(runs.values(), styles, strict=True):
                 places = [getattr(row.point, unit) or 0 for row in rows]
                 figures.band(axes, places, [row.estimate(key) for row in rows], **style)
-            axes.set(title=figures.label(axis_title(key)), xlabel=unit.title())
+            axes.set(title=figures.label(axis_title(board.key(key))), xlabel=unit.title())
         figures.legend(figure, list(runs), styles)
 
     caption = (
@@ -108,7 +111,7 @@ def _distributions(name: str, rows: Sequence[Entry], unit: str, keys: Sequence[s
             ticks = [format(getattr(row.point, unit) or 0, ".3g" if unit == "epoch" else "") for row in rows]
             every = -(-len(rows) * max(3, *map(len, ticks)) // (3 * _MOST_TICKS))
             axes.set_xticks(places[::every], ticks[::every])
-            axes.set(title=axis_title(key), xlabel=unit.title())
+            axes.set(title=axis_title(CAUSAL_KEYS[key]), xlabel=unit.title())
             axes.grid(axis="x", visible=False)
 
     caption = (

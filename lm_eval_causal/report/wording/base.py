@@ -1,12 +1,17 @@
 """`Wording`, which says how one kind of finding is written, and the phrases that several kinds share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from string import Formatter
+from typing import Any, Literal
 
-from lm_eval_causal.core.findings import Answer, Finding
-from lm_eval_causal.report.render.text import fixed
+from lm_eval_causal.core.findings import Finding
+from lm_eval_causal.report.render.text import decimals_for, fixed
+from lm_eval_causal.text.phrases import count, listed
 
-Evidence = Callable[[Finding], str | None]
+MOST_NAMES = 4
+
+Evidence = Callable[[Finding], str | None]  # None leaves the finding out
 
 
 @dataclass(frozen=True)
@@ -14,46 +19,86 @@ class Wording:
     """How one kind of finding is written.
 
     Attributes:
-        question: What the finding answers. None for a headline, which stands above the questions.
-        evidence: Writes what follows "Yes.", "No." or "Unclear.". It returns None to leave the finding out.
-        warns_on: Makes the kind a warning, which is shown only when it has this answer.
-        note: Background that is said once, however many models have the finding.
-        all_clear: How to name a warning among those that were checked and not found, as in "empty answers".
+        style: A headline stands above a card. A question is followed by "Yes.", "No." or "Unclear.", and its evidence.
+            A warning stands below the cards, once for all the models and tasks that it holds for.
+        topic: Writes the question, or the warning.
+        evidence: Writes the headline, or the evidence.
     """
 
-    question: str | None
+    style: Literal["headline", "question", "warning"]
+    topic: Evidence
     evidence: Evidence
-    warns_on: Answer | None = None
-    note: str = ""
-    all_clear: str = ""
 
 
-def warning(question: str, evidence: Evidence | str, note: str = "", all_clear: str = "") -> Wording:
-    """Word a warning that is shown when the answer is yes. A string is a format over the finding's details."""
-    return Wording(question, from_details(evidence) if isinstance(evidence, str) else evidence, "yes", note, all_clear)
+class _Phrases(Formatter):
+    """Writes a list as "a, b and c", and a number with a noun as its format, as in `{n:item}`, as "3 items"."""
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        if isinstance(value, list):
+            return listed(map(str, value), MOST_NAMES)
+        return (
+            count(value, format_spec) if len(format_spec) > 1 and format_spec.isalpha() else format(value, format_spec)
+        )
 
 
-def from_details(template: str) -> Evidence:
-    """Write evidence by filling `template` with a finding's details, its `estimate` and its `metric`."""
-    return lambda found: template.format(**found.details, estimate=found.estimate, metric=found.metric_label)
+def fill(template: str, found: Finding) -> str:
+    """Fill a template with a finding's details, its `estimate`, `task` and `metric`."""
+    return _Phrases().format(
+        template, **found.details, estimate=found.estimate, task=found.task, metric=found.metric_label
+    )
 
 
-def with_interval(found: Finding, write: Callable[[float], str], unit: str = "") -> str:
-    """Write a finding's estimate and its interval, as in "52% (50% to 54%)". `write` formats one number."""
-    text = f"{write(found.estimate or 0)} {unit}".rstrip()
-    return text if found.lo is None or found.hi is None else f"{text} ({write(found.lo)} to {write(found.hi)})"
+def _writer(text: Evidence | str, answers: Collection[str] = ("yes", "no", "unclear")) -> Evidence:
+    return lambda found: (
+        (fill(text, found) if isinstance(text, str) else text(found)) if found.answer in answers else None
+    )
 
 
-def percent(share: float) -> str:
-    """Write a share as a whole percentage."""
-    return f"{fixed(100 * share, 0)}%"
+def headline(evidence: Evidence | str) -> Wording:
+    """Word a headline. Here and below, a string is a template for `fill`."""
+    return Wording("headline", _writer(""), _writer(evidence))
+
+
+def question(text: str, evidence: Evidence | str, only: Collection[str] = ("yes", "no", "unclear")) -> Wording:
+    """Word a question, which is shown where it has one of the answers `only`."""
+    return Wording("question", _writer(text), _writer(evidence, only))
+
+
+def warning(text: Evidence | str, evidence: Evidence | str = "") -> Wording:
+    """Word a warning, which is shown where the answer is yes."""
+    return Wording("warning", _writer(text), _writer(evidence, ["yes"]))
+
+
+def stated(found: Finding, unit: str = "") -> str:
+    """Write a finding's estimate and its interval, as in "52% (50% to 54%)"."""
+    if found.details.get("is_share"):
+        return _with_ends(found, lambda share: f"{fixed(100 * share, 0)}%")
+    decimals = min(decimals_for([found.estimate, found.hi]), 2 + (abs(found.hi or 1) < 0.1))
+    return _with_ends(found, lambda value: fixed(value, decimals), unit)
 
 
 def points(found: Finding) -> str:
     """Write a difference between shares, as in "9 points (4 to 14)". An end near 0 gets a decimal, to show its sign."""
     decimals = int(any(end and abs(end) < 0.005 for end in (found.lo, found.hi)))
+    unit = "point" if fixed(100 * abs(found.estimate or 0), decimals) == "1" else "points"
+    return _with_ends(found, lambda share: fixed(100 * share, decimals), unit)
 
-    def write(share: float) -> str:
-        return fixed(100 * share, decimals)
 
-    return with_interval(found, write, "point" if write(abs(found.estimate or 0)) == "1" else "points")
+def _with_ends(found: Finding, write: Callable[[float], str], unit: str = "") -> str:
+    text = f"{write(found.estimate or 0)} {unit}".rstrip()
+    return text if found.lo is None or found.hi is None else f"{text} ({write(found.lo)} to {write(found.hi)})"
+
+
+def metric_name(found: Finding) -> str:
+    """Write the metric's label within a sentence. An acronym or a key keeps its case."""
+    label = found.metric_label or ""
+    return label[0].lower() + label[1:] if label[1:2].islower() else label
+
+
+def left_out(found: Finding, noun: str = "item") -> str:
+    """Say how many items a check left out, and mostly why."""
+    reasons = found.details.get("left_out")
+    if not reasons:
+        return ""
+    mostly = "mostly " if len(reasons) > 1 else ""
+    return f" It leaves out {count(sum(reasons.values()), noun)}, {mostly}because {next(iter(reasons))}."

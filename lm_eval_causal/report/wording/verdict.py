@@ -1,103 +1,129 @@
-"""Turn a list of findings into a verdict. The terminal, the harness's output, the exports and the page all use this."""
+"""Turn a list of findings into score cards. The terminal, the harness's output, exports and the page all use this."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from lm_eval_causal.analysis.grouping import grouped
 from lm_eval_causal.core.findings import Finding
-from lm_eval_causal.report.render.text import listed, printable
-from lm_eval_causal.report.wording.base import Wording
+from lm_eval_causal.report.render.text import printable
+from lm_eval_causal.report.wording.base import MOST_NAMES, metric_name
+from lm_eval_causal.report.wording.boards import BOARD_WORDINGS
+from lm_eval_causal.report.wording.choice import CHOICE_WORDINGS
+from lm_eval_causal.report.wording.gate import GATE_WORDINGS
+from lm_eval_causal.report.wording.probe import PROBE_WORDINGS
+from lm_eval_causal.report.wording.written import WRITTEN_WORDINGS
+from lm_eval_causal.text.phrases import listed
 
-WORDINGS: dict[str, Wording] = {}
+WORDINGS = BOARD_WORDINGS | CHOICE_WORDINGS | WRITTEN_WORDINGS | PROBE_WORDINGS | GATE_WORDINGS
 
-_MOST_IN_FULL = 4  # answers to one question. Further models and tasks are only named
-_MOST_NAMES = 4
+MOST_CARDS = 6  # in a terminal. With more, each question is asked once, of all the models and tasks
+_MOST_IN_FULL = 3  # answers to one question, or warnings of one kind. Further models and tasks are only named
 
 
 @dataclass(frozen=True)
-class Line:
-    """One question of a verdict. It has several answers where the models or tasks differ."""
+class Card:
+    """A headline, and below it each question with its answers. There are several where models or metrics differ."""
 
-    question: str
-    answers: Sequence[str]
-    is_warning: bool = False
-
-    def __str__(self) -> str:
-        return " ".join([self.question, *self.answers])
+    headline: str
+    answers: Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True)
 class Verdict:
     """Findings in words. Control characters in users' text are already spelled out."""
 
-    headlines: Sequence[str]
-    lines: Sequence[Line]
+    cards: Sequence[Card]
+    warnings: Sequence[str]
 
     @property
     def statements(self) -> list[str]:
-        """The headlines and the answered questions, without the warnings."""
-        return [*self.headlines, *(str(line) for line in self.lines if not line.is_warning)]
+        """The headlines and the answered questions."""
+        cards = (
+            [card.headline, *(" ".join([text, *answers]) for text, answers in card.answers.items())]
+            for card in self.cards
+        )
+        return [line for lines in cards for line in lines if line]
 
     @property
-    def warnings(self) -> list[str]:
-        """Each warning, with its question."""
-        return [str(line) for line in self.lines if line.is_warning]
+    def sentences(self) -> list[str]:
+        """All that it says."""
+        return [*self.statements, *self.warnings]
 
 
-def verdict_of(findings: Sequence[Finding]) -> Verdict:
-    """Word findings, with one line for each kind. The kinds keep the order in which they first occur."""
-    by_kind = defaultdict(list)
+def verdict_of(findings: Sequence[Finding], most_cards: float = MOST_CARDS) -> Verdict:
+    """Word findings as a card about all the models, a card for each model and task, and the warnings."""
+    shown: dict[str, list[Finding]] = defaultdict(list)
     for found in findings:
-        by_kind[found.kind].append(found)
-    leading = [found for found in findings if WORDINGS[found.kind].question is None]
-    # A model or task needs no naming if the headline has named it and there is no other.
-    implied = [
-        names.pop() if len(names := {getattr(found, field) for found in findings} - {None}) == 1 and leading else None
-        for field in ("model", "task")
-    ]
-    lines = []
-    clear = []
-    for kind, same in by_kind.items():
-        wording = WORDINGS[kind]
-        if wording.question and (answers := list(_answers(wording, same, implied))):
-            lines.append(Line(wording.question, list(map(printable, answers)), wording.warns_on is not None))
-        elif wording.all_clear and all(found.answer == "no" for found in same):
-            clear.append(wording.all_clear)
-    if clear:
-        lines.append(Line("Is anything else amiss?", [f"There are no {listed(clear, last='or')}."]))
-    return Verdict([printable(text) for found in leading if (text := _headline(found))], lines)
+        if WORDINGS[found.kind].evidence(found) is not None:
+            shown[WORDINGS[found.kind].style].append(found)
+    overall = [found for found in shown["headline"] if not found.model]
+    own = {(found.task, found.model): found for found in shown["headline"] if found.model}
+    own = own if len(own) <= most_cards else {}
+    # Only a model or a task that has others beside it needs to be named.
+    named = [field for field in ("model", "task") if len({getattr(found, field) for found in findings} - {None}) > 1]
+    shared = [found for found in shown["question"] if (found.task, found.model) not in own and len(own) != 1]
+    remedies: set[str] = set()
+    cards = [Card(" ".join(map(_headline, overall)), _answers(shared, named, remedies))] if overall or shared else []
+    for subject, found in own.items():
+        questions = [one for one in shown["question"] if (one.task, one.model) == subject or len(own) == 1]
+        cards.append(
+            Card(
+                f"{printable(', '.join(filter(None, subject)))}: {_headline(found)}", _answers(questions, (), remedies)
+            )
+        )
+    return Verdict(cards, list(_warnings(shown["warning"], named)))
 
 
-def _headline(found: Finding) -> str | None:
-    text = WORDINGS[found.kind].evidence(found)
-    subject = ", ".join(filter(None, (found.task, found.model)))
-    return f"{subject}: {text}" if subject and text else text
+def _headline(found: Finding) -> str:
+    return printable(WORDINGS[found.kind].evidence(found) or "")
 
 
-def _answers(wording: Wording, findings: Sequence[Finding], implied: Sequence[str | None]) -> Iterator[str]:
-    """Word the findings of one kind. Subjects with the same evidence share a line, and a remedy is given once."""
-    has_several_metrics = len({found.metric for found in findings}) > 1
-    subjects: dict[tuple[str, str], list[str]] = defaultdict(list)
-    remedies = []
-    for found in findings:
-        if wording.warns_on in (None, found.answer) and (evidence := wording.evidence(found)) is not None:
-            name = " on ".join(name for name in (found.model, found.task) if name and name not in implied)
-            metric = found.metric_label if has_several_metrics else None
-            subjects[f"{found.answer.title()}.", evidence].append(", ".join(filter(None, (name, metric))))
-            remedies.append(found.remedy)
-    texts = [_attributed(names, f"{answer} {evidence}") for (answer, evidence), names in subjects.items()]
-    if len(texts) > _MOST_IN_FULL + 1:
-        rest = defaultdict(list)
-        for (answer, _), names in list(subjects.items())[_MOST_IN_FULL:]:
-            rest[answer] += names
-        texts[_MOST_IN_FULL:] = [_attributed(names, answer) for answer, names in rest.items()]
-    closing = " ".join(dict.fromkeys(filter(None, [wording.note, *remedies])))
-    if len(texts) == 1:
-        yield f"{texts[0]} {closing}".rstrip()
-    elif texts:
-        yield from filter(None, [*texts, closing])
+def _subject(found: Finding, named: Sequence[str]) -> str:
+    return " on ".join(filter(None, (getattr(found, field) for field in named)))
 
 
-def _attributed(subjects: Sequence[str], text: str) -> str:
-    names = listed(dict.fromkeys(filter(None, subjects)), _MOST_NAMES)
-    return f"{names}: {text}".rstrip() if names else text.rstrip()
+def _answers(findings: Sequence[Finding], named: Sequence[str], remedies: set[str]) -> dict[str, list[str]]:
+    """Answer each question. Subjects with the same evidence share a line, and none of `remedies` is given again."""
+    answers = {}
+    for same in grouped(findings, lambda found: WORDINGS[found.kind].topic(found)):
+        wording = WORDINGS[same[0].kind]
+        leading = next(found.metric for found in findings if found.metric) if same[0].metric else None
+        subjects: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for found in same:
+            metric = f"by {metric_name(found)}" if found.metric != leading and found.details.get("is_share") else ""
+            evidence = wording.evidence(found) or ""
+            if (found.answer, evidence) not in subjects and len(subjects) >= _MOST_IN_FULL + (
+                len(same) == _MOST_IN_FULL + 1
+            ):
+                evidence = ""
+            subjects[found.answer, evidence].append(" ".join(filter(None, (_subject(found, named), metric))))
+        lines = []
+        for (answer, evidence), names in subjects.items():
+            whose = listed(dict.fromkeys(filter(None, names)), MOST_NAMES)
+            lines.append(
+                f"{answer.title()}{'' if not whose else ', ' if whose.startswith('by ') else ', for '}{whose}. {evidence}".rstrip()
+            )
+        new = [remedy for remedy in dict.fromkeys(found.remedy for found in same) if remedy and remedy not in remedies]
+        remedies.update(new)
+        lines[-1] = " ".join([lines[-1], *new])
+        answers[printable(wording.topic(same[0]) or "")] = list(map(printable, lines))
+    return answers
+
+
+def _warnings(findings: Sequence[Finding], named: Sequence[str]) -> Iterator[str]:
+    """Give each warning once, with the evidence for each model and task."""
+    for of_kind in grouped(findings, lambda found: found.kind):
+        wording = WORDINGS[of_kind[0].kind]
+        alike = grouped(of_kind, wording.topic)
+        for same in alike[: _MOST_IN_FULL + 1]:
+            text = (wording.topic(same[0]) or "").removesuffix(".")
+            cases = []
+            for found in same:
+                whose, evidence = _subject(found, named), wording.evidence(found)
+                whose = "" if whose in text else whose
+                cases.append(f"{whose} ({evidence})" if whose and evidence else whose or evidence)
+            where = listed(dict.fromkeys(filter(None, cases)), MOST_NAMES)
+            yield printable(f"{text}{where and ': '}{where}. {same[0].remedy or ''}".rstrip())
+        if len(alike) > _MOST_IN_FULL + 1:
+            yield f"There are {len(alike) - _MOST_IN_FULL - 1:,} more like these, which --format json lists."

@@ -4,19 +4,20 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from lm_eval_causal.analysis.boards import Board
 from lm_eval_causal.analysis.identity.items import Items, item_keys
+from lm_eval_causal.analysis.table import Model, models_of
 from lm_eval_causal.core.records import Record
-from lm_eval_causal.report.leaderboard.boards import Board
+from lm_eval_causal.metrics.blind_audit import BLIND
 from lm_eval_causal.report.render.tables import Column, Table
-from lm_eval_causal.report.render.text import count, shortened
-from lm_eval_causal.report.suite.layout import Model, models_of
+from lm_eval_causal.text.phrases import count, shortened
 
 _IN_TERMINAL = 20  # rows
 
 
 def items_table(boards: Sequence[Board]) -> Table:
     """Those that most models answer without the question come first."""
-    boards = [board for board in boards if board.has_options and board.logged]
+    boards = [board for board in boards if board.kind == "choice" and board.logged]
     models = models_of(boards)
     rows = [row for board in boards for row in _rows(board, models)]
     rows.sort(key=lambda row: (-(row["right_blind"] or 0), -row["right"]))
@@ -45,13 +46,13 @@ def _keys(model: Model) -> tuple[str, str]:
 
 def is_right(record: Record, blind: bool = False) -> int | None:
     """1 or 0, by the task's own accuracy. None where that is not known."""
-    keys = ("acc_blind", "acc_norm_blind") if blind else ("acc", "acc_norm")
+    keys = [BLIND.of(name) if blind else name for name in ("acc", "acc_norm")]
     value = next((record.scores[key] for key in keys if record.scores.get(key) is not None), None)
     return None if value is None else round(value)
 
 
 def _rows(board: Board, models: Sequence[Model]) -> list[dict[str, Any]]:
-    runs = {model: entry.run for model in models if (entry := model.on(board)) and entry.run.records}
+    runs = {model: entry.run for model in models if (entry := model.entries.get(board)) and entry.run.records}
     keys = dict(zip(runs, item_keys([Items([run]) for run in runs.values()]), strict=True))
     rows: dict[Hashable, dict[str, Any]] = {}
     # Our runs know an item's question and options better, so the first of those describes it.

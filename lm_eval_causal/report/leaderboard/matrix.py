@@ -5,18 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lm_eval_causal.analysis.identity.models import may_be_several_checkpoints
-from lm_eval_causal.metrics.registry import is_accuracy
-from lm_eval_causal.report.leaderboard.boards import Board, about_one_path
-from lm_eval_causal.report.leaderboard.grouping import grouped
+from lm_eval_causal.analysis.boards import Board
+from lm_eval_causal.analysis.findings.verdicts import matrix_findings
+from lm_eval_causal.analysis.matrix import Matrix, Mean, Score
+from lm_eval_causal.analysis.table import Part
 from lm_eval_causal.report.leaderboard.tables import INTERVAL_NOTE
 from lm_eval_causal.report.probe import rankings
 from lm_eval_causal.report.render.tables import Column, Table
-from lm_eval_causal.report.render.text import count, explanations, listed, name_of
-from lm_eval_causal.report.suite.layout import Part
-from lm_eval_causal.report.suite.matrix import Matrix, Mean, Score
-from lm_eval_causal.report.suite.verdict import cautions, verdict
+from lm_eval_causal.report.render.text import explanations
 from lm_eval_causal.store.groups import Weighting
+from lm_eval_causal.text.phrases import count, listed
 
 Link = Callable[[Part], str | None]  # where a part's cells lead on a page
 
@@ -46,13 +44,14 @@ def matrix_table(matrix: Matrix, link: Link = lambda _: None) -> Table:
     def columns(scores: Sequence[Score]) -> list[Column]:
         found = [Column("rank"), Column("label", "Model")]
         for mean in means:
-            title = "Mean" if len(matrix.means) == 1 else f"Mean {mean.name}"
+            title = "Mean" if len(matrix.means) == 1 else f"Mean {mean.key.label}"
             found.append(_column(keys[mean], title, mean.scores[0]))
         return found + [_column(keys[score], _title(matrix, score), score) for score in scores]
 
     title = f"{count(len(matrix.models), 'model')} on {count(len(matrix.boards), 'task')}"
-    table = Table("matrix", title, columns(matrix.scores), rows, 1, _notes(matrix), _warnings(matrix))
-    table = replace(table, verdict=verdict(matrix), chosen=True)
+    table = Table(
+        "matrix", title, columns(matrix.scores), rows, 1, _notes(matrix), findings=matrix_findings(matrix), chosen=True
+    )
     more = "For one task or group in full, add --task NAME."
     if len(matrix.parts) <= MOST_COLUMNS:
         return replace(table, brief=replace(table, notes=[*table.notes, more]))
@@ -67,7 +66,7 @@ def by_task_table(matrix: Matrix, title: str, link: Link = lambda _: None) -> Ta
     keys = [f"model {number}" for number in range(len(matrix.models))]
     rows: list[dict[str, Any]] = []
     for mean in (mean for mean in matrix.means if len(mean.scores) > 1):
-        rows.append({"task": f"Mean {mean.name}"} | dict(zip(keys, map(mean.of, matrix.models), strict=True)))
+        rows.append({"task": f"Mean {mean.key.label}"} | dict(zip(keys, map(mean.of, matrix.models), strict=True)))
     for score in matrix.scores:
         row = {"task": _title(matrix, score)} | dict(zip(keys, map(score.of, matrix.models), strict=True))
         rows.append(row | {f"{key}_link": link(score.part) for key in ("task", *keys)})
@@ -81,20 +80,19 @@ def _keys(matrix: Matrix, means: Sequence[Mean]) -> dict[Score | Mean, str]:
     has_one_metric = len({score.metric for score in matrix.scores}) == 1
     keys: dict[Score | Mean, str] = {}
     for score in matrix.scores:
-        keys[score] = score.part.name if has_one_metric else f"{score.part.name}/{score.key}"
+        keys[score] = score.part.name if has_one_metric else f"{score.part.name}/{score.key.name}"
     for mean in means:
-        keys[mean] = "mean" if len(matrix.means) == 1 else f"mean/{mean.scores[0].key}"
+        keys[mean] = "mean" if len(matrix.means) == 1 else f"mean/{mean.key.name}"
     return keys
 
 
 def _column(key: str, title: str, score: Score) -> Column:
-    is_share = is_accuracy(score.key) or score.key.endswith(("_share", "_gain", "gap"))
-    return Column(key, title, "mean", 3 if is_share else None, score.higher_is_better)
+    return Column(key, title, "mean", 3 if score.key.bounds[1] == 1 else None, score.key.higher_is_better)
 
 
 def _title(matrix: Matrix, score: Score) -> str:
-    has_one_metric = len({one.key for one in matrix.scores}) == 1
-    return score.part.name if has_one_metric else f"{score.part.name} {name_of(score.key)}"
+    has_one_metric = len({one.key.name for one in matrix.scores}) == 1
+    return score.part.name if has_one_metric else f"{score.part.name} {score.key.label}"
 
 
 def _spread(matrix: Matrix, score: Score) -> float:
@@ -103,33 +101,16 @@ def _spread(matrix: Matrix, score: Score) -> float:
 
 
 def _notes(matrix: Matrix) -> list[str]:
-    keys = list(dict.fromkeys(score.key for score in matrix.scores))
-    notes = [f"The cells hold {listed(map(name_of, keys))}. {INTERVAL_NOTE}", *explanations(keys)]
-    if any(board.is_probe for board in matrix.boards):
+    keys = {score.key.name: score.key for score in matrix.scores}.values()
+    notes = [f"The cells hold {listed(key.label for key in keys)}. {INTERVAL_NOTE}", *explanations(keys)]
+    if any(board.kind == "probe" for board in matrix.boards):
         notes.append(rankings.NOTE)
     groups = defaultdict(list)
     for part in matrix.parts:
         if len(part.boards) > 1:
             score = next(score for score in matrix.scores if score.part is part)
-            groups[_WEIGHTINGS[score.weighting]].append(f"{part.name} ({count(len(part.boards), 'task')})")
+            groups[_WEIGHTINGS[part.weighting(score.key)]].append(f"{part.name} ({count(len(part.boards), 'task')})")
     return notes + [f"A group's value is {how}: {listed(names)}." for how, names in groups.items()]
-
-
-def _warnings(matrix: Matrix) -> list[str]:
-    found = cautions(matrix)
-    groups = [part for part in matrix.parts if part.definitions]
-    for forms in grouped(groups, lambda part: part.definitions[0].name):
-        members = [part.definitions[0].tasks for part in forms]
-        changed = sorted(frozenset.union(*members) - frozenset.intersection(*members))
-        if len(forms) > 1:
-            how = f"its members differ in {listed(changed)}" if changed else "its settings or its weighting differ"
-            found.append(f"The group {forms[0].definitions[0].name} has {len(forms)} columns, as {how} between runs.")
-    unverified = [
-        runs[0].model.name
-        for model in matrix.models
-        if may_be_several_checkpoints(runs := [row.run for row in model.rows.values()])
-    ]
-    return [*found, about_one_path(list(dict.fromkeys(unverified)))] if unverified else found
 
 
 def has_several_tasks(boards: Sequence[Board]) -> bool:

@@ -5,22 +5,20 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
-from lm_eval_causal.report.leaderboard.boards import Board
+from lm_eval_causal.analysis.boards import Board
 from lm_eval_causal.report.probe import plots
 from lm_eval_causal.report.probe.cell_items import cell_tables
-from lm_eval_causal.report.probe.findings import findings, verdict
 from lm_eval_causal.report.probe.rankings import probe_tables
 from lm_eval_causal.report.probe.tables import arms_table, ladder_table, lesion_table, patching_table
 from lm_eval_causal.report.render.elements import Element, Folded, Gallery, Missing, Plot, Section
 from lm_eval_causal.report.render.tables import Table
-from lm_eval_causal.report.render.templating import render_template
-from lm_eval_causal.report.render.text import listed
 from lm_eval_causal.store.probe_results import ProbeResults
+from lm_eval_causal.text.phrases import listed
 
 ByLabel = Mapping[str, ProbeResults]
 
 
-def probe_sections(board: Board) -> list[Section]:
+def sections(board: Board, in_full: bool) -> list[Section]:
     """The sections of a board whose runs are the probe's."""
     return [Section(title, blocks) for title, blocks in _contents(board) if blocks]
 
@@ -28,8 +26,11 @@ def probe_sections(board: Board) -> list[Section]:
 def _contents(board: Board) -> Iterator[tuple[str, list[Element]]]:
     ranking, controls, cells = probe_tables(board)
     by_label = {row.label: row.run.probe for row in board.rows if row.run.probe}
-    summaries = [(label, verdict(results), findings(results)) for label, results in by_label.items()]
-    words = render_template("probe.html", summaries=summaries, signature=board.signature)
+    words = (
+        "A linear probe tries to read the right answer from the model's hidden states. Where it is right and the "
+        "model's own answer is wrong, the model may know more than it says. The controls decide whether it does."
+    )
+    ranking = replace(ranking, notes=[*ranking.notes, f"Signature: {board.signature}"])
     yield "Does it know more than it says?", [words, ranking, *_by_size(board, by_label)]
     items = [Folded(table) for label, results in by_label.items() for table in cell_tables(label, results)]
     yield "The four cells", [_cells(by_label), Folded(cells), *items]
@@ -73,7 +74,7 @@ def _by_size(board: Board, by_label: ByLabel) -> list[Element]:
 def _cells(by_label: ByLabel) -> Plot:
     caption = (
         "Shares of the test items. In a tongue-tie only the probe is right; in a parrot's case only the output is. "
-        "Two that guess also fill every cell."
+        "Random guessing would also put items in all four cells."
     )
     return Plot("The four cells", caption, partial(plots.cells, by_label), 0.9 + 0.42 * len(by_label))
 

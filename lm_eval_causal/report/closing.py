@@ -1,0 +1,30 @@
+"""The score cards that `lm_eval` prints below its table."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from lm_eval_causal.analysis.boards import boards_of
+from lm_eval_causal.analysis.findings.verdicts import matrix_findings
+from lm_eval_causal.analysis.matrix import matrix_of
+from lm_eval_causal.analysis.table import parts_of
+from lm_eval_causal.core.findings import Finding
+from lm_eval_causal.report.render.terminal import verdict_text
+from lm_eval_causal.store.folders import runs_in_results
+from lm_eval_causal.store.reading import read_run
+
+
+def closing_text(results: Mapping[str, Any]) -> str:
+    """Word the findings in the results of `simple_evaluate`: those of each group, and of each task outside one."""
+    stored = [one for one in runs_in_results(results, Path("results.json")) if one.kind != "plain"]
+    boards = boards_of([run for one in stored for run in read_run(one)])
+    by_task = {one.about["task"]: [Finding(**found) for found in one.about.get("findings", ())] for one in stored}
+    findings = []
+    for part in parts_of(boards):
+        is_group = len(part.boards) > 1 and part.definitions[0].values
+        findings += (
+            matrix_findings(matrix_of(part.boards))
+            if is_group
+            else [one for board in part.boards for one in by_task[board.task]]
+        )
+    return verdict_text(findings)

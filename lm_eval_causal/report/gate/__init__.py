@@ -1,1 +1,0 @@
-"""`compare`: whether a new run is worse than a base run."""

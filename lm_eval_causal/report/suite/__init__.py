@@ -1,1 +1,0 @@
-"""Several tasks at once: the table of models by tasks, and the table of items."""
