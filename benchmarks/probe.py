@@ -11,10 +11,10 @@ from lm_eval_causal import Scorer
 from lm_eval_causal.backends.hf.backend import TransformersBackend
 from lm_eval_causal.data import sources
 from lm_eval_causal.harness.model import CausalHFLM
+from lm_eval_causal.probe.cladder.examination import Examination
+from lm_eval_causal.probe.cladder.items import directions
+from lm_eval_causal.probe.cladder.reader import Reader
 from lm_eval_causal.probe.estimates import estimates
-from lm_eval_causal.probe.examination import Examination
-from lm_eval_causal.probe.items import directions
-from lm_eval_causal.probe.reader import Reader
 from lm_eval_causal.probe.settings import ProbeSettings
 from lm_eval_causal.store.predictions import Prediction
 

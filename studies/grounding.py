@@ -13,8 +13,7 @@ from scipy import stats
 
 from benchmarks.common import print_table
 from lm_eval_causal import Record
-from lm_eval_causal.metrics.unsupported import in_new_words, smoothed
-from lm_eval_causal.report.render.underline import UNSUPPORTED_FROM
+from lm_eval_causal.metrics.unsupported import UNSUPPORTED_FROM, in_new_words, smoothed
 from lm_eval_causal.stats.auroc import auroc, auroc_influence
 from lm_eval_causal.stats.basics import t_interval
 from lm_eval_causal.stats.means import Estimate, mean

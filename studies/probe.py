@@ -5,7 +5,6 @@ from pathlib import Path
 
 from benchmarks.common import print_table
 from lm_eval_causal import load_runs
-from lm_eval_causal.report.probe.findings import verdict
 from studies.blind_audit import evaluate
 
 MODELS = ("EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-360M")

@@ -10,7 +10,7 @@ from benchmarks.common import print_table, python
 from lm_eval_causal import Record, load_runs
 from lm_eval_causal.data.sources import tasks_folder
 from lm_eval_causal.metrics.reasoning import holds_answer
-from lm_eval_causal.metrics.registry import bounds_of
+from lm_eval_causal.metrics.registry import CAUSAL_KEYS
 from lm_eval_causal.stats.intervals import sample_mean
 from lm_eval_causal.stats.means import mean
 from lm_eval_causal.store.files import read_jsonl, write_jsonl
@@ -39,7 +39,7 @@ def row(label: str, records: Sequence[Record], is_right: Sequence[bool]) -> list
     cells = [label, f"{len(with_curve)} of {len(records)}", f"{mean(is_right).value:.2f}"]
     cells.append(f"{mean([len(record.step_spans) for record in with_curve]).value:.1f}")
     for key, decimals in KEYS.items():
-        found = sample_mean([getattr(record, key) for record in with_curve], bounds=bounds_of(key)).estimate()
+        found = sample_mean([getattr(record, key) for record in with_curve], bounds=CAUSAL_KEYS[key].bounds).estimate()
         interval = "" if found.lo is None else f" [{found.lo:z.{decimals}f}, {found.hi:z.{decimals}f}]"
         cells.append("–" if found.value is None else f"{found.value:z.{decimals}f}{interval}")
     return cells

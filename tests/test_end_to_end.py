@@ -13,7 +13,7 @@ import pytest
 from harness_results import assert_same_scores
 from tiny import save_tiny
 
-from lm_eval_causal.store.runs import load_runs
+from lm_eval_causal.analysis.loading import load_runs
 
 # The stock command without its slow index of the stock tasks, where that index is not the point.
 QUICK = """

@@ -20,9 +20,9 @@ from lm_eval.tasks import TaskManager
 from tiny import EOS, forward_logprobs, save_tiny, tiny_model, tiny_tokenizer
 
 from lm_eval_causal import EVALUATE_MODULE, CausalCallback, CausalError, CausalTask, Record, Scorer
+from lm_eval_causal.analysis.loading import load_runs
 from lm_eval_causal.harness.model import CausalHFLM
-from lm_eval_causal.report.views import leaderboard
-from lm_eval_causal.store.runs import load_runs
+from lm_eval_causal.report.leaderboard.selection import leaderboard
 
 NEWS = [
     {"id": "0", "article": "The town of Ashby opened a new library on Monday. The library holds 40,000 books."},

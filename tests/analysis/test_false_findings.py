@@ -3,9 +3,7 @@
 import numpy as np
 import pytest
 
-from lm_eval_causal.analysis.estimates import BLIND_CHANCE, BLIND_SKEW
-from lm_eval_causal.analysis.findings import choice, ranking, reasoning, written
-from lm_eval_causal.metrics.registry import bounds_of, is_outcome
+from lm_eval_causal.analysis.findings import choice, written
 from lm_eval_causal.stats.intervals import SampleMean, combined, sample_mean
 from lm_eval_causal.stats.paired import holm
 

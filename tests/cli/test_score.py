@@ -9,10 +9,10 @@ from scipy import stats
 from tiny import save_tiny, tiny_model, tiny_tokenizer
 
 from lm_eval_causal import Scorer, __version__
+from lm_eval_causal.analysis.loading import load_runs
 from lm_eval_causal.backends.hf.backend import TransformersBackend
 from lm_eval_causal.cli.main import main
 from lm_eval_causal.store.progress import progress_in
-from lm_eval_causal.store.runs import load_runs
 
 ROWS = [
     {"Source": f"Story {n}.", "System": system, "Summary": f"{answer} {n}", "Reference": f"a {n}", "stars": n * k % 5}

@@ -4,8 +4,8 @@ import sys
 import pytest
 from tiny import save_tiny
 
+from lm_eval_causal.analysis.loading import load_runs
 from lm_eval_causal.cli.main import main
-from lm_eval_causal.store.runs import load_runs
 from lm_eval_causal.training.checkpoints import on_the_hub
 
 

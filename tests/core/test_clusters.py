@@ -2,9 +2,10 @@
 
 import pytest
 
-from lm_eval_causal.core.clusters import Clusters, Item, split_wording_clusters
+from lm_eval_causal.core.clusters import ClusterItem, Clusters
 from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.core.records import Record
+from lm_eval_causal.store.legacy.records import split_wording_clusters
 
 
 def count_clusters(items):
@@ -27,19 +28,22 @@ def count_clusters(items):
     ],
 )
 def test_how_many_items_may_share_a_text(texts, length, total, clusters):
-    items = [Item((str(n % texts).ljust(length, "x"), f"question {n}")) for n in range(total)]
+    items = [ClusterItem((str(n % texts).ljust(length, "x"), f"question {n}")) for n in range(total)]
     assert count_clusters(items) == clusters
 
 
 def test_a_stem_is_wording_and_a_repeated_item_is_one_cluster():
-    with_stem = [Item((None, "Which is true?"), (f"option {n}", "none")) for n in range(60)]
-    repeated = [Item((None, "Is it?"), ("yes", "no"))] * 30
-    others = [Item((None, f"question {n}")) for n in range(900)]
+    with_stem = [ClusterItem((None, "Which is true?"), (f"option {n}", "none")) for n in range(60)]
+    repeated = [ClusterItem((None, "Is it?"), ("yes", "no"))] * 30
+    others = [ClusterItem((None, f"question {n}")) for n in range(900)]
     assert count_clusters(with_stem + repeated + others) == 60 + 1 + 900
 
 
 def test_a_passage_behind_an_instruction_is_a_cluster():
-    assert count_clusters([Item((f"wording {n % 2}", f"passage {n // 4}", f"question {n}")) for n in range(80)]) == 20
+    assert (
+        count_clusters([ClusterItem((f"wording {n % 2}", f"passage {n // 4}", f"question {n}")) for n in range(80)])
+        == 20
+    )
 
 
 def test_a_stored_run_keeps_the_clusters_that_its_task_named():

@@ -11,8 +11,8 @@ from lm_eval.loggers import EvaluationTracker
 from tiny import tiny_tokenizer
 
 from lm_eval_causal import CausalError, Record
+from lm_eval_causal.analysis.loading import load_runs
 from lm_eval_causal.data.columns import Columns, read_rows
-from lm_eval_causal.store.runs import load_runs
 
 TURNS = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Name a </s> river."}]
 

@@ -19,9 +19,9 @@ from lm_eval_causal import CausalError, CausalTask
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.examples import TextQuery
 from lm_eval_causal.harness.model import CausalHFLM
-from lm_eval_causal.harness.verdicts import closing_text
 from lm_eval_causal.items import reasons
 from lm_eval_causal.items.tokens import check_tokens
+from lm_eval_causal.report.closing import closing_text
 
 MODEL, TOKENIZER = tiny_model(), tiny_tokenizer()
 LETTERED = [

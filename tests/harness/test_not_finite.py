@@ -12,7 +12,8 @@ from tiny import last_tokens, tiny_model, tiny_tokenizer
 
 from lm_eval_causal import Scorer
 from lm_eval_causal.backends.base import NotFinite
-from lm_eval_causal.scoring.cache import cache_keys, cached
+from lm_eval_causal.core.hashing import cache_keys
+from lm_eval_causal.scoring.cache import cached
 
 ROLLING = {key: value for key, value in choice_task().items() if key != "doc_to_choice"} | {
     "output_type": "loglikelihood_rolling",

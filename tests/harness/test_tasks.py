@@ -14,10 +14,10 @@ from tiny import EOS, forward_logprobs, save_tiny, tiny_model, tiny_tokenizer
 from typer.testing import CliRunner
 
 from lm_eval_causal import CausalError
+from lm_eval_causal.analysis.loading import load_runs
 from lm_eval_causal.cli.main import app
 from lm_eval_causal.core.records import SCALAR_KEYS, Record
-from lm_eval_causal.metrics.registry import CONTEXT_KEYS, REASONING_KEYS
-from lm_eval_causal.store.runs import load_runs
+from lm_eval_causal.data.layouts import REASONING_KEYS
 
 
 def test_the_table_follows_from_the_samples(evaluate):

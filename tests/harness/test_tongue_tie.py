@@ -12,7 +12,7 @@ from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data.sources import load
 from lm_eval_causal.harness.model import CausalHFLM
 from lm_eval_causal.harness.requests import FOR_THE_TABLE
-from lm_eval_causal.probe.reader import Reader
+from lm_eval_causal.probe.cladder.reader import Reader
 
 TASK = "cladder_tongue_tie"
 ROWS = load("tongue_tie_demo").rows

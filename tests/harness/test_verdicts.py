@@ -10,7 +10,7 @@ from lm_eval import simple_evaluate
 from lm_eval.tasks import TaskManager
 from scipy import stats
 
-from lm_eval_causal.harness.verdicts import closing_text
+from lm_eval_causal.report.closing import closing_text
 
 pytestmark = pytest.mark.usefixtures("no_environment_survey")
 

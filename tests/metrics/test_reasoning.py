@@ -16,13 +16,13 @@ from report.synthetic import about
 from tiny import forward_logprobs, tiny_model, tiny_tokenizer
 
 from lm_eval_causal import CausalError, CausalTask, Scorer, load_runs
-from lm_eval_causal.analysis.findings.reasoning import needs_reasoning
+from lm_eval_causal.analysis.findings.written import needs_reasoning
 from lm_eval_causal.core.description import RunDescription
 from lm_eval_causal.data.columns import read_rows
 from lm_eval_causal.metrics.reasoning import holds_answer
+from lm_eval_causal.metrics.summary import Layout, summarize
 from lm_eval_causal.report.page import report_sections, write_report
 from lm_eval_causal.report.render.reasoning import curve_view
-from lm_eval_causal.scoring.summary import Layout, summarize
 from lm_eval_causal.stats.intervals import SampleMean
 from lm_eval_causal.store.folders import save
 

@@ -13,8 +13,8 @@ from tiny import tiny_model, tiny_tokenizer
 
 from lm_eval_causal import CausalError, load_runs
 from lm_eval_causal.backends.hf.backend import TransformersBackend
+from lm_eval_causal.report.leaderboard.selection import leaderboard
 from lm_eval_causal.report.page import report_sections, write_report
-from lm_eval_causal.report.views import leaderboard
 
 pytestmark = pytest.mark.usefixtures("no_environment_survey")
 

@@ -13,13 +13,12 @@ from lm_eval_causal.backends.base import LastToken
 from lm_eval_causal.core.description import DataDescription, ModelDescription, RunDescription
 from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.data.sources import load
-from lm_eval_causal.probe import audit as auditing
-from lm_eval_causal.probe.examination import Examination
-from lm_eval_causal.probe.items import directions
-from lm_eval_causal.probe.reader import Reader
+from lm_eval_causal.probe.cladder import audit as auditing
+from lm_eval_causal.probe.cladder.examination import Examination
+from lm_eval_causal.probe.cladder.items import directions
+from lm_eval_causal.probe.cladder.reader import Reader
+from lm_eval_causal.probe.cladder.wording import LADDER
 from lm_eval_causal.probe.settings import ProbeSettings
-from lm_eval_causal.probe.wording import LADDER
-from lm_eval_causal.report.probe.findings import verdict
 from lm_eval_causal.scoring.model import LanguageModel
 
 ROWS = load("tongue_tie_demo").rows

@@ -8,8 +8,7 @@ from string import ascii_lowercase
 import pytest
 
 from lm_eval_causal.data.formats import read_file
-from lm_eval_causal.probe.duplicates import ItemText, duplicate_sets, independent_groups
-from lm_eval_causal.probe.items import read_items
+from lm_eval_causal.text.duplicates import ItemText, duplicate_sets, independent_groups
 
 SCRIPTS = {
     "latin": (ascii_lowercase, (3, 8), " "),

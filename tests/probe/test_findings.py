@@ -10,7 +10,6 @@ from lm_eval_causal import load_runs
 from lm_eval_causal.analysis.findings.probe import probe_findings
 from lm_eval_causal.probe.estimates import share
 from lm_eval_causal.probe.settings import ProbeSettings
-from lm_eval_causal.report.probe.findings import findings, verdict
 from lm_eval_causal.report.probe.tables import ARMS
 from lm_eval_causal.stats.means import Estimate, clustered_mean
 from lm_eval_causal.store.probe_results import ProbeResults, with_interval

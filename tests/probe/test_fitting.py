@@ -6,12 +6,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from lm_eval_causal.data.sources import load
-from lm_eval_causal.probe.controls import shuffled_labels
+from lm_eval_causal.probe.cladder.controls import shuffled_labels
+from lm_eval_causal.probe.cladder.fitting import Fitter, Folds, cross_fit
+from lm_eval_causal.probe.cladder.interventions import pair_kl_bits
+from lm_eval_causal.probe.cladder.items import ProbeItem, Study, directions
+from lm_eval_causal.probe.cladder.subspaces import leace, pair_subspace
 from lm_eval_causal.probe.estimates import ratio
-from lm_eval_causal.probe.fitting import Fitter, Folds, cross_fit
-from lm_eval_causal.probe.interventions import pair_kl_bits
-from lm_eval_causal.probe.items import ProbeItem, Study, directions
-from lm_eval_causal.probe.subspaces import leace, pair_subspace
 
 STUDY = directions(load("tongue_tie_demo").rows)
 

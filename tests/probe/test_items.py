@@ -6,8 +6,8 @@ import pytest
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data.formats import read_file
 from lm_eval_causal.data.sources import load
-from lm_eval_causal.probe import items, wording
-from lm_eval_causal.probe.graphs import parse, replaced_edges
+from lm_eval_causal.probe.cladder import items, wording
+from lm_eval_causal.probe.cladder.graphs import parse, replaced_edges
 
 DEMO = load("tongue_tie_demo").rows
 STORY = (

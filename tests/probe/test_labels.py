@@ -4,7 +4,6 @@ import pytest
 
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data.formats import read_file
-from lm_eval_causal.probe.option_files import read_option_rows
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ from tiny import BOS, tiny_model, tiny_tokenizer
 
 from lm_eval_causal.backends.hf.backend import TransformersBackend
 from lm_eval_causal.core.errors import InputError, ModelError
-from lm_eval_causal.probe.items import ProbeItem
-from lm_eval_causal.probe.reader import Reader
-from lm_eval_causal.probe.wording import BinaryQuestion
+from lm_eval_causal.probe.cladder.items import ProbeItem
+from lm_eval_causal.probe.cladder.reader import Reader
+from lm_eval_causal.probe.cladder.wording import BinaryQuestion
 from lm_eval_causal.scoring.model import LanguageModel
 
 RUNNING = ExitStack()

@@ -11,9 +11,10 @@ from sklearn.linear_model import Ridge
 
 from lm_eval_causal import load_runs
 from lm_eval_causal.analysis.findings.probe import probe_findings
+from lm_eval_causal.analysis.matrix import Matrix
 from lm_eval_causal.probe import text_control
 from lm_eval_causal.probe.text_control import text_scores
-from lm_eval_causal.probe.text_features import Matrix, TextItem
+from lm_eval_causal.probe.text_features import TextItem
 
 RNG = random.Random(0)
 WORDS = ["".join(RNG.choices(ascii_lowercase, k=RNG.randint(3, 7))) for _ in range(200)]

@@ -8,8 +8,10 @@ import numpy as np
 from lm_eval_causal.core.description import DataDescription, ModelDescription, RunDescription, Signature
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.flags import count_answers
-from lm_eval_causal.scoring.summary import Layout, summarize
+from lm_eval_causal.metrics.registry import keys_of, task_key
+from lm_eval_causal.metrics.summary import Layout, summarize
 from lm_eval_causal.store.files import write_json, write_jsonl
+from lm_eval_causal.store.keys import dump_keys
 from lm_eval_causal.store.runs import Run
 
 _clock = itertools.count(1)
@@ -42,11 +44,16 @@ def item(task, number, right, right_blind=False, majority=None):
 
 def run_of(model, task, records, groups=(), table=None):
     description = RunDescription(
-        task=task, signature=SIGNATURE, model=ModelDescription(model), data=DataDescription(task, len(records))
+        task=task,
+        signature=SIGNATURE,
+        model=ModelDescription(model),
+        data=DataDescription(task, len(records)),
+        answers="chosen",
+        as_stock=True,
     )
     table = table or summarize([[record] for record in records], Layout())
-    run = Run.of(description, table, records, higher_is_better={"acc": True})
-    return Run(**vars(run) | {"groups": groups})
+    keys = keys_of(table, {name: task_key(name, True) for name in ("acc", "acc_norm")})
+    return Run.of(description, metrics=table, records=records, keys=keys, groups=groups)
 
 
 def random_items(accuracy, tasks=3, documents=100, seed=0):
@@ -68,7 +75,11 @@ def store_suite(folder, model, records_by_task, groups=None):
     results = {key: {} for key in ("configs", "n-samples", "results", "higher_is_better")}
     for task, records in records_by_task.items():
         run = run_of(model, task, records)
-        about = asdict(run.description) | {"filter": "none", "counts": count_answers([[one] for one in records])}
+        about = asdict(run.description) | {
+            "filter": "none",
+            "keys": dump_keys(run.keys),
+            "counts": count_answers([[one] for one in records]),
+        }
         results["configs"][task] = {"metadata": {"causal_run": about}}
         results["n-samples"][task] = {"effective": len(records)}
         results["results"][task] = {f"{key},none": value for key, value in run.metrics.items() if key != "documents"}

@@ -12,8 +12,8 @@ from lm_eval_causal.core.records import FORMAT_VERSION, Record
 from lm_eval_causal.core.settings import Settings
 from lm_eval_causal.metrics.flags import count_answers
 from lm_eval_causal.metrics.reference.overlap import overlap
+from lm_eval_causal.metrics.summary import Layout, summarize
 from lm_eval_causal.scoring.job import make_signature
-from lm_eval_causal.scoring.summary import Layout, summarize
 from lm_eval_causal.store.files import write_json, write_jsonl
 from lm_eval_causal.store.folders import save
 
@@ -64,6 +64,7 @@ def about(name, rows, *, task="news", model=None, training=None, given=False, **
     described |= {"vocab_size": 50_000, "context_length": 2048, "prompt_variant": "plain", "chat_template": None}
     return {
         "task": task,
+        "answers": "given" if given else "generated",
         "signature": signed,
         "model": described | (model or {}),
         "data": {"source": "news.jsonl", "rows": 1000, "whole": True, "num_docs": 500, "limit": None},
@@ -78,7 +79,7 @@ def store(folder, name, rows, *, reported=None, **options):
     systems = {system: summarize([[row] for row in rows if row.system == system], Layout()) for system in names}
     table = summarize([[row] for row in rows], Layout()) | (reported or {})
     described = RunDescription.from_dict(about(name, rows, **options))
-    save(folder, "causal", described, {"metrics": table, "systems": systems}, map(Record.to_dict, rows))
+    save(folder, described, {"metrics": table, "systems": systems}, map(Record.to_dict, rows))
     return folder
 
 

@@ -9,13 +9,10 @@ from report.suites import item, store_suite
 from scipy import stats
 
 from lm_eval_causal import load_runs
-from lm_eval_causal.analysis.estimates import group_means, stored_mean
+from lm_eval_causal.analysis.boards import boards_of
 from lm_eval_causal.analysis.findings import choice
-from lm_eval_causal.report.leaderboard.boards import boards_of
-from lm_eval_causal.report.leaderboard.choice_verdict import NO_RIGHT_OPTIONS
-from lm_eval_causal.report.suite.matrix import matrix_of
-from lm_eval_causal.report.suite.verdict import verdict
-from lm_eval_causal.report.views import leaderboard
+from lm_eval_causal.analysis.matrix import matrix_of
+from lm_eval_causal.report.leaderboard.selection import leaderboard
 
 
 def yes_or_no(number, key, real, blind, **scores):

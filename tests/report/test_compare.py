@@ -9,7 +9,7 @@ from report.synthetic import record, records, store, store_as_harness
 from scipy import stats
 
 from lm_eval_causal import load_runs
-from lm_eval_causal.report.gate.decision import gate
+from lm_eval_causal.analysis.gate.decision import gate
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import pytest
 from report.synthetic import record, records
 from scipy.special import logsumexp
 
-from lm_eval_causal.report.leaderboard.entries import Document
+from lm_eval_causal.analysis.entries import Document
 from lm_eval_causal.report.render.tokens import colourings, whole_characters
 from lm_eval_causal.report.sections import curves
 

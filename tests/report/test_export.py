@@ -11,11 +11,12 @@ from report.synthetic import records, store
 from rich.cells import cell_len
 from rich.console import Console
 
-from lm_eval_causal.report.render.export import EXPORTS, as_csv, as_json, as_latex, as_markdown
+from lm_eval_causal.report.leaderboard.selection import leaderboard
+from lm_eval_causal.report.render.export import EXPORTS, as_csv, as_json, as_markdown
+from lm_eval_causal.report.render.latex import as_latex
 from lm_eval_causal.report.render.tables import Column, Table
 from lm_eval_causal.report.render.terminal import print_tables
 from lm_eval_causal.report.render.text import printable
-from lm_eval_causal.report.views import leaderboard
 from lm_eval_causal.stats.means import Estimate
 
 NASTY = st.text("=+-@|\\`*_[]()<>!&#$%^~{};,\"' a中\n\r\t\x1b\x9b\u202e", min_size=1, max_size=12)

@@ -16,7 +16,7 @@ from tiny import save_tiny
 
 from lm_eval_causal import load_runs
 from lm_eval_causal.core.hashing import fingerprint
-from lm_eval_causal.report.views import leaderboard
+from lm_eval_causal.report.leaderboard.selection import leaderboard
 
 ERROR, WORSE = 1, 3
 

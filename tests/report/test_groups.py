@@ -10,8 +10,7 @@ from lm_eval.config.group import AggMetricConfig
 from report.harness_logs import ROWS, edit_results, log, quiz
 from scipy import stats
 
-from lm_eval_causal.harness.derived import _config_for
-from lm_eval_causal.report.views import leaderboard
+from lm_eval_causal.report.leaderboard.selection import leaderboard
 from lm_eval_causal.store.groups import read_groups
 
 SIZES = {"big": 60, "middle": 24, "small": 12}

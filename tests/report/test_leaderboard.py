@@ -7,9 +7,9 @@ from report.synthetic import record, records, store, store_as_harness
 from scipy import stats
 
 from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.report.leaderboard.selection import leaderboard
 from lm_eval_causal.report.render.export import as_markdown
 from lm_eval_causal.report.render.tables import flat_rows
-from lm_eval_causal.report.views import leaderboard
 
 
 def tables(folder, kind, **options):

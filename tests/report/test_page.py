@@ -7,9 +7,9 @@ import pytest
 from matplotlib.figure import Figure
 from report.synthetic import record, records, store, store_as_harness
 
+from lm_eval_causal.metrics.summary import Layout
 from lm_eval_causal.report.page import report_sections, write_report
 from lm_eval_causal.report.render.elements import Gallery, Missing, Plot, Section
-from lm_eval_causal.scoring.summary import Layout
 
 
 def plots(folder):

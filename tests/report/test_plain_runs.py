@@ -9,8 +9,8 @@ from scipy import stats
 from tiny import save_tiny
 
 from lm_eval_causal import load_runs
+from lm_eval_causal.report.leaderboard.selection import leaderboard
 from lm_eval_causal.report.page import report_sections, write_report
-from lm_eval_causal.report.views import leaderboard
 
 
 @pytest.fixture

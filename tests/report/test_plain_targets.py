@@ -8,7 +8,7 @@ from harness.tasks import metrics
 from report.harness_logs import log, quiz
 
 from lm_eval_causal import load_runs
-from lm_eval_causal.report.views import leaderboard
+from lm_eval_causal.report.leaderboard.selection import leaderboard
 
 LETTERS = ["A", "B", "C"]
 

@@ -6,12 +6,10 @@ from pathlib import Path
 import pytest
 
 from lm_eval_causal import load_runs
+from lm_eval_causal.analysis.boards import boards_of
 from lm_eval_causal.core.description import Signature
-from lm_eval_causal.report.leaderboard.boards import boards_of
 from lm_eval_causal.report.page import write_report
-from lm_eval_causal.report.probe.findings import findings, verdict
 from lm_eval_causal.report.probe.rankings import probe_tables
-from lm_eval_causal.report.probe.sections import probe_sections
 from lm_eval_causal.report.render.export import EXPORTS
 from lm_eval_causal.stats.means import Estimate
 from lm_eval_causal.store.runs import Run

@@ -6,8 +6,8 @@ import shutil
 import pytest
 from report.harness_logs import Seeded, boards, edit_results, log, quiz
 
+from lm_eval_causal.report.leaderboard.selection import leaderboard
 from lm_eval_causal.report.render.export import EXPORTS
-from lm_eval_causal.report.views import leaderboard
 from lm_eval_causal.store.model_setup import NEUTRAL_ARGUMENTS, read_model_setup
 
 

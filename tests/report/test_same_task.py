@@ -13,10 +13,9 @@ from scipy import stats
 from tiny import save_tiny
 
 from lm_eval_causal import load_runs
-from lm_eval_causal.report.gate.decision import gate
-from lm_eval_causal.report.leaderboard.entries import paired_documents
+from lm_eval_causal.analysis.gate.decision import gate
+from lm_eval_causal.report.leaderboard.selection import leaderboard
 from lm_eval_causal.report.page import report_sections, write_report
-from lm_eval_causal.report.views import leaderboard
 
 pytestmark = pytest.mark.usefixtures("no_environment_survey")
 

@@ -14,9 +14,9 @@ from report.synthetic import WORDS, record, records, store, store_as_harness
 from scipy import stats
 
 from lm_eval_causal.metrics.plain_copies import is_plain_copy
-from lm_eval_causal.report.render.export import as_latex
+from lm_eval_causal.report.leaderboard.selection import leaderboard
+from lm_eval_causal.report.render.latex import as_latex
 from lm_eval_causal.report.render.tables import flat_rows
-from lm_eval_causal.report.views import leaderboard
 
 DATA = Path(os.environ.get("LM_EVAL_CAUSAL_DATA", "missing"))
 

@@ -10,7 +10,7 @@ from report.suites import item, random_items, run_of, store_suite
 from report.synthetic import records, store
 from scipy import stats
 
-from lm_eval_causal.report.gate.decision import gate
+from lm_eval_causal.analysis.gate.decision import gate
 
 GROUPS = {"exam": ["first_half", "subject_02"], "first_half": ["subject_00", "subject_01"]}
 ITEMS = {"weak": random_items(0.4, tasks=4, seed=1), "strong": random_items(0.7, tasks=4, seed=2)}

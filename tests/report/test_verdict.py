@@ -5,7 +5,7 @@ import re
 import pytest
 from report.synthetic import record, records, store, store_as_harness
 
-from lm_eval_causal.report.views import leaderboard
+from lm_eval_causal.report.leaderboard.selection import leaderboard
 from lm_eval_causal.stats.means import mean
 
 

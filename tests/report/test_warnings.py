@@ -10,10 +10,10 @@ from report.synthetic import record, records, store
 from scipy import stats
 
 from lm_eval_causal import load_runs
-from lm_eval_causal.report.gate.decision import gate
+from lm_eval_causal.analysis.gate.decision import gate
+from lm_eval_causal.report.leaderboard.selection import leaderboard
 from lm_eval_causal.report.render.tables import flat_rows, formatted_columns
 from lm_eval_causal.report.render.underline import underlined_texts
-from lm_eval_causal.report.views import leaderboard
 
 
 def log(flagged=(), context="The ferry is blue.", level=1.0):

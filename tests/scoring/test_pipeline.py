@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from tiny import BOS, tiny_tokenizer
 
 from lm_eval_causal import CausalError
+from lm_eval_causal.core.keys import Key
 from lm_eval_causal.data.lists import rows_from_lists
-from lm_eval_causal.metrics.base import Key, Query
+from lm_eval_causal.metrics.base import Query
 
 QUESTIONS = [f"Why {n}?" for n in range(6)]
 TOKENIZER = tiny_tokenizer()

@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from lm_eval_causal.metrics.registry import bounds_of, is_outcome
 from lm_eval_causal.stats.intervals import combined, effective_clusters, sample_mean
 
 

@@ -10,7 +10,8 @@ import pytest
 from report.plain_logs import marked, store_plain
 
 from lm_eval_causal import CausalError
-from lm_eval_causal.store.runs import find_runs, load_runs
+from lm_eval_causal.analysis.loading import load_runs
+from lm_eval_causal.store.reading import find_runs
 
 V1 = Path(__file__).parents[1] / "fixtures" / "v1"
 V3 = V1.with_name("v3")

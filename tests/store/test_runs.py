@@ -4,19 +4,21 @@ import pytest
 from report.synthetic import about, records
 
 from lm_eval_causal import CausalError, load_runs
+from lm_eval_causal.analysis.boards import boards_of
 from lm_eval_causal.core.description import RunDescription
-from lm_eval_causal.report.leaderboard.boards import boards_of
-from lm_eval_causal.scoring.summary import Layout, group_repeats, summarize
-from lm_eval_causal.store.runs import Run, load_saved
+from lm_eval_causal.core.records import by_document
+from lm_eval_causal.metrics.summary import Layout, summarize
+from lm_eval_causal.store.reading import load_saved
+from lm_eval_causal.store.runs import Run
 
 
 def two_systems():
     by_system = {name: records(system=name, lift=lift, references=True) for name, lift in (("a", 1), ("b", 4))}
     rows = by_system["a"] + by_system["b"]
     description = RunDescription.from_dict(about("judge", rows, given=True))
-    systems = {name: summarize(group_repeats(own), Layout()) for name, own in by_system.items()}
+    systems = {name: summarize(by_document(own), Layout()) for name, own in by_system.items()}
     return Run.of(
-        description, summarize(group_repeats(rows), Layout()), rows, systems=systems, extras={"template": "{question}"}
+        description, summarize(by_document(rows), Layout()), rows, systems=systems, extras={"template": "{question}"}
     )
 
 

@@ -13,7 +13,7 @@ from metrics_by_hand import record_of
 from lm_eval_causal import load_runs
 from lm_eval_causal.backends.hf.backend import TransformersBackend
 from lm_eval_causal.core.errors import CausalError
-from lm_eval_causal.metrics.registry import CONTEXT_KEYS, REASONING_KEYS
+from lm_eval_causal.data.layouts import REASONING_KEYS
 from lm_eval_causal.report.page import report_sections
 
 V1, V2, V3 = (Path(__file__).parents[1] / "fixtures" / name for name in ("v1", "v2", "v3"))

@@ -5,7 +5,7 @@ from tiny import tiny_model, tiny_tokenizer
 from transformers import Trainer, TrainerCallback, TrainingArguments, WhisperFeatureExtractor, WhisperProcessor
 
 from lm_eval_causal import CausalCallback, CausalError, Scorer
-from lm_eval_causal.store.runs import load_runs
+from lm_eval_causal.analysis.loading import load_runs
 
 QUESTIONS = ["Why?", "How so?", "And then?"]
 OPTIONS = {"max_new_tokens": 5, "gen_kwargs": {"do_sample": True}}
