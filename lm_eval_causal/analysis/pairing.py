@@ -9,6 +9,7 @@ from lm_eval_causal.analysis.entries import Document, Entry
 from lm_eval_causal.analysis.identity.items import item_keys
 from lm_eval_causal.core.keys import Key
 from lm_eval_causal.core.records import Floats
+from lm_eval_causal.stats.basics import Labels
 from lm_eval_causal.stats.intervals import SampleMean, sample_mean
 
 
@@ -69,6 +70,11 @@ class Pairs:
     def difference(self, key: Key) -> tuple[SampleMean, Floats]:
         """Subtract the second entry's values from the first's. Returns their mean, and the differences themselves."""
         differences = np.subtract(*self.values(key.name))
-        width = key.bounds[1] - key.bounds[0]
-        is_outcome = width == 1 and bool(np.isin(differences[~np.isnan(differences)], (-1, 0, 1)).all())
-        return sample_mean(differences, self.clusters, (-width, width), is_outcome), differences
+        return mean_difference(key, differences, self.clusters), differences
+
+
+def mean_difference(key: Key, differences: Floats, clusters: Labels | None) -> SampleMean:
+    """Average paired differences in a key. NaN is an item that either side lacks."""
+    width = key.bounds[1] - key.bounds[0]
+    is_outcome = width == 1 and bool(np.isin(differences[~np.isnan(differences)], (-1, 0, 1)).all())
+    return sample_mean(differences, clusters, (-width, width), is_outcome)

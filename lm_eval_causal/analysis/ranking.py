@@ -60,7 +60,9 @@ def _paired_test(mean: SampleMean, differences: Floats) -> tuple[Estimate, float
     """
     if mean.value is None or mean.stderr is None:
         return Estimate(mean.value, n=mean.n), None
-    if mean.is_constant:
+    if mean.is_outcome and not len(differences):  # a mean over tasks, to which McNemar's test does not apply
+        p = mean.score_p()
+    elif mean.is_constant:
         p = 0.0 if mean.value else 1.0
     else:
         mean = replace(mean, is_outcome=False)

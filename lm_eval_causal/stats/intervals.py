@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import betainc, ndtri, stdtrit
 
 from lm_eval_causal.core.keys import SHARE, UNBOUNDED, Bounds
-from lm_eval_causal.stats.basics import Labels, Numbers, complete_rows
+from lm_eval_causal.stats.basics import Labels, Numbers, complete_rows, t_test
 from lm_eval_causal.stats.means import Estimate, clustered_mean, weighted_mean
 
 _TAIL = 0.025  # on each side of a 95% interval
@@ -65,6 +65,15 @@ class SampleMean:
         if self.bounds == SHARE:
             return replace(self, value=1 - self.value).is_above(1 - level, tests)
         return replace(self, value=-self.value, bounds=(-self.bounds[1], -self.bounds[0])).is_above(-level, tests)
+
+    def score_p(self) -> float:
+        """Compute the two-sided p-value against 0 that goes with the score interval of a difference of outcomes."""
+        if not self.value or self.stderr is None:
+            return 1.0
+        distance = abs(self.value) + 1  # to the far end of the range
+        moved = abs(self.value) / distance
+        variance = (1 - moved) * ((self.stderr / distance) ** 2 + moved / self._effective_n())
+        return t_test(moved, math.sqrt(variance), self.clusters - 1)
 
     @property
     def is_constant(self) -> bool:
