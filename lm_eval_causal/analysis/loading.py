@@ -30,7 +30,7 @@ def load_runs(paths: str | Path | Iterable[str | Path]) -> list[Run]:
 
 
 def stored_under(paths: Sequence[str | Path], task: str | None = None) -> Found[Run]:
-    """Read the runs under `paths`, or those of one task or group, and what was left out. Raises `InputError` for none."""
+    """Read the runs under `paths`, or those of one task or group. Raises `InputError` if there are none."""
     found = find_runs(paths)
     if not found.runs:
         raise InputError("\n".join([f"Found no run in {listed(map(str, paths))}. {NO_RUN_ADVICE}", *found.problems]))

@@ -101,7 +101,12 @@ class Cell:
     def mean(self, name: str, per_board: Callable[[Board], str] | None = None) -> SampleMean:
         """Average a key over the part's tasks, as the group defines. `per_board` may name another key for each."""
         key = self.keys.get(name, Key(name))
-        if weights := self.weights(key):
+        weights = self.weights(key)
+        if key.role == "control" and not per_board:  # a check's finding covers the tasks that it could be made on
+            weights = {
+                board: weight for board, weight in weights.items() if self.entries[board].value(name) is not None
+            }
+        if weights:
             means = [self.entries[board].mean(per_board(board) if per_board else name) for board in weights]
             return combined(means, list(weights.values()))
         own = [group for entry in self.entries.values() for group in entry.run.group_definitions]
@@ -121,7 +126,7 @@ def models_of(boards: Sequence[Board]) -> list[Model]:
     for of_one_model in by_model([row.run for _, row in place_of.values()]):
         for runs in grouped(of_one_model, _whose_answers):
             places = sorted((place_of[id(run)] for run in runs), key=lambda place: place[1].size)
-            rows_by_model.append({board: row for board, row in places})
+            rows_by_model.append(dict(places))
     firsts = [Entry("", next(iter(rows.values())).runs) for rows in rows_by_model]
     label_rows(firsts)
     return [Model(first.label, rows) for first, rows in zip(firsts, rows_by_model, strict=True)]

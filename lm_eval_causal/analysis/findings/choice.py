@@ -101,6 +101,15 @@ def beats_guessing_blind(key: str, scores: Scores) -> Finding:
     return finding("beats_guessing_blind", answer, blind, details)
 
 
+def baseline_level(name: str, key: str, scores: Scores) -> float | None:
+    """Compute a baseline on all the items of the accuracy `key`, with those that have one option, and so one guess."""
+    baseline = scores.mean(name)
+    single = max(scores.mean(key).n - baseline.n, 0)
+    if baseline.value is None or not single:
+        return baseline.value
+    return (baseline.value * baseline.n + single) / (baseline.n + single)
+
+
 def beats_baselines(key: str, scores: Scores) -> Finding:
     """Decide whether the accuracy `key` beats chance, the commonest right answer and the longest option."""
     accuracy = scores.mean(key)
@@ -108,11 +117,9 @@ def beats_baselines(key: str, scores: Scores) -> Finding:
     is_shown = True
     for name in ("acc_chance", "acc_majority", "acc_longest"):
         baseline = scores.mean(name)
-        if baseline.value is None:
+        level = baseline_level(name, key, scores)
+        if level is None:
             continue
-        # The baselines leave out items with one option, which the accuracy counts, and which no guess gets wrong.
-        single = max(accuracy.n - baseline.n, 0)
-        level = (baseline.value * baseline.n + single) / (baseline.n + single) if single else baseline.value
         if name != "acc_chance" and level <= baselines.get("acc_chance", 0):
             continue
         baselines[name] = level

@@ -13,7 +13,7 @@ from typing import Any
 from lm_eval_causal.analysis.findings.claims import answer_of
 from lm_eval_causal.core.findings import Answer, Finding
 from lm_eval_causal.stats.means import Estimate
-from lm_eval_causal.store.probe_results import ProbeResults
+from lm_eval_causal.store.probe_results import ProbeResults, with_interval
 
 FEWEST_GROUPS = 50  # of multiple-choice items, for a finding
 _ALPHA = 0.05
@@ -38,6 +38,12 @@ def probe_findings(results: ProbeResults) -> list[Finding]:
     """
     found = results.blind_estimates or results.estimates
     groups = results.blind_groups if results.blind_estimates else results.groups
+
+    # A stored interval may have no width, where all the groups agree.
+    found = {
+        key: one if one.lo is None or one.lo != one.hi else with_interval(one, groups, key)
+        for key, one in found.items()
+    }
 
     gap = _above("probe_gap", found["gap"], 0, probe=found["probe_acc"].value, output=found["output_acc"].value)
     counts = {"items": found["gap"].n, "without_blind_prompt": results.estimates["gap"].n - found["gap"].n}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from lm_eval_causal.analysis.boards import POOL_SHARE, Board, unverified_checkpoint
 from lm_eval_causal.analysis.entries import Entry
-from lm_eval_causal.analysis.findings.choice import choice_findings
+from lm_eval_causal.analysis.findings.choice import baseline_level, choice_findings
 from lm_eval_causal.analysis.findings.claims import Scores, answer_of
 from lm_eval_causal.analysis.findings.probe import probe_findings
 from lm_eval_causal.analysis.findings.written import written_findings
@@ -51,7 +51,7 @@ def board_findings(board: Board, tests: Sequence[PairTest] = ()) -> list[Finding
 def _score(key: Key, estimate: Estimate, scores: Scores, documents: int) -> Finding:
     """State the value of the metric that is ranked by."""
     details = {"documents": documents, "covered": estimate.n, "unit": key.unit}
-    details["chance"] = scores.mean("acc_chance").value if key.is_accuracy else None
+    details["chance"] = baseline_level("acc_chance", key.name, scores) if key.is_accuracy else None
     answer: Answer = "no" if estimate.value is None else "yes"
     return Finding("has_score", answer, estimate.value, estimate.lo, estimate.hi, details=details).about(key)
 
@@ -98,7 +98,7 @@ def _about_the_ranking(board: Board, tests: Sequence[PairTest]) -> Iterator[Find
     if board.kind in ("written", "retrieval") and (
         reference := next((one for one in board.quality if one != board.sort), None)
     ):
-        yield from _orders_alike([row for row in ranked if row.value(reference) is not None], board.key(reference))
+        yield from orders_alike([row for row in ranked if row.value(reference) is not None], board.key(reference))
     if board.named_sort not in (None, board.sort):
         yield notice("other_sort", wanted=board.named_sort).about(key)
     elif board.kind == "written" and board.share != POOL_SHARE and not board.named_sort:
@@ -114,7 +114,7 @@ def _about_the_ranking(board: Board, tests: Sequence[PairTest]) -> Iterator[Find
         yield notice("without_samples", "Run them with --log_samples.", rows=unlogged)
 
 
-def _orders_alike(rows: Sequence[Entry], key: Key) -> Iterator[Finding]:
+def orders_alike(rows: Sequence[Entry], key: Key) -> Iterator[Finding]:
     """Decide whether another metric orders the ranked rows as the ranking does, by Spearman's correlation."""
     values = [(1 if key.higher_is_better is False else -1) * (row.value(key.name) or 0) for row in rows]
     if len(set(values)) > 1:
