@@ -147,7 +147,8 @@ def _from_summary(stored: folders.Stored) -> ProbeResults:
     parts = {name: _from_json(stored.about[name]) for name in _SUMMARY_PARTS if name in stored.about}
     predictions = [read_prediction(row) for row in stored.read_rows()]
     estimates = parts["estimates"]  # every held-out item has a row, and counts towards its arm's accuracy
-    stored.require_rows(len(predictions), sum(estimates[name].n for name in _ARM_ACCURACIES if name in estimates))
+    if stored.about["has_every_item"]:
+        stored.require_rows(len(predictions), sum(estimates[name].n for name in _ARM_ACCURACIES if name in estimates))
     return ProbeResults(train_items=stored.about["train_items"], predictions=predictions, **parts)
 
 

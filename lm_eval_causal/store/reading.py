@@ -47,7 +47,7 @@ def load_saved(folder: Path) -> Run:
 
 def read_run(stored: Stored) -> list[Run]:
     """Read the stored run. The list is empty after the harness's `--predict_only`."""
-    if stored.harness and "bypass" in stored.table():
+    if stored.harness and "results" not in stored.about and "bypass" in stored.table():
         return []
     if stored.kind != "plain":
         migrate_description(stored.about, stored.kind)
@@ -116,7 +116,7 @@ def _keys(stored: Stored, table: Metrics, records: Sequence[Record]) -> Keys:
     if "keys" in stored.about:
         return keys_of(table, load_keys(stored.about["keys"]))
     task = stored.about["task"]
-    own = own_keys_of(stored.harness.get("higher_is_better", {}).get(task) or {}, table, records)
+    directions = stored.harness.get("higher_is_better", {}).get(task) or {}
     if stored.kind == "plain":
-        return {name: key for name, key in own.items() if name in table}
-    return legacy_keys(table, own, stored.harness["configs"][task])
+        return {name: key for name, key in own_keys_of(directions, table, records).items() if name in table}
+    return legacy_keys(table, records, directions, stored.harness["configs"][task])

@@ -12,5 +12,7 @@ def migrate_description(about: dict[str, Any], kind: str) -> None:
     about.setdefault("kind", kind)
     about.setdefault("answers", answers if answers in ("given", "chosen") else "generated")
     about.setdefault("as_stock", answers == "chosen" or "truncation" in parts)
+    if kind == "probe":  # format 1 stored only some of the held-out items
+        about["has_every_item"] = about["format_version"] > 1
     if about["data"]["source"] is None:  # as for a task's `custom_dataset`
         about["data"]["source"] = about["task"]

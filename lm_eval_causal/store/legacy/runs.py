@@ -1,13 +1,13 @@
 """Runs of earlier formats: their descriptions, tables, keys and counts."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
 
 from lm_eval_causal.core.keys import Keys
-from lm_eval_causal.core.records import FORMAT_VERSION
+from lm_eval_causal.core.records import FORMAT_VERSION, Record
 from lm_eval_causal.metrics import blind_audit
 from lm_eval_causal.metrics.reasoning import UNLIKELY, WITHOUT_CURVE
 from lm_eval_causal.metrics.reference.keys import REFERENCE_KEYS
@@ -15,9 +15,10 @@ from lm_eval_causal.metrics.registry import CAUSAL_KEYS, keys_of
 from lm_eval_causal.metrics.summary import Layout, summarize
 from lm_eval_causal.stats.means import Estimate
 from lm_eval_causal.store.folders import Stored
+from lm_eval_causal.store.keys import own_keys_of
 from lm_eval_causal.store.legacy.records import split_wording_clusters
 from lm_eval_causal.store.predictions import read_prediction
-from lm_eval_causal.store.probe_results import ProbeResults, probe_key, with_interval
+from lm_eval_causal.store.probe_results import ProbeResults, probe_key
 from lm_eval_causal.store.runs import Metrics, Run
 
 _CHANGED_IN_FORMAT_4 = ("reasoning_dependence", "settled_step")
@@ -32,7 +33,7 @@ def migrate_run(run: Run) -> Run:
     if run.format_version == FORMAT_VERSION:
         return run
     if run.probe:
-        return _with_weak_controls(run) if run.signature.parts.get("probe") == "1" else run
+        return replace(run, probe=replace(run.probe, weak_controls=run.signature.parts.get("probe") == "1"))
     split_wording_clusters(run.records or ())
     changed = {name for name, key in run.keys.items() if key.role == "control" or not run.records}
     metrics = dict(run.metrics)
@@ -51,14 +52,13 @@ def migrate_run(run: Run) -> Run:
     )
 
 
-def legacy_keys(table: Metrics, candidates: Keys, config: Mapping[str, Any]) -> Keys:
-    """Find the keys of a harness task that stored none. `candidates` has each mean as if it were the task's own."""
+def legacy_keys(table: Metrics, records: Sequence[Record], directions: Mapping[str, Any], config: Any) -> Keys:
+    """Find the keys of a harness task that stored none. A score that we do not declare is the task's own."""
     listed = {metric.get("metric") for metric in config.get("metric_list") or ()}
-    declared = [*CAUSAL_KEYS.values(), *REFERENCE_KEYS, *blind_audit.KEYS]
-    ours = {
-        name for name in candidates if any(key.match(name) for key in declared) or re.search(r"_level\d+$|^cci_", name)
-    }
-    return keys_of(table, {name: key for name, key in candidates.items() if name in listed or name not in ours})
+    scores = dict.fromkeys([*directions, *(records[0].scores if records else ())])
+    ours = [*CAUSAL_KEYS.values(), *REFERENCE_KEYS, *blind_audit.KEYS]
+    own = {name: directions.get(name) for name in scores if name in listed or not any(key.match(name) for key in ours)}
+    return keys_of(table, {name: key for name, key in own_keys_of(own, table, records).items() if name in own})
 
 
 def _counts_in_table(run: Run) -> dict[str, int]:
@@ -74,14 +74,6 @@ def _counts_in_table(run: Run) -> dict[str, int]:
     for level, name in product(levels, CAUSAL_KEYS):  # the bundled sets have equally many documents at each level
         counts[f"{name}_level{level}_clusters"] = max(table["documents"] // len(levels), 2)
     return {name: int(count) for name, count in counts.items()}
-
-
-def _with_weak_controls(run: Run) -> Run:
-    """Mark a run of the probe's first version, whose intervals also had no width where all groups agreed."""
-    probe = run.probe
-    assert probe
-    widened = {key: with_interval(one, probe.groups, key) for key, one in probe.estimates.items() if one.lo == one.hi}
-    return replace(run, probe=replace(probe, estimates={**probe.estimates, **widened}, weak_controls=True))
 
 
 def probe_from_table(stored: Stored) -> ProbeResults | None:
