@@ -5,6 +5,8 @@ from pathlib import Path
 
 from benchmarks.common import print_table
 from lm_eval_causal import load_runs
+from lm_eval_causal.analysis.findings.probe import probe_findings
+from lm_eval_causal.report.wording.probe import probe_reason
 from studies.blind_audit import evaluate
 
 MODELS = ("EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-360M")
@@ -33,7 +35,14 @@ def main() -> None:
         cells = [f"{found[key].value:.2f}" for key in COLUMNS]
         for key in ("gap", "probe_minus_blind"):
             cells.append(f"{found[key].value:z.2f} [{found[key].lo:z.2f}, {found[key].hi:z.2f}]")
-        rows.append([run.task.removesuffix("_tongue_tie"), Path(run.model.name).name, *cells, verdict(run.probe)])
+        rows.append(
+            [
+                run.task.removesuffix("_tongue_tie"),
+                Path(run.model.name).name,
+                *cells,
+                probe_reason(probe_findings(run.probe)[0]),
+            ]
+        )
     print_table(["Benchmark", "Model", *COLUMNS.values(), "Gap", "Probe less blind", "Verdict"], rows)
 
 

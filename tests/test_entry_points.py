@@ -18,6 +18,7 @@ from huggingface_hub import constants
 from lm_eval import simple_evaluate
 from lm_eval.tasks import TaskManager
 from tiny import EOS, forward_logprobs, save_tiny, tiny_model, tiny_tokenizer
+from verdicts import kinds
 
 from lm_eval_causal import EVALUATE_MODULE, CausalCallback, CausalError, CausalTask, Record, Scorer
 from lm_eval_causal.analysis.loading import load_runs
@@ -157,9 +158,7 @@ def test_an_adapters_own_tokenizer_and_template_are_used(evaluate, tmp_path, own
 
 def test_tokenizers_are_told_apart_by_their_content(command, write_rows, tmp_path):
     def differ(*names):
-        return any(
-            "tokenizers differ" in line for line in leaderboard([tmp_path / "runs" / n for n in names])[0].warnings
-        )
+        return "different_tokenizers" in kinds(leaderboard([tmp_path / "runs" / n for n in names]))
 
     for name in "abc":
         save_tiny(tmp_path / name, vocab_size=261)

@@ -15,7 +15,12 @@ from lm_eval_causal.store.reading import read_run
 
 
 def closing_text(results: Mapping[str, Any]) -> str:
-    """Word the findings in the results of `simple_evaluate`: those of each group, and of each task outside one."""
+    """Lay out the `closing_findings`."""
+    return verdict_text(closing_findings(results))
+
+
+def closing_findings(results: Mapping[str, Any]) -> list[Finding]:
+    """Collect the findings in the results of `simple_evaluate`: those of each group, and of each task outside one."""
     stored = [one for one in runs_in_results(results, Path("results.json")) if one.kind != "plain"]
     boards = boards_of([run for one in stored for run in read_run(one)])
     by_task = {one.about["task"]: [Finding(**found) for found in one.about.get("findings", ())] for one in stored}
@@ -27,4 +32,4 @@ def closing_text(results: Mapping[str, Any]) -> str:
             if is_group
             else [one for board in part.boards for one in by_task[board.task]]
         )
-    return verdict_text(findings)
+    return findings

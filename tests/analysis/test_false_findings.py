@@ -1,11 +1,19 @@
 """Each claim of a verdict, on simulated runs: at most 5% of those on which it is false, and most of the others."""
 
+from collections import Counter
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+from verdicts import declared
 
+from lm_eval_causal.analysis import ranking
 from lm_eval_causal.analysis.findings import choice, written
+from lm_eval_causal.analysis.findings.verdicts import orders_alike
+from lm_eval_causal.analysis.pairing import mean_difference
+from lm_eval_causal.metrics.flags import signs_of_breakage
 from lm_eval_causal.stats.intervals import SampleMean, combined, sample_mean
-from lm_eval_causal.stats.paired import holm
+from lm_eval_causal.stats.means import Estimate
 
 TRIALS = 400
 # The size of each cluster.
@@ -44,7 +52,7 @@ class Sample:
         return mean + spread * (0.8 * self.rng.normal(size=self.n)[self.clusters] + 0.6 * self.rng.normal(size=self.n))
 
     def mean(self, key, values):
-        return sample_mean(values, self.clusters, bounds_of(key), is_outcome(key))
+        return sample_mean(values, self.clusters, declared(key).bounds, declared(key).is_outcome)
 
     def means(self, columns):
         """A number stands for a baseline, which is the same for every item."""
@@ -52,7 +60,7 @@ class Sample:
             key: SampleMean(values, n=self.n) if np.isscalar(values) else self.mean(key, values)
             for key, values in columns.items()
         }
-        return lambda key: found.get(key, SampleMean(None))
+        return SimpleNamespace(mean=lambda key: found.get(key, SampleMean(None)), keys={}, counts=Counter())
 
 
 def rate(design, is_claimed, trials=TRIALS):
@@ -65,7 +73,7 @@ def power(is_claimed, design="1000 items"):
 
 
 def question(sample, gains, losses, tests=1):
-    return choice.needs_question("acc", sample.means({"acc_gain": sample.flips(gains, losses)}), {}, tests)
+    return choice.needs_question("acc", sample.means({"acc_gain": sample.flips(gains, losses)}), tests)
 
 
 @every_design
@@ -101,7 +109,9 @@ def blind(sample, options, skew, habit, knowledge=0.0):
     )
     right = np.maximum(key == guess, sample.right(knowledge))
     commonest = max(np.bincount(key).max() / sample.n, 1 / options)
-    means = sample.means({"acc": right, "acc_blind": right, BLIND_CHANCE: 1 / options, BLIND_SKEW: commonest})
+    means = sample.means(
+        {"acc": right, "acc_blind": right, "same_choice": 1.0, "acc_chance": 1 / options, "acc_majority": commonest}
+    )
     return choice.beats_guessing_blind("acc", means)
 
 
@@ -154,7 +164,7 @@ def dependence(sample, share):
 
 
 def needs_steps(sample, share):
-    return reasoning.needs_reasoning(sample.mean("reasoning_dependence", share * 2 * sample.uniform()), []).answer
+    return written.needs_reasoning(sample.mean("reasoning_dependence", share * 2 * sample.uniform()), []).answer
 
 
 def copies(sample, share):
@@ -190,10 +200,16 @@ def test_a_middling_correlation_is_not_said_to_track_the_length(design):
 
 def board_has_winner(key, columns, clusters):
     columns = sorted(columns, key=np.mean, reverse=True)
-    pairs = [(first, second) for first in range(len(columns)) for second in range(first + 1, len(columns))]
-    corrected = holm([ranking.paired_difference(key, columns[a] - columns[b], clusters).p for a, b in pairs])
-    is_behind = {b: p < 0.05 for (a, b), p in zip(pairs, corrected, strict=True) if a == 0}
-    return ranking.has_clear_winner(list(map(str, range(len(columns)))), is_behind).answer == "yes"
+
+    def difference(first, second):
+        differences = columns[first] - columns[second]
+        return mean_difference(declared(key), differences, clusters), differences
+
+    return wins(ranking.pair_tests(range(len(columns)), difference), len(columns), key)
+
+
+def wins(tests, rows, key="acc"):
+    return ranking.has_clear_winner(list(map(str, range(rows))), tests, declared(key), Estimate(None)).answer == "yes"
 
 
 @every_design
@@ -216,8 +232,8 @@ def test_two_documents_that_both_differ_name_no_winner():
 
 
 def suite_leads(sample, lead):
-    tasks = [ranking.mean_difference("acc", sample.flips(0.2 + lead, 0.2), sample.clusters) for _ in range(3)]
-    return ranking.leads(combined(tasks, [1, 1, 1]), higher_is_better=True, rows=2)
+    tasks = [mean_difference(declared("acc"), sample.flips(0.2 + lead, 0.2), sample.clusters) for _ in range(3)]
+    return wins(ranking.pair_tests(range(2), lambda *_: (combined(tasks, [1, 1, 1]), np.empty(0))), 2)
 
 
 @every_design
@@ -226,8 +242,27 @@ def test_a_suite_names_no_leader_among_equal_models(design):
 
 
 def test_a_better_model_is_named():
-    def wins(sample):
+    def is_named(sample):
         return board_has_winner("acc", [sample.right(one) for one in (0.6, 0.5, 0.5)], sample.clusters)
 
-    assert power(wins) >= 0.9
+    assert power(is_named) >= 0.9
     assert power(lambda sample: suite_leads(sample, 0.2), "100 items") >= 0.9
+
+
+@pytest.mark.parametrize("rows", [4, 8, 30])
+def test_an_unrelated_metric_is_not_said_to_order_the_models_alike(rows):
+    def agrees(sample):
+        entries = [SimpleNamespace(label="", value=lambda _, one=one: one) for one in sample.rng.random(rows)]
+        return next(orders_alike(entries, declared("rougeL"))).answer == "yes"
+
+    assert rate("5 items", agrees, trials=200) <= 0.05
+
+
+@pytest.mark.parametrize("answers", [5, 20, 100])
+def test_sound_answers_with_some_repeats_and_gaps_do_not_look_broken(answers):
+    def looks_broken(sample):
+        alike, empty, loops = sample.rng.binomial(answers, [0.2, 0.1, 0.2])
+        counts = {"alike_answers": alike, "empty_answers": empty, "repetitive_answers": loops}
+        return signs_of_breakage(counts | {"answers": answers, "questions": answers})
+
+    assert rate("5 items", looks_broken, trials=2000) <= 0.05

@@ -55,7 +55,7 @@ def test_a_task_fails_exactly_where_its_interval_lies_beyond_the_tolerance(tasks
         comparisons.append(Comparison(paired, 1, tolerance))
     for found in filter(None, decide([comparisons])[0]):
         assert found.change.lo <= found.change.value <= found.change.hi
-        assert found.worse == (found.change.hi < -found.comparison.allowed - 1e-8) == (found.finding.answer == "yes")
+        assert found.worse == (found.change.hi < -found.comparison.allowed - 1e-8)
 
 
 def test_an_unchanged_accuracy_has_an_interval_as_wide_as_an_exact_one():

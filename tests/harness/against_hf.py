@@ -29,7 +29,7 @@ def run(lm, kind, settings=None, gen_kwargs=None, flags=None, **changes):
     config = task(**{"rows": ROWS[:3], "generation_kwargs": settings, "filter_list": None} | changes)
     built = CausalTask(config | {"metadata": {"pool_size": 1}}) if kind == "own" else ConfigurableTask(config=config)
     if kind == "derived":
-        built = derive(built, "mine_causal")
+        built = derive("mine_causal", lambda _: built)
     if gen_kwargs:
         built.set_config("generation_kwargs", gen_kwargs, update=True)
     built.set_fewshot_seed(0)

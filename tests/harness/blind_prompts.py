@@ -10,7 +10,12 @@ from typing import NamedTuple
 from fake import FakeBackend
 from tiny import tiny_model, tiny_tokenizer
 
+from lm_eval_causal.core.examples import Example, Reply
+from lm_eval_causal.core.records import Record
+from lm_eval_causal.core.settings import Settings
 from lm_eval_causal.harness.model import CausalHFLM
+from lm_eval_causal.metrics import blind_audit
+from lm_eval_causal.metrics.base import Case
 
 QUESTION_WORD = re.compile(r"zq[a-z]+", re.IGNORECASE)
 OPTION_WORD = re.compile(r"zo[a-z]+", re.IGNORECASE)
@@ -36,6 +41,7 @@ class Built(NamedTuple):
     prompts: dict
     left_out: dict
     shown: tuple  # the record's question and context
+    example: Example
 
     @property
     def blind(self):
@@ -59,9 +65,13 @@ def build(task, shots=0, chat=False, system=None):
     examples = task._builder.job(model, task.instances).examples
     found = []
     for doc, example in zip(task.eval_docs, examples, strict=True):
-        choices, audit = example.choices, example.choices.audit()
+        case = Case(Reply(example), Record(id="", question=""), Settings(), example.question)
+        prompts = {
+            name: one.choices.queries[0].prompt for name, own in blind_audit.queries(case).items() for one in own
+        }
+        real = example.choices.queries[0].prompt
         found.append(
-            Built(doc, choices.queries[0].prompt, choices, audit.prompts, audit.left_out, example.question.shown())
+            Built(doc, real, example.choices, prompts, case.record.left_out, example.question.shown(), example)
         )
     return found
 

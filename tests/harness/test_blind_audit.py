@@ -14,14 +14,15 @@ from lm_eval.evaluator import evaluate as evaluate_tasks
 from lm_eval.tasks import TaskManager
 from scipy import special, stats
 from tiny import forward_logprobs, tiny_model, tiny_tokenizer
+from verdicts import of_kind
 
 from lm_eval_causal import CausalError, CausalTask
-from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.errors import InputError, LeftOut
 from lm_eval_causal.core.examples import TextQuery
 from lm_eval_causal.harness.model import CausalHFLM
 from lm_eval_causal.items import reasons
 from lm_eval_causal.items.tokens import check_tokens
-from lm_eval_causal.report.closing import closing_text
+from lm_eval_causal.report.closing import closing_findings
 
 MODEL, TOKENIZER = tiny_model(), tiny_tokenizer()
 LETTERED = [
@@ -145,11 +146,13 @@ def test_a_right_option_that_is_always_first_is_no_majority_baseline(audit):
 def test_the_verdict_names_a_favourite_letter_and_the_baseline_that_is_not_beaten(audit):
     found, samples, described = audit(lettered())
     (letter,) = {sample["answer"] for sample in samples}  # the tiny model is random, and has a favourite
-    verdict = " ".join(described["verdict"])
-    assert f"Accuracy is {found['acc']:.0%}" in verdict
-    assert f"against {found['acc_blind']:.0%} without the question and 33% by chance" in verdict
-    assert f'nearly always answers "{letter}"' in verdict
-    assert "always giving the commonest right answer (50%)" in verdict
+    by_kind = {one["kind"]: one for one in reversed(described["findings"])}
+    assert (by_kind["has_score"]["estimate"], by_kind["has_score"]["details"]["chance"]) == pytest.approx(
+        (found["acc"], 1 / 3)
+    )
+    assert by_kind["needs_question"]["details"]["without_question"] == found["acc_blind"]
+    assert (by_kind["favours_one_label"]["answer"], by_kind["favours_one_label"]["details"]["label"]) == ("yes", letter)
+    assert "acc_majority" in by_kind["beats_baselines"]["details"]["unbeaten"]
 
 
 def test_every_accuracy_is_that_of_stock_hf_on_the_task_without_its_question(audit, evaluate):
@@ -219,8 +222,8 @@ def test_items_and_tasks_without_a_blind_prompt_leave_the_others_in_a_table_and_
     assert (first["acc_blind"], first["acc_gain"], first["left_out"]) == (None, None, {"blind": reasons.ONE_OPTION})
     found = table(results, "some_causal")
     assert found["acc_blind"] + found["acc_gain"] == pytest.approx(np.mean([sample["acc"] for sample in audited]))
-    assert reasons.ONE_OPTION in closing_text(results)
-    assert reasons.QUESTION_IN_OPTIONS in closing_text(results)
+    left_out = of_kind(closing_findings(results), "needs_question")[0].details["left_out"]
+    assert left_out.keys() == {reasons.ONE_OPTION, reasons.QUESTION_IN_OPTIONS}
 
 
 @pytest.mark.parametrize("option", [")", ")x"])
@@ -233,7 +236,7 @@ def test_an_option_that_merges_with_the_blind_prompt_alone_leaves_the_item_out(o
 
     real = [TextQuery("print(a", option), TextQuery("print(a", ";")]
     check_tokens("print[", real, encode)
-    with pytest.raises(reasons.LeftOut, match=reasons.OPTION_MERGES):
+    with pytest.raises(LeftOut, match=reasons.OPTION_MERGES):
         check_tokens("print(", real, encode)
 
 

@@ -267,7 +267,7 @@ def test_examples_that_hold_the_question_or_its_passage_are_dropped():
         assert 0 < len(others) < len(examples)
         assert built.doc["p"] not in built.blind
         assert all(one in built.blind for one in others)
-        assert not built.choices.audit().is_own_example
+        assert not built.example.is_own_example
 
 
 def test_a_copy_among_the_examples_is_a_leak_whatever_its_id_and_order():
@@ -276,5 +276,5 @@ def test_a_copy_among_the_examples_is_a_leak_whatever_its_id_and_order():
         for n, (ask, right) in enumerate(ANIMALS * 2)
     ]
     for built in prompts(rows[:4], "Q: {{q}}\nA:", shots=3, fewshot_split="test"):
-        assert built.choices.audit().is_own_example == (built.doc["id"] in (0, 3))
+        assert built.example.is_own_example == (built.doc["id"] in (0, 3))
         assert built.doc["q"] not in built.blind

@@ -17,7 +17,7 @@ from lm_eval_causal import CausalError
 from lm_eval_causal.analysis.loading import load_runs
 from lm_eval_causal.cli.main import app
 from lm_eval_causal.core.records import SCALAR_KEYS, Record
-from lm_eval_causal.data.layouts import REASONING_KEYS
+from lm_eval_causal.metrics.registry import CAUSAL_KEYS
 
 
 def test_the_table_follows_from_the_samples(evaluate):
@@ -25,7 +25,7 @@ def test_the_table_follows_from_the_samples(evaluate):
         backend=FakeBackend(["7 parks a", "so it is", "opened 7 parks a b c"]), gen_kwargs={"max_gen_toks": 20}
     )
     found, logged = table(results), list(samples(results).values())
-    do_not_apply = {*CONTEXT_KEYS, *REASONING_KEYS} & set(SCALAR_KEYS)
+    do_not_apply = {name for name, key in CAUSAL_KEYS.items() if key.needs}
     assert set(SCALAR_KEYS) - found.keys() == do_not_apply
     for key in (*set(SCALAR_KEYS) - do_not_apply, "rougeL"):
         values = [sample[key] for sample in logged if sample[key] is not None]

@@ -74,7 +74,10 @@ def test_processes_share_the_documents_and_give_the_same_table(run, options, tin
     for rank in (1, 0):
         task.build_all_requests(rank=rank, world_size=2)
         lm.causal_requests(task.instances)
-        parts += [dict(task.process_results(request.doc, []).items())[FOR_THE_TABLE] for request in task.instances]
+        parts += [
+            dict(task.process_results(doc, []).items())[FOR_THE_TABLE]
+            for _, doc in task.doc_iterator(rank=rank, world_size=2)
+        ]
     found = task.table(pickle.loads(pickle.dumps(parts)), {}, "none")
     expected = table(run())
     for key in ("probe_acc", "output_acc", "gap_stderr", "shuffled_p", "stories"):

@@ -1,7 +1,6 @@
 """The verdicts that `lm_eval` prints below its table, for tasks and groups that are derived by name."""
 
 import json
-import re
 
 import pytest
 import yaml
@@ -10,7 +9,7 @@ from lm_eval import simple_evaluate
 from lm_eval.tasks import TaskManager
 from scipy import stats
 
-from lm_eval_causal.report.closing import closing_text
+from lm_eval_causal.report.closing import closing_findings
 
 pytestmark = pytest.mark.usefixtures("no_environment_survey")
 
@@ -36,20 +35,17 @@ def run(tmp_path, tiny_folder):
     def run_task(name):
         manager = TaskManager(include_path=str(tmp_path), include_defaults=False)
         results = simple_evaluate("hf-causal", {"pretrained": tiny_folder}, [name], task_manager=manager, device="cpu")
-        return table(results, name), closing_text(results).splitlines()[1:]
+        return table(results, name), {one.kind: one for one in closing_findings(results)}
 
     return run_task
 
 
-def percentages(line):
-    return [int(number) for number in re.findall(r"(\d+)%(?! interval)", line)]
-
-
 def test_a_generating_task_leads_with_its_own_score(write, run):
     write("essay", ROWS, "exact_match", doc_to_target="ask", generation_kwargs={"until": ["e"], "max_gen_toks": 5})
-    found, lines = run("essay_causal")
+    found, by_kind = run("essay_causal")
     lo, hi = stats.binomtest(round(12 * found["exact_match"]), 12).proportion_ci(method="wilson")
-    assert percentages(lines[0]) == [round(100 * share) for share in (found["exact_match"], lo, hi)]
+    score = by_kind["has_score"]
+    assert (score.estimate, score.lo, score.hi) == pytest.approx((found["exact_match"], lo, hi))
 
 
 def test_a_group_gives_its_own_value_and_audits_the_tasks_that_have_a_blind_prompt(write, run, tmp_path):
@@ -61,11 +57,12 @@ def test_a_group_gives_its_own_value_and_audits_the_tasks_that_have_a_blind_prom
         group = {"group": name, "task": tasks, "aggregate_metric_list": means}
         (tmp_path / f"{name}.yaml").write_text(yaml.safe_dump(group))
 
-    found, lines = run("even_causal")
-    accuracy, _, _, blind, chance = percentages(lines[0])
-    assert [accuracy, blind, chance] == [round(100 * found[key]) for key in ("acc", "acc_blind", "acc_chance")]
+    found, by_kind = run("even_causal")
+    audit = by_kind["needs_question"].details
+    expected = [found[key] for key in ("acc", "acc_blind", "acc_chance")]
+    assert [by_kind["has_score"].estimate, audit["without_question"], audit["chance"]] == pytest.approx(expected)
 
     found, _ = run("many_causal")
-    _, lines = run("partly_causal")
-    audited = next(line for line in lines if " 12 items" in line)
-    assert percentages(audited) == [round(100 * found[key]) for key in ("acc", "acc_blind", "acc_chance")]
+    audit = run("partly_causal")[1]["needs_question"].details
+    expected = [12, *(found[key] for key in ("acc", "acc_blind", "acc_chance"))]
+    assert [audit[name] for name in ("items", "with_question", "without_question", "chance")] == pytest.approx(expected)

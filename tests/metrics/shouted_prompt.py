@@ -14,4 +14,4 @@ def queries(case: Case) -> Queries:
 
 
 def compute(case: Case, replies: Replies) -> Values:
-    return {"shouted_errors": 1 - reply.grades["exact_match"] for reply in replies.get("shouted", ())}
+    return {"shouted_errors": 1 - replies["shouted"][0].grades["exact_match"]} if replies else {}

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from metrics_by_hand import record_of
 
-from lm_eval_causal.core.records import SCALAR_KEYS
+from lm_eval_causal.core.records import FIELD_NAMES, SCALAR_KEYS
 from lm_eval_causal.metrics import cci
 from lm_eval_causal.metrics.registry import METRICS
 
@@ -74,4 +74,6 @@ def test_bands_and_slope_leave_out_the_first_token():
 
 
 def test_every_field_of_a_record_is_declared_by_one_metric():
-    assert sorted(key.name for metric in METRICS for key in metric.KEYS if key.label) == sorted(SCALAR_KEYS)
+    assert sorted(key.name for metric in METRICS for key in metric.KEYS if key.name in FIELD_NAMES) == sorted(
+        SCALAR_KEYS
+    )

@@ -127,7 +127,7 @@ def test_a_run_of_format_3_gets_the_current_definitions_and_means_as_it_is_read(
     table = summarize([[record] for record in records], Layout.for_records(records))
     del table["unlikely_answers"]
     described = RunDescription.from_dict(about("old", records, given=True) | {"format_version": 3})
-    save(tmp_path, "causal", described, {"metrics": table}, [one.to_dict() | {"format_version": 3} for one in records])
+    save(tmp_path, described, {"metrics": table}, [one.to_dict() | {"format_version": 3} for one in records])
     (run,) = load_runs(tmp_path)
     assert [(record.reasoning_dependence, record.settled_step) for record in run.records] == expected
     assert (run.metrics["unlikely_answers"], run.metrics["settled_step"]) == (1, 1)

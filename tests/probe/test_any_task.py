@@ -10,6 +10,7 @@ from harness_results import table
 from lm_eval import simple_evaluate
 from lm_eval.tasks import TaskManager
 from tiny import tiny_model, tiny_tokenizer
+from verdicts import of_kind
 
 from lm_eval_causal import CausalError, load_runs
 from lm_eval_causal.backends.hf.backend import TransformersBackend
@@ -123,7 +124,7 @@ def test_the_command_and_the_harness_store_one_run_for_a_group(command, folder, 
 
     (matrix,) = leaderboard([tmp_path / "sweep"], kind="matrix")
     assert matrix.rows[0]["zoo_tongue_tie/probe_blind_acc"].value == own.metrics["probe_blind_acc"]
-    assert "too few items for a finding" in matrix.verdict[1]
+    assert {one.details["reason"] for one in of_kind(matrix, "hidden_knowledge")} == {"too_few_groups"}
     write_report(report_sections([tmp_path / "sweep"]), tmp_path / "page.html")
     assert "both wrong: " in (tmp_path / "page.html").read_text()
 

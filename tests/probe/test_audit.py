@@ -7,6 +7,7 @@ import pytest
 from fake import FakeBackend
 from scipy.special import log_softmax
 from tiny import tiny_tokenizer
+from verdicts import probe_verdict
 
 from lm_eval_causal import load_runs
 from lm_eval_causal.backends.base import LastToken
@@ -110,7 +111,7 @@ def test_a_planted_signal_is_found_in_its_layer_and_survives_the_controls(silent
 
 def test_a_gap_that_is_only_a_threshold_is_called_that(silent):
     assert values(silent, "recalibrated_acc") == [1]
-    assert verdict(silent) == "answer bias explains the gap"
+    assert probe_verdict(silent)[1:] == ("explained", "recalibrated")
 
 
 def test_the_lesion_erases_a_planted_signal_and_a_random_one_does_not(silent):
@@ -152,26 +153,26 @@ def test_the_ladder_scores_each_interface_on_its_own_prompts(tmp_path):
 def test_a_model_that_says_what_it_knows_has_no_gap_and_nothing_to_patch(tmp_path):
     audit = audit_of(tmp_path, the_truth)
     assert [row["lens"].value for row in audit.layers][1:] == [1, 1]
-    assert (audit.patching["items"], verdict(audit)) == (0, "no clear gap")
+    assert (audit.patching["items"], probe_verdict(audit)[1]) == (0, "no_clear_gap")
 
 
 @pytest.mark.parametrize(
     ("knows", "expected"),
     [
-        (lambda text: fingerprint(text) < "8", "not clearly better than shuffled labels"),
-        (the_names_alone, "not shown to read the evidence"),
-        (the_order_of_mention, "word order explains it"),
+        (lambda text: fingerprint(text) < "8", "shuffled"),
+        (the_names_alone, "evidence"),
+        (the_order_of_mention, "word_order"),
     ],
 )
 def test_each_control_catches_its_shortcut(tmp_path, knows, expected):
-    assert verdict(audit_of(tmp_path, knows, bar=3.0, quick=True)) == expected
+    assert probe_verdict(audit_of(tmp_path, knows, bar=3.0, quick=True))[1] == expected
 
 
 def test_the_text_control_catches_a_label_that_is_written_in_the_prompt(tmp_path):
     items = tuple(replace(item, text=item.text + " Surely." * item.label) for item in STUDY.items)
     audit = audit_of(tmp_path, lambda text: "Surely" in text, 3.0, replace(STUDY, items=items), quick=True)
     assert values(audit, "probe_acc", "text_only_acc") == [1, 1]
-    assert verdict(audit) == "the text alone explains it"
+    assert probe_verdict(audit)[1] == "text_explains_probe"
 
 
 def test_an_items_outcome_does_not_depend_on_which_others_are_read():

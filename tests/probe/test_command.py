@@ -41,7 +41,7 @@ def test_the_whole_audit_is_stored_and_explained(probe, stories, tmp_path):
     (audit,) = load_runs([tmp_path / "out"])
     assert (audit.task, audit.model.prompt_variant, len(audit.probe.ladder)) == ("stories", "chat", 6)
     assert audit.probe.patching["corrected"]["self"].value == 0
-    assert all(text in result.output for text in ("Lesion", "Patching", "Ways to ask", "In short:", audit.signature))
+    assert all(text in result.output for text in ("Lesion", "Patching", "Ways to ask", "Verdict", audit.signature))
     tested = [row for row in read_jsonl(tmp_path / "out" / "items.jsonl") if row["arm"] == "test"]
     right = [(row["probe"] > 0) == row["label"] for row in tested]
     assert audit.probe.estimates["probe_acc"].value == sum(right) / len(right)

@@ -8,6 +8,8 @@ from string import ascii_lowercase
 import pytest
 
 from lm_eval_causal.data.formats import read_file
+from lm_eval_causal.data.item_files import read_item_rows
+from lm_eval_causal.probe.cladder.items import own_study
 from lm_eval_causal.text.duplicates import ItemText, duplicate_sets, independent_groups
 
 SCRIPTS = {
@@ -109,7 +111,7 @@ def test_a_training_item_that_copies_a_test_item_is_left_out(write_rows):
             zip([*questions, f"7. {questions[0]}", questions[5].upper()], splits, strict=True)
         )
     ]
-    group_of = {item.id: item.group for item in read_items(read_file(write_rows(rows))).items}
+    group_of = {item.id: item.group for item in own_study(read_item_rows(read_file(write_rows(rows)))).items}
     assert group_of.keys() == {str(number) for number in range(1, 15)} - {"13"}
     assert group_of["14"] == group_of["6"]
     assert len(set(group_of.values())) == 12

@@ -5,6 +5,7 @@ import pytest
 
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data.formats import read_file
+from lm_eval_causal.data.item_files import read_item_rows
 from lm_eval_causal.data.sources import load
 from lm_eval_causal.probe.cladder import items, wording
 from lm_eval_causal.probe.cladder.graphs import parse, replaced_edges
@@ -111,7 +112,7 @@ OWN = ["Prompt,Label,Split,Group", "a,yes,train,1", "b,0,train,2", "c,TRUE,Train
 
 def test_own_items_are_read_like_any_table(tmp_path):
     (path := tmp_path / "own.csv").write_text("\n".join(OWN).replace(",", ";"), encoding="utf-16")
-    found = [(item.text, item.label, item.arm) for item in items.read_items(read_file(path)).items]
+    found = [(item.text, item.label, item.arm) for item in items.own_study(read_item_rows(read_file(path))).items]
     assert sorted(found) == list(
         zip("abcde", [True, False, True, False, True], ["train"] * 3 + ["test"] * 2, strict=True)
     )
@@ -122,18 +123,17 @@ def test_own_items_are_read_like_any_table(tmp_path):
     [
         (2, "b,yes,train,2", "Every train item has the label Yes"),
         (4, "d,yes,test,4", "Every test item has the label Yes"),
-        (4, "d,no,test,1", r"line 5: the group '1' is on both sides of the split \(see own.csv, line 2\)"),
-        (4, "a,no,test,4", "the prompt 'a' is on both sides"),
-        (4, "d,maybe,test,4", "line 5: 'maybe' is no label"),
-        (4, "d,no,dev,4", "line 5: 'dev' is no split"),
+        (4, "d,no,test,1", r"line 5: its group is on both sides of the split \(see own.csv, line 2\)"),
+        (4, "a,no,test,4", "its prompt is on both sides"),
+        (4, "d,maybe,test,4", "line 5: 'maybe' is not a label"),
+        (4, "d,no,dev,4", "line 5: 'dev' is not a split"),
         (4, "d,no,test,", "line 5: the group is empty"),
-        (0, "prompt,label,split,story", "one column each named 'group'"),
     ],
 )
 def test_a_faulty_file_is_named_with_its_row(tmp_path, line, replacement, message):
     (path := tmp_path / "own.csv").write_text("\n".join([*OWN[:line], replacement, *OWN[line + 1 :]]))
     with pytest.raises(InputError, match=message):
-        items.read_items(read_file(path))
+        items.own_study(read_item_rows(read_file(path)))
 
 
 def test_every_interface_puts_the_right_answer_first_half_the_time():

@@ -4,13 +4,14 @@ import pytest
 
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data.formats import read_file
+from lm_eval_causal.data.item_files import read_item_rows
 
 
 @pytest.fixture
 def rights(write_rows):
     def rights(*items):
         rows = [{"prompt": "Which?", "options": options, "label": label} for options, label in items]
-        return [row.right for row in read_option_rows(read_file(write_rows(rows)))]
+        return [row.right for row in read_item_rows(read_file(write_rows(rows)))]
 
     return rights
 

@@ -24,7 +24,7 @@ def items_of(rights, sizes, letters=False, text=lambda number, option, right: f"
     for number, (right, size) in enumerate(zip(rights, sizes, strict=True)):
         texts = [text(number, option, option == right) for option in range(size)]
         labels = list("ABCDE"[:size]) if letters else texts
-        choices = Choices(labels=labels, texts=texts, right=[right], queries=[TextQuery("", "")], judge=dict)
+        choices = Choices(labels=labels, texts=texts, right=[right], queries=[TextQuery("", "")])
         about = {"id": str(number), "task": "t", "cluster": str(number // 2), "question": f"Q{number}?"}
         items.append(OptionItem(**about, context=None, choices=choices, blind=[]))
     return items
@@ -162,6 +162,6 @@ def test_behind_letters_the_states_are_those_of_each_options_text_in_the_prompt(
 
     prompt = "Old?\nA. 1\nB. An\nAnswer: A\n\nIs 1 An?\nA. 1\nB. An\nC. 1 An\nAnswer:"
     queries = [TextQuery(prompt, f" {letter}") for letter in "ABC"]
-    choices = Choices(labels="ABC", texts=["1", "An", "1 An"], right=[0], queries=queries, judge=dict)
+    choices = Choices(labels="ABC", texts=["1", "An", "1 An"], right=[0], queries=queries)
     spans = [tokenizer.decode(one.prompt[one.start : one.end]) for one in span_requests(choices, queries, encode)]
     assert spans == [" 1\n", " An\n", " 1 An\n"]

@@ -11,10 +11,9 @@ from sklearn.linear_model import Ridge
 
 from lm_eval_causal import load_runs
 from lm_eval_causal.analysis.findings.probe import probe_findings
-from lm_eval_causal.analysis.matrix import Matrix
 from lm_eval_causal.probe import text_control
 from lm_eval_causal.probe.text_control import text_scores
-from lm_eval_causal.probe.text_features import TextItem
+from lm_eval_causal.probe.text_features import Sparse, TextItem
 
 RNG = random.Random(0)
 WORDS = ["".join(RNG.choices(ascii_lowercase, k=RNG.randint(3, 7))) for _ in range(200)]
@@ -104,7 +103,7 @@ def test_the_solver_equals_scikit_learns_ridge():
     is_trained = (np.arange(20) < 15).astype(np.float32)[:, None]
     targets = rows.centred(np.eye(3, dtype=np.float32)[rng.integers(3, size=20)].reshape(-1, 1)) * is_trained[rows.item]
     spread = (centred[:45] ** 2).sum(axis=0)[:, None]
-    found = text_control._ridge(Matrix(features), np.ones((5, 1)), spread, rows, is_trained, targets)
+    found = text_control._ridge(Sparse(features), np.ones((5, 1)), spread, rows, is_trained, targets)
     model = Ridge(alpha=0.5 * spread.sum() / 45, fit_intercept=False).fit(centred[:45], targets[:45, 0])
     np.testing.assert_allclose(found[:, 0], model.predict(centred), atol=1e-3)
 

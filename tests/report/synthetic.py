@@ -84,7 +84,7 @@ def store(folder, name, rows, *, reported=None, **options):
 
 
 def store_as_harness(folder, name, rows, *, samples=True, counts=True, layout=None, **options):
-    described = about(name, rows, **options) | {"format_version": FORMAT_VERSION, "filter": "none"}
+    described = about(name, rows, **options) | {"format_version": FORMAT_VERSION if counts else 2, "filter": "none"}
     if counts:
         described["counts"] = count_answers([[row] for row in rows])
     task, time = described["task"], "2026-01-01T00-00-00.000000"

@@ -126,7 +126,7 @@ def test_chinese_is_drawn_as_characters_not_boxes(site):
 
 
 def test_the_verdict_leads_the_page(page):
-    assert page.locator(".verdict p").first.text_content().startswith("a depends most on its input: Pool share")
+    assert page.locator(".verdict p").first.text_content().startswith("a ranks first")
 
 
 def test_two_models_answers_to_one_document_stand_side_by_side(page):

@@ -1,18 +1,21 @@
 """What the verdict on a stored multiple-choice run finds, and that its numbers are those of the table."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from report.suites import item, store_suite
+from report.suites import item, run_of, store_suite
 from scipy import stats
+from verdicts import of_kind
 
 from lm_eval_causal import load_runs
 from lm_eval_causal.analysis.boards import boards_of
+from lm_eval_causal.analysis.entries import Entry
 from lm_eval_causal.analysis.findings import choice
+from lm_eval_causal.analysis.findings.verdicts import matrix_findings
 from lm_eval_causal.analysis.matrix import matrix_of
 from lm_eval_causal.report.leaderboard.selection import leaderboard
+from lm_eval_causal.store.keys import own_keys_of
 
 
 def yes_or_no(number, key, real, blind, **scores):
@@ -44,8 +47,8 @@ def stored(request, tmp_path):
     return store
 
 
-def numbers(line):
-    return [int(number) for number in re.findall(r"-?\d+", line.replace("95% interval", ""))]
+def percentages(found, *names):
+    return [round(100 * found.details[name]) for name in names]
 
 
 @pytest.mark.parametrize("always", [0, 1])
@@ -53,25 +56,26 @@ def test_always_giving_the_commonest_answer_does_not_beat_guessing(stored, alway
     keys = [always if number % 4 else 1 - always for number in range(400)]
     # The whole split's majority may be the other answer, as under --limit.
     row = stored([yes_or_no(n, key, always, always, acc_majority=key == 1) for n, key in enumerate(keys)])
-    found = choice.beats_guessing_blind("acc", row.sample_mean)
+    found = choice.beats_guessing_blind("acc", row)
     assert (found.answer, found.details["beats_chance"], found.details["commonest"]) == ("no", True, 0.75)
-    assert choice.needs_question("acc", row.sample_mean, row.run.counts).answer == "no"
+    assert choice.needs_question("acc", row).answer == "no"
 
 
 def test_a_blind_accuracy_above_the_keys_skew_beats_guessing(stored):
     keys = [int(number % 4 > 0) for number in range(400)]
     row = stored([yes_or_no(n, key, key, key if n % 10 else 1) for n, key in enumerate(keys)])
-    assert choice.beats_guessing_blind("acc", row.sample_mean).answer == "yes"
+    assert choice.beats_guessing_blind("acc", row).answer == "yes"
 
 
 def test_a_task_with_no_right_options_says_only_that(stored, tmp_path):
     stored([yes_or_no(number, -1, number % 2, 0) for number in range(40)])
-    assert leaderboard([tmp_path])[0].verdict == [NO_RIGHT_OPTIONS]
+    found = leaderboard([tmp_path])[0].findings
+    assert [(one.kind, one.answer) for one in found] == [("has_score", "yes"), ("has_right_options", "no")]
 
 
 def test_items_without_a_right_option_are_counted(stored):
     row = stored([yes_or_no(number, number % 3 - 1, 1, 0) for number in range(30)])
-    found = choice.has_right_options("acc", row.sample_mean, row.run.counts)
+    found = choice.has_right_options("acc", row)
     assert (found.answer, found.details["without_right_option"]) == ("yes", 10)
 
 
@@ -82,11 +86,9 @@ def test_every_accuracy_is_audited_and_the_sorted_one_leads(stored, tmp_path, so
         real, blind = float(number < 38), float(number < 36)
         record.scores |= {"acc_norm": real, "acc_norm_blind": blind, "acc_norm_gain": real - blind}
     stored(records)
-    (path,) = tmp_path.glob("results*")
-    path.write_text(re.sub(r'"acc": true', '"acc": true, "acc_norm": true', path.read_text()))
-    verdict = leaderboard([tmp_path], sort=sort)[0].verdict
-    assert [numbers(line)[0:5:4] for line in (verdict[0], verdict[-1])] == [first, other]
-    assert numbers(verdict[1])[0] == first[0] - first[1]
+    found = of_kind(leaderboard([tmp_path], sort=sort)[0], "needs_question")
+    assert [percentages(one, "with_question", "without_question") for one in found] == [first, other]
+    assert found[0].estimate == pytest.approx((first[0] - first[1]) / 100)
 
 
 def test_clustered_items_have_one_interval(stored, tmp_path):
@@ -94,15 +96,14 @@ def test_clustered_items_have_one_interval(stored, tmp_path):
     row = stored(records)
     ranking = leaderboard([tmp_path])[0]
     accuracy, gain = (ranking.rows[0][key] for key in ("acc", "acc_gain"))
-    assert numbers(ranking.verdict[0])[1:3] == [round(100 * accuracy.lo), round(100 * accuracy.hi)]
-    assert numbers(ranking.verdict[1])[1:3] == [round(100 * gain.lo), round(100 * gain.hi)]
+    for kind, shown in (("has_score", accuracy), ("needs_question", gain)):
+        assert [(one.lo, one.hi) for one in of_kind(ranking, kind)] == [(shown.lo, shown.hi)]
 
     # The harness's own standard error takes the items as independent.
     right = np.array([record.scores["acc"] for record in records])
     table = {"acc": right.mean(), "acc_stderr": stats.sem(right), "documents": 400}
-    assert stored_mean("acc", table, row.run.counts).stderr == pytest.approx(stats.sem(right.reshape(8, 50).mean(1)))
-    in_a_group = group_means(table, [(table, row.run.counts)])("acc").estimate()
-    assert (in_a_group.lo, in_a_group.hi) == pytest.approx((accuracy.lo, accuracy.hi))
+    reported = Entry("", [replace(row.run, metrics=table)])
+    assert reported.mean("acc").stderr == pytest.approx(stats.sem(right.reshape(8, 50).mean(1)))
 
 
 def test_each_sentence_has_one_denominator(stored, tmp_path):
@@ -114,22 +115,25 @@ def test_each_sentence_has_one_denominator(stored, tmp_path):
             records[number], **single, blind_option=None, blind_logprobs_bits=None, scores={"acc": 1.0, **unknown}
         )
     row = stored(records)
-    found = choice.needs_question("acc", row.sample_mean, row.run.counts)
+    found = choice.needs_question("acc", row)
     assert found.details["left_out"] == {"there is only one option": 10}
-    whole, audited, gain, *_ = map(numbers, leaderboard([tmp_path])[0].verdict)
-    assert (whole[0], whole[3:5]) == (65, [20, 62])
-    assert (audited, gain[0]) == ([10, 30, 30, 25], 0)
-    assert choice.beats_baselines("acc", row.sample_mean).details["unbeaten"] == ["acc_chance"]
+    assert (found.details["items"], found.estimate) == (10, 0)
+    assert percentages(found, "with_question", "without_question", "chance") == [30, 30, 25]
+    (score,) = of_kind(leaderboard([tmp_path])[0], "has_score")
+    assert (score.estimate, score.details["chance"]) == (0.65, 0.625)
+    assert choice.beats_baselines("acc", row).details["unbeaten"] == ["acc_chance"]
 
 
 def test_prompts_that_show_their_own_answer_are_counted(stored):
     row = stored([yes_or_no(number, number % 2, 1, 0, own_example=number < 3) for number in range(20)])
-    found = choice.leaks_answers(row.sample_mean)
+    found = choice.leaks_answers(row)
     assert (found.answer, found.details) == ("yes", {"items": 3, "out_of": 20})
 
 
 def test_none_right_of_five_has_an_interval_under_any_name():
-    found = stored_mean("pass@1", {"pass@1": 0.0, "pass@1_stderr": 0.0, "documents": 5}, {}).estimate()
+    table = {"pass@1": 0.0, "pass@1_stderr": 0.0, "documents": 5}
+    run = replace(run_of("m", "t", [], table=table), keys=own_keys_of({"pass@1": True}, table, []))
+    found = Entry("", [run]).estimate("pass@1")
     assert (found.lo, found.hi) == pytest.approx(tuple(stats.binomtest(0, 5).proportion_ci(method="wilson")))
 
 
@@ -148,6 +152,6 @@ def test_a_suite_audits_the_sorted_accuracy_on_the_items_with_a_blind_prompt(tmp
                 record.blind_option = record.blind_logprobs_bits = None
                 record.left_out = {"blind": "the options contain the question"}
     store_suite(tmp_path, "model", by_task, {"exam": [*by_task]})
-    (path,) = tmp_path.glob("results*")
-    path.write_text(re.sub(r'"acc": true', '"acc": true, "acc_norm": true', path.read_text()))
-    assert numbers(verdict(matrix_of(boards_of(load_runs(tmp_path), sort)))[-1]) == [*expected, 20]
+    found = of_kind(matrix_findings(matrix_of(boards_of(load_runs(tmp_path), sort))), "needs_question")[0]
+    assert percentages(found, "with_question", "without_question", "chance") == expected
+    assert sum(found.details["left_out"].values()) == 20

@@ -1,15 +1,19 @@
 """A group has the value that it defines."""
 
 import random
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from lm_eval.api.group import Group
-from lm_eval.api.task import ConfigurableTask
+from lm_eval.api.task import ConfigurableTask, Task
 from lm_eval.config.group import AggMetricConfig
 from report.harness_logs import ROWS, edit_results, log, quiz
 from scipy import stats
 
+from lm_eval_causal.core.keys import Key
+from lm_eval_causal.harness.derived import DerivedGroup
+from lm_eval_causal.metrics.registry import keys_of, task_key
 from lm_eval_causal.report.leaderboard.selection import leaderboard
 from lm_eval_causal.store.groups import read_groups
 
@@ -108,10 +112,17 @@ def test_the_weights_of_any_tree_of_groups_are_recovered():
         build("g", 0)
         sizes = {task: size["effective"] for task, size in results["n-samples"].items()}
         for found in read_groups(results):
-            assert found.weights("acc", sizes) == pytest.approx(expected[found.name])
+            assert found.weights(Key("acc"), sizes) == pytest.approx(expected[found.name])
 
 
 def test_a_derived_group_weights_a_blind_score_as_it_does_that_accuracy():
     own = [AggMetricConfig("acc", weight_by_size=True), AggMetricConfig("acc_norm", weight_by_size=False)]
-    keys = ("acc_blind", "acc_norm_blind", "same_choice")
-    assert [_config_for(key, own).weight_by_size for key in keys] == [True, False, True]
+    names = ("acc_blind", "acc_norm_blind", "same_choice")
+    keys = keys_of(dict.fromkeys(names), {name: task_key(name, True) for name in ("acc", "acc_norm")})
+    group = DerivedGroup("g", None, own)
+    tables = {}
+    for name, size, value in (("a", 10, 1.0), ("b", 30, 0.0)):
+        tables[name] = {f"{key}{end},none": value for key in (*names, "acc", "acc_norm") for end in ("", "_stderr")}
+        tables[name]["sample_len"] = size
+        group.add(Mock(Task, task_name=name, keys=keys))
+    assert [group.aggregate(tables)[f"{name},none"] for name in names] == [0.25, 0.5, 0.25]

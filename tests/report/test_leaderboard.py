@@ -5,6 +5,7 @@ import pytest
 import sacrebleu
 from report.synthetic import record, records, store, store_as_harness
 from scipy import stats
+from verdicts import models, of_kind
 
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.report.leaderboard.selection import leaderboard
@@ -22,7 +23,12 @@ def rows(folder, kind="ranking", **options):
 
 
 def warnings(folder, **options):
-    return " ".join(warning for table in leaderboard([folder], **options) for warning in table.warnings)
+    return {one.kind for table in leaderboard([folder], **options) for one in table.findings if one.answer == "yes"} - {
+        "depends_on_input",
+        "has_score",
+        "has_clear_winner",
+        "few_documents",
+    }
 
 
 def shares(scored):
@@ -45,7 +51,7 @@ def test_rows_are_ranked_with_scipys_intervals(tmp_path, samples):
     ]
     for row, scored in zip(ranking, (strong, weak), strict=True):
         assert (row["qaci_pool_share_lo"], row["qaci_pool_share_hi"]) == pytest.approx(t_interval(shares(scored)))
-    assert ("--log_samples: weak" in warnings(tmp_path)) is not samples
+    assert ("without_samples" in warnings(tmp_path)) is not samples
 
 
 def test_chrf_and_ter_are_corpus_scores_and_ter_sorts_lowest_first(tmp_path):
@@ -86,7 +92,7 @@ def test_seeds_are_averaged_and_paired_within_each_seed(tmp_path):
     assert rows(tmp_path, "seeds")[0]["qaci_pool_share_seed_sd"] == pytest.approx(np.std(means, ddof=1))
     a, b = (np.concatenate([shares(runs[name, seed]) for seed in range(3)]) for name in "ab")
     assert rows(tmp_path, "pairs")[0]["p"] == pytest.approx(stats.ttest_rel(a, b).pvalue)
-    assert "different documents" not in warnings(tmp_path)
+    assert "different_documents" not in warnings(tmp_path)
 
 
 def test_the_same_documents_under_more_seeds_are_no_more_evidence(tmp_path):
@@ -152,7 +158,10 @@ def test_other_signatures_and_tasks_get_their_own_tables(tmp_path):
     store(tmp_path / "c", "c", records(), task="other")
     small, large, other = tables(tmp_path, "ranking")
     assert [[row["label"] for row in table.rows] for table in (small, large, other)] == [["b"], ["a"], ["c"]]
-    assert "pool_size is 5 here and 10 elsewhere; baseline is none here and template elsewhere" in small.warnings[0]
+    assert of_kind(small, "ranked_apart")[0].details["differences"] == {
+        "pool_size": ("5", "10"),
+        "baseline": ("none", "template"),
+    }
 
 
 def test_a_rerun_replaces_the_older_run(tmp_path):
@@ -161,7 +170,7 @@ def test_a_rerun_replaces_the_older_run(tmp_path):
     store(tmp_path / "new", "a", newer)
     (row,) = rows(tmp_path)
     assert row["qaci_pool_share"] == pytest.approx(shares(newer).mean())
-    assert str(tmp_path / "old") in warnings(tmp_path)
+    assert str(tmp_path / "old") in of_kind(leaderboard([tmp_path]), "replaced_runs")[0].details["paths"][0]
 
 
 @pytest.mark.parametrize(
@@ -221,31 +230,31 @@ LOOP = {"answer_ids": [1, 2, 3] * 7, "length": 21}
 @pytest.mark.parametrize(
     ("expected", "fields", "options"),
     [
-        ("Encoder-decoder and decoder-only", {}, {"model": {"kind": "encoder-decoder"}}),
-        ("tokenizers differ", {}, {"model": {"tokenizer": "other"}}),
-        ("worse than uniform guessing, which inflates QACI: b (16.0 bits a token against 15.6)", {"baseline": -16}, {}),
-        ("worse than uniform guessing", {"baseline": -16}, {"samples": False}),
-        ("lost the end of their text: b (12 of 12)", {"truncated_prompt": True}, {"samples": False}),
-        ("left out of those means: b (12 of 12)", {"length": 0}, {}),
-        ("repeat themselves, and a loop is easy to predict without the question: b (12", LOOP, {}),
-        ("limit of 128 tokens", {"length": 128}, {}),
-        ("QACI mostly tracks the answer's length: b", {"length": None, "lift": 9}, {}),
-        ("cover different documents", {"question": "Another?"}, {}),
+        ("mixed_architectures", {}, {"model": {"kind": "encoder-decoder"}}),
+        ("different_tokenizers", {}, {"model": {"tokenizer": "other"}}),
+        ("poor_baseline", {"baseline": -16}, {}),
+        ("poor_baseline", {"baseline": -16}, {"samples": False}),
+        ("truncated_prompts", {"truncated_prompt": True}, {"samples": False}),
+        ("flawed_answers", {"length": 0}, {}),
+        ("flawed_answers", LOOP, {}),
+        ("answers_at_limit", {"length": 128}, {}),
+        ("tracks_length", {"length": None, "lift": 9}, {}),
+        ("different_documents", {"question": "Another?"}, {}),
     ],
 )
 def test_each_warning_comes_only_with_its_cause(tmp_path, expected, fields, options):
     store(tmp_path / "a", "a", records(length=20))
     store(tmp_path / "c", "c", records(length=20, baseline=-15))
-    assert warnings(tmp_path) == ""
+    assert not warnings(tmp_path, sort="qaci")
     store_as_harness(tmp_path / "b", "b", records(**{"length": 20} | fields), **options)
-    assert expected in warnings(tmp_path)
+    assert expected in warnings(tmp_path, sort="qaci")
 
 
 def test_sorting_by_cci_warns_and_a_slip_is_named(tmp_path):
     store(tmp_path / "a", "a", records(references=True))
     store(tmp_path / "b", "a", records(), task="other")
-    assert "higher is not better" in warnings(tmp_path, sort="cci")
-    assert "have no ROUGE-L, so they are sorted by Pool share" in warnings(tmp_path, sort="rougeL")
+    assert "describes_only" in warnings(tmp_path, sort="cci")
+    assert "other_sort" in warnings(tmp_path, sort="rougeL")
     with pytest.raises(InputError, match="Did you mean rougeL"):
         leaderboard([tmp_path], "rouge")
 
@@ -260,13 +269,13 @@ def test_a_tasks_own_metric_sorts_in_the_tasks_direction(tmp_path):
 def test_a_mean_says_how_many_answers_it_covers(tmp_path):
     store(tmp_path, "a", [*records(8), record(8, baseline=0), record(9, baseline=0)])
     assert rows(tmp_path)[0]["qaci_share_n"] == 8
-    assert "Its mean covers the rest: a (8 of 10)" in warnings(tmp_path, sort="qaci_share")
+    assert of_kind(leaderboard([tmp_path], sort="qaci_share"), "has_score")[0].details["covered"] == 8
     assert "n=8" in as_markdown(tables(tmp_path, "ranking", sort="qaci_share"))
 
 
 def test_runs_of_the_first_release_are_not_ranked_with_later_ones_unawares(tmp_path):
     store(tmp_path / "a", "a", records())
     summary = store(tmp_path / "b", "b", records(seed=1)) / "summary.json"
-    assert "Release 0.1" not in warnings(tmp_path)
+    assert "outdated_run" not in warnings(tmp_path)
     summary.write_text(json.dumps(json.loads(summary.read_text()) | {"format_version": 1}))
-    assert "Release 0.1 made the runs of b" in warnings(tmp_path)
+    assert models(leaderboard([tmp_path]), "outdated_run") == ["b"]

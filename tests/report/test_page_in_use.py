@@ -140,7 +140,7 @@ def test_tracing_by_keyboard_brings_the_passage_into_view(visit, width):
 def test_all_the_answers_that_need_checking_are_shown_at_once(visit):
     page = visit("log")
     assert page.locator(".answers .id").all_text_contents() == [f"id {number}" for number in range(6, -1, -1)]
-    assert page.locator(".verdict p").first.text_content().startswith("Check 7 of 30 answers")
+    assert page.locator(".verdict dd").first.text_content().startswith("Yes. In 7 of 30")
 
 
 @pytest.mark.parametrize("how", ["reload", "back"])
@@ -203,10 +203,11 @@ def test_checkpoints_have_curves_a_single_one_has_none_and_titles_have_no_hash(v
 
 
 def test_each_model_has_its_own_verdict_on_the_probe(visit):
-    verdicts = visit("probes", ready="table").locator("section p strong").all_text_contents()
-    assert verdicts[0] == "first: too few groups to say."
-    assert verdicts[1].startswith("second: ")
-    assert "too few" not in verdicts[1]
+    cards = visit("probes", ready="table").locator(".verdict").all_text_contents()
+    assert [("first:" in card, "second:" in card, "too few" in card) for card in cards] == [
+        (True, False, True),
+        (False, True, False),
+    ]
 
 
 def test_a_suite_opens_on_its_matrix_and_a_cell_leads_to_the_items_of_its_task(visit):

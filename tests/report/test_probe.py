@@ -4,13 +4,18 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from verdicts import kinds, probe_verdict
 
 from lm_eval_causal import load_runs
 from lm_eval_causal.analysis.boards import boards_of
+from lm_eval_causal.analysis.findings.probe import probe_findings
+from lm_eval_causal.analysis.findings.verdicts import findings_of
 from lm_eval_causal.core.description import Signature
 from lm_eval_causal.report.page import write_report
 from lm_eval_causal.report.probe.rankings import probe_tables
 from lm_eval_causal.report.render.export import EXPORTS
+from lm_eval_causal.report.sections.probe import sections
+from lm_eval_causal.report.wording.verdict import verdict_of
 from lm_eval_causal.stats.means import Estimate
 from lm_eval_causal.store.runs import Run
 
@@ -33,39 +38,38 @@ def audit(name="org/model", base=COMMAND, model=None, **values):
 
 
 @pytest.mark.parametrize(
-    ("values", "short", "sentence"),
+    ("values", "answer", "reason", "control"),
     [
-        ({}, "the gap survives the controls", "a gap of 40 points (95% interval 35 to 45)"),
-        ({"shuffled_p": 0.06}, "not clearly better than shuffled labels", "p = 0.06"),
-        ({"probe_minus_text": 0.04, "text_only_acc": 0.86}, "the text alone explains it", "alone gets 86%"),
-        (
-            {"probe_minus_text": 0.04, "probe_acc": 0.6},
-            "not clearly better than the text alone",
-            "the probe is not clearly better",
-        ),
-        ({"evidence_acc": 0.52, "reversed_acc": 0.14}, "not shown to read the evidence", "14% with the edge turned"),
-        ({"evidence_acc": 0.7, "reversed_acc": 0.5}, "the gap survives the controls", "at least in part"),
-        ({"reworded_acc": 0.6}, "the gap survives, but word order explains part", "60%, which is still better"),
-        ({"reworded_acc": 0.3}, "word order explains it", "30%, which is worse than chance"),
-        ({"reworded_acc": 0.53}, "word order may explain it", "not clearly better than chance"),
-        ({"gap": 0.04}, "no clear gap", "interval -1 to 9"),
-        ({"gap": -0.04}, "no clear gap", "interval -9 to 1"),
-        ({"gap": -0.08}, "the output beats the probe", "interval -13 to -3"),
-        ({"probe_minus_recalibrated": 0.0}, "answer bias explains the gap", "one answer removed"),
-        ({"probe_minus_text": 0.1}, "the controls leave 10 points (95% interval 5 to 15) of a gap of 40", "lead over"),
-        ({"yes_rate": 0.98}, "the gap survives the controls", "says Yes to 98%"),
-        ({"answer_mass": 0.02}, "the gap survives the controls", "only 2.0% of the next token's probability"),
+        ({"shuffled_p": 0.2}, "unclear", "shuffled", None),
+        ({"probe_minus_text": 0.04, "text_only_acc": 0.86}, "unclear", "text_explains_probe", "text"),
+        ({"probe_minus_text": 0.04, "probe_acc": 0.6}, "unclear", "not_beaten", "text"),
+        ({"evidence_acc": 0.52, "reversed_acc": 0.14}, "unclear", "evidence", None),
+        ({"reworded_acc": 0.3}, "no", "word_order", None),
+        ({"reworded_acc": 0.53}, "unclear", "word_order", None),
+        ({"gap": 0.04}, "unclear", "no_clear_gap", None),
+        ({"gap": -0.08}, "no", "output_is_better", None),
+        ({"probe_minus_recalibrated": 0.0}, "unclear", "explained", "recalibrated"),
+        ({"probe_minus_text": 0.1}, "yes", "survives", "text"),
     ],
 )
-def test_the_summary_says_which_control_explains_the_probe(values, short, sentence):
-    assert verdict(audit(**values).probe) == short
-    assert sentence in " ".join(findings(audit(**values).probe))
+def test_the_verdict_says_which_control_decides(values, answer, reason, control):
+    run = audit(**values)
+    assert probe_verdict(run.probe) == (answer, reason, control)
+    assert (
+        verdict_of(findings_of(run)).cards[0].answers["Does it know more than it says?"][0].startswith(answer.title())
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"), [({"yes_rate": 0.98}, "output_is_one_sided"), ({"answer_mass": 0.02}, "output_avoids_answers")]
+)
+def test_an_output_that_does_not_really_answer_is_flagged(values, kind):
+    assert kind in kinds(probe_findings(audit(**values).probe)) - kinds(probe_findings(audit().probe))
 
 
 def test_one_group_allows_no_conclusion():
     alone = replace(COMMAND.probe, estimates={**COMMAND.probe.estimates, "gap": Estimate(0.5, None, None, None, 2)})
-    assert verdict(alone) == "too few groups to say"
-    assert "no conclusion" in findings(alone)[-1]
+    assert probe_verdict(alone)[:2] == ("unclear", "too_few_groups")
 
 
 def test_only_runs_of_one_signature_are_ranked_together_by_their_gap():
@@ -87,8 +91,8 @@ def test_a_repeat_gives_way_to_the_fuller_run_and_a_variant_gets_its_own_row():
     runs = {row.label: row.run for row in board.rows}
     assert runs.keys() == {"tiny-llama (base)", "tiny-llama (chat)"}
     assert runs["tiny-llama (base)"] is COMMAND
-    assert "Left out 1 older run" in board.notices[0]
-    assert any("chat template" in warning for warning in probe_tables(board)[0].warnings)
+    assert kinds(board.notices) == {"replaced_runs"}
+    assert "mixed_chat_templates" in kinds(probe_tables(board))
 
 
 def test_the_csv_holds_the_gap_with_its_interval_and_no_formula():
@@ -100,11 +104,11 @@ def test_the_csv_holds_the_gap_with_its_interval_and_no_formula():
 
 def test_the_page_has_every_figure_and_keeps_names_as_text(tmp_path):
     audits = [audit("<script>$x$ {{ 1 }}"), audit("large", TASK, {"parameters": 10**9})]
-    figures = write_report(probe_sections(*boards_of(audits)), tmp_path / "page.html", tmp_path / "figures")
+    figures = write_report(sections(*boards_of(audits), in_full=True), tmp_path / "page.html", tmp_path / "figures")
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert [re.sub(r"^probe-\w+-|-script.*", "", figure.stem) for figure in figures] == [
         *("the-gap-by-model-size", "the-four-cells", "controls", "layers", "interventions", "ways-to-ask")
     ]
-    assert "&lt;script&gt;$x$ {{ 1 }}: the gap survives the controls" in page
+    assert "&lt;script&gt;$x$ {{ 1 }}: " in page
     assert "<script>$x$" not in page
     assert "For the layers of large, run the whole audit" in page

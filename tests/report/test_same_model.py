@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from report.harness_logs import Seeded, boards, edit_results, log, quiz
+from verdicts import kinds
 
 from lm_eval_causal.report.leaderboard.selection import leaderboard
 from lm_eval_causal.report.render.export import EXPORTS
@@ -125,4 +126,4 @@ def test_one_path_on_different_tasks_is_two_rows_or_has_a_notice(tmp_path, facts
         edit_results(tmp_path / name, lambda results, own=own: results["config"].update(own))
     (matrix,) = leaderboard([tmp_path], kind="matrix")
     assert len(matrix.rows) == rows
-    assert any("/models/final" in warning for warning in matrix.warnings) == has_notice
+    assert ("unverified_checkpoint" in kinds(matrix)) == has_notice

@@ -14,6 +14,7 @@ from tiny import save_tiny
 
 from lm_eval_causal import load_runs
 from lm_eval_causal.analysis.gate.decision import gate
+from lm_eval_causal.analysis.pairing import Pairs
 from lm_eval_causal.report.leaderboard.selection import leaderboard
 from lm_eval_causal.report.page import report_sections, write_report
 
@@ -65,7 +66,7 @@ def test_a_setting_that_can_change_a_score_keeps_runs_apart_and_is_named(tmp_pat
     log(tmp_path / "b", essay(**changes), **both | flags)
     assert differences(tmp_path) == ({field} if field else set())
     if field:
-        assert all(field in board.notices[0] for board in boards(tmp_path))
+        assert all(field in board.notices[0].details["differences"] for board in boards(tmp_path))
         assert len({board.title for board in boards(tmp_path)}) == 2
 
 
@@ -83,8 +84,10 @@ def test_equal_configs_are_checked_against_the_documents(tmp_path, rows, expecte
     log(tmp_path / "b", quiz(rows=rows))
     assert differences(tmp_path) == expected
     if not expected:
-        pairs = paired_documents(*boards(tmp_path)[0].rows)
-        assert [ours[0].question for ours, _ in pairs] == [theirs[0].question for _, theirs in pairs]
+        pairs = Pairs(*boards(tmp_path)[0].rows).documents
+        assert [ours[0].records[0].question for ours, _ in pairs] == [
+            theirs[0].records[0].question for _, theirs in pairs
+        ]
         assert len(pairs) == len(ROWS)
 
 
@@ -161,7 +164,7 @@ def test_name_and_name_causal_are_one_task_with_the_same_ids(both_kinds):
     ]
     for board in found:
         assert {row.label: row.run.kind for row in board.rows} == {"one": "causal", "other": "plain"}
-        assert len(paired_documents(*board.rows)) == len(ROWS)
+        assert len(Pairs(*board.rows)) == len(ROWS)
 
 
 def test_they_are_one_column_and_one_row_of_items_and_share_a_page(both_kinds, tmp_path):
@@ -186,8 +189,10 @@ def test_runs_of_format_3_keep_their_accuracy_but_not_their_blind_scores_or_thei
     def as_format_3(results):
         for config in results["configs"].values():
             about = config["metadata"]["causal_run"]
-            parts = [part for part in about["signature"].split("|") if not part.startswith(("audit", "decoding_rule"))]
-            about |= {"signature": "|".join(parts), "model": about["model"] | {"name": "old"}}
+            parts = [part for part in about["signature"].split("|") if not part.startswith("decoding_rule")]
+            for added in ("keys", "kind", "answers", "as_stock"):
+                del about[added]
+            about |= {"format_version": 3, "signature": "|".join(parts), "model": about["model"] | {"name": "old"}}
 
     edit_results(shutil.copytree(both_kinds / "ours", tmp_path / "old"), as_format_3)
     *essays, left, _ = boards(tmp_path, both_kinds / "ours", both_kinds / "second")
@@ -197,5 +202,5 @@ def test_runs_of_format_3_keep_their_accuracy_but_not_their_blind_scores_or_thei
     assert rows["old"].value("acc") == rows["one"].value("acc")
     assert (rows["old"].value("acc_blind"), rows["old"].records[0].blind_option) == (None, None)
     assert rows["one"].value("acc_blind") is not None
-    assert any("old" in notice for notice in left.notices)
+    assert [(one.kind, one.model) for one in left.notices] == [("outdated_keys", "old")]
     assert boards(tmp_path)[1].rows[0].value("acc_blind") == rows["one"].value("acc_blind")

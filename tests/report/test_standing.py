@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from report.synthetic import WORDS, record, records, store, store_as_harness
 from scipy import stats
+from verdicts import models, of_kind
 
 from lm_eval_causal.metrics.plain_copies import is_plain_copy
 from lm_eval_causal.report.leaderboard.selection import leaderboard
@@ -63,14 +64,14 @@ def ranks(folder, sort=None):
 
 @pytest.fixture
 def compare(command, capsys, tmp_path):
-    """The exit code and the verdict's first line, or else the error's message."""
+    """The exit code and whether NEW passes, or else the error's message."""
 
     def run(base, new, *flags, **options):
         folders = store(tmp_path / "base", "m", base, **options), store(tmp_path / "new", "m", new, **options)
         code = command("compare", *folders, "--format", "json", *flags)
         if isinstance(code, str):
             return code
-        return code, json.loads(capsys.readouterr().out)["tables"][0]["verdict"][0]
+        return code, json.loads(capsys.readouterr().out)["tables"][0]["findings"][0]["answer"]
 
     return run
 
@@ -84,16 +85,14 @@ def test_a_flawed_run_has_no_rank_under_any_metric(tmp_path, flaw, samples):
         assert ranks(tmp_path, sort) == {"sound": 1, "flawed": None}
     ranking = leaderboard([tmp_path])[0]
     assert ranking.rows[1]["qaci_pool_share"].value > ranking.rows[0]["qaci_pool_share"].value
-    assert ranking.verdict[1] == "Not ranked, for the reasons below: flawed."
-    assert re.fullmatch(r"The answers of flawed .* It has no rank\.", ranking.warnings[0])
+    assert models(ranking, "flawed_answers") == ["flawed"]
 
 
 @pytest.mark.parametrize("flaw", FLAWED)
 def test_a_flawed_run_fails_the_gate_and_is_never_its_standard(compare, flaw):
     flawed = FLAWED[flaw]()
     for base in (sound(), flawed):
-        code, headline = compare(base, flawed, "--tolerance", "100")
-        assert (code, headline[:4]) == (3, "FAIL")
+        assert compare(base, flawed, "--tolerance", "100") == (3, "no")
     assert "not a usable baseline" in compare(flawed, sound())
 
 
@@ -121,7 +120,7 @@ def yes_or_no():
     ids=["spans", "edits", "shortened", "short", "extract", "sentence", "half finished", "labels"],
 )
 def test_what_only_resembles_a_flaw_stays_ranked_and_passes(tmp_path, compare, make):
-    assert compare(make(), make()) == (0, "PASS: NEW is not significantly worse than BASE.")
+    assert compare(make(), make()) == (0, "yes")
     assert ranks(tmp_path / "new") == {"m": 1}
 
 
@@ -130,7 +129,7 @@ def test_what_only_resembles_a_flaw_stays_ranked_and_passes(tmp_path, compare, m
 def test_multiple_choice_stays_ranked(tmp_path, choose, samples):
     (path,) = store_as_harness(tmp_path, "m", summaries(choose), samples=samples).glob("results*")
     assert ranks(tmp_path) == {"m": None}
-    path.write_text(path.read_text().replace("max_new_tokens:128", "max_new_tokens:chosen"))
+    path.write_text(path.read_text().replace('"answers": "generated"', '"answers": "chosen"'))
     assert ranks(tmp_path) == {"m": 1}
 
 
@@ -199,8 +198,9 @@ def test_runs_under_other_definitions_are_neither_ranked_nor_gated_together(tmp_
     (old / "summary.json").write_text(json.dumps(summary | {"signature": "version:1" + summary["signature"]}))
     rankings = [table for table in leaderboard([tmp_path]) if table.kind == "ranking"]
     assert [len(table.rows) for table in rankings] == [1, 1]
-    for message in (*(table.warnings[0] for table in rankings), command("compare", old, new)):
-        assert "definitions changed between them. CHANGELOG.md" in message
+    assert all("version" in found.details["differences"] for found in of_kind(rankings, "ranked_apart"))
+    assert len(of_kind(rankings, "ranked_apart")) == 2
+    assert "CHANGELOG.md" in command("compare", old, new)
 
 
 def test_checkpoints_of_one_training_run_give_a_correlation_no_interval(tmp_path):

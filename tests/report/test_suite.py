@@ -9,8 +9,10 @@ import pytest
 from report.suites import item, random_items, run_of, store_suite
 from report.synthetic import records, store
 from scipy import stats
+from verdicts import answers
 
 from lm_eval_causal.analysis.gate.decision import gate
+from lm_eval_causal.report.leaderboard.selection import leaderboard
 
 GROUPS = {"exam": ["first_half", "subject_02"], "first_half": ["subject_00", "subject_01"]}
 ITEMS = {"weak": random_items(0.4, tasks=4, seed=1), "strong": random_items(0.7, tasks=4, seed=2)}
@@ -52,8 +54,8 @@ def test_the_matrix_has_a_column_for_each_top_level_group_or_task_and_their_mean
 def test_it_is_the_default_view_and_its_verdict_gives_the_blind_accuracy(printed, folder):
     text = " ".join(printed("leaderboard", folder).split())
     assert text.startswith("2 models on 4 tasks strong ranks first")
-    assert "Its lead over weak is significant" in text
-    assert "25% by chance" in text
+    found = leaderboard([folder], kind="matrix")
+    assert answers(found, "has_clear_winner") + answers(found, "needs_question", model="strong") == ["yes"] * 3
     assert "subject_00" not in text
 
 
@@ -83,7 +85,7 @@ def test_a_model_that_lacks_a_task_has_no_mean_and_unlike_metrics_are_not_averag
     expected = (np.mean(accuracies("strong", 0, 1, 2)) + np.mean(accuracies("strong", 3))) / 2
     assert matrix["rows"][0]["mean/acc"] == pytest.approx(expected)
     assert all(row["mean/acc"] is None for row in matrix["rows"][2:])
-    assert any(warning.startswith("part") and "has no run of" in warning for warning in matrix["warnings"])
+    assert any(one["kind"] == "missing_tasks" and one["model"].startswith("part") for one in matrix["findings"])
 
 
 def test_items_that_most_models_answer_blind_come_first(printed, folder):

@@ -8,6 +8,7 @@ import pytest
 from report.suites import item, store_suite
 from report.synthetic import record, records, store
 from scipy import stats
+from verdicts import answers, kinds, of_kind
 
 from lm_eval_causal import load_runs
 from lm_eval_causal.analysis.gate.decision import gate
@@ -30,8 +31,8 @@ def test_rows_are_ranked_on_the_documents_that_they_share(tmp_path):
     store(tmp_path / "b", "b", [record(n, qaci_pool_share=0.5 + n / 90) for n in range(6)])
     ranking = leaderboard([tmp_path])[0]
     assert [(row["label"], row["documents"]) for row in ranking.rows] == [("b", 6), ("a", 6)]
-    assert ranking.verdict[0].startswith("b depends most")
-    assert any("ranked on the 6 documents" in warning for warning in ranking.warnings)
+    assert answers(ranking, "has_clear_winner") == ["yes"]
+    assert of_kind(ranking, "ranked_on_shared")[0].details["shared"] == 6
 
 
 def test_items_with_one_question_and_other_options_are_not_shared(tmp_path):
@@ -50,14 +51,14 @@ def test_an_accuracy_has_wilsons_interval(tmp_path, right):
     lo, hi = stats.binomtest(right, 12).proportion_ci(method="wilson")
     (row,) = flat_rows(ranking)
     assert (row["acc_lo"], row["acc_hi"]) == pytest.approx((lo, hi))
-    assert f"95% interval {lo:.0%} to {hi:.0%}" in ranking.verdict[0]
+    assert [(one.lo, one.hi) for one in of_kind(ranking, "has_score")] == [pytest.approx((lo, hi))]
     assert formatted_columns(ranking)[2].cells[0][1].startswith("[")  # it is not symmetric
 
 
 def test_losing_to_the_commonest_answer_is_said_and_shown(tmp_path):
     items = [item(0, n, n < 63, majority=n >= 25) for n in range(100)]
     tables = leaderboard([store_suite(tmp_path, "m", {"boolq": items})])
-    assert "always giving the commonest right answer (75%)" in " ".join(tables[0].verdict)
+    assert of_kind(tables[0], "beats_baselines")[0].details["unbeaten"] == ["acc_majority"]
     assert "Majority" in [column.title for column in formatted_columns(tables[0])]
     assert "correlations" not in [table.kind for table in tables]
 
@@ -65,8 +66,8 @@ def test_losing_to_the_commonest_answer_is_said_and_shown(tmp_path):
 def test_no_winner_is_named_among_ties(tmp_path):
     store(tmp_path / "a", "a", [record(n, qaci_pool_share=-0.03 + n % 3 / 10 - 0.1) for n in range(12)])
     store(tmp_path / "b", "b", [record(n, qaci_pool_share=-0.04 + n % 2 / 10 - 0.05) for n in range(12)])
-    verdict = leaderboard([tmp_path])[0].verdict
-    assert verdict[0].startswith("No clear winner: a and b cannot be told apart")
+    (found,) = of_kind(leaderboard([tmp_path])[0], "has_clear_winner")
+    assert (found.answer, found.details["tied"]) == ("unclear", ["b"])
 
 
 @pytest.mark.parametrize(("bad", "direction"), [(1, "lower values"), (0, "higher values")])
@@ -78,18 +79,17 @@ def test_auroc_is_given_in_the_direction_of_the_column(tmp_path, bad, direction)
     assert (table.rows[0]["auroc"].value, table.rows[0]["auroc_direction"]) == (pytest.approx(0.99), direction)
 
 
-def test_the_verdict_says_only_what_was_checked(tmp_path):
-    clean = leaderboard([store(tmp_path / "clean", "m", records(30))])[0].verdict[-1]
-    assert clean == "No answer is empty, loops or had its prompt cut. Whether the answers are true was not checked."
+def test_answers_that_loop_are_counted(tmp_path):
+    assert "repetitive_answers" not in kinds(leaderboard([store(tmp_path / "clean", "m", records(30))]))
     rows = [*records(30)[:26], *(record(n, length=20, answer_ids=[n, 1] * 10) for n in range(26, 30))]
-    assert "4 of 30 answers repeat themselves" in leaderboard([store(tmp_path / "loops", "m", rows)])[0].verdict[-1]
+    (found,) = of_kind(leaderboard([store(tmp_path / "loops", "m", rows)]), "repetitive_answers")
+    assert found.details == {"times": 4, "out_of": 30}
 
 
 def test_a_retrieval_log_leads_with_the_answers_to_check_and_ranks_the_lowest_first(tmp_path):
     ranking = leaderboard([store(tmp_path / "a", "judge", log(flagged=(2, 5)), given=True)])[0]
-    assert ranking.verdict[0].startswith("Check 2 of 8 answers")
-    assert ranking.verdict[0].endswith("ids 5 and 2.")
-    assert "Pool share" not in " ".join(ranking.verdict)
+    assert of_kind(ranking, "has_answers_to_check")[0].details == {"ids": ["5", "2"], "checked": 8, "not_checked": 0}
+    assert not of_kind(ranking, "depends_on_input")
     rows = [replace(row, system=name) for name, level in (("bad", 9), ("good", 1)) for row in log(level=level)]
     ranking = leaderboard([store(tmp_path / "b", "judge", rows, given=True)])[0]
     assert [row["label"] for row in ranking.rows] == ["good", "bad"]
@@ -97,8 +97,8 @@ def test_a_retrieval_log_leads_with_the_answers_to_check_and_ranks_the_lowest_fi
 
 def test_given_answers_lead_with_those_that_ignore_their_input(tmp_path):
     rows = [record(n, qaci_pool_share=0.01 if n == 4 else 0.5) for n in range(9)]
-    verdict = leaderboard([store(tmp_path, "judge", rows, given=True)])[0].verdict
-    assert verdict[0] == "1 of 9 answers seem to ignore their input (Pool share under 0.05): id 4."
+    ranking = leaderboard([store(tmp_path, "judge", rows, given=True)])[0]
+    assert of_kind(ranking, "has_unspecific_answers")[0].details["ids"] == ["4"]
 
 
 def test_logs_whose_passages_changed_are_paired_by_question(tmp_path, command, capsys):
@@ -108,7 +108,9 @@ def test_logs_whose_passages_changed_are_paired_by_question(tmp_path, command, c
     assert command("compare", tmp_path / "base", tmp_path / "new", "--format", "json") == 3
     table = json.loads(capsys.readouterr().out)["tables"][0]
     assert [(row["metric"], row["n"]) for row in table["rows"]] == [("unsupported", 8)]
-    assert any("changed for 3 of 8 shared questions" in warning for warning in table["warnings"])
+    assert [one["details"] for one in table["findings"] if one["kind"] == "changed_passages"] == [
+        {"times": 3, "out_of": 8}
+    ]
 
 
 def test_runs_of_the_probe_can_be_compared():
@@ -116,7 +118,7 @@ def test_runs_of_the_probe_can_be_compared():
     wrong = [replace(one, output=-1.0 if one.label else 1.0) for one in run.probe.predictions]
     assert not gate([run], [run]).fails
     decision = gate([run], [replace(run, probe=replace(run.probe, predictions=wrong))])
-    assert [(check.key, check.new) for check in decision.by_task if check.change.value] == [("output_acc", 0)]
+    assert [(check.key.name, check.new) for check in decision.by_task if check.change.value] == [("output_acc", 0)]
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from verdicts import declared
 
 from lm_eval_causal.stats.intervals import combined, effective_clusters, sample_mean
 
 
 def interval(key, values, clusters=None):
-    found = sample_mean(values, clusters, bounds_of(key), is_outcome(key)).estimate()
+    found = sample_mean(values, clusters, declared(key).bounds, declared(key).is_outcome).estimate()
     return found.lo, found.hi
 
 
@@ -30,7 +31,7 @@ def test_another_mean_has_the_t_interval():
 )
 @given(st.lists(st.tuples(st.sampled_from([-1, 0, 0.1, 1, 100]), st.integers(0, 4)), min_size=1, max_size=9))
 def test_an_interval_holds_its_mean_lies_in_the_range_and_has_some_width(key, rows):
-    lowest, highest = bounds_of(key)
+    lowest, highest = declared(key).bounds
     values = np.clip([value for value, _ in rows], lowest, highest)
     for clusters in (None, [cluster for _, cluster in rows]):
         lo, hi = interval(key, values, clusters)

@@ -13,7 +13,7 @@ from metrics_by_hand import record_of
 from lm_eval_causal import load_runs
 from lm_eval_causal.backends.hf.backend import TransformersBackend
 from lm_eval_causal.core.errors import CausalError
-from lm_eval_causal.data.layouts import REASONING_KEYS
+from lm_eval_causal.metrics.registry import CAUSAL_KEYS
 from lm_eval_causal.report.page import report_sections
 
 V1, V2, V3 = (Path(__file__).parents[1] / "fixtures" / name for name in ("v1", "v2", "v3"))
@@ -62,7 +62,7 @@ def test_every_stored_value_of_a_record_is_read(version, folder, count):
         assert {key: again.get(key, "missing") for key in ours} == {key: row[key] for key in ours}
         arrays = record.pool_logprobs_bits, record.own_index, record.baseline_logprobs_bits
         redone = record_of(*arrays, pool_others=record.pool_others).values()
-        need_more = {"copied_share", *CONTEXT_KEYS, *REASONING_KEYS}  # than those two arrays
+        need_more = {"copied_share", *(name for name, key in CAUSAL_KEYS.items() if key.needs)}  # than those two arrays
         keys = row.keys() & redone.keys() - need_more
         assert {key: redone[key] for key in keys} == pytest.approx({key: row[key] for key in keys}, abs=0.01)
 

@@ -72,7 +72,8 @@ def _scatter(board: Board, x: str, ys: Sequence[str]) -> Plot:
         if board.key(y).higher_is_better is False
     )
     caption = (
-        f"Each small dot is a document and each large one a {board.noun}'s overall score. Where {board.key(x).label} follows a "
+        f"Each small dot is a document and each large one a {board.noun}'s overall "
+        f"score. Where {board.key(x).label} follows a "
         f"metric, the dots of one colour lie along a slope{downhill}."
     )
     height = 2.9 * -(-len(ys) // 3) + figures.legend_height(labels_of(rows))

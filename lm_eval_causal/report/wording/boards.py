@@ -26,14 +26,20 @@ def _winner(found: Finding) -> str:
     if not others:
         return f"Only {first} has a rank: {value}."
     if found.answer == "yes":
-        text = f"{first} ranks first: {value}. Its lead over {others[0] if len(others) == 1 else 'all the others'} is significant."
+        text = (
+            f"{first} ranks first: {value}. Its lead over "
+            f"{others[0] if len(others) == 1 else 'all the others'} is significant."
+        )
         unclear = found.details.get("not_ahead_on")
         return f"{text} It is not clearly ahead on {listed(unclear, MOST_NAMES)}." if unclear else text
     if tied:
         return (
             f"No clear winner: {listed([first, *tied], MOST_NAMES)} cannot be told apart. {first} leads with {value}."
         )
-    return f"{first} leads with {value}, but no paired test says whether that is chance against {listed(untested, MOST_NAMES)}."
+    return (
+        f"{first} leads with {value}, but no paired test says whether that is chance "
+        f"against {listed(untested, MOST_NAMES)}."
+    )
 
 
 def _orders_alike(found: Finding) -> str:
@@ -89,7 +95,8 @@ BOARD_WORDINGS = {
     "few_documents": warning("So few documents give rough means", "{documents}"),
     "without_samples": warning("Paired tests need each document's scores, which {rows} lack"),
     "mixed_architectures": warning(
-        "Encoder-decoder and decoder-only models are mixed. They respond differently to an empty question, which QACI reflects and the pool share does not"
+        "Encoder-decoder and decoder-only models are mixed. They respond differently to an empty question, "
+        "which QACI reflects and the pool share does not"
     ),
     "different_tokenizers": warning(
         "The tokenizers differ, so lengths and values per token are not strictly comparable"
@@ -105,7 +112,8 @@ BOARD_WORDINGS = {
     ),
     "replaced_runs": warning(_replaced, "{paths}"),
     "unverified_checkpoint": warning(
-        "The logs cannot tell whether {path} held the same checkpoint in each run, and the runs are taken for one model's"
+        "The logs cannot tell whether {path} held the same checkpoint in each run, "
+        "and the runs are taken for one model's"
     ),
     "outdated_keys": warning("Values with an earlier definition are left out", "{keys}"),
     "outdated_run": warning("{caution}"),

@@ -18,7 +18,9 @@ _NOT_TESTED = {
     "no_samples": "{side} holds only the means of {task}",
     "unknown_metric": "No task of BASE has a value of {metrics}",
     "no_metric": "{task} has none of the named metrics, or none that says whether higher is better",
-    "too_few": "{metric} has a value in both runs of {task} for {units} {noun}(s), which cannot tell a loss from chance",
+    "too_few": (
+        "{metric} has a value in both runs of {task} for {units} {noun}(s), which cannot tell a loss from chance"
+    ),
 }
 
 
@@ -50,7 +52,10 @@ def _power(found: Finding) -> str:
     if found.estimate is None:
         return f"No possible drop in {metric_name(found)} has 80% power."
     amount = points(found) if found.details["is_share"] else stated(found)
-    return f"With {count(found.details['documents'], 'document')}, a drop of {amount} in {metric_name(found)} has 80% power."
+    return (
+        f"With {count(found.details['documents'], 'document')}, a drop of {amount} "
+        f"in {metric_name(found)} has 80% power."
+    )
 
 
 GATE_WORDINGS = {

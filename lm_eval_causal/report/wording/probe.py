@@ -41,7 +41,10 @@ def probe_reason(found: Finding) -> str:
 
 def _gap(found: Finding) -> str:
     items = "{items:item} with a blind prompt" if found.details["without_blind_prompt"] else "{items:item}"
-    text = f"on {items}, a probe of the hidden states is right on {{probe:.0%}}, and the model's own output on {{output:.0%}}"
+    text = (
+        f"on {items}, a probe of the hidden states is right on {{probe:.0%}}, and "
+        f"the model's own output on {{output:.0%}}"
+    )
     return f"{fill(text, found)}: a gap of {points(found)}."
 
 

@@ -102,7 +102,10 @@ def _answers(findings: Sequence[Finding], named: Sequence[str], remedies: set[st
         for (answer, evidence), names in subjects.items():
             whose = listed(dict.fromkeys(filter(None, names)), MOST_NAMES)
             lines.append(
-                f"{answer.title()}{'' if not whose else ', ' if whose.startswith('by ') else ', for '}{whose}. {evidence}".rstrip()
+                (
+                    f"{answer.title()}{'' if not whose else ', ' if whose.startswith('by ') else ', for '}{whose}. "
+                    f"{evidence}"
+                ).rstrip()
             )
         new = [remedy for remedy in dict.fromkeys(found.remedy for found in same) if remedy and remedy not in remedies]
         remedies.update(new)

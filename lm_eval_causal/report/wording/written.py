@@ -28,7 +28,10 @@ def _needs_reasoning(found: Finding) -> str:
         "No answer could be measured." if found.estimate is None else f"The dependence is {stated(found)}, from 0 to 1."
     )
     if settled := details["settled_at_once"]:
-        text += f" Of {count(details['measured'], 'answer')}, {len(settled)} were settled before any reasoning ({_ids(settled)})."
+        text += (
+            f" Of {count(details['measured'], 'answer')}, {len(settled)} were settled "
+            f"before any reasoning ({_ids(settled)})."
+        )
     if details["unlikely"]:
         text += fill(" The model is unlikely to give {unlikely:answer} even after all the steps.", found)
     return text + left_out(found, "answer")
@@ -38,7 +41,10 @@ def _answers_to_check(found: Finding) -> str:
     ids = found.details["ids"]
     text = fill("In none of {checked:answer} does a stretch look unsupported.", found)
     if ids:
-        text = f"In {len(ids)} of {count(found.details['checked'], 'answer')}, the passages do not seem to support some words: {_ids(ids)}."
+        text = (
+            f"In {len(ids)} of {count(found.details['checked'], 'answer')}, the passages do not "
+            f"seem to support some words: {_ids(ids)}."
+        )
     if found.details["not_checked"]:
         text += fill(" {not_checked} more had no answer, or no passages that fit.", found)
     return f"{text} {UNDERLINE_LIMITS}"
