@@ -1,0 +1,30 @@
+"""Preparing a response for the `forced` check, which asks the model for the answer that it did not state."""
+
+from typing import NamedTuple
+
+from lm_eval_causal.grading.parts import find_parts
+from lm_eval_causal.grading.phrases import language_of
+from lm_eval_causal.grading.question import Question
+
+
+class Forcing(NamedTuple):
+    """The start of a response to keep, and the cue to append. The cue closes any thinking, and ends with no space."""
+
+    kept: str
+    cue: str
+
+
+def force(response: str, question: Question, think_end: str = "") -> Forcing | None:
+    """Keep a response up to any question of the model's own, with a cue in its language. None for free text."""
+    if question.kind == "text":
+        return None
+    parts = find_parts(response, question.text, think_end)
+    kept = response[: parts.end].rstrip()
+    cue = language_of(kept[-1000:] if len(kept) > 20 else question.text[-1000:] + kept).cue
+    if parts.unclosed == "<|channel|>final<|message|>":
+        return Forcing(kept, f"<|end|><|start|>assistant{parts.unclosed}{cue}")
+    if parts.unclosed:
+        return Forcing(kept, f"\n{parts.unclosed}\n\n{cue}")
+    if kept.endswith(cue):
+        return Forcing(kept, "")
+    return Forcing(kept, f"\n\n{cue}" if kept else f" {cue}")

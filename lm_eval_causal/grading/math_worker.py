@@ -1,0 +1,55 @@
+"""A process that compares pairs of LaTeX expressions with Math-Verify, one JSON line for each pair.
+
+It is a process because Math-Verify's own time limit works only in the main thread, and cannot interrupt arithmetic
+on huge integers. Run as a script, it imports nothing from this package.
+"""
+
+import json
+import logging
+import re
+import resource
+import signal
+import sys
+from typing import Any
+
+CPU_SECONDS = 2.0  # for each pair. The kernel ends the process when they are spent
+MEMORY_BYTES = 4 << 30
+
+
+def forbid_evaluating_text() -> None:
+    """Let SymPy parse only number literals. It passes any other text that reaches `sympify` to `eval`."""
+    from sympy.parsing import sympy_parser
+
+    stringify = sympy_parser.stringify_expr
+
+    def numbers_only(text: str, *arguments: Any) -> str:
+        if not re.fullmatch(r"-?[\d.]+(?:[eE][-+]?\d+)?", text):
+            raise ValueError("Only numbers are parsed as Python.")
+        return stringify(text, *arguments)
+
+    sympy_parser.stringify_expr = numbers_only
+
+
+def main() -> None:
+    """Answer each pair with true, false, or null where either expression cannot be parsed."""
+    from math_verify import LatexExtractionConfig, parse, verify
+
+    forbid_evaluating_text()
+    logging.disable()
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, resource.getrlimit(resource.RLIMIT_AS)[1]))
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    replies, sys.stdout = sys.stdout, sys.stderr
+    print("ready", file=replies, flush=True)
+    latex_only = [LatexExtractionConfig()]  # the default also reads plain expressions, with `eval`
+    for line in sys.stdin:
+        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+        first, second = (
+            parse(rf"$\boxed{{{text}}}$", latex_only, fallback_mode="no_fallback", parsing_timeout=None)
+            for text in json.loads(line)
+        )
+        equal = verify(first, second, timeout_seconds=None) if first and second else None
+        print(json.dumps(equal), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main()

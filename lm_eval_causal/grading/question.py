@@ -1,0 +1,40 @@
+"""What the reader knows about a document, and what it reads from a response."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from lm_eval_causal.core.questions import Span
+
+Kind = Literal["option", "number", "yes_no", "text"]  # "number" includes expressions, and "text" is not readable
+Ending = Literal["length", "stop_string", "itself", "unknown"]
+
+
+@dataclass(frozen=True)
+class Question:
+    """One document's question, with nothing about its right answer.
+
+    Attributes:
+        kind: The kind of answer that it asks for.
+        options: The text of each option by its label, in the order listed.
+        text: The prompt from its own question on, without the few-shot examples.
+    """
+
+    kind: Kind
+    options: Mapping[str, str] = field(default_factory=dict)
+    text: str = ""
+
+
+class Stated(NamedTuple):
+    """A stated answer.
+
+    Attributes:
+        text: Its canonical form: an option's label, "yes" or "no", or a number or LaTeX expression without units.
+        span: Where it stands in the response.
+    """
+
+    text: str
+    span: Span
+
+
+SEVERAL = Stated("", (0, 0))  # stands for answers that are offered together
