@@ -9,7 +9,7 @@ from lm_eval_causal.grading.question import SEVERAL, Stated
 from lm_eval_causal.items.texts import SPACED_LETTER, line_end
 
 _LONGEST = 600  # characters of an option's text
-_MARKUP = r"[\s:：*_`\"'“「$(\[{（【<]|\\[(\[]|\\(?:text|textbf|mathrm|mathbf|boxed)\b"
+_MARKUP = r"[\s:：*_`\"'“「$(\[{}（【<]|\\[(\[]|\\(?:text|textbf|mathrm|mathbf|boxed)\b"
 _FILLER = r"\.\.\.|(?:the )?(?:option|choice|letter|(?:la )?opción|l'option|вариант)\b|选项|選項"
 _ADVERB = r"(?:most likely|likely|probably|clearly|therefore|indeed|actually|still|thus)\b,?"
 _LEAD = re.compile(rf"(?:{_MARKUP}|{_FILLER}|{_ADVERB}){{0,24}}", re.I)
@@ -21,7 +21,7 @@ _GOES_ON = re.compile(r"(?: |['’](?=\w))(?!(?:because|since|as|and|or|is|which
 _YES_NO = re.compile(
     r"(?:(?P<yes>yes|true|valid|sí|oui|vrai|ja|да|是的?|正确|对|はい)"
     r"|no|false|invalid|non|faux|nein|нет|不是|否|错误|不对|いいえ)"
-    rf"(?={_CLOSE}(?: ?[-–—(/]? | ?[^\w ]|\Z))(?![-'’]| (?!because|since|as\b|or\b|and\b)\w)",
+    rf"(?={_CLOSE}(?: ?[-–—(/]? | ?[^\w ]|\Z|です))(?![-'’]| (?!because|since|as\b|or\b|and\b)\w)",
     re.I,
 )
 

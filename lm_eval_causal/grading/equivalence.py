@@ -10,6 +10,7 @@ import threading
 from fractions import Fraction
 from functools import lru_cache
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
 _RATIONAL = re.compile(r"-?\d{1,400}(?:\.\d{1,400}|/[1-9]\d{0,400})?")
 _ROUNDING = Fraction(1, 10**5)  # closer than this, Math-Verify decides whether one is the other rounded
@@ -49,9 +50,8 @@ def _verify(target: str, stated: str) -> bool | None:
 
 def _start_worker() -> subprocess.Popen[str]:
     command = [sys.executable, "-P", str(Path(__file__).with_name("math_worker.py"))]
-    worker = subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
-    )
+    # In a session of its own it survives Ctrl-C in a notebook. It ends when its input closes.
+    worker = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, text=True, start_new_session=True)
     if not (worker.stdout and worker.stdout.readline()):
         worker.communicate()
         raise RuntimeError(f"Math-Verify did not start. To see why, run: {' '.join(command)}")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from string import ascii_lowercase, ascii_uppercase
 from typing import Any, NamedTuple
 
 from lm_eval_causal.grading.choices import yes_no_at
@@ -9,28 +10,15 @@ from lm_eval_causal.grading.quantities import canonical, is_mathematics
 from lm_eval_causal.grading.question import Kind, Question
 from lm_eval_causal.grading.reader import statements
 from lm_eval_causal.items.item import Item, texts_in
-from lm_eval_causal.items.labels import bare_labels, behind_labels, is_sequence
+from lm_eval_causal.items.labels import bare_labels, behind_labels
 
 _READABLE_SHARE = 0.9  # of a task's targets, for it to count as one of a kind
 _SAMPLE = 20  # documents on which each kind is tried first
-# The first labels of a list. Later ones are found by their code points.
 _ALPHABETS = (
-    "AB",
-    "ab",
-    "12",
-    "01",
-    "ＡＢ",
-    "①②",
-    "АБ",
-    "аб",
-    "ΑΒ",
-    "αβ",
-    "कख",
-    "أبجد",
-    "กขคง",
-    "甲乙丙丁",
-    "가나다라",
+    *(ascii_uppercase, ascii_lowercase, "123456789", "0123456789", "ＡＢＣＤＥ", "①②③④⑤", "АБВГДЕ", "абвгде", "ΑΒΓΔΕ"),
+    *("αβγδε", "कखगघङ", "أبجد", "אבגדה", "กขคงจ", "甲乙丙丁戊", "가나다라마", "アイウエオ"),
 )
+_LABELLED_LINE = re.compile(r"^[ \t]?[(\[（]?(\w)[.):：．、）\]][ \t]*(?=\S)(.*)", re.M)
 
 
 class Document(NamedTuple):
@@ -63,16 +51,18 @@ def find_kind(documents: Sequence[Document]) -> TaskAnswers:
     if targets <= {"", "0"}:  # tasks that check a format or run code have a placeholder
         return TaskAnswers("text", unreadable, "the task has no targets to compare answers with")
 
+    alphabets = list(_ALPHABETS)
     own_labels = sorted({bare_labels([target, ""])[0] for target in targets})
-    alphabets: list[Sequence[str]] = [*_ALPHABETS, *([own_labels] if _are_labels(own_labels) else [])]
-    candidates: list[tuple[Kind, Sequence[str]]] = [("option", labels) for labels in alphabets]
-    candidates += [("yes_no", ()), ("number", ())]
+    if len(own_labels) > 1 and all(len(label) == 1 and not label.isascii() for label in own_labels):
+        alphabets.append("".join(own_labels))
+    candidates: list[tuple[Kind, str]] = [("option", alphabet) for alphabet in alphabets]
+    candidates += [("yes_no", ""), ("number", "")]
     everything = range(len(documents))
-    for kind, labels in candidates:
+    for kind, alphabet in candidates:
         sample = everything[:: len(documents) // _SAMPLE + 1]
-        if 2 * sum(bool(_question(documents[i], texts[i], kind, labels)) for i in sample) < len(sample):
+        if 2 * sum(bool(_question(documents[i], texts[i], kind, alphabet)) for i in sample) < len(sample):
             continue
-        questions = [_question(documents[i], texts[i], kind, labels) for i in everything]
+        questions = [_question(documents[i], texts[i], kind, alphabet) for i in everything]
         if sum(map(bool, questions)) >= _READABLE_SHARE * len(documents):
             return TaskAnswers(kind, [one or other for one, other in zip(questions, unreadable, strict=True)])
     return TaskAnswers("text", unreadable, "its targets are not listed options, numbers, expressions, or yes or no")
@@ -101,11 +91,6 @@ def read_target(target: str, question: Question) -> str | None:
     return solution[-1] or None if solution else None
 
 
-def _are_labels(labels: Sequence[str]) -> bool:
-    is_new = 1 < len(labels) <= 26 and not any(labels[0] in alphabet for alphabet in _ALPHABETS)
-    return is_new and (is_sequence(labels) or all(len(label) == 1 for label in labels)) and not labels[0].isascii()
-
-
 def _own_question(document: Document) -> str:
     """Cut the few-shot examples off a prompt, at the blank line before the document's longest text in it."""
     prompt = document.prompt
@@ -115,18 +100,35 @@ def _own_question(document: Document) -> str:
     return prompt
 
 
-def _question(document: Document, text: str, kind: Kind, labels: Sequence[str]) -> Question | None:
+def _question(document: Document, text: str, kind: Kind, alphabet: str) -> Question | None:
     """Make a document's question of this kind, if one of its targets can be read as such."""
-    options = {}
-    if kind == "option":
-        item = Item(document.doc, {}, (), lambda _: text)
-        listing = behind_labels(text, list(labels), item, lambda _: False)
-        if listing is None:
-            return None
-        options = dict(zip(listing.labels, listing.options, strict=True))
-        if not listing.is_certain and sum(option in item.all_texts for option in options.values()) < 2:
-            lines = sum(bool(re.search(rf"^\W?{re.escape(label)}\W", text, re.M)) for label in options)
-            if lines < len(options):  # numbers within a sentence are seldom labels
-                return None
+    options = _listed_options(document, text, alphabet) if alphabet else {}
+    if alphabet and not options:
+        return None
     question = Question(kind, options, text)
     return question if any(read_target(target, question) for target in document.targets) else None
+
+
+def _listed_options(document: Document, text: str, alphabet: str) -> dict[str, str]:
+    """Find the last list of options. One with a line for each comes first, since options may hold lists too."""
+    options: dict[str, str] = {}
+    run: dict[str, str] = {}
+    for label, option in _LABELLED_LINE.findall(text):
+        if label == alphabet[0]:
+            run = {}
+        if alphabet.startswith(label, len(run)):
+            run[label] = option.strip()
+            options = run if len(run) > 1 else options
+    values = set(texts_in(document.doc))
+    if (options and values.issuperset(options.values())) or alphabet[0] not in text:
+        return options
+    item = Item(document.doc, {}, (), lambda _: text)
+    listing = behind_labels(text, alphabet[:2] if alphabet.isascii() else alphabet[:4], item, lambda _: False)
+    if (
+        listing is None
+        or len(listing.labels) < len(options)
+        or not all(label in listing.whole for label in listing.labels)
+    ):
+        return options
+    is_sure = options or listing.is_certain or values.issuperset(listing.options)
+    return dict(zip(listing.labels, listing.options, strict=True)) if is_sure else {}

@@ -10,6 +10,7 @@ import re
 import resource
 import signal
 import sys
+from contextlib import suppress
 from typing import Any
 
 CPU_SECONDS = 2.0  # for each pair. The kernel ends the process when they are spent
@@ -18,6 +19,7 @@ MEMORY_BYTES = 4 << 30
 
 def forbid_evaluating_text() -> None:
     """Let SymPy parse only number literals. It passes any other text that reaches `sympify` to `eval`."""
+    import sympy.physics.units  # noqa: F401  (`simplify` imports it on demand, and it parses names as it loads)
     from sympy.parsing import sympy_parser
 
     stringify = sympy_parser.stringify_expr
@@ -31,7 +33,7 @@ def forbid_evaluating_text() -> None:
 
 
 def main() -> None:
-    """Answer each pair with true, false, or null where either expression cannot be parsed."""
+    """Answer each pair with true, false, or null where they cannot be parsed or compared."""
     from math_verify import LatexExtractionConfig, parse, verify
 
     forbid_evaluating_text()
@@ -47,7 +49,10 @@ def main() -> None:
             parse(rf"$\boxed{{{text}}}$", latex_only, fallback_mode="no_fallback", parsing_timeout=None)
             for text in json.loads(line)
         )
-        equal = verify(first, second, timeout_seconds=None) if first and second else None
+        equal = None
+        with suppress(Exception):  # SymPy fails in many ways, and none of them means "unequal"
+            if first and second:
+                equal = verify(first, second, timeout_seconds=None, raise_on_error=True)
         print(json.dumps(equal), file=replies, flush=True)
 
 

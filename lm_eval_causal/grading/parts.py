@@ -23,7 +23,7 @@ _HEADING = (
 _OWN_QUESTION = re.compile(
     rf"\n[ \t]{{0,8}}(?P<markdown>[#*]{{1,4}} ?)?{_HEADING}\*{{0,2}}[:：]"
     r"|\nThe following are multiple choice|\nNow,? [^\n]{0,40}(?:all (?:the |of the )?(?:answers|questions)|以上)"
-    r"|<\|(?:im_end|im_start|eot_id|endoftext|end|user|return)\|>|</s>|<end_of_turn>|\[INST\]"
+    r"|<\|(?:im_end|im_start|eot_id|endoftext|end|user|return)\|>|<\|(?:eot|end_message)\|>|</s>|<end_of_turn>|<turn\|>|\[INST\]"
 )
 
 

@@ -14,6 +14,7 @@ _FRESH_REASONING = 200  # characters between two statements, from which on the s
 _SENTENCE_BREAK = re.compile(r"[.!?]\s+(?=\S)|[。！？]\s*(?=\S)|(?<![:：\n])\n+(?=\S)")
 _FINISHED = re.compile(r"(?:[.!?。！？।؟]|\\\]|\$\$|```|\*\*|\n\s?\}|</\w+>)[\"'”’)）*\s}]{0,8}\Z")
 _PLANNING = re.compile(r"\b(?:first|next|now|then|let's|let us|need to|step)\b|首先|接下来|\?|？")
+_ASKS_WITH_OPTIONS = re.compile(r"[?？]\s{1,4}(?:options:\n)?\(?a[.)] [^\n]{1,300}\n\(?b[.)] ")
 _AFTER_A_DOUBT = re.compile(r"[)*$}]{0,4}[?？]")
 
 
@@ -88,8 +89,17 @@ def statements(text: str, question: Question) -> Iterator[tuple[int, Stated]]:
             and not is_json
             and (re.match(r"[^\n]*=|[.)] \w", rest) or ("=" in text[slice(*stated.span)] and re.search(r"\d", rest)))
         )
-        if stated is SEVERAL or not (is_heading or opens_work or _AFTER_A_DOUBT.match(rest)):
+        opens_list = stated.text in question.options and _lists_options(text, stated, question)
+        if stated is SEVERAL or not (is_heading or opens_work or opens_list or _AFTER_A_DOUBT.match(rest)):
             yield cue.start(), stated
+
+
+def _lists_options(text: str, stated: Stated, question: Question) -> bool:
+    """Whether the first label begins a line, and so does the second one soon after it."""
+    first, second = list(question.options)[:2]
+    start, end = stated.span
+    begins_line = stated.text == first and "\n" in text[max(start - 4, 0) : start]
+    return begins_line and bool(re.search(rf"\n\W{{0,3}}{re.escape(second)}[.):、]", text[end : end + LONGEST]))
 
 
 def _final_answer(text: str, question: Question, is_truncated: bool) -> Stated | None:
@@ -98,9 +108,10 @@ def _final_answer(text: str, question: Question, is_truncated: bool) -> Stated |
     for start, stated in statements(text, question):
         if final is not None and final.text != stated.text:
             between = low[end:start]
-            if not phrases.CORRECTION.search(between):
-                if "?" in between or "？" in between:
-                    return final  # the model went on to a question that has no heading
+            is_corrected = phrases.CORRECTION.search(between)
+            if _ASKS_WITH_OPTIONS.search(between) or (not is_corrected and re.search("[?？]", between)):
+                return final  # the model went on to a question that has no heading
+            if not is_corrected:
                 is_called_final = "final" in between[-16:] and len(between) > _FRESH_REASONING // 4
                 if len(between) < _FRESH_REASONING and not is_called_final:
                     stated = SEVERAL
