@@ -112,10 +112,16 @@ def option_on_line(text: str, start: int, options: Mapping[str, str]) -> Stated 
         return stated
     if re.search(r"\b(?:incorrect|wrong|not correct)\b|错误|不正确", rest.replace(options[stated.text], "")):
         return None
-    is_heading = re.match(rf"{_CLOSE}\s*\Z|\**[.)\]:）．。、]", rest) and not (
-        stated.text.isdecimal() and len(rest) > 3
+    said, option = _plain(rest).lstrip(".:-]、．"), _plain(options[stated.text])
+    if not re.search(r"\w", said) or said == option:
+        return stated
+    if not re.match(r"\**[.)\]:）．。、]", rest) or text[slice(*stated.span)] != stated.text:
+        return None
+    # The first label also opens a list or the first part of a solution, and "A:" may stand for "Answer:".
+    is_ambiguous = stated.text.isdecimal() or (
+        stated.text == next(iter(options)) and (rest[0] == ":" or len(rest) > 40)
     )
-    return stated if is_heading or _plain(rest).lstrip(".:-") == _plain(options[stated.text]) else None
+    return stated if not is_ambiguous or said.startswith(option) or option.startswith(said) else None
 
 
 def yes_no_at(text: str, start: int) -> Stated | None:

@@ -51,12 +51,14 @@ STATEMENT = any_of([r"\\boxed", r"\\fbox", "####", "<answer>", *(one.statement f
 # These name an option less firmly, so a statement overrides them.
 PREFERENCE = re.compile(
     rf"(?:closest|nearest|best|most|correct|answer that|option that|choice that) [^.\n]{{0,120}}?\b{_IS}"
-    r"|which is(?= \(\w\)| option)|closest to(?= option)|corresponds? to(?= option| choice| answer)|matches(?= option| choice)"
+    r"|which is(?= \(\w\)| option)|closest to(?= option)"
+    r"|corresponds? to(?= option| choice| answer)|matches(?= option| choice)"
     r"|i (?:would |will )?(?:choose|pick|select|go with)\b|[选選][择擇]?"
 )
 HYPOTHETICAL = re.compile(
     r"(?:\b(?:if|whether|unless|suppose|assume|assuming|not|maybe|perhaps|si|wenn|если)\b(?: that)?(?: \w+){0,2} "
-    r"|(?:incorrect|wrong|tempting|mauvaise|falsche|least|less) |\bin|如果|假设|假如|若|[不别][能要应该可会]{0,2}|错误的?)\Z"
+    r"|(?:incorrect|wrong|tempting|mauvaise|falsche|least|less) |\bin"
+    r"|如果|假设|假如|若|[不别][能要应该可会]{0,2}|错误的?)\Z"
 )
 RETRACTION = re.compile(
     r"wait[,.!]? no|(?:that|this)(?: is|'s| was) (?:wrong|incorrect|not (?:right|correct))|made (?:a mistake|an error)"
@@ -72,11 +74,13 @@ CORRECTION = any_of(
     ]
 )
 CONCLUSION = re.compile(
-    r"\b(?:so|therefore|thus|hence|in total|altogether|tanto|entonces|así que|donc|ainsi|also|daher|somit|итак|значит)\b"
+    r"\b(?:so|therefore|thus|hence|in total|altogether|tanto|entonces|así que|donc|ainsi|also"
+    r"|daher|somit|итак|значит)\b"
     r"|因此|所以|综上|故|よって|したがって"
 )
 NEGATION = re.compile(
-    r"\b(?:not|no|none|neither|cannot|incorrect|wrong|false|except|eliminat\w+|rules? out|if|pas|nicht|не)\b|n't|[不错錯没]"
+    r"\b(?:not|no|none|neither|cannot|incorrect|wrong|false|except|eliminat\w+|rules? out|if|pas|nicht|не)\b"
+    r"|n't|[不错錯没]"
 )
 OR = r"(?:(?:or|o|ou|oder|или)\b|或者?是?|还是|または)"
 AND = r"(?:(?:and|y|et|und|и)\b|[和与及、,，;&/])"

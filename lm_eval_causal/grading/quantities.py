@@ -11,7 +11,8 @@ LONGEST = 400  # characters of one answer
 _FUNCTIONS = "sqrt|pi|sin|cos|tan|log|ln|exp"
 _NUMBER = r"\d+(?:[.,]\d+)*"
 _LEAD = re.compile(
-    r"(?:[\s:：*_`\"'“≈~€£¥₹]|\\approx|(?:approximately|about|roughly|exactly|therefore|equal to|simply)\b|大?约){0,24}",
+    r"(?:[\s:：*_`\"'“≈~€£¥₹]|\\approx"
+    r"|(?:approximately|about|roughly|exactly|therefore|equal to|simply)\b|大?约){0,24}",
     re.I,
 )
 _DELIMITED = re.compile(r"\$\$(.+?)\$\$|\$((?:\\\$|[^$\n])+?)\$(?!\d)|\\{1,2}\((.+?)\\{1,2}\)|\\\[(.+?)\\\]", re.S)
@@ -22,7 +23,8 @@ _RUN = re.compile(
     r"|<(?![/|a-z]{2})|[-+−*×·/÷^_=>≤≥≈(){}\[\]$%°√π∞²³½¼¾ ]|[,:](?= ?[-\d(\\])|(?<=\d)!(?=[ ]?[-+*/=)]))+"
 )
 _SECOND_VALUE = re.compile(
-    rf"[*$]*(?: ?[^\W\d]{{1,12}})?,? ?\(?(?:{OR}|(?![,，;/]){AND}) ?(?:maybe |possibly |perhaps )?[*$\\(]*(?:boxed|-?\d)"
+    rf"[*$]*(?: ?[^\W\d]{{1,12}})?,? ?\(?(?:{OR}|(?![,，;/]){AND}) ?(?:maybe |possibly |perhaps )?"
+    r"[*$\\(]*(?:boxed|-?\d)"
     r"|(?: to|[–~]) ?\$?\d"
 )
 _MULTIPLIER = re.compile(r"[*$]* ?(?:hundred|thousand|[mb]illion|mill[oó]n|dozen|[百千万萬亿億])")

@@ -27,6 +27,7 @@ def stated(response, question, **keywords):
     ("response", "expected"),
     [
         ("B. Suburbs", "B"),
+        ("A. Cities. They are dense, and most of the jobs are there.", "A"),
         (" B", "B"),
         ("(b)", "B"),
         ("suburbs.", "B"),
@@ -67,6 +68,9 @@ def stated(response, question, **keywords):
         ("The answer is a matter of taste.", None),
         ("Answer: I think nobody knows.", None),
         ("Maybe the answer is A? Hard to say.", None),
+        ("a) The pressure rises when salt is added.", None),
+        ("A: Let's think step by step.", None),
+        ("A. First we count how many people live in each of these places.", None),
         ("A dog lives anywhere.", None),
         ("A. Cities are dense.\nB. Suburbs are not.\nC. Farms are", None),
         ("A. Cities\nB. Suburbs\nC. Farms", None),
