@@ -113,17 +113,24 @@ def _listed_options(document: Document, text: str, alphabet: str) -> dict[str, s
     """Find the last list of options. One with a line for each comes first, since options may hold lists too."""
     options: dict[str, str] = {}
     run: dict[str, str] = {}
-    for label, option in _LABELLED_LINE.findall(text):
+    end = 0
+    for line in _LABELLED_LINE.finditer(text):
+        label, option = line.groups()
         if label == alphabet[0]:
             run = {}
         if alphabet.startswith(label, len(run)):
             run[label] = option.strip()
-            options = run if len(run) > 1 else options
+            if len(run) > 1:
+                options, end = run, line.end()
     values = set(texts_in(document.doc))
     if (options and values.issuperset(options.values())) or alphabet[0] not in text:
         return options
-    item = Item(document.doc, {}, (), lambda _: text)
-    listing = behind_labels(text, alphabet[:2] if alphabet.isascii() else alphabet[:4], item, lambda _: False)
+    item = Item(dict(document.doc), {}, (), lambda _: text)
+    first_labels = alphabet[:2] if alphabet.isascii() else alphabet[:4]
+    later = behind_labels(text[end:], first_labels, item, lambda _: False) if options else None
+    if later and values.issuperset(later.options):  # the lines were part of the question
+        return dict(zip(later.labels, later.options, strict=True))
+    listing = behind_labels(text, first_labels, item, lambda _: False)
     if (
         listing is None
         or len(listing.labels) < len(options)

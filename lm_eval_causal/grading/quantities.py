@@ -84,7 +84,7 @@ def canonical(raw: str, context: str = "") -> str:
         text = re.sub(r"\d", lambda digit: str(int(digit[0])), text)
         is_list = ", " in text
         for pattern, replacement in _REWRITES:
-            text = pattern.sub(replacement, text)  # type: ignore[call-overload]
+            text = pattern.sub(replacement, text)
         is_european = re.fullmatch(r"-?(?:[1-9]\d{0,2}(?:\.\d{3})+(?:,\d+)?|\d+,\d{1,2}|0,\d+)", text)
         if is_european and not is_list and context and language_of(context).decimal_comma:
             text = text.replace(".", "").replace(",", ".")
@@ -99,7 +99,7 @@ def canonical(raw: str, context: str = "") -> str:
 def is_mathematics(text: str) -> bool:
     """Whether a text is a number or an expression, as opposed to words, code, a date or a row of digits."""
     bare = re.sub(rf"\\(?:text|mbox|begin|end)\{{[^{{}}]*\}}|\\[a-zA-Z]+|{_FUNCTIONS}", "", text)
-    is_other = re.search(r"[^\W\d_]{3}|[\u3040-\u9fff'\"#]|\d+([-/])\d+\1\d|\d \d{1,2}(?![\d/])", bare)
+    is_other = re.search(r"[^\W\d_]{3}|[\u3040-\u9fff'\"#]|\d+([-/])\d+\1\d|(?<![_^])\d \d{1,2}(?![\d/])", bare)
     return len(text) <= LONGEST and not is_other and bool(re.search(r"\d|\\pi|\\infty|[π∞½¼¾]|\w ?[-+^] ?\w", text))
 
 

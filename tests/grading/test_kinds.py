@@ -20,6 +20,7 @@ def task(template, targets, **fields):
         (SHOT + "\n\n{question}\nA. {o[0]}\nB. {o[1]}\nC. {o[2]}\nD. {o[3]}\nAnswer:", "AB", "ABCD"),
         (SHOT + "<|im_end|>{question}\nA. {o[0]}\nB. {o[1]}\nC. {o[2]}\nD. {o[3]}<|im_end|>\n", "AB", "ABCD"),
         ("Q: {question}\n(A) {o[0]} (B) {o[1]} (C) {o[2]} (D) {o[3]}\nA: Let's think.", ["(A)", "(D)"], "ABCD"),
+        ("{question}\nA: Ann.\nB: Bo.\n(A) {o[0]} (B) {o[1]} (C) {o[2]} (D) {o[3]}\nA:", "AB", "ABCD"),
         ("{question}\nA) {o[0]}\nB) {o[1]}\nC) {o[2]}\nD) {o[3]}\nSay A, B, C or D.", OPTIONS, "ABCD"),
         ("{question}\n1. {o[0]}\n2. {o[1]}\n3. {o[2]}\n4. {o[3]}\n", "142", "1234"),
         ("{question}\na) {o[0]}\nb) {o[1]}\nc) {o[2]}\nd) {o[3]}\n", "ad", "abcd"),

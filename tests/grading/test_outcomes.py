@@ -93,7 +93,15 @@ def test_forcing_closes_the_thinking_and_keeps_the_language(response, kept, cue)
     "option",
     [
         *("Both A and B", "A and C", "(a) or (b)", "A, B, and C", "All of the above.", "none of these", "Neither"),
-        *("Same as option B", "以上都不对", "A和B都对", "Todas las anteriores", "Aucune de ces réponses"),
+        *(
+            "Same as option B",
+            "a. and c. above",
+            "A B and C",
+            "以上都不对",
+            "A和B都对",
+            "Todas las anteriores",
+            "Aucune de ces réponses",
+        ),
         *("Keine der genannten", "Все вышеперечисленное", "جميع ما سبق", "उपरोक्त सभी", "上記のすべて"),
     ],
 )

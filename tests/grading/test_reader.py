@@ -100,6 +100,7 @@ def test_an_option_is_read(response, expected):
         ("The answer is 2 1/2 cups.", "2\\frac{1}{2}"),
         ("The answer is 18km.", "18"),
         ("The answer is 1e5.", "1e5"),
+        ("The answer is $\\log_2 13$.", "\\log_2 13"),
         ("The answer is 2*sqrt(3).", "2*\\sqrt{3}"),
         ("So $\\boxed{\\dfrac{1}{2}}$.", "1/2"),
         ("So $\\boxed{5 \\text{ cm}}$.", "5"),
