@@ -28,6 +28,7 @@ _SECOND_VALUE = re.compile(
     r"|(?: to|[–~]) ?\$?\d"
 )
 _MULTIPLIER = re.compile(r"[*$]* ?(?:hundred|thousand|[mb]illion|mill[oó]n|dozen|[百千万萬亿億])")
+_SUM_GOES_ON = re.compile(r"(?: [^\W\d]{1,15}(?:/\w{1,15})?){1,3}\)? [-+*×x/=] \(?\$?\d")  # "43 cakes * $3 = $129"
 _WORDS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
 _SPELLED = re.compile(rf"({'|'.join(_WORDS)})(?=[*\"]*(?:\.|\n|\Z))", re.I)
 _IN_PROSE = re.compile(rf"(?:(?<![\w)])-\$?)?(?<![a-zA-Z\d.]){_NUMBER}(?:/\d+)?")
@@ -135,6 +136,8 @@ def number_at(text: str, start: int) -> Stated | None:
             return None
     raw = text[slice(*span)]
     if "\\boxed" in raw or not is_mathematics(raw) or raw.rstrip()[-1] in "-+=^" or _MULTIPLIER.match(text, end):
+        return None
+    if _SUM_GOES_ON.match(text, end) or sum(map(raw.count, "([")) != sum(map(raw.count, ")]")):
         return None
     if _SECOND_VALUE.match(text, end):
         return SEVERAL

@@ -100,6 +100,8 @@ def test_an_option_is_read(response, expected):
         ("The answer is 2 1/2 cups.", "2\\frac{1}{2}"),
         ("The answer is 18km.", "18"),
         ("The answer is 1e5.", "1e5"),
+        ("The answer is 43 cakes * $3 = $129.", "129"),
+        ('{"answer": "(4 cakes * $3) + (2 buns * $4) = $20"}', "20"),
         ("The answer is $\\log_2 13$.", "\\log_2 13"),
         ("The answer is 2*sqrt(3).", "2*\\sqrt{3}"),
         ("So $\\boxed{\\dfrac{1}{2}}$.", "1/2"),
