@@ -26,5 +26,7 @@ def replay_all(output: Path) -> list[Path]:
                 return texts[doc[key]]
 
             limit = len(rows) if benchmark == "gsm8k" else None
-            folders.append(replay(file.stem, answer_to, TASKS[benchmark], output / "runs" / benchmark, own_tasks, limit))
+            folders.append(
+                replay(file.stem, answer_to, TASKS[benchmark], output / "runs" / benchmark, own_tasks, limit)
+            )
     return folders
