@@ -108,6 +108,7 @@ FAST = {
     "cohere": ("cohere", _GQA | {"logit_scale": 0.5}),
     "granite": ("granite", _GQA | {"logits_scaling": 4.0, "attention_multiplier": 0.3}),
     "mixtral": ("mixtral", _GQA | {"num_local_experts": 3}),
+    "gpt_oss": ("gpt_oss", _GQA | {"num_local_experts": 2, "num_experts_per_tok": 1, "sliding_window": 8}),  # sinks
     "gemma4": ("gemma4", _GEMMA4),
     "ministral3": ("mistral3", _MINISTRAL3),
     "t5": ("t5", _T5),
@@ -134,10 +135,6 @@ PLAIN = {
         _GQA | {"mamba_d_ssm": 32, "mamba_n_heads": 4, "mamba_d_state": 8, "mamba_chunk_size": 8},
     ),
     "zaya": ("zaya", _GQA | {"num_experts": 2, "moe_intermediate_size": 16, "router_hidden_size": 8}),
-    "gpt_oss": (
-        "gpt_oss",
-        _GQA | {"num_local_experts": 2, "num_experts_per_tok": 1, "sliding_window": 8},
-    ),  # attention sinks
 }
 FAST_WHEN_SHORT = {
     "phi3": ("phi3", _DECODER | {"original_max_position_embeddings": 24, "rope_parameters": _LONG_ROPE}),

@@ -76,7 +76,7 @@ def test_other_settings_go_one_at_a_time(settings):
 
 
 @pytest.mark.parametrize(("budget", "most"), [(None, 36), (24 * 22, 24), (6 * 22, 6)])
-@pytest.mark.parametrize("name", ["llama", "gpt_oss"])
+@pytest.mark.parametrize("name", ["llama", "lfm2"])
 def test_a_batch_spans_pools_as_far_as_the_budget_allows(name, budget, most, monkeypatch):
     def counted(answers):
         with head.register_forward_pre_hook(lambda _, args: seen.append(len(args[0]))):
@@ -92,7 +92,7 @@ def test_a_batch_spans_pools_as_far_as_the_budget_allows(name, budget, most, mon
 
 
 @pytest.mark.parametrize("gen_kwargs", [None, SAMPLED], ids=["greedy", "sampled"])
-@pytest.mark.parametrize("name", ["llama", "t5", "gpt_oss"])
+@pytest.mark.parametrize("name", ["llama", "t5", "lfm2"])
 def test_reading_tokens_seldom_as_on_a_gpu_changes_no_answer(name, gen_kwargs, monkeypatch):
     def answers():
         options = {"max_new_tokens": 19, "stop": list("aeiouAEIOU0123456789"), "gen_kwargs": gen_kwargs, "pool_size": 1}

@@ -22,10 +22,14 @@ GROUP = tree_attention._GroupAttention
 
 
 def in_base(factor):
-    def merge(real, self, other):
-        return real(Attended(self.output, self.log_mass * factor), Attended(other.output, other.log_mass * factor))
+    def merge(real, spec, *parts):
+        return real(spec, *(Attended(output, log_mass * factor) for output, log_mass in parts))
 
     return merge
+
+
+def without_sinks(real, spec, *parts):
+    return real(replace(spec, sinks=None), *parts)
 
 
 def hides_nothing(real, *arguments):
@@ -51,8 +55,9 @@ def swapped_keys(real, self, slot, prompt):
 
 # name -> (architecture, the owner of a function, its name, what replaces it given the real one)
 FAULTS = {
-    "log mass in base 2": ("llama", Attended, "merge", in_base(1 / math.log(2))),
-    "log mass times ln 2": ("llama", Attended, "merge", in_base(math.log(2))),
+    "log mass in base 2": ("llama", tree_attention, "final_output", in_base(1 / math.log(2))),
+    "log mass times ln 2": ("llama", tree_attention, "final_output", in_base(math.log(2))),
+    "a step has no sinks": ("gpt_oss", slots, "final_output", without_sinks),
     "answers see each other": ("llama", GROUP, "_hidden_in_group", hides_nothing),
     "an answer sees another prompt": ("llama", GROUP, "_hidden_in_path", hides_nothing),
     "a wider window on the path": ("mistral", GROUP, "_hidden_in_path", wider_window),

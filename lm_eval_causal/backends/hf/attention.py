@@ -20,7 +20,7 @@ from lm_eval_causal.backends.hf.overrides import overridden
 Attend = Callable[[int, Tensor, Tensor, Tensor, AttentionSpec], Tensor]
 
 _NAME = "lm_eval_causal"
-_HARMLESS = {"position_ids", "cache_position", "position_bias"}  # tensors that a layer may pass to its attention
+_KNOWN = {"position_ids", "cache_position", "position_bias", "s_aux"}  # tensors that a layer may pass to its attention
 _current: ContextVar[tuple[Attend, Iterator[int]]] = ContextVar(_NAME)
 
 
@@ -32,7 +32,7 @@ def _attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **kwargs: Any
 ) -> tuple[Tensor, None]:
     """What transformers calls. It describes the layer's attention, and hands the work to the current `Attend`."""
-    extras = [name for name, extra in kwargs.items() if isinstance(extra, Tensor) and name not in _HARMLESS]
+    extras = [name for name, extra in kwargs.items() if isinstance(extra, Tensor) and name not in _KNOWN]
     if extras or attention_mask is not None:
         raise Unsupported(f"its attention takes {extras[0] if extras else 'a mask of its own'}")
     causal = kwargs.get("is_causal")
@@ -42,6 +42,7 @@ def _attention(
         window=kwargs.get("sliding_window"),
         softcap=kwargs.get("softcap"),
         bias=kwargs.get("position_bias"),
+        sinks=kwargs.get("s_aux"),
     )
     attend, calls = _current.get()
     # Under autocast, norms and rotary positions leave queries and keys in float32.

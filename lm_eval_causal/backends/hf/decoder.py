@@ -14,7 +14,7 @@ from lm_eval_causal.backends.hf.blocks import Blocks
 from lm_eval_causal.backends.hf.devices import profile_of, to_device
 from lm_eval_causal.backends.hf.generation_loop import Generated, GenerationLoop
 from lm_eval_causal.backends.hf.head import Head, StopPass
-from lm_eval_causal.backends.hf.kernels import AttentionSpec, KeysAndValues, attend_to_self
+from lm_eval_causal.backends.hf.kernels import AttentionSpec, KeysAndValues, attend_to_self, final_output
 from lm_eval_causal.backends.hf.prefix_tree import Branch, Limits, Pass, plan_passes, shared_length
 from lm_eval_causal.backends.hf.slots import AttentionCall
 from lm_eval_causal.backends.hf.tree_attention import TreeAttention
@@ -188,7 +188,7 @@ class DecoderPath:
             if not spec.causal or spec.bias is not None:
                 raise Unsupported("its attention is not plainly causal")
             calls.append(AttentionCall(spec, key, value))
-            return attend_to_self(query, key, value, spec).output
+            return final_output(spec, attend_to_self(query, key, value, spec))
 
         with self.attention.using(survey):
             self.head.states(**self._inputs([0], [0]))

@@ -5,7 +5,7 @@ Shapes: B sequences, H heads (keys may have fewer), T queries, S keys, D feature
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,6 +25,7 @@ class AttentionSpec:
     window: int | None = None  # a token sees only this many of the latest, itself included
     softcap: float | None = None
     bias: Tensor | None = None  # (1, H, T, S), such as T5's relative positions
+    sinks: Tensor | None = None  # (H,): for each head, the score of an extra key whose value is zero
 
 
 class KeysAndValues(NamedTuple):
@@ -44,10 +45,19 @@ class Attended(NamedTuple):
     output: Tensor  # (B, H, T, D)
     log_mass: Tensor  # (B, H, T): the log of the softmax's denominator
 
-    def merge(self, other: Self) -> Tensor:
-        """The output of attention over the keys of both. It is written over this one's."""
-        share_of_other = torch.sigmoid(other.log_mass - self.log_mass)
-        return self.output.lerp_(other.output, share_of_other[..., None].to(self.output))
+
+def final_output(spec: AttentionSpec, part: Attended, other: Attended | None = None) -> Tensor:
+    """Merge attention over one or two disjoint sets of keys with the layer's sinks. It overwrites `part.output`."""
+    output, log_mass = part
+    if other is not None:
+        share_of_other = torch.sigmoid(other.log_mass - log_mass)
+        output.lerp_(other.output, share_of_other[..., None].to(output))
+    if spec.sinks is None:
+        return output
+    if other is not None:
+        log_mass = torch.logaddexp(log_mass, other.log_mass)
+    share_of_keys = torch.sigmoid(log_mass - spec.sinks[:, None])
+    return output.mul_(share_of_keys[..., None].to(output))
 
 
 def fused_kernel(key: Tensor, value: Tensor) -> Kernel | None:
@@ -95,7 +105,7 @@ def attend_to_shared(query: Tensor, key: Tensor, value: Tensor, spec: AttentionS
     """The output of every sequence over one encoded prompt's keys (1, H, S, D), with one copy of them."""
     sequences, _, length, _ = query.shape
     as_one_sequence = query.transpose(0, 1).flatten(1, 2)[None]
-    output = attend(as_one_sequence, key, value, spec, None).output
+    output = final_output(spec, attend(as_one_sequence, key, value, spec, None))
     return output[0].unflatten(1, (sequences, length)).transpose(0, 1)
 
 

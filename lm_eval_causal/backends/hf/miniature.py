@@ -47,6 +47,7 @@ class _Kind(NamedTuple):
     has_window: bool
     has_softcap: bool
     has_bias: bool
+    has_sinks: bool
     key_size: int
     value_size: int
     dtype: torch.dtype
@@ -60,6 +61,7 @@ class _Kind(NamedTuple):
             has_window=spec.window is not None,
             has_softcap=spec.softcap is not None,
             has_bias=spec.bias is not None,
+            has_sinks=spec.sinks is not None,
             key_size=key.shape[3],
             value_size=value.shape[3],
             dtype=value.dtype,
@@ -132,6 +134,7 @@ class _Miniature(nn.Module):
         has_relative_positions = any(kind.has_bias for kind in kinds)
         self._positions = random(_POSITIONS, _WIDTH, 0 if has_relative_positions else 1)
         self._bias_by_distance = random(_QUERY_HEADS, _POSITIONS, 1)
+        self._sinks = torch.linspace(-1, 2, _QUERY_HEADS, dtype=torch.float32)
         self._weights = {}  # of queries, keys, values and the output
         for kind in kinds:
             sizes = _QUERY_HEADS * kind.key_size, _KEY_HEADS * kind.key_size, _KEY_HEADS * kind.value_size
@@ -191,6 +194,7 @@ class _Miniature(nn.Module):
             sliding_window=_WINDOW if kind.has_window and not sees_ahead else None,
             softcap=_SOFTCAP if kind.has_softcap else None,
             position_bias=bias,
+            s_aux=self._sinks.to(kind.device, kind.dtype) if kind.has_sinks else None,
         )
         return output.flatten(2).to(of_output) @ of_output
 
@@ -214,4 +218,6 @@ def _textbook_attention(
         distances = _distances(query.shape[2], key.shape[2], query.device)
         hidden = (distances < 0) | (distances >= (options["sliding_window"] or _POSITIONS))
         scores = scores.masked_fill(hidden, -torch.inf)
-    return (scores.softmax(-1) @ value).transpose(1, 2), None
+    if options["s_aux"] is not None:
+        scores = torch.cat([scores, options["s_aux"].float()[:, None, None].expand(*scores.shape[:3], 1)], -1)
+    return (scores.softmax(-1)[..., : key.shape[2]] @ value).transpose(1, 2), None

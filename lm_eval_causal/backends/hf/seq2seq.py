@@ -18,7 +18,13 @@ from lm_eval_causal.backends.hf.devices import padded, profile_of, to_device, un
 from lm_eval_causal.backends.hf.generation import generate
 from lm_eval_causal.backends.hf.generation_loop import Generated, GenerationLoop
 from lm_eval_causal.backends.hf.head import Head
-from lm_eval_causal.backends.hf.kernels import AttentionSpec, KeysAndValues, attend_to_self, attend_to_shared
+from lm_eval_causal.backends.hf.kernels import (
+    AttentionSpec,
+    KeysAndValues,
+    attend_to_self,
+    attend_to_shared,
+    final_output,
+)
 from lm_eval_causal.backends.hf.slots import AttentionCall
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.questions import Ids
@@ -107,7 +113,7 @@ class Seq2SeqPath:
         def attention(_: int, query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> Tensor:
             found = KeysAndValues(key, value)
             by_call.append(found.between(0, -1) if spec.causal else found)
-            return attend_to_self(query, key, value, spec).output
+            return final_output(spec, attend_to_self(query, key, value, spec))
 
         encoded = self._encode(request.prompt)
         self._kept_from_generation[request.prompt] = encoded
@@ -128,7 +134,7 @@ class Seq2SeqPath:
 
         def attention(call: int, query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> Tensor:
             if spec.causal:
-                return attend_to_self(query, key, value, spec).output
+                return final_output(spec, attend_to_self(query, key, value, spec))
             if call not in prompt_keys:
                 prompt_keys[call] = KeysAndValues(key.contiguous(), value.contiguous())
             return attend_to_shared(query, *prompt_keys[call], spec)
@@ -165,7 +171,7 @@ class Seq2SeqPath:
                     latest_bias = spec.bias
                     contiguous_bias = spec.bias.contiguous()
                 spec = replace(spec, bias=contiguous_bias)
-            return attend_to_self(query, key, value, spec).output
+            return final_output(spec, attend_to_self(query, key, value, spec))
 
         with self.attention.using(attention):
             return self.model.get_encoder()(input_ids=to_device([prompt], self.head.device))[0]

@@ -12,7 +12,7 @@ from torch import Tensor
 from lm_eval_causal.backends.hf.attention import Attend
 from lm_eval_causal.backends.hf.batching import Feed, neighbours
 from lm_eval_causal.backends.hf.devices import profile_of, to_device
-from lm_eval_causal.backends.hf.kernels import AttentionSpec, KeysAndValues, attend, mask
+from lm_eval_causal.backends.hf.kernels import AttentionSpec, KeysAndValues, attend, final_output, mask
 
 
 class AttentionCall(NamedTuple):
@@ -125,7 +125,7 @@ class _StepAttention:
         for grid, queries, visible in zip(self._grids, grid_queries, self._visible_by_kind[kind], strict=True):
             block = slice(grid.first_slot, grid.first_slot + grid.rows), slice(None), visible.keys
             queries = queries.unflatten(0, (grid.rows, grid.width)).transpose(1, 2)
-            output = attend(queries, keys[block], values[block], spec, visible.bias).output
+            output = final_output(spec, attend(queries, keys[block], values[block], spec, visible.bias))
             outputs.append(output.transpose(1, 2).flatten(0, 1))
         return torch.cat(outputs).index_select(0, self._cell_of_token.to(device))[:, :, None]
 

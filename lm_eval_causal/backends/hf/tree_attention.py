@@ -15,6 +15,7 @@ from lm_eval_causal.backends.hf.kernels import (
     attend,
     attend_in_pieces,
     attend_to_self,
+    final_output,
     mask,
 )
 from lm_eval_causal.backends.hf.prefix_tree import Group, Pass
@@ -73,14 +74,14 @@ class _GroupAttention:
         seen = self.group.path_seen
         first_key = max(0, min(self._positions) + 1 - spec.window) if spec.window else 0
         if path is None or seen[0] <= first_key:
-            return within_group.output
+            return final_output(spec, within_group)
 
         visible = path.between(first_key, seen[0])
         window_cuts_in = spec.window is not None and max(self._positions) >= spec.window
         if seen[-1] == seen[0] and not window_cuts_in:
-            return within_group.merge(attend(query, *visible, spec, None))
+            return final_output(spec, within_group, attend(query, *visible, spec, None))
         hidden = partial(self._hidden_in_path, spec.window, query, first_key)
-        return within_group.merge(self._masked("path", query, visible, spec, hidden))
+        return final_output(spec, within_group, self._masked("path", query, visible, spec, hidden))
 
     def next_path(self, own: KeysAndValues, path: KeysAndValues | None) -> KeysAndValues | None:
         """The path's keys and values after this group."""
