@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from tiny import ARCHITECTURES, FAST, VOCABULARY, forward_greedy, forward_logprobs, tiny_model, tiny_tokenizer
 
 from lm_eval_causal import Scorer
+from lm_eval_causal.backends.hf.head import Head
 
 
 def random_ids(*lengths, seed=0):
@@ -30,6 +31,13 @@ def test_ragged_scores_equal_a_plain_forward_pass(name, caplog):
         record for record in caplog.records if "plain path" in record.message and record.levelno == logging.WARNING
     ]
     assert len(notices) == (name not in FAST)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("name", ["gemma2", "gemma4", "cohere", "granite", "falcon_h1", "bart"])
+def test_a_scaled_or_soft_capped_head_is_computed_without_the_model(name, dtype):
+    with torch.no_grad():
+        assert Head(tiny_model(name).to(dtype)).sliced == (name != "bart")  # which adds a bias after its head
 
 
 @pytest.mark.parametrize("matmul", ["onednn", "torch"])

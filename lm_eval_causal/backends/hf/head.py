@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,10 +22,25 @@ from lm_eval_causal.core.records import Floats
 
 _LOG2_E = 1 / math.log(2)
 _LOGITS = 1 << 25  # held at once
+_SMALL_LOGIT = 2.0**-10  # soft-capping leaves it unchanged, so it reveals a scale
+_LARGE_LOGIT = 2.0**15  # soft-capping turns it into the cap
 
 
 class StopPass(Exception):
     """Ends a forward pass that has given all that is needed of it."""
+
+
+class _Squash(NamedTuple):
+    """What a model does to its head's output: it multiplies the logits by `scale`, and soft-caps them at `cap`."""
+
+    scale: float
+    cap: float | None
+
+    def apply(self, logits: Tensor) -> Tensor:
+        """Transform the logits in place."""
+        if self.cap is not None:
+            return logits.mul_(self.scale / self.cap).tanh_().mul_(self.cap)
+        return logits if self.scale == 1 else logits.mul_(self.scale)
 
 
 class Head:
@@ -88,7 +103,7 @@ class Head:
         """For each row of `states`, the natural-log probability of every token."""
         for chunk in states.split(max(1, _LOGITS // self._vocabulary_size)):
             if self._slices:
-                logits = torch.cat([linear(chunk.to(linear.weight.device)) for linear in self._slices], 1)
+                logits = torch.cat(list(self._logits_by_slice(chunk)), 1)
             else:
                 logits = self._logits_by_model(chunk)
             yield from logits.float().log_softmax(-1).cpu().numpy()
@@ -116,33 +131,48 @@ class Head:
         return self.model.get_input_embeddings().num_embeddings
 
     @cached_property
-    def _slices(self) -> list[Linear]:
-        """The head by slices of the vocabulary. Empty unless the model returns a linear head's output untouched."""
+    def _squash(self) -> _Squash | None:
+        """Measure how the model transforms a linear head's output. None for any other head or transformation."""
         if not self._plain_linear or self.module._forward_hooks:
+            return None
+        marker = torch.linspace(-100, 100, self.module.out_features, dtype=torch.float32)
+        marker[0], marker[1] = _SMALL_LOGIT, _LARGE_LOGIT
+        with overridden(self.module, "forward", lambda states: marker.to(states.device, copy=True)[None, None]):
+            returned = self.one_token_logits().flatten().float().cpu()
+        scale = float(returned[0]) / _SMALL_LOGIT
+        largest = float(returned[1])
+        squash = _Squash(scale, cap=largest if 0 < largest < scale * _LARGE_LOGIT / 2 else None)
+        fits = returned.shape == marker.shape and torch.allclose(squash.apply(marker), returned, rtol=1e-6, atol=1e-6)
+        return squash if fits else None
+
+    @cached_property
+    def _slices(self) -> list[Linear]:
+        """The head by slices of the vocabulary. Empty where only the model's own code can compute the logits."""
+        if self._squash is None:
             return []
         with align_module_device(self.module):  # which fetches offloaded weights
             weight = self.module.weight
             bias = self.module.bias
-        marker = torch.linspace(-100, 100, len(weight), device=weight.device).to(weight.dtype)[None, None]
-        with overridden(self.module, "forward", lambda *_: marker.clone()):
-            if not torch.equal(self.one_token_logits().float().to(marker.device), marker.float()):
-                return []
         size = profile_of(weight.device).head_columns
         columns = [slice(start, start + size) for start in range(0, len(weight), size)]
         return [Linear(weight[part], None if bias is None else bias[part]) for part in columns]
+
+    def _logits_by_slice(self, states: Tensor) -> Iterator[Tensor]:
+        assert self._squash
+        states = states.to(self._slices[0].weight.device)
+        for linear in self._slices:
+            yield self._squash.apply(linear(states).float())
 
     def _by_slices(self, states: Tensor, rows: list[int], targets: np.ndarray) -> Floats:
         """Of each slice's logits, only the targets' own, the greatest and the sum of their exponentials are kept."""
         slice_size = len(self._slices[0].weight)
         device = self._slices[0].weight.device
-        states = states.to(device)
         row_indices = to_device(rows, device)
         column_indices = to_device((targets % slice_size).tolist(), device)
         candidates = []
         maxima = []
         sums = []
-        for linear in self._slices:
-            logits = linear(states).float()
+        for logits in self._logits_by_slice(states):
             candidates.append(logits[row_indices, column_indices.clamp(max=logits.shape[1] - 1)])
             maxima.append(logits.amax(1))
             # In base 2, because PyTorch's exp2 is several times faster than its exp on some processors.
