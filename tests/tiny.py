@@ -78,6 +78,24 @@ _MINISTRAL3 = _GQA | {
         "llama_4_scaling_beta": 0.1,
     }
 }
+_MAMBA2 = {"mamba_n_heads": 4, "mamba_d_state": 8, "mamba_chunk_size": 8}
+_EXPERTS = {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+_DELTA_NET = _GQA | {
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+_NEMOTRON_H = _GQA | {
+    "num_hidden_layers": 3,
+    "layers_block_type": ["mamba", "attention", "mlp"],
+    "mamba_num_heads": 4,
+    "mamba_head_dim": 8,
+    "ssm_state_size": 8,
+    "n_groups": 2,
+    "chunk_size": 8,
+}
 _PIXTRAL = _DECODER | {"model_type": "pixtral", "head_dim": 8, "image_size": 28, "patch_size": 14}
 # Wrappers, whose language model has its settings in `text_config`. type -> (that model's type, the other settings)
 _MULTIMODAL = {
@@ -114,10 +132,27 @@ FAST = {
     "t5": ("t5", _T5),
     "bart": ("bart", _BART),
 }
-PLAIN = {
+# These share prefixes through their own cache.
+FORKED = {
     "bloom": ("bloom", {"hidden_size": 32, "n_layer": 2, "n_head": 4}),  # ALiBi
     "mpt": ("mpt", {"d_model": 32, "n_layers": 2, "n_heads": 4}),  # ALiBi
-    "gpt_neo": (
+    "lfm2": ("lfm2", _GQA | {"layer_types": ["conv", "full_attention"]}),
+    "falcon_h1": ("falcon_h1", _GQA | _MAMBA2 | {"mamba_d_ssm": 32, "lm_head_multiplier": 0.5}),
+    "qwen3_5": ("qwen3_5_text", _DELTA_NET),
+    "qwen3_next": ("qwen3_next", _DELTA_NET | _EXPERTS | {"shared_expert_intermediate_size": 16}),
+    "granite_4h": (
+        "granitemoehybrid",
+        _GQA
+        | _MAMBA2
+        | {"layer_types": ["mamba", "attention"], "num_local_experts": 2, "shared_intermediate_size": 16},
+    ),
+    "nemotron_h": ("nemotron_h", _NEMOTRON_H),
+    "zaya": ("zaya", _GQA | {"num_experts": 2, "moe_intermediate_size": 16, "router_hidden_size": 8}),
+}
+PLAIN = {
+    "mamba": ("mamba", {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4}),
+    "rwkv": ("rwkv", {"hidden_size": 32, "num_hidden_layers": 2}),
+    "gpt_neo": (  # only past its window
         "gpt_neo",
         {
             "hidden_size": 32,
@@ -127,20 +162,12 @@ PLAIN = {
             "attention_types": [[["global", "local"], 1]],
         },
     ),
-    "mamba": ("mamba", {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4}),
-    "rwkv": ("rwkv", {"hidden_size": 32, "num_hidden_layers": 2}),
-    "lfm2": ("lfm2", _GQA | {"layer_types": ["conv", "full_attention"]}),  # a hybrid
-    "falcon_h1": (
-        "falcon_h1",
-        _GQA | {"mamba_d_ssm": 32, "mamba_n_heads": 4, "mamba_d_state": 8, "mamba_chunk_size": 8},
-    ),
-    "zaya": ("zaya", _GQA | {"num_experts": 2, "moe_intermediate_size": 16, "router_hidden_size": 8}),
 }
 FAST_WHEN_SHORT = {
     "phi3": ("phi3", _DECODER | {"original_max_position_embeddings": 24, "rope_parameters": _LONG_ROPE}),
     "llama4": ("llama4_text", _LLAMA4),
 }
-ARCHITECTURES = FAST | PLAIN | FAST_WHEN_SHORT
+ARCHITECTURES = FAST | FORKED | PLAIN | FAST_WHEN_SHORT
 
 
 def tiny_model(name="llama", seed=0, **changes):

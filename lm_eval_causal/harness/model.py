@@ -26,6 +26,7 @@ from lm_eval_causal.backends.hf.loading import (
 )
 from lm_eval_causal.backends.hf.overrides import overridden
 from lm_eval_causal.backends.hf.processes import share_work_between_cpu_processes
+from lm_eval_causal.backends.hf.self_check import Sharing
 from lm_eval_causal.core.checks import require_count
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.secrets import is_secret_name
@@ -129,12 +130,12 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
         return self.max_length + 1  # the last token is scored, but not read
 
     def scores_stock_requests(self) -> bool:
-        """Only where ours has been measured to be faster: for a decoder that takes the fast path, on a CPU."""
+        """Only where ours has been measured to be faster: for a decoder whose requests share prefixes, on a CPU."""
         if self.is_encoder_decoder or self.softmax_dtype is not None:
             return False
         if not profile_of(self.device).scores_stock_requests:
             return False
-        return self.causal_backend.takes_fast_path()
+        return self.causal_backend.sharing >= Sharing.CACHE
 
     def generate_until(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[str]:
         """The harness's method, for its own tasks. It refuses broken logits, which `hf` would turn into token 0."""

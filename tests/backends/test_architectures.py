@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tiny import ARCHITECTURES, FAST, VOCABULARY, forward_greedy, forward_logprobs, tiny_model, tiny_tokenizer
+from tiny import ARCHITECTURES, FAST, FORKED, VOCABULARY, forward_greedy, forward_logprobs, tiny_model, tiny_tokenizer
 
 from lm_eval_causal import Scorer
 from lm_eval_causal.backends.hf.head import Head
@@ -30,7 +30,7 @@ def test_ragged_scores_equal_a_plain_forward_pass(name, caplog):
     notices = [
         record for record in caplog.records if "plain path" in record.message and record.levelno == logging.WARNING
     ]
-    assert len(notices) == (name not in FAST)
+    assert len(notices) == (name not in FAST | FORKED)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -6,21 +6,24 @@ import torch
 from tiny import ARCHITECTURES, FAST, FAST_WHEN_SHORT, forward_logprobs, tiny_model, tiny_tokenizer
 
 from lm_eval_causal import Scorer
+from lm_eval_causal.backends.hf.self_check import Sharing
 
 PROMPT, ANSWER = list(range(20, 32)), list(range(40, 48))
 
 
-def uses_fast_path(model, caplog):
-    caplog.clear()
-    (found,) = Scorer(model, tiny_tokenizer()).token_logprobs([PROMPT], [ANSWER])
+def sharing(model):
+    scorer = Scorer(model, tiny_tokenizer())
+    (found,) = scorer.token_logprobs([PROMPT], [ANSWER])
     assert np.abs(found - forward_logprobs(model, [PROMPT], ANSWER)).mean() < 0.1
-    return "plain path" not in caplog.text
+    return scorer.language_model.backend.sharing
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("name", ARCHITECTURES)
-def test_the_choice_of_path_does_not_depend_on_the_dtype(name, dtype, caplog):
-    assert uses_fast_path(tiny_model(name).to(dtype), caplog) == (name in FAST | FAST_WHEN_SHORT)
+def test_the_choice_of_path_does_not_depend_on_the_dtype(name, dtype):
+    without_our_attention = Sharing.BATCHES if name in ("mamba", "rwkv") else Sharing.CACHE
+    expected = Sharing.ATTENTION if name in FAST | FAST_WHEN_SHORT else without_our_attention
+    assert sharing(tiny_model(name).to(dtype)) is expected
 
 
 def faint_link(model):
@@ -41,7 +44,7 @@ def ignores_position_ids(model):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
 @pytest.mark.parametrize("change", [faint_link, reads_earlier_ids, ignores_position_ids])
-def test_what_rounding_would_hide_from_a_trial_is_still_refused(change, dtype, caplog):
+def test_what_rounding_would_hide_from_a_trial_is_still_refused(change, dtype):
     model = tiny_model(initializer_range=0.02).to(dtype)
     change(model)
-    assert not uses_fast_path(model, caplog)
+    assert sharing(model) < Sharing.ATTENTION

@@ -1,8 +1,10 @@
 """A transformers model as a `Backend`: it chooses the path for each request, and recovers when memory runs out.
 
-There are two ways to run a model. The **plain path** gives each request an ordinary forward pass, and suits any model.
-A **fast path** (`DecoderPath` or `Seq2SeqPath`) takes over the model's attention, so that requests share their work.
-It is used only if `self_check.py` finds that it gives the plain path's values, and only up to the length found there.
+`self_check.py` finds the best path that gives the values of ordinary forward passes, and up to what length:
+
+- A **fast path** (`DecoderPath` or `Seq2SeqPath`) takes over the model's attention, so that requests share their work.
+- The **batched path** runs any decoder in padded batches, and shares prefixes through the model's own cache if it can.
+- The **plain path** gives each request an ordinary forward pass. The others are checked against it.
 """
 
 import gc
@@ -29,10 +31,13 @@ from lm_eval_causal.backends.base import (
     States,
     working_on_subset,
 )
+from lm_eval_causal.backends.hf.batched import BatchedPath
 from lm_eval_causal.backends.hf.batching import batches, queues
 from lm_eval_causal.backends.hf.blocks import Blocks
 from lm_eval_causal.backends.hf.decoder import DecoderPath
+from lm_eval_causal.backends.hf.devices import profile_of
 from lm_eval_causal.backends.hf.finite import is_finite
+from lm_eval_causal.backends.hf.forks import BatchLimits
 from lm_eval_causal.backends.hf.generation import can_batch, check_settings
 from lm_eval_causal.backends.hf.generation_loop import Generated
 from lm_eval_causal.backends.hf.head import Head
@@ -44,9 +49,10 @@ from lm_eval_causal.backends.hf.plain import PlainPath
 from lm_eval_causal.backends.hf.precision import dtype_name, warn_if_rounding_matters, wrapped_autocast
 from lm_eval_causal.backends.hf.sampling import LOOP_SETTINGS
 from lm_eval_causal.backends.hf.self_check import (
-    FastPathSupport,
-    check_fast_path,
+    Sharing,
+    Support,
     check_full_pass,
+    check_model,
     make_fast_path,
     padded_length,
 )
@@ -100,8 +106,8 @@ class TransformersBackend:
         self._description = {name: value for name, value in description.items() if value}
         if autocast is not None:
             self._description["dtype"] = dtype_name(autocast)
-        self._support: FastPathSupport | None = None
-        self._has_announced_plain_path = False
+        self._support: Support | None = None
+        self._has_warned = False
         self._is_running = False
 
     @property
@@ -139,7 +145,7 @@ class TransformersBackend:
                     stack.enter_context(torch.autocast(self._plain.head.device.type, dtype=autocast))
                 stack.enter_context(fast_linears(self.model))
                 if self._support is None:
-                    self._support = check_fast_path(self._plain)
+                    self._support = check_model(self._plain)
                     warn_if_rounding_matters(self.model, self._tokenizer)
                 self._fast = self._new_fast_path()
                 self._check_full_pass(lengths=[])
@@ -170,12 +176,18 @@ class TransformersBackend:
         """Each result has two rows: the log-probabilities of the answer's tokens, and those of the likeliest ones."""
         return self._within_memory(self._score, requests)
 
-    def takes_fast_path(self) -> bool:
-        """Whether the model passes the self-check. That is run now if it has not run yet."""
+    @property
+    def sharing(self) -> Sharing:
+        """How much work this model's requests can share. It runs the self-check if that has not run yet."""
         if self._support is None:
             with self.running():
                 pass
-        return bool(self._max_fast_tokens)
+        assert self._support
+        return self._support.sharing
+
+    def takes_fast_path(self) -> bool:
+        """Whether we take over this model's attention, as our generation loop needs."""
+        return self.sharing is Sharing.ATTENTION
 
     def layer_count(self) -> int:
         return len(Blocks(self.model))
@@ -205,10 +217,6 @@ class TransformersBackend:
             if unfinished:  # only here is the error's traceback gone, and with it the failed batch's tensors
                 self._halve_budget()
 
-    @property
-    def _max_fast_tokens(self) -> float:
-        return self._support.max_tokens if self._support else 0
-
     def _halve_budget(self) -> None:
         self.batch_tokens //= 2
         log.warning("Memory ran out. Going on with token_budget=%d.", self.batch_tokens)
@@ -218,7 +226,7 @@ class TransformersBackend:
             self._fast = self._new_fast_path()
 
     def _new_fast_path(self) -> DecoderPath | Seq2SeqPath | None:
-        if not (self._support and self._support.max_tokens):
+        if not self._support or self._support.sharing is not Sharing.ATTENTION:
             return None
         return make_fast_path(self._plain, min(self.batch_tokens, self._support.pass_tokens or self.batch_tokens))
 
@@ -230,43 +238,61 @@ class TransformersBackend:
             if self._support.pass_tokens != earlier.pass_tokens:
                 self._fast = self._new_fast_path()
 
-    def _split_by_path(self, lengths: list[int]) -> tuple[list[int], list[int]]:
-        """The indices of the requests that the fast path can take, and of those that need the plain path."""
+    def _batched_path(self, shares: bool) -> BatchedPath | PlainPath:
+        """The path without our attention. Unless it `shares`, no request's length or tokens can affect another's."""
+        assert self._support
+        if self.model.config.is_encoder_decoder:
+            return self._plain
+        head = self._plain.head
+        profile = profile_of(head.device)
+        budget = self.batch_tokens if self.sharing >= Sharing.BATCHES else 1
+        limits = BatchLimits(
+            budget,
+            profile.pass_tokens,
+            profile.pass_cost,
+            self._support.row_tokens,
+            pads=shares and self.sharing >= Sharing.BATCHES,
+            forks=shares and self.sharing is Sharing.CACHE,
+        )
+        return BatchedPath(head, limits)
+
+    def _split_by_length(self, lengths: list[int]) -> tuple[list[int], list[int]]:
+        """The indices of the requests that the model's best path can take, and of those that are too long for it."""
         self._check_full_pass(lengths)
-        fast = [index for index, length in enumerate(lengths) if length <= self._max_fast_tokens]
-        plain = [index for index, length in enumerate(lengths) if length > self._max_fast_tokens]
-        if plain and self._support and not self._has_announced_plain_path:
-            self._has_announced_plain_path = True
-            message = "Using the plain path for this %s model, because %s. It is exact, but slower."
+        assert self._support
+        short = [index for index, length in enumerate(lengths) if length <= self._support.max_tokens]
+        long = [index for index, length in enumerate(lengths) if length > self._support.max_tokens]
+        if (long or self.sharing < Sharing.CACHE) and not self._has_warned:
+            self._has_warned = True
+            message = "Using the plain path for this %s model, because %s. It is exact, but shares no prefixes."
             log.warning(message, self.model.config.model_type, self._support.reason)
-        return fast, plain
+        return short, long
 
     def _score(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, Floats]]:
         lengths = [len(request.prompt) + len(request.answer) for request in requests]
-        return self._by_either_path(requests, lengths, lambda path: path.score)
+        return self._by_best_path(requests, lengths, lambda path: path.score)
 
     def _hidden_states(self, requests: Sequence[StateRequest]) -> Iterator[tuple[int, LastToken]]:
         blocks = Blocks(self.model)
         lengths = [len(request.prompt) for request in requests]
-        return self._by_either_path(requests, lengths, lambda path: partial(path.hidden_states, blocks=blocks))
+        return self._by_best_path(requests, lengths, lambda path: partial(path.hidden_states, blocks=blocks))
 
     def _span_states(self, requests: Sequence[SpanRequest]) -> Iterator[tuple[int, SpanStates]]:
         blocks = Blocks(self.model)
         lengths = [len(request.fed) for request in requests]
-        return self._by_either_path(requests, lengths, lambda path: partial(path.span_states, blocks=blocks))
+        return self._by_best_path(requests, lengths, lambda path: partial(path.span_states, blocks=blocks))
 
-    def _by_either_path(
+    def _by_best_path(
         self, requests: Sequence[Request], lengths: list[int], work_of: Callable[[Any], Work[Request, Result]]
     ) -> Iterator[tuple[int, Result]]:
-        """Answer each request by the fast path where it can. `work_of` picks the same method from either path."""
-        fast, plain = self._split_by_path(lengths)
-        if self._fast:
-            for index, result in _on_subset(work_of(self._fast), requests, fast):
-                if is_finite(result):
-                    yield index, result
-                else:
-                    plain.append(index)  # a NaN spreads through a shared pass, so only a plain one shows whose it is
-        for index, result in _on_subset(work_of(self._plain), requests, plain):
+        """Answer each request by the best path that takes it. `work_of` picks the same method from any path."""
+        short, alone = self._split_by_length(lengths)
+        for index, result in _on_subset(work_of(self._fast or self._batched_path(shares=True)), requests, short):
+            if is_finite(result):
+                yield index, result
+            else:
+                alone.append(index)  # a NaN spreads through shared work, so only a row of its own shows whose it is
+        for index, result in _on_subset(work_of(self._batched_path(shares=False)), requests, alone):
             if not is_finite(result):
                 raise NotFinite(index)
             yield index, result
@@ -277,7 +303,7 @@ class TransformersBackend:
         """By our generation loop where the model and the settings allow it, and otherwise by transformers."""
         self._generated.clear()
         lengths = [len(request.prompt) + decoding.max_new_tokens for request in requests]
-        for_loop, for_transformers = self._split_by_path(lengths)
+        for_loop, for_transformers = self._split_by_length(lengths)
         loop_takes_settings = decoding.settings.keys() <= LOOP_SETTINGS  # so no beams or banned tokens
         if not (loop_takes_settings and self._fast and self._fast.can_generate):
             for_loop = []
@@ -303,19 +329,20 @@ class TransformersBackend:
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule
     ) -> Iterator[tuple[int, Ids]]:
         """By transformers' `generate`. Requests share a padded batch only where that cannot change their answers."""
+        assert self._support
         lengths = [len(request.prompt) + decoding.max_new_tokens for request in requests]
         # A request longer than `longest_in_a_batch` runs alone, so 0 turns batching off.
         if len(requests) == 1 or not can_batch(decoding):
             longest_in_a_batch: float = 0
         elif isinstance(self._fast, Seq2SeqPath):
-            longest_in_a_batch = self._max_fast_tokens
+            longest_in_a_batch = self._support.max_tokens
         else:
-            last_usual_place = self._support and self._support.pass_tokens  # padding moves tokens to later places
+            last_usual_place = self._support.pass_tokens  # padding moves tokens to later places
             longest_in_a_batch = min(self._longest_with_padding, last_usual_place or math.inf)
         for batch in batches(lengths, self.batch_tokens, alone_past=longest_in_a_batch):
             path: PlainPath | Seq2SeqPath = self._plain
             # A batch's first request is its longest.
-            if isinstance(self._fast, Seq2SeqPath) and lengths[batch[0]] <= self._max_fast_tokens:
+            if isinstance(self._fast, Seq2SeqPath) and lengths[batch[0]] <= self._support.max_tokens:
                 path = self._fast  # which keeps the prompts' encodings for scoring
             with working_on_subset(batch):
                 answers = path.generate_batch([requests[index] for index in batch], decoding, stop)

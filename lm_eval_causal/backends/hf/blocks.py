@@ -1,28 +1,32 @@
 """A decoder's residual stream, read and edited through hooks that always come off."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lm_eval_causal.backends.base import Edit, States
+from lm_eval_causal.backends.hf.devices import to_device
 from lm_eval_causal.backends.hf.head import Head
 from lm_eval_causal.core.errors import ModelError
 
 
 @dataclass
 class Recorded:
-    """The states (tokens, width) that each block returned."""
+    """The states (tokens, width) that each block returned. They stay on the device until the pass has ended."""
 
     by_block: list[Tensor] = field(default_factory=list)
 
     def by_token(self) -> States:
         """An array (tokens, blocks, width)."""
-        return torch.stack(self.by_block, dim=1).numpy()
+        device = self.by_block[-1].device
+        return torch.stack([states.to(device) for states in self.by_block], dim=1).cpu().float().numpy()
 
 
 class Blocks:
@@ -43,55 +47,59 @@ class Blocks:
         return len(self._blocks)
 
     @contextmanager
-    def recording(self, tokens: int, rows: Sequence[int], edits: Sequence[Edit | None]) -> Iterator[Recorded]:
-        """Around one forward pass of a single sequence: edit some tokens' states, and record them afterwards.
+    def recording(
+        self, shape: tuple[int, int], rows: Sequence[int], edits: Sequence[Edit | None]
+    ) -> Iterator[Recorded]:
+        """Around one forward pass: edit some tokens' states, and record them afterwards.
 
         Args:
-            tokens: The length of the sequence.
-            rows: The tokens to record.
+            shape: The number of sequences in the pass, and their length.
+            rows: The tokens to record, counted through all the sequences.
             edits: For each of those, its edit if it has one.
         """
         recorded = Recorded()
+        rows_on = cache(partial(to_device, rows))
 
         def visit(layer: int, hidden: Tensor) -> Tensor:
-            changes = [(row, edit) for row, edit in zip(rows, edits, strict=True) if edit and edit.layer == layer]
+            changes = {row: edit.change for row, edit in zip(rows, edits, strict=True) if edit and edit.layer == layer}
             if changes:
-                hidden = hidden.clone()
-            for row, edit in changes:
-                changed = edit.change(hidden[0, row].float().cpu().numpy())
-                hidden[0, row] = torch.from_numpy(changed).to(hidden)
-            recorded.by_block.append(hidden[0, list(rows)].float().cpu())
+                edited = to_device(list(changes), hidden.device)
+                before = hidden[edited].float().cpu().numpy()
+                after = np.stack([change(state) for change, state in zip(changes.values(), before, strict=True)])
+                hidden = hidden.index_copy(0, edited, torch.from_numpy(after).to(hidden))
+            recorded.by_block.append(hidden[rows_on(hidden.device)])
             return hidden
 
-        with self._visiting(tokens, visit):
+        with self._visiting(shape, visit):
             yield recorded
 
     @contextmanager
-    def summing(self, tokens: int, spans: Sequence[Sequence[int]]) -> Iterator[Recorded]:
+    def summing(self, shape: tuple[int, int], spans: Sequence[Sequence[int]]) -> Iterator[Recorded]:
         """Like `recording`, but for each of `spans` it records the sum of the states of those tokens."""
         recorded = Recorded()
-        is_in_span = torch.zeros(len(spans), tokens)
+        is_in_span = np.zeros((len(spans), math.prod(shape)), np.float32)
         for span, rows in enumerate(spans):
             is_in_span[span, list(rows)] = 1
+        is_in_span_on = cache(torch.from_numpy(is_in_span).to)
 
         def visit(_: int, hidden: Tensor) -> Tensor:
             with torch.autocast(hidden.device.type, enabled=False):
-                recorded.by_block.append((is_in_span.to(hidden.device) @ hidden[0].float()).cpu())
+                recorded.by_block.append(is_in_span_on(hidden.device) @ hidden.float())
             return hidden
 
-        with self._visiting(tokens, visit):
+        with self._visiting(shape, visit):
             yield recorded
 
     @contextmanager
-    def _visiting(self, tokens: int, visit: Callable[[int, Tensor], Tensor]) -> Iterator[None]:
-        """Around one forward pass: give `visit` each block's index and output, and go on with what it returns."""
+    def _visiting(self, shape: tuple[int, int], visit: Callable[[int, Tensor], Tensor]) -> Iterator[None]:
+        """Around one forward pass: give `visit` each block's index and output (tokens, width), and use its result."""
         visited = []
 
         def checked_visit(layer: int, hidden: Tensor) -> Tensor:
-            if hidden.shape[:-1] != (1, tokens):
+            if hidden.shape[:-1] != shape:
                 raise self._unsupported(f"its blocks return states of shape {tuple(hidden.shape)}")
             visited.append(layer)
-            return visit(layer, hidden)
+            return visit(layer, hidden.flatten(0, 1)).view_as(hidden)
 
         with ExitStack() as hooks:
             for layer, block in enumerate(self._blocks):

@@ -1,16 +1,15 @@
 """The fast path for decoder-only models: whatever requests begin with in common is computed once."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
-from lm_eval_causal.backends.base import GenerateRequest, LastToken, ScoreRequest, SpanRequest, SpanStates, StateRequest
+from lm_eval_causal.backends.base import GenerateRequest
 from lm_eval_causal.backends.hf.attention import AttentionOverride, Unsupported
-from lm_eval_causal.backends.hf.blocks import Blocks
+from lm_eval_causal.backends.hf.branch_path import BranchPath, Step
 from lm_eval_causal.backends.hf.devices import profile_of, to_device
 from lm_eval_causal.backends.hf.generation_loop import Generated, GenerationLoop
 from lm_eval_causal.backends.hf.head import Head, StopPass
@@ -20,14 +19,13 @@ from lm_eval_causal.backends.hf.slots import AttentionCall
 from lm_eval_causal.backends.hf.tree_attention import TreeAttention
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.questions import Ids
-from lm_eval_causal.core.records import Floats
 from lm_eval_causal.prompts.stopping import StopRule
 
 _LONG_PREFIX_PER_LAYER = 80  # tokens: skipping the last layer for this many, for each layer, pays for two more passes
 _LEAST_SHARED_IN_PREFILL = 32  # tokens: each prompt of a generation has a pass of its own, so fewer save nothing
 
 
-class DecoderPath:
+class DecoderPath(BranchPath):
     """Scores, generates and reads hidden states by way of a tree of shared prefixes.
 
     Args:
@@ -53,83 +51,19 @@ class DecoderPath:
         # After generating: the same for each prompt that still lay in a slot. Those prompts are scored next.
         self._kept_from_generation: dict[Ids, list[KeysAndValues]] = {}
 
-    def score(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, Floats]]:
-        """As `Backend.score_with_best`. An answer's last token is never fed, so one of one token costs nothing."""
+    def steps(self, branches: Sequence[Branch]) -> Iterator[Step]:
         stored = self._kept_from_generation
         self._kept_from_generation = {}
-        branches = []
-        for prompt, answer, _ in requests:
-            stored_prefix = prompt[:-1] if prompt[:-1] in stored else ()
-            branches.append(Branch(prompt + answer[:-1], len(prompt) - 1, stored_prefix))
-
+        planned = []
+        for branch in branches:
+            prefix = branch.ids[: branch.first_output]
+            planned.append(branch._replace(stored_prefix=prefix) if prefix in stored else branch)
         path = self._empty_path()
-        pieces: dict[int, list[Floats]] = defaultdict(list)  # of the answers that span several passes
-        for step in plan_passes(branches, self._limits):
-            states = self._forward(step, path, stored)
-            if states is None:
-                continue
-            rows: list[int] = []
-            targets: list[int] = []
-            for output in step.outputs:
-                rows += output.rows
-                targets += requests[output.branch].answer[output.offset : output.offset + len(output.rows)]
-            values = self.head.logprobs(states, targets, rows)
-            start = 0
-            for output in step.outputs:
-                pieces[output.branch].append(values[:, start : start + len(output.rows)])
-                start += len(output.rows)
-                if output.is_last:
-                    yield output.branch, np.concatenate(pieces.pop(output.branch), axis=1)
-
-    def hidden_states(self, requests: Sequence[StateRequest], blocks: Blocks) -> Iterator[tuple[int, LastToken]]:
-        """As `StateBackend.hidden_states`. Copies of a prompt with different edits cost one token each."""
-        branches = [Branch(prompt, len(prompt) - 1, own_last_token=edit is not None) for prompt, edit in requests]
-        path = self._empty_path()
-        for step in plan_passes(branches, self._limits):
-            if not step.outputs:
-                self._forward(step, path, {})
-                continue
-            indices = [output.branch for output in step.outputs]
-            rows = [output.rows[0] for output in step.outputs]
-            with blocks.recording(len(step.tokens), rows, [requests[index].edit for index in indices]) as recorded:
-                final_states = self._forward(step, path, {})
-            assert final_states is not None
-            distributions = self.head.distributions(final_states[rows])
-            for index, states, logprobs in zip(indices, recorded.by_token(), distributions, strict=True):
-                yield index, LastToken(states, logprobs)
-
-    def span_states(self, requests: Sequence[SpanRequest], blocks: Blocks) -> Iterator[tuple[int, SpanStates]]:
-        """As `StateBackend.span_states`. A span or an answer may lie in several passes."""
-        branches = [Branch(request.fed, min(request.start, len(request.prompt) - 1)) for request in requests]
-        path = self._empty_path()
-        logprobs: dict[int, list[float]] = defaultdict(list)
-        sums: dict[int, Any] = defaultdict(float)
-        for step in plan_passes(branches, self._limits):
-            if not step.outputs:
-                self._forward(step, path, {})
-                continue
-            spans = []
-            scored = []  # each answer token that this pass predicts: its request, the predicting row and its id
-            for output in step.outputs:
-                prompt, answer, start, end = requests[output.branch]
-                row_at = dict(enumerate(output.rows, branches[output.branch].first_output + output.offset))
-                spans.append([row_at[position] for position in range(start, end) if position in row_at])
-                for position, token in enumerate(answer, len(prompt) - 1):
-                    if position in row_at:
-                        scored.append((output.branch, row_at[position], token))
-            with blocks.summing(len(step.tokens), spans) as recorded:
-                final_states = self._forward(step, path, {})
-            assert final_states is not None
-            if scored:
-                indices, rows, targets = zip(*scored, strict=True)
-                for index, logprob in zip(indices, self.head.logprobs(final_states, targets, rows)[0], strict=True):
-                    logprobs[index].append(logprob)
-            for output, states in zip(step.outputs, recorded.by_token(), strict=True):
-                index = output.branch
-                sums[index] += states
-                if output.is_last:
-                    mean = sums.pop(index) / (requests[index].end - requests[index].start)
-                    yield index, SpanStates(np.array(logprobs.pop(index)), mean)
+        for step in plan_passes(planned, self._limits):
+            if step.outputs:
+                yield Step((1, len(step.tokens)), step.outputs, partial(self._forward, step, path, stored))
+            else:
+                self._forward(step, path, stored)
 
     def generate(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule, budget: int

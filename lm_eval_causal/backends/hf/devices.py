@@ -23,6 +23,7 @@ class DeviceProfile:
     free_bytes: Callable[[torch.device], int] | None  # for the token budget, which is fixed without it
     fused_kernel: Callable[[Tensor, Tensor], Kernel | None]  # finds the kernel of attention for keys and values
     pass_tokens: int  # the most in one forward pass of scoring, however large the token budget is
+    pass_cost: int  # the tokens that could be computed in the time that one more pass takes
     prefill_tokens: int  # the same for a prompt that is generated from
     group_tokens: int  # of several sequences, in one call of attention
     head_columns: int  # of the vocabulary, whose logits are computed at a time
@@ -41,6 +42,7 @@ CPU = DeviceProfile(
     free_bytes=None,
     fused_kernel=cpu_kernel,
     pass_tokens=640,  # larger passes take more memory, and are no faster
+    pass_cost=32,
     prefill_tokens=16_384,
     group_tokens=192,  # attention within a group grows with the square of its size
     head_columns=1024,  # the logits then stay in the processor's cache
@@ -53,6 +55,7 @@ CUDA = DeviceProfile(
     free_bytes=_free_cuda_bytes,
     fused_kernel=cuda_kernel,
     pass_tokens=16_384,
+    pass_cost=1024,
     prefill_tokens=16_384,
     group_tokens=1024,  # each call of attention costs more than its arithmetic
     head_columns=16_384,

@@ -20,6 +20,7 @@ from lm_eval_causal.core.errors import ModelError
 from lm_eval_causal.core.questions import Ids
 from lm_eval_causal.core.records import Floats
 
+HEAD_TOKENS = 256  # the head reads all its weights in each call, so callers collect this many tokens for one
 _LOG2_E = 1 / math.log(2)
 _LOGITS = 1 << 25  # held at once
 _SMALL_LOGIT = 2.0**-10  # soft-capping leaves it unchanged, so it reveals a scale
@@ -59,7 +60,7 @@ class Head:
         forward = getattr(self.module, "_old_forward", self.module.forward)
         self._plain_linear = type(self.module) is nn.Linear and getattr(forward, "__func__", None) is nn.Linear.forward
 
-    def states(self, **inputs: Any) -> Tensor:
+    def states(self, use_cache: bool = False, **inputs: Any) -> Tensor:
         """Run the model on `inputs` up to its head, and return what the head would have received."""
         received = []
 
@@ -68,10 +69,22 @@ class Head:
             raise StopPass
 
         with self.module.register_forward_pre_hook(capture), suppress(StopPass):
-            self.model(**inputs, use_cache=False)
+            self.model(**inputs, use_cache=use_cache)
         if not received:
             raise ModelError(f"{type(self.model).__name__} never calls its output embeddings, so it is not supported.")
         return received[0]
+
+    def states_and_output(self, **inputs: Any) -> tuple[Tensor, Any]:
+        """As `states`, but let the model finish, with logits for no position, and return its output too."""
+        received = []
+
+        def capture(_: nn.Module, args: tuple[Tensor, ...]) -> Tensor:
+            received.append(args[0])
+            return args[0][:, :0]
+
+        with self.module.register_forward_pre_hook(capture):
+            output = self.model(**inputs)
+        return received[0], output
 
     def logprobs(self, states: Tensor, targets: Sequence[int], rows: Sequence[int] | None = None) -> Floats:
         """An array (2, targets): the natural-log probability of each target, and of the likeliest token in its place.
@@ -102,11 +115,8 @@ class Head:
     def distributions(self, states: Tensor) -> Iterator[States]:
         """For each row of `states`, the natural-log probability of every token."""
         for chunk in states.split(max(1, _LOGITS // self._vocabulary_size)):
-            if self._slices:
-                logits = torch.cat(list(self._logits_by_slice(chunk)), 1)
-            else:
-                logits = self._logits_by_model(chunk)
-            yield from logits.float().log_softmax(-1).cpu().numpy()
+            parts = list(self._logits_by_slice(chunk)) if self._slices else [self._logits_by_model(chunk)]
+            yield from torch.cat(parts, 1).float().log_softmax(-1).cpu().numpy()
 
     @contextmanager
     def generating(self, prompts: int) -> Iterator[None]:

@@ -31,7 +31,7 @@ def default_budget(model: Any) -> int:
     free = free_bytes_by_device(model)
     if not free or is_sharded(model):
         return TOKEN_BUDGET
-    fits = _SHARE_OF_FREE * min(free.values()) / _bytes_per_token(model)
+    fits = _SHARE_OF_FREE * min(free.values()) / bytes_per_token(model)
     return max((budget for budget in _GPU_BUDGETS if budget <= fits), default=_GPU_BUDGETS[0])
 
 
@@ -46,8 +46,8 @@ def free_bytes_by_device(model: Any) -> dict[torch.device, int]:
     return {device: measure(device) for device in devices if (measure := profile_of(device).free_bytes)}
 
 
-def _bytes_per_token(model: Any) -> int:
-    """An estimate. Where it is too low, the batch is halved until it fits."""
+def bytes_per_token(model: Any) -> int:
+    """Estimate the memory for one token of a batch. Where it is too low, the batch is halved until it fits."""
     width = model.get_input_embeddings().embedding_dim
     key_features = 0
     for layer in layer_configs(model):

@@ -1,4 +1,4 @@
-"""The plain path: one ordinary forward pass for each request. It is right for every model, and checks the fast ones."""
+"""The plain path: one ordinary forward pass for each request. It is right for every model, and checks the others."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,17 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lm_eval_causal.backends.base import GenerateRequest, LastToken, ScoreRequest, SpanRequest, SpanStates, StateRequest
-from lm_eval_causal.backends.hf.blocks import Blocks
+from lm_eval_causal.backends.base import GenerateRequest, ScoreRequest
 from lm_eval_causal.backends.hf.devices import to_device
 from lm_eval_causal.backends.hf.generation import generate
-from lm_eval_causal.backends.hf.head import Head
+from lm_eval_causal.backends.hf.head import HEAD_TOKENS, Head
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.questions import Ids
 from lm_eval_causal.core.records import Floats
 from lm_eval_causal.prompts.stopping import StopRule
-
-_HEAD_TOKENS = 256  # the head reads all its weights for each call, so it waits for this many answer tokens
 
 
 class PlainPath:
@@ -31,27 +28,10 @@ class PlainPath:
         waiting: dict[int, Tensor] = {}
         for index, request in enumerate(requests):
             waiting[index] = self.answer_states(request)
-            if sum(map(len, waiting.values())) >= _HEAD_TOKENS or index == len(requests) - 1:
+            if sum(map(len, waiting.values())) >= HEAD_TOKENS or index == len(requests) - 1:
                 answers = [requests[index].answer for index in waiting]
                 yield from zip(waiting, self.head.of_answers(torch.cat(list(waiting.values())), answers), strict=True)
                 waiting = {}
-
-    def hidden_states(self, requests: Sequence[StateRequest], blocks: Blocks) -> Iterator[tuple[int, LastToken]]:
-        """As `StateBackend.hidden_states`."""
-        for index, (prompt, edit) in enumerate(requests):
-            with blocks.recording(len(prompt), [len(prompt) - 1], [edit]) as recorded:
-                final_state = self.answer_states(ScoreRequest(prompt, answer=(0,)))
-            (logprobs,) = self.head.distributions(final_state)
-            yield index, LastToken(recorded.by_token()[0], logprobs)
-
-    def span_states(self, requests: Sequence[SpanRequest], blocks: Blocks) -> Iterator[tuple[int, SpanStates]]:
-        """As `StateBackend.span_states`."""
-        for index, request in enumerate(requests):
-            prompt, answer, start, end = request
-            with blocks.summing(len(request.fed), [range(start, end)]) as recorded:
-                final_states = self.answer_states(ScoreRequest(prompt, (*request.fed[len(prompt) :], 0)))
-            logprobs = self.head.logprobs(final_states[: len(answer)], answer)[0]
-            yield index, SpanStates(logprobs, recorded.by_token()[0] / (end - start))
 
     def generate_batch(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule

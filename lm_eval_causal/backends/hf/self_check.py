@@ -1,8 +1,10 @@
-"""The self-check: whether a fast path, or a padded batch, gives a model's plain values, and up to what length."""
+"""The self-check: which ways of sharing work give a model's plain values, and up to what length."""
 
+import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -11,18 +13,24 @@ from transformers import GenerationConfig
 
 from lm_eval_causal.backends.base import ScoreRequest
 from lm_eval_causal.backends.hf.attention import Unsupported
+from lm_eval_causal.backends.hf.batched import BatchedPath, ModelCache
+from lm_eval_causal.backends.hf.branch_path import BranchPath
 from lm_eval_causal.backends.hf.configs import layer_configs
 from lm_eval_causal.backends.hf.decoder import DecoderPath
+from lm_eval_causal.backends.hf.devices import to_device
+from lm_eval_causal.backends.hf.forks import BatchLimits
 from lm_eval_causal.backends.hf.generation import without_own_defaults
 from lm_eval_causal.backends.hf.identity import decoder_start
 from lm_eval_causal.backends.hf.independence import compare_places, require_tokens_independent
-from lm_eval_causal.backends.hf.memory import OutOfMemory, explaining_memory
+from lm_eval_causal.backends.hf.memory import OutOfMemory, bytes_per_token, explaining_memory
 from lm_eval_causal.backends.hf.miniature import require_exact_attention
 from lm_eval_causal.backends.hf.plain import PlainPath
 from lm_eval_causal.backends.hf.precision import compute_dtype
 from lm_eval_causal.backends.hf.seq2seq import Seq2SeqPath
 from lm_eval_causal.core.errors import ModelError
 from lm_eval_causal.core.questions import Ids
+
+log = logging.getLogger(__name__)
 
 # Lengths past which a model changes how it attends, in ways that a short trial cannot show.
 _LENGTH_SETTINGS = (
@@ -35,17 +43,27 @@ _LENGTH_SETTINGS = (
 )
 _TRIAL_PASS_TOKENS = 14  # so that answers share a pass, and one spans two
 _NEGLIGIBLE = 1e-5  # nats a token
-_HEADROOM = (
-    1.25  # places are tested this far beyond the longest request, so that slowly growing inputs repeat few tests
-)
+_HEADROOM = 1.25  # places are tested this far past the longest request, so that growing inputs repeat few tests
+_LEAST_CHUNK = 64  # tokens: a recurrent layer pads each row to whole chunks, whose size may not be a setting
+
+
+class Sharing(IntEnum):
+    """How much work a model's requests can share, from the least to the most."""
+
+    NONE = 0  # a forward pass for each distinct sequence
+    BATCHES = 1  # padded batches
+    CACHE = 2  # padded batches that continue copies of the model's cache
+    ATTENTION = 3  # the fast path
 
 
 @dataclass(frozen=True)
-class FastPathSupport:
+class Support:
     """The outcome of the self-check."""
 
-    max_tokens: float  # the most tokens of prompt and answer that the fast path takes; 0 where it takes none
-    reason: str = ""  # why it takes no more
+    sharing: Sharing
+    max_tokens: float = math.inf  # the most tokens of prompt and answer with which requests share that much
+    reason: str = ""  # why longer requests, or all, share no prefixes
+    row_tokens: int = 0  # as in `BatchLimits`
     pass_tokens: int | None = None  # the most in one pass, for a model that treats later places in another way
     tested_tokens: int = 0  # up to which the places of a pass have been compared
     counts_places: bool = False  # whether the model numbers them itself
@@ -58,30 +76,90 @@ def make_fast_path(plain: PlainPath, pass_tokens: int) -> DecoderPath | Seq2SeqP
     return DecoderPath(plain.model, plain.head, pass_tokens)
 
 
-def check_fast_path(plain: PlainPath) -> FastPathSupport:
-    """Try the fast path on a few tokens. Raises `ModelError` for a model that no path can score."""
+def check_model(plain: PlainPath) -> Support:
+    """Try each way of sharing work on a few tokens, the best first. Raises `ModelError` if no path can score it."""
+    outcome = _attempt(_try_fast_path, plain)
+    if isinstance(outcome, Support):
+        return outcome
+    log.info("This model does not take the fast path, because %s.", outcome)
+    _require_causal(plain)
+    if plain.model.config.is_encoder_decoder:
+        return Support(Sharing.NONE, reason=outcome)
+    with_batches = _attempt(_try_batches, plain)
+    if not isinstance(with_batches, Support):
+        return Support(Sharing.NONE, reason=f"{outcome}, and {with_batches}")
+    with_cache = _attempt(_try_cache, plain)
+    return (
+        with_cache if isinstance(with_cache, Support) else replace(with_batches, reason=f"{outcome}, and {with_cache}")
+    )
+
+
+def _attempt(trial: Callable[[PlainPath], Support], plain: PlainPath) -> Support | str:
+    """Return the trial's outcome, or the reason why it failed."""
     try:
         with explaining_memory("a few tokens"):
-            fast = make_fast_path(plain, _TRIAL_PASS_TOKENS)
-            if isinstance(fast, DecoderPath):
-                if len(fast.calls) < len(layer_configs(plain.model)):
-                    raise Unsupported("not all of its layers use transformers' attention interface")
-                require_tokens_independent(plain.model, plain.head)
-            _require_same_values(plain, fast)
-            require_exact_attention(fast)
+            return trial(plain)
     except Unsupported as reason:
-        _require_causal(plain)
-        return FastPathSupport(0, str(reason))
+        return str(reason)
     except OutOfMemory:
         raise
-    except Exception as error:  # a model can fail in any way under an attention that it does not expect
-        _require_causal(plain)
-        return FastPathSupport(0, f"a trial raised {type(error).__name__}: {error}")
+    except Exception as error:  # a model can fail in any way under inputs that it does not expect
+        return f"a trial raised {type(error).__name__}: {error}"
+
+
+def _try_fast_path(plain: PlainPath) -> Support:
+    fast = make_fast_path(plain, _TRIAL_PASS_TOKENS)
+    if isinstance(fast, DecoderPath):
+        if len(fast.calls) < len(layer_configs(plain.model)):
+            raise Unsupported("not all of its layers use transformers' attention interface")
+        require_tokens_independent(plain.model, plain.head)
+    _require_same_values(plain, fast, "the fast path")
+    require_exact_attention(fast)
     window_is_handled = isinstance(fast, DecoderPath) and any(call.spec.window for call in fast.calls)
-    return _length_limit(plain.model, window_is_handled)
+    return Support(Sharing.ATTENTION, *_length_limit(plain.model, window_is_handled))
 
 
-def check_full_pass(support: FastPathSupport, fast: DecoderPath, lengths: list[int]) -> FastPathSupport:
+def _try_cache(plain: PlainPath) -> Support:
+    """The trial's limits give it a batch of two trunks, which several batches of leaves continue."""
+    path = BatchedPath(plain.head, BatchLimits(budget=1024, pass_tokens=24, pass_cost=1))
+    ids = _trial_ids(plain)
+    _, cache = path.forward([ids[:2]], keeps_cache=True)
+    assert cache
+    _require_cache_is_read(path, cache)
+    _require_same_values(plain, path, "its cache", prompts=2)
+    state_tokens = sum(tensor.nbytes for tensor in cache.tensors()) // bytes_per_token(plain.model)
+    row_tokens = state_tokens + _chunk_tokens(plain.model)
+    return Support(Sharing.CACHE, *_length_limit(plain.model, window_is_handled=True), row_tokens)
+
+
+def _try_batches(plain: PlainPath) -> Support:
+    path = BatchedPath(plain.head, BatchLimits(budget=1024, pass_tokens=1024, pass_cost=1024, forks=False))
+    _require_same_values(plain, path, "padded batches")
+    return Support(Sharing.BATCHES, *_length_limit(plain.model, window_is_handled=True), _chunk_tokens(plain.model))
+
+
+def _require_cache_is_read(path: BatchedPath, cache: ModelCache) -> None:
+    """Require a NaN in a cached state to reach the output. Rounding cannot hide a state that the model ignores.
+
+    The first Mamba, for one, reads its recurrent state only when it is fed a single token.
+    """
+    shapes = [tensor.shape for tensor in cache.tensors()]
+    for index, shape in enumerate(shapes):
+        if shapes[:index].count(shape) < 2:  # a layer may have two states of one shape, and later layers repeat it
+            poisoned = cache.select(to_device([0], path.head.device))
+            poisoned.tensors()[index].fill_(torch.nan)
+            states, _ = path.forward([(5, 6)], poisoned)
+            if not states.isnan().any():
+                raise Unsupported("it ignores a part of its cache when it reads several tokens")
+
+
+def _chunk_tokens(model: Any) -> int:
+    settings = vars(layer_configs(model)[0])
+    sizes = [size for name, size in settings.items() if name.endswith("chunk_size") and isinstance(size, int)]
+    return max([_LEAST_CHUNK, *sizes])
+
+
+def check_full_pass(support: Support, fast: DecoderPath, lengths: list[int]) -> Support:
     """Extend the self-check to the end of a full-size pass of `fast`, unless that is done.
 
     A model that numbers the places itself is also tested as far as the longest of the requests' `lengths`, even past
@@ -122,7 +200,7 @@ def padded_length(plain: PlainPath) -> float:
         return 0
     if not _differs_by_rounding(plain, beside_a_longer_one, alone, lambda: of_another_prompt):
         return 0
-    return _length_limit(plain.model, window_is_handled=True).max_tokens
+    return _length_limit(plain.model, window_is_handled=True)[0]
 
 
 def _trial_ids(plain: PlainPath) -> Ids:
@@ -165,24 +243,27 @@ def _require_causal(plain: PlainPath) -> None:
         )
 
 
-def _require_same_values(plain: PlainPath, fast: DecoderPath | Seq2SeqPath) -> None:
+def _require_same_values(plain: PlainPath, path: BranchPath | Seq2SeqPath, what: str, prompts: int = 1) -> None:
     ids = _trial_ids(plain)
-    start = decoder_start(plain.model) if isinstance(fast, Seq2SeqPath) else ()
+    start = decoder_start(plain.model) if isinstance(path, Seq2SeqPath) else ()
+    answers = ids[20:25], ids[25:28], ids[28:]
 
-    def logprobs(path: PlainPath | DecoderPath | Seq2SeqPath, prompt: Ids) -> np.ndarray:
-        requests = [ScoreRequest(prompt, answer, start) for answer in (ids[20:25], ids[25:28], ids[28:])]
-        results = dict(path.score(requests))
+    def logprobs(scorer: PlainPath | BranchPath | Seq2SeqPath, text: Ids) -> np.ndarray:
+        requests = [
+            ScoreRequest(prompt, answer, start) for prompt in (text, text[::-1])[:prompts] for answer in answers
+        ]
+        results = dict(scorer.score(requests))
         return np.concatenate([results[index][0] for index in range(len(requests))])
 
     expected = logprobs(plain, ids[:11])
-    found = logprobs(fast, ids[:11])
+    found = logprobs(path, ids[:11])
     if not _differs_by_rounding(plain, found, expected, unrelated=lambda: logprobs(plain, ids[11:20])):
         error = np.abs(found - expected).mean()
-        raise Unsupported(f"a trial differed from a plain forward pass by {error:.2g} nats a token")
+        raise Unsupported(f"a trial of {what} differed from a plain forward pass by {error:.2g} nats a token")
 
 
-def _length_limit(model: Any, window_is_handled: bool) -> FastPathSupport:
-    """The shortest length at which the configuration says that some layer attends in another way."""
+def _length_limit(model: Any, window_is_handled: bool) -> tuple[float, str]:
+    """The shortest length at which the configuration says that some layer attends in another way, and why."""
     names = _LENGTH_SETTINGS if window_is_handled else (*_LENGTH_SETTINGS, "sliding_window")
     limits = []
     for config in {id(layer): layer for layer in layer_configs(model)}.values():
@@ -196,6 +277,6 @@ def _length_limit(model: Any, window_is_handled: bool) -> FastPathSupport:
                 length = rope.get("original_max_position_embeddings") or config.max_position_embeddings
                 limits.append((length, "rope scaling"))
     if not limits:
-        return FastPathSupport(math.inf)
+        return math.inf, ""
     length, name = min(limits)
-    return FastPathSupport(length, f"its {name} takes effect past {length} tokens")
+    return length, f"its {name} takes effect past {length} tokens"

@@ -1,0 +1,98 @@
+"""The batched path: padded batches with the model's own attention, which share prefixes through its own cache.
+
+It suits hybrid and recurrent models, ALiBi, and any other decoder. `forks.py` plans the batches.
+"""
+
+import copy
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from transformers import Cache
+
+from lm_eval_causal.backends.hf.attention import Unsupported
+from lm_eval_causal.backends.hf.branch_path import BranchPath, Step
+from lm_eval_causal.backends.hf.devices import padded, to_device
+from lm_eval_causal.backends.hf.forks import Batch, BatchLimits, plan_batches
+from lm_eval_causal.backends.hf.head import Head
+from lm_eval_causal.backends.hf.prefix_tree import Branch
+from lm_eval_causal.core.questions import Ids
+
+
+class ModelCache(NamedTuple):
+    """A model's KV cache and recurrent states."""
+
+    name: str  # under which the model returns and takes it
+    cache: Cache
+
+    def select(self, rows: Tensor) -> "ModelCache":
+        """A copy that has these rows, in this order. A row may repeat."""
+        with _SharingTensors():
+            cache = copy.deepcopy(self.cache)
+        cache.reorder_cache(rows)  # which replaces the shared tensors
+        return self._replace(cache=cache)
+
+    def tensors(self) -> list[Tensor]:
+        """The keys, values and states, each with the rows as its first dimension."""
+        with _SharingTensors() as sharing:
+            copy.deepcopy(self.cache)
+        return [tensor for tensor in sharing.tensors if tensor.is_floating_point() and tensor.numel()]
+
+
+class _SharingTensors(TorchFunctionMode):
+    """Makes `deepcopy` list and share the tensors that have rows. It still copies counters."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tensors: list[Tensor] = []
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is Tensor.__deepcopy__ and args[0].ndim > 1:
+            self.tensors.append(args[0])
+            return args[0]
+        return function(*args, **kwargs or {})
+
+
+class BatchedPath(BranchPath):
+    """Scores and reads hidden states with the model of `head`. `limits` says whether it may pad and fork."""
+
+    def __init__(self, head: Head, limits: BatchLimits) -> None:
+        self.head = head
+        self.limits = limits
+
+    def steps(self, branches: Sequence[Branch]) -> Iterator[Step]:
+        for batch in plan_batches(branches, self.limits):
+            if batch.outputs:
+                yield Step((len(batch.rows), max(map(len, batch.rows))), batch.outputs, partial(self._run, batch))
+            else:
+                self._run(batch)
+
+    def forward(
+        self, rows: Sequence[Ids], earlier: ModelCache | None = None, keeps_cache: bool = False
+    ) -> tuple[Tensor, ModelCache | None]:
+        """Run rows that continue `earlier`, which they change. Returns the head's input and the new cache, if any."""
+        ids = padded(rows, self.head.device)
+        width = ids.shape[1]
+        inputs: dict[str, Any] = {"input_ids": ids}
+        if earlier:  # with no mask, since models disagree on whether it covers the cached tokens
+            inputs[earlier.name] = earlier.cache
+        else:
+            inputs["attention_mask"] = torch.ones_like(ids)
+        if not keeps_cache:
+            return self.head.states(**inputs, use_cache=earlier is not None)[:, -width:], None
+        states, output = self.head.states_and_output(**inputs, use_cache=True)
+        for name, value in output.items():
+            if isinstance(value, Cache):
+                return states[:, -width:], ModelCache(name, value)
+        raise Unsupported("it returns no cache of transformers")
+
+    def _run(self, batch: Batch) -> Tensor:
+        source = batch.source.cache
+        earlier = source.select(to_device(batch.source_rows, self.head.device)) if source else None
+        states, cache = self.forward(batch.rows, earlier, keeps_cache=batch.target is not None)
+        if batch.target:
+            batch.target.cache = cache
+        return states.flatten(0, 1)
