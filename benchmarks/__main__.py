@@ -8,6 +8,7 @@ from importlib import import_module
 # that the part `gpu` needs no harness.
 PARTS = {
     "choices": ("choices", "against_stock_hf", None),
+    "hybrids": ("hybrids", "against_stock_hf", None),
     "choices-scale": ("choices", "scale", None),
     "choices-memory": ("choices", "memory_with_a_real_model", None),
     "generation": ("generation", "against_transformers", None),

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import chdir
 from functools import partial
 from pathlib import Path
@@ -13,12 +14,12 @@ from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from benchmarks.common import PYTHIA, peak_gb, print_figures, print_table, python, timed
+from benchmarks.common import PYTHIA, SMOL_BASE, peak_gb, print_figures, print_table, python, timed
 from lm_eval_causal import CausalTask
 from lm_eval_causal.data.sources import DATA_VARIABLE
 from lm_eval_causal.harness.model import CausalHFLM
 
-MODELS = ("HuggingFaceTB/SmolLM2-135M", "EleutherAI/pythia-160m")
+MODELS = (SMOL_BASE, "EleutherAI/pythia-160m")
 TINY = "tiny"  # in place of a name: two narrow layers with random weights
 
 
@@ -60,24 +61,34 @@ def fastest_stock_hf(ours: CausalHFLM, manager: TaskManager, work: Work) -> HFLM
     return min(candidates, key=lambda lm: time_task(lm, manager, work.task, work.shots, work.documents // 4)[0])
 
 
+def compare(ours: CausalHFLM, model: str, manager: TaskManager, works: Sequence[Work]) -> list[list[str]]:
+    """One row of figures for each of `works`."""
+    time_task(ours, manager, "arc_easy_causal", 0, 1)  # which runs the self-check
+    rows = []
+    for work in works:
+        stock = fastest_stock_hf(ours, manager, work)
+        alone, samples = time_task(ours, manager, work.task, work.shots, work.documents)
+        seconds, expected = time_task(stock, manager, work.task, work.shots, work.documents)
+        audit, audited = time_task(ours, manager, f"{work.task}_causal", work.shots, work.documents)
+        for found in (samples, audited):
+            if sum(one["acc"] != other["acc"] for one, other in zip(found, expected, strict=True)) > 1:
+                raise AssertionError(f"{model} has other answers than stock hf on {work.name}.")
+        figures = [f"{seconds:.1f} ({stock.batch_size})", f"{seconds / alone:.1f}", f"{audit / seconds:.2f}"]
+        rows.append([f"{work.name}, {work.documents} documents", model, *figures])
+    return rows
+
+
+def print_comparisons(rows: Sequence[Sequence[str]]) -> None:
+    header = ["Work", "Model", "Stock `hf`, seconds (batch size)", "Accuracy alone: times as fast"]
+    print_table([*header, "With the audit: time against `hf`"], rows)
+
+
 def against_stock_hf() -> None:
     manager = TaskManager()
     rows = []
     for model in MODELS:
-        ours = CausalHFLM(model, device="cpu")
-        time_task(ours, manager, "arc_easy_causal", 0, 1)  # which runs the self-check
-        for work in WORK:
-            stock = fastest_stock_hf(ours, manager, work)
-            alone, samples = time_task(ours, manager, work.task, work.shots, work.documents)
-            seconds, expected = time_task(stock, manager, work.task, work.shots, work.documents)
-            audit, audited = time_task(ours, manager, f"{work.task}_causal", work.shots, work.documents)
-            for found in (samples, audited):
-                if sum(one["acc"] != other["acc"] for one, other in zip(found, expected, strict=True)) > 1:
-                    raise AssertionError(f"{model} has other answers than stock hf on {work.name}.")
-            figures = [f"{seconds:.1f} ({stock.batch_size})", f"{seconds / alone:.1f}", f"{audit / seconds:.2f}"]
-            rows.append([f"{work.name}, {work.documents} documents", Path(model).name, *figures])
-    header = ["Work", "Model", "Stock `hf`, seconds (batch size)", "Accuracy alone: times as fast"]
-    print_table([*header, "With the audit: time against `hf`"], rows)
+        rows += compare(CausalHFLM(model, device="cpu"), Path(model).name, manager, WORK)
+    print_comparisons(rows)
 
 
 def scale() -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 PYTHIA = "EleutherAI/pythia-70m"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOL_BASE = "HuggingFaceTB/SmolLM2-135M"
 T5 = "google-t5/t5-small"
 GPT2 = "distilbert/distilgpt2"
 
