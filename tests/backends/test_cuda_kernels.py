@@ -50,7 +50,7 @@ def answers_under_a_prompt(query, own, prompt, spec):
     answers = [(number,) * length for number in range(10)]
     branches = [Branch((-1,) * prompt_length + answer, prompt_length) for answer in answers]
     (step,) = plan_passes(branches, Limits(10_000, 1024, 10**6), path=(-1,) * prompt_length)
-    return TreeAttention(step, [KeysAndValues(prompt, prompt)], {})(0, query, own, own, spec)
+    return TreeAttention(step, [KeysAndValues(prompt, prompt)], {}, has_outputs=True)(0, query, own, own, spec)
 
 
 @pytest.mark.parametrize("changes", [{}, {"window": 4096}, {"window": 4096, "softcap": 50.0}], ids=str)

@@ -1,13 +1,14 @@
 """Answers that are generated in batches, against transformers' `generate` for one prompt."""
 
+import numpy as np
 import pytest
 import torch
 from simulated_gpu import simulate_gpu
-from tiny import ARCHITECTURES, EOS, tiny_model, tiny_tokenizer
+from tiny import ARCHITECTURES, EOS, forward_greedy, forward_logprobs, tiny_model, tiny_tokenizer
 from transformers import GenerationConfig
 
 from lm_eval_causal import CausalError, Scorer
-from lm_eval_causal.backends.base import GenerateRequest
+from lm_eval_causal.backends.base import GenerateRequest, ScoreRequest
 from lm_eval_causal.backends.hf.backend import TransformersBackend
 from lm_eval_causal.backends.hf.fused import cpu_kernel
 from lm_eval_causal.core.decoding import Decoding
@@ -103,6 +104,32 @@ def test_reading_tokens_seldom_as_on_a_gpu_changes_no_answer(name, gen_kwargs, m
     simulate_gpu(monkeypatch)
     assert answers() == expected
     assert len(set(map(len, expected))) > 1
+
+
+@pytest.mark.parametrize("on_gpu", [False, True], ids=["cpu", "gpu"])
+@pytest.mark.parametrize("budget", [330, 4096])
+@pytest.mark.parametrize("name", ["llama", "gpt2", "gemma2", "gemma4", "gpt_oss"])
+def test_shared_examples_and_passages_are_prefilled_once(name, budget, on_gpu, monkeypatch):
+    if on_gpu:
+        simulate_gpu(monkeypatch)
+    ids = tuple(np.random.default_rng(0).integers(4, 260, 400).tolist())
+    examples, passage = ids[:60], ids[60:110]
+    prompts = [examples + ids[start : start + start % 7 + 1] for start in range(200, 260, 10)]
+    prompts += [examples + passage + ids[start : start + 3] for start in (300, 300, 310, 320)]
+    model, tokenizer, decoding, passes = tiny_model(name), tiny_tokenizer(), Decoding(10), []
+    backend = TransformersBackend(model, tokenizer, budget)
+    stop = StopRule(Codec(tokenizer, backend.info), decoding)
+    with backend.running():
+        with model.get_input_embeddings().register_forward_pre_hook(lambda _, args: passes.append(args[0].shape)):
+            found = dict(backend.generate([GenerateRequest(prompt) for prompt in prompts], decoding, stop))
+        scores = dict(backend.score([ScoreRequest(prompt, ids[390:394]) for prompt in prompts]))
+    for index, prompt in enumerate(map(list, prompts)):
+        assert [token for token in found[index] if token != EOS] == forward_greedy(model, prompt, 10)
+        np.testing.assert_allclose(scores[index], forward_logprobs(model, [prompt], list(ids[390:394]))[0], atol=1e-4)
+    prefills = [tokens for _, tokens in passes if tokens > 1]
+    if budget == 4096:
+        assert len(prefills) <= 4
+    assert sum(prefills) <= (1 if budget == 4096 else 2) * len(examples) + len(passage) + 35
 
 
 def test_no_step_between_two_reads_waits_for_the_device(monkeypatch):

@@ -49,8 +49,13 @@ def stale_feeds(real, self, tokens, feeds, *arguments):
     return real(self, tokens, [replace(feed, position=min(feed.position, 12)) for feed in feeds], *arguments)
 
 
-def swapped_keys(real, self, slot, prompt):
-    return real(self, slot, [layer._replace(key=layer.key.flip(2)) for layer in prompt])
+def swapped_keys(real, self, call, slots, positions, key, value):
+    return real(self, call, slots, positions, key.flip(0), value)
+
+
+def without_shared(real, self, *arguments):
+    output, log_mass = real(self, *arguments)
+    return Attended(output, log_mass - 100)
 
 
 # name -> (architecture, the owner of a function, its name, what replaces it given the real one)
@@ -67,7 +72,8 @@ FAULTS = {
     "a step sees an encoder's padding": ("t5", slots, "mask", hides_nothing),
     "a step's positions are late": ("llama", Slots, "step", late_positions),
     "a step does not advance": ("llama", GenerationLoop, "_step", stale_feeds),
-    "a slot has its keys reversed": ("llama", Slots, "fill", swapped_keys),
+    "a slot has its keys reversed": ("llama", Slots, "write", swapped_keys),
+    "a step skips the shared prefix": ("mistral", slots._StepAttention, "_over_shared", without_shared),
 }
 
 

@@ -316,14 +316,19 @@ class TransformersBackend:
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule
     ) -> Iterator[tuple[int, Ids]]:
         assert self._fast
-        lengths = [len(request.prompt) + decoding.max_new_tokens for request in requests]
-        for queue in queues(lengths, self.batch_tokens):
+        prompts = [request.prompt for request in requests]
+        shares = isinstance(self._fast, DecoderPath)
+        for queue, shared in queues(prompts, decoding.max_new_tokens, self.batch_tokens, shares):
             queued = [requests[index] for index in queue]
             with working_on_subset(queue):
-                for answer in self._fast.generate(queued, decoding, stop, self.batch_tokens):
-                    request = queued[answer.request]
-                    self._generated[request.prompt, request.start].append(answer)
-                    yield queue[answer.request], answer.ids
+                try:
+                    for answer in self._fast.generate(queued, decoding, stop, self.batch_tokens, shared):
+                        request = queued[answer.request]
+                        self._generated[request.prompt, request.start].append(answer)
+                        yield queue[answer.request], answer.ids
+                except NotFinite:  # a NaN spreads through a shared prefill, so first look for a prompt that causes it
+                    list(self._score([ScoreRequest(request.prompt, (0,), request.start) for request in queued]))
+                    raise
 
     def _generate_in_batches(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule

@@ -3,6 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from lm_eval_causal.backends.hf.prefix_tree import shared_length
+from lm_eval_causal.core.questions import Ids
+
+LEAST_REUSED = 32  # tokens: in generation, a shorter common prefix is cheaper to compute again than to share
 
 
 def batches(
@@ -16,7 +22,7 @@ def batches(
         most_padding: The most tokens that one sequence is padded by.
         alone_past: A sequence that is longer than this goes alone.
     """
-    waiting = _longest_first(lengths)
+    waiting = sorted(range(len(lengths)), key=lambda index: -lengths[index])
     while waiting:
         width = lengths[waiting[0]]
         capacity = 1 if width > alone_past else max(1, budget // width)
@@ -25,24 +31,55 @@ def batches(
         waiting = waiting[len(batch) :]
 
 
-def queues(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
-    """The indices of each queue for the generation loop, longest sequences first.
+class Queue(NamedTuple):
+    """The requests for one run of the generation loop."""
 
-    A queue's slots are all as long as its first sequence. A new queue begins where twice as many slots would fit in
-    `budget`.
+    indices: list[int]  # longest first
+    shared: int  # tokens with which all their prompts begin. These are computed and stored once
+
+
+def queues(prompts: Sequence[Ids], new_tokens: int, budget: int, shares: bool) -> Iterator[Queue]:
+    """Divide prompts among runs of the generation loop, whose slots and shared prefix hold `budget` tokens.
+
+    A queue's slots are all as long as its first sequence. A new queue begins where twice as many slots would fit.
     """
-    waiting = _longest_first(lengths)
-    while waiting:
-        slots = max(1, budget // lengths[waiting[0]])
-        size = slots + sum(budget // lengths[index] < 2 * slots for index in waiting[slots:])
-        if len(waiting) - size <= slots:  # so few are not worth a queue of their own
-            size = len(waiting)
-        yield waiting[:size]
-        waiting = waiting[size:]
+    for family in _families(prompts, new_tokens, budget) if shares else [list(range(len(prompts)))]:
+        shared = _common_prefix([prompts[index] for index in family]) if shares else 0
+        lengths = {index: len(prompts[index]) - shared + new_tokens for index in family}
+        room = max(1, budget - shared)
+        waiting = sorted(family, key=lambda index: -lengths[index])
+        while waiting:
+            slots = max(1, room // lengths[waiting[0]])
+            size = slots + sum(room // lengths[index] < 2 * slots for index in waiting[slots:])
+            if len(waiting) - size <= slots:  # so few are not worth a queue of their own
+                size = len(waiting)
+            yield Queue(waiting[:size], shared)
+            waiting = waiting[size:]
 
 
-def _longest_first(lengths: Sequence[int]) -> list[int]:
-    return sorted(range(len(lengths)), key=lambda index: -lengths[index])
+def _families(prompts: Sequence[Ids], new_tokens: int, budget: int) -> Iterator[list[int]]:
+    """Set apart each group of prompts that share most of their tokens, if it would fill `budget` without sharing."""
+    groups: list[list[int]] = []
+    for index in sorted(range(len(prompts)), key=prompts.__getitem__):
+        half = len(prompts[index]) // 2
+        if groups and prompts[index][:half] == prompts[groups[-1][0]][:half]:
+            groups[-1].append(index)
+        else:
+            groups.append([index])
+    others = []
+    for group in groups:
+        if len(group) > 1 and sum(len(prompts[index]) + new_tokens for index in group) >= budget:
+            yield group
+        else:
+            others += group
+    if others:
+        yield others
+
+
+def _common_prefix(prompts: Sequence[Ids]) -> int:
+    """The length of the prefix to store once. It leaves each prompt its last token, which opens the answer."""
+    length = min(shared_length(min(prompts), max(prompts)), min(map(len, prompts)) - 1)
+    return length if len(prompts) > 1 and length >= LEAST_REUSED else 0
 
 
 @dataclass(frozen=True)
@@ -50,7 +87,7 @@ class Feed:
     """One answer's part in a step of generation."""
 
     slot: int
-    position: int  # of its first token
+    position: int  # of its first token, in the slot
     count: int  # of its tokens: the latest, and any draft
     encoded: int  # tokens of its prompt, where an encoder has read that
 

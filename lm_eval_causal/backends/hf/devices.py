@@ -22,10 +22,10 @@ class DeviceProfile:
     default_dtype: str  # the first to try where none is named. "auto" is the checkpoint's own
     free_bytes: Callable[[torch.device], int] | None  # for the token budget, which is fixed without it
     fused_kernel: Callable[[Tensor, Tensor], Kernel | None]  # finds the kernel of attention for keys and values
-    pass_tokens: int  # the most in one forward pass of scoring, however large the token budget is
+    pass_tokens: int  # the most in one forward pass, however large the token budget is. Prefill keeps a prompt whole
     pass_cost: int  # the tokens that could be computed in the time that one more pass takes
-    prefill_tokens: int  # the same for a prompt that is generated from
     group_tokens: int  # of several sequences, in one call of attention
+    largest_kept_mask: int  # entries: a larger mask is built in pieces for each layer, to bound the memory
     head_columns: int  # of the vocabulary, whose logits are computed at a time
     attention_call_cost: float  # in a decoding step: the keys that could be read in the time of one more call
     steps_between_reads: int  # decoding steps that run before the host reads their tokens. Drafts need 1
@@ -43,8 +43,8 @@ CPU = DeviceProfile(
     fused_kernel=cpu_kernel,
     pass_tokens=640,  # larger passes take more memory, and are no faster
     pass_cost=32,
-    prefill_tokens=16_384,
     group_tokens=192,  # attention within a group grows with the square of its size
+    largest_kept_mask=1 << 20,
     head_columns=1024,  # the logits then stay in the processor's cache
     attention_call_cost=300,
     steps_between_reads=1,
@@ -56,8 +56,8 @@ CUDA = DeviceProfile(
     fused_kernel=cuda_kernel,
     pass_tokens=16_384,
     pass_cost=1024,
-    prefill_tokens=16_384,
     group_tokens=1024,  # each call of attention costs more than its arithmetic
+    largest_kept_mask=1 << 24,
     head_columns=16_384,
     attention_call_cost=math.inf,
     steps_between_reads=8,  # to read a token, the host has to wait until the device has nothing left to do

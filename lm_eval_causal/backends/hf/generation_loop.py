@@ -1,12 +1,12 @@
 """The fast paths' generation loop, with continuous batching and speculative decoding.
 
-Each answer has a slot for its keys and values, and a finished answer's slot goes to the next prompt. A greedy answer is
+Each answer has a slot in the KV cache, and a finished answer's slot goes to the next prompt. A greedy answer is
 drafted from its own context (`drafts.py`), and one step checks the whole draft.
 """
 
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
@@ -20,7 +20,6 @@ from lm_eval_causal.backends.hf.batching import Feed
 from lm_eval_causal.backends.hf.devices import steps_between_reads, to_device
 from lm_eval_causal.backends.hf.drafts import Drafter, Guess, as_text, guess
 from lm_eval_causal.backends.hf.head import Head
-from lm_eval_causal.backends.hf.kernels import KeysAndValues
 from lm_eval_causal.backends.hf.sampling import RepetitionPenalty, Sampler
 from lm_eval_causal.backends.hf.slots import AttentionCall, Slots
 from lm_eval_causal.core.decoding import Decoding
@@ -28,7 +27,7 @@ from lm_eval_causal.core.questions import Ids
 from lm_eval_causal.prompts.stopping import StopRule
 
 _BUDGET_PER_STEP_TOKEN = 64  # a step holds all the logits of each of its tokens, so it takes few tokens
-# What a step costs for each answer, and whatever its answers, as the drafted tokens that take as long to check.
+# Cost of a decoding step, in draft tokens: 2 per sequence, plus a fixed 20.
 _ANSWER_COST = 2
 _STEP_COST = 20
 
@@ -42,9 +41,6 @@ class FastPath(Protocol):
 
     def attention_calls(self, length: int) -> list[AttentionCall]:
         """The decoder's calls of attention, for sequences of up to `length` tokens."""
-
-    def prefill(self, request: GenerateRequest) -> list[KeysAndValues]:
-        """For each call, the keys and values of what comes before the token that opens the answer."""
 
     def step_inputs(self, tokens: Tensor, positions: Tensor) -> dict[str, Any]:
         """The model's inputs for tokens (N, 1) at positions (N, 1)."""
@@ -75,22 +71,39 @@ class _Unfinished:
 
 
 class GenerationLoop:
-    """Generates the answers to `requests` on `path`. The slots together hold at most `budget` tokens."""
+    """Generates the answers to `requests` on `path`.
 
-    def __init__(self, path: FastPath, requests: Sequence[GenerateRequest], decoding: Decoding, budget: int) -> None:
+    Args:
+        path: Runs the model.
+        prefill: Stores the keys and values that precede each request's answer, in the slot that is its key.
+        requests: The prompts.
+        decoding: The generation settings.
+        budget: The most tokens in the slots and the shared prefix together.
+        shared: The length of the prefix that `prefill` stores once for all the prompts.
+    """
+
+    def __init__(
+        self,
+        path: FastPath,
+        prefill: Callable[[Mapping[int, GenerateRequest], Slots], None],
+        requests: Sequence[GenerateRequest],
+        decoding: Decoding,
+        budget: int,
+        shared: int = 0,
+    ) -> None:
         self._path = path
+        self._prefill = prefill
         self._requests = requests
+        self._shared = shared
         self._max_new_tokens = decoding.max_new_tokens
         self._device = path.head.device
         self._step_tokens = budget // _BUDGET_PER_STEP_TOKEN
 
-        longest_prompt = max(len(request.prompt) for request in requests)
-        self._slot_count = min(len(requests), max(1, budget // (longest_prompt + decoding.max_new_tokens)))
+        longest_prompt = max(len(request.prompt) for request in requests) - shared
+        self._slot_count = min(len(requests), max(1, (budget - shared) // (longest_prompt + decoding.max_new_tokens)))
         given_tokens = len(requests[0].start) or longest_prompt  # that the decoder reads before the answer
         slot_length = given_tokens - 1 + decoding.max_new_tokens
         self._slots = Slots(path.attention_calls(slot_length), self._slot_count, slot_length, longest_prompt)
-        # For each slot, its latest prompt and that prompt's keys and values.
-        self.prompts_in_slots: dict[int, tuple[Ids, list[KeysAndValues]]] = {}
 
         seeds = [request.seed for request in requests]
         self._sampler = Sampler(decoding, seeds, self._device) if decoding.samples else None
@@ -104,9 +117,11 @@ class GenerationLoop:
         waiting = deque(range(len(self._requests)))
         by_slot: dict[int, _Unfinished] = {}
         while waiting or by_slot:
-            for slot in range(self._slot_count):
-                if waiting and slot not in by_slot:
-                    by_slot[slot] = self._admit(waiting.popleft(), slot)
+            free = [slot for slot in range(self._slot_count) if slot not in by_slot]
+            admitted = {slot: waiting.popleft() for slot in free[: len(waiting)]}
+            if admitted:
+                self._prefill({slot: self._requests[index] for slot, index in admitted.items()}, self._slots)
+                by_slot |= {slot: self._begin(index, slot) for slot, index in admitted.items()}
             answers = [by_slot[slot] for slot in sorted(by_slot)]
             guesses = [guess(answer.context) if self._drafter else Guess((), 0) for answer in answers]
             drafts = [self._draft(answer, one, len(answers)) for answer, one in zip(answers, guesses, strict=True)]
@@ -118,14 +133,13 @@ class GenerationLoop:
                     del by_slot[answer.feed.slot]
                     yield Generated(answer.request, tuple(answer.ids), answer.logprobs)
 
-    def _admit(self, index: int, slot: int) -> _Unfinished:
-        """Process a request's prompt, and begin its answer in a free slot."""
+    def _begin(self, index: int, slot: int) -> _Unfinished:
+        """Begin a request's answer in the slot that holds its prompt."""
         request = self._requests[index]
-        self.prompts_in_slots[slot] = request.prompt, self._slots.fill(slot, self._path.prefill(request))
         if request.start:
             feed = Feed(slot, position=len(request.start) - 1, count=1, encoded=len(request.prompt))
         else:
-            feed = Feed(slot, position=len(request.prompt) - 1, count=1, encoded=0)
+            feed = Feed(slot, position=len(request.prompt) - 1 - self._shared, count=1, encoded=0)
         return _Unfinished(index, feed, as_text(request.prompt + request.start))
 
     def _draft(self, answer: _Unfinished, guessed: Guess, batch_size: int) -> Ids:

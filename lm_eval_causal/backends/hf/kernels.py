@@ -38,6 +38,10 @@ class KeysAndValues(NamedTuple):
         """A view of those of some tokens."""
         return KeysAndValues(self.key[:, :, start:end], self.value[:, :, start:end])
 
+    def followed_by(self, later: "KeysAndValues") -> "KeysAndValues":
+        """A copy of these and then the later ones."""
+        return KeysAndValues(torch.cat([self.key, later.key], 2), torch.cat([self.value, later.value], 2))
+
 
 class Attended(NamedTuple):
     """Attention over some of the keys."""

@@ -93,10 +93,12 @@ def _errors(fast: DecoderPath | Seq2SeqPath, plain: PlainPath) -> Iterator[tuple
         return float(np.max([np.abs(found - expected[index]).max() for index, found in fast.score(requests)]))
 
     if fast.can_generate:
-        prompts = [ids[20:24] * 3, ids[30:]]  # a draft can be copied from the first, and the second is mostly padding
+        # A draft can be copied from the first prompt. The second is mostly padding, and sees their shared prefix.
+        shared = () if start else ids[:4]
+        prompts = [shared + ids[20:24] * 3, shared + ids[30:]]
         decoding = Decoding(max_new_tokens=steps_between_reads(fast.head.device) + 3)
         requests = [GenerateRequest(prompt, start=start) for prompt in prompts]
-        for answer in fast.generate(requests, decoding, cast(StopRule, _NeverStops()), _BUDGET):
+        for answer in fast.generate(requests, decoding, cast(StopRule, _NeverStops()), _BUDGET, len(shared)):
             ((_, written_and_best),) = plain.score([ScoreRequest(prompts[answer.request], answer.ids, start)])
             yield "generation", float(np.abs(written_and_best - answer.logprobs).max())
         yield "scoring after generation", scoring_error((prompts[0], ids[: _WINDOW + 3]))

@@ -1,9 +1,9 @@
 """The fast path for encoder-decoder models: a prompt is encoded once, and its keys and values serve every answer."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -25,7 +25,7 @@ from lm_eval_causal.backends.hf.kernels import (
     attend_to_shared,
     final_output,
 )
-from lm_eval_causal.backends.hf.slots import AttentionCall
+from lm_eval_causal.backends.hf.slots import AttentionCall, Slots
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.questions import Ids
 from lm_eval_causal.core.records import Floats
@@ -70,11 +70,11 @@ class Seq2SeqPath:
         return keys_ignore_position and all(call.spec.bias is not None for call in causal_calls)
 
     def generate(
-        self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule, budget: int
+        self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule, budget: int, shared: int
     ) -> Iterator[Generated]:
-        """By the generation loop, in batches of at most `budget` tokens."""
+        """By the generation loop, in batches of at most `budget` tokens. `shared` is 0 for an encoder's prompts."""
         self._kept_from_generation = {}
-        return GenerationLoop(self, requests, decoding, budget).run(stop)
+        return GenerationLoop(self, self._prefill, requests, decoding, budget, shared).run(stop)
 
     def generate_batch(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule
@@ -107,20 +107,20 @@ class Seq2SeqPath:
             self.head.states(encoder_outputs=self._placeholder, decoder_input_ids=tokens)
         return calls
 
-    def prefill(self, request: GenerateRequest) -> list[KeysAndValues]:
-        by_call = []
+    def _prefill(self, requests: Mapping[int, GenerateRequest], slots: Slots) -> None:
+        """Encode each prompt, and store the keys and values that precede its answer in the slot that is its key."""
 
-        def attention(_: int, query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> Tensor:
+        def attention(slot: int, call: int, query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> Tensor:
             found = KeysAndValues(key, value)
-            by_call.append(found.between(0, -1) if spec.causal else found)
+            slots.fill(call, slot, found.between(0, -1) if spec.causal else found)
             return final_output(spec, attend_to_self(query, key, value, spec))
 
-        encoded = self._encode(request.prompt)
-        self._kept_from_generation[request.prompt] = encoded
-        start = to_device([request.start], self.head.device)
-        with self.attention.using(attention):
-            self.head.states(encoder_outputs=BaseModelOutput(last_hidden_state=encoded), decoder_input_ids=start)
-        return by_call
+        for slot, request in requests.items():
+            encoded = self._encode(request.prompt)
+            self._kept_from_generation[request.prompt] = encoded
+            start = to_device([request.start], self.head.device)
+            with self.attention.using(partial(attention, slot)):
+                self.head.states(encoder_outputs=BaseModelOutput(last_hidden_state=encoded), decoder_input_ids=start)
 
     def step_inputs(self, tokens: Tensor, positions: Tensor) -> dict[str, Any]:
         return {"encoder_outputs": self._placeholder, "decoder_input_ids": tokens}

@@ -1,6 +1,7 @@
 """The keys and values of the answers being written, each in a slot of its own, and one step's attention over them.
 
-A step's tokens enter the model as N sequences of one token, so nothing outside attention is spent on padding.
+A step's tokens enter the model as N sequences of one token, so nothing outside attention is spent on padding. A prefix
+that all the prompts share is stored once, and positions in a slot count from its end.
 """
 
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from torch import Tensor
 from lm_eval_causal.backends.hf.attention import Attend
 from lm_eval_causal.backends.hf.batching import Feed, neighbours
 from lm_eval_causal.backends.hf.devices import profile_of, to_device
-from lm_eval_causal.backends.hf.kernels import AttentionSpec, KeysAndValues, attend, final_output, mask
+from lm_eval_causal.backends.hf.kernels import Attended, AttentionSpec, KeysAndValues, attend, final_output, mask
 
 
 class AttentionCall(NamedTuple):
@@ -24,41 +25,55 @@ class AttentionCall(NamedTuple):
 
 
 class Slots:
-    """A buffer of keys and values for each call of attention.
+    """The KV cache of the generation loop: a buffer of keys and values for each call of attention.
 
     Args:
         calls: The decoder's calls of attention.
         count: The number of slots.
-        own_tokens: The most tokens that the decoder reads for one answer.
+        own_tokens: The most tokens that the decoder reads for one answer, after the shared prefix.
         encoded_tokens: The most tokens of a prompt that an encoder has read.
+
+    Attributes:
+        shared: For each call, the keys and values of the prefix that precedes every slot. Empty if there is none.
     """
 
     def __init__(self, calls: Sequence[AttentionCall], count: int, own_tokens: int, encoded_tokens: int) -> None:
-        self._specs = [call.spec for call in calls]
-        self._buffers = []
+        self.shared: list[KeysAndValues] = []
+        self.specs = [call.spec for call in calls]
+        self.buffers = []
         for spec, key, value in calls:
             shape = count, key.shape[1], own_tokens if spec.causal else encoded_tokens
-            keys = key.new_empty(*shape, key.shape[3])
-            values = value.new_empty(*shape, value.shape[3])
-            self._buffers.append(KeysAndValues(keys, values))
+            keys = key.new_zeros(*shape, key.shape[3])  # a mask hides any number, but not a NaN
+            values = value.new_zeros(*shape, value.shape[3])
+            self.buffers.append(KeysAndValues(keys, values))
 
-    def fill(self, slot: int, prompt: Sequence[KeysAndValues]) -> list[KeysAndValues]:
-        """Start an answer from its prompt's keys and values, if it has any. Returns them as they lie in the slot."""
-        in_slot = []
-        for call, buffer in enumerate(self._buffers):
-            length = prompt[call].key.shape[2] if prompt else 0
-            for part in buffer:
-                part[slot, :, length:] = 0  # a mask hides any number, but not a NaN
-            if prompt:
-                key = buffer.key[slot : slot + 1, :, :length].copy_(prompt[call].key)
-                value = buffer.value[slot : slot + 1, :, :length].copy_(prompt[call].value)
-                in_slot.append(KeysAndValues(key, value))
-        return in_slot
+    def fill(self, call: int, slot: int, prompt: KeysAndValues) -> None:
+        """Store one call's keys and values (1, H, S, D) at the start of a slot."""
+        for buffer, part in zip(self.buffers[call], prompt, strict=True):
+            buffer[slot, :, : part.shape[2]] = part[0]
+
+    def write(self, call: int, slots: Tensor, positions: Tensor, key: Tensor, value: Tensor) -> None:
+        """Store one call's keys and values (N, H, D), each at its position in its slot."""
+        for buffer, part in zip(self.buffers[call], (key, value), strict=True):
+            buffer[slots.to(buffer.device), :, positions.to(buffer.device)] = part
+
+    def copy(self, sources: Tensor, targets: Tensor, positions: Tensor) -> None:
+        """Copy the entry at each of `positions` from its source slot to its target slot."""
+        for call, (keys, values) in enumerate(self.buffers):
+            entries = sources.to(keys.device), slice(None), positions.to(keys.device)
+            self.write(call, targets, positions, keys[entries], values[entries])
+
+    def read(self, slot: int, length: int, call: int) -> KeysAndValues:
+        """One call's keys and values of the shared prefix, followed by those of a slot's first `length` tokens."""
+        keys, values = (buffer[slot : slot + 1, :, :length] for buffer in self.buffers[call])
+        if not self.shared:
+            return KeysAndValues(keys, values)
+        return self.shared[call].followed_by(KeysAndValues(keys, values)) if length else self.shared[call]
 
     def step(self, feeds: Sequence[Feed], device: torch.device) -> tuple[Tensor, Attend]:
         """The positions (N,) of the tokens of `feeds`, which are in the order of their slots, and their attention."""
-        attention = _StepAttention(self._specs, self._buffers, feeds, device)
-        return attention.positions, attention
+        attention = _StepAttention(self, feeds, device)
+        return attention.positions + (self.shared[0].key.shape[2] if self.shared else 0), attention
 
 
 class _Grid(NamedTuple):
@@ -84,24 +99,19 @@ class _Visible(NamedTuple):
 class _StepAttention:
     """The attention of one step. Each layer stores its new keys and values in the slots, and attends grid by grid."""
 
-    def __init__(
-        self,
-        specs: Sequence[AttentionSpec],
-        buffers: Sequence[KeysAndValues],
-        feeds: Sequence[Feed],
-        device: torch.device,
-    ) -> None:
-        self._specs = specs
-        self._buffers = buffers
+    def __init__(self, cache: Slots, feeds: Sequence[Feed], device: torch.device) -> None:
+        self._cache = cache
         self._grids = [_Grid.of(run) for run in neighbours(feeds, profile_of(device).attention_call_cost)]
         self._grid_sizes = [grid.rows * grid.width for grid in self._grids]
         self._visible_by_kind: dict[object, list[_Visible]] = {}
+        self._shared_masks: dict[object, Tensor] = {}
 
         tokens = [(feed, offset) for feed in feeds for offset in range(feed.count)]
         self.positions = to_device([feed.position + offset for feed, offset in tokens], device)
         self._slots = to_device([feed.slot for feed, _ in tokens], device)
         self._encoded_lengths = to_device([feed.encoded for feed, _ in tokens], device)
         cell_of_token = self._cells()
+        self._has_padding = len(tokens) < sum(self._grid_sizes)
         token_of_cell = [0] * sum(self._grid_sizes)  # any token will do as padding
         for token, cell in enumerate(cell_of_token):
             token_of_cell[cell] = token
@@ -109,25 +119,54 @@ class _StepAttention:
         self._token_of_cell = to_device(token_of_cell, device)
 
     def __call__(self, call: int, query: Tensor, key: Tensor, value: Tensor, _: AttentionSpec) -> Tensor:
-        keys, values = self._buffers[call]
-        spec = self._specs[call]
-        device = query.device
+        spec = self._cache.specs[call]
         if spec.causal:
-            new_entries = self._slots.to(device), slice(None), self.positions.to(device)
-            keys[new_entries] = key[:, :, 0]
-            values[new_entries] = value[:, :, 0]
+            self._cache.write(call, self._slots, self.positions, key[:, :, 0], value[:, :, 0])
+        as_one_sequence = query.transpose(0, 2)
+        over_shared = self._over_shared(as_one_sequence, self._cache.shared[call], spec) if self._cache.shared else None
+        return final_output(spec, self._over_slots(call, query, spec), over_shared).transpose(0, 2)
 
+    def _over_slots(self, call: int, query: Tensor, spec: AttentionSpec) -> Attended:
+        """Each token's attention over its own slot, with the step's tokens laid out as one sequence."""
+        keys, values = self._cache.buffers[call]
+        device = query.device
         kind = spec.causal, spec.window, id(spec.bias), device, query.dtype
         if kind not in self._visible_by_kind:
             self._visible_by_kind[kind] = self._visible(spec, query)
-        grid_queries = query[:, :, 0].index_select(0, self._token_of_cell.to(device)).split(self._grid_sizes)
-        outputs = []
-        for grid, queries, visible in zip(self._grids, grid_queries, self._visible_by_kind[kind], strict=True):
+
+        queries = query[:, :, 0]
+        if self._has_padding:
+            queries = queries.index_select(0, self._token_of_cell.to(device))
+        by_grid = []
+        for grid, own, visible in zip(
+            self._grids, queries.split(self._grid_sizes), self._visible_by_kind[kind], strict=True
+        ):
             block = slice(grid.first_slot, grid.first_slot + grid.rows), slice(None), visible.keys
-            queries = queries.unflatten(0, (grid.rows, grid.width)).transpose(1, 2)
-            output = final_output(spec, attend(queries, keys[block], values[block], spec, visible.bias))
-            outputs.append(output.transpose(1, 2).flatten(0, 1))
-        return torch.cat(outputs).index_select(0, self._cell_of_token.to(device))[:, :, None]
+            own = own.unflatten(0, (grid.rows, grid.width)).transpose(1, 2)
+            by_grid.append(attend(own, keys[block], values[block], spec, visible.bias))
+
+        def by_token(parts: Sequence[Tensor]) -> Tensor:
+            cells = [part.transpose(1, 2).flatten(0, 1) for part in parts]
+            tokens = cells[0] if len(cells) == 1 else torch.cat(cells)
+            if self._has_padding:
+                tokens = tokens.index_select(0, self._cell_of_token.to(device))
+            return tokens.transpose(0, 1)[None]
+
+        outputs, log_masses = zip(*by_grid, strict=True)
+        needs_mass = self._cache.shared or spec.sinks is not None
+        return Attended(by_token(outputs), by_token(log_masses) if needs_mass else log_masses[0])
+
+    def _over_shared(self, query: Tensor, shared: KeysAndValues, spec: AttentionSpec) -> Attended:
+        """All the step's tokens (1, H, N, D) read the one copy of the shared prefix together."""
+        if not spec.window:
+            return attend(query, *shared, spec, None)
+        length = shared.key.shape[2]
+        visible = min(length, spec.window)
+        kind = spec.window, query.device, query.dtype
+        if kind not in self._shared_masks:
+            distances = self.positions.to(query.device)[:, None] - torch.arange(-visible, 0, device=query.device)
+            self._shared_masks[kind] = mask(distances >= spec.window, query)[None, None]
+        return attend(query, *shared.between(length - visible, length), spec, self._shared_masks[kind])
 
     def _cells(self) -> list[int]:
         """For each of the step's tokens, its cell, counted through all the grids."""

@@ -1,12 +1,12 @@
 """The attention of one pass over a tree of shared prefixes. `prefix_tree.py` explains passes, groups and the path."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor
 
-from lm_eval_causal.backends.hf.devices import to_device
+from lm_eval_causal.backends.hf.devices import profile_of, to_device
 from lm_eval_causal.backends.hf.head import StopPass
 from lm_eval_causal.backends.hf.kernels import (
     Attended,
@@ -21,7 +21,7 @@ from lm_eval_causal.backends.hf.kernels import (
 from lm_eval_causal.backends.hf.prefix_tree import Group, Pass
 from lm_eval_causal.core.questions import Ids
 
-_LARGEST_KEPT_MASK = 1 << 20  # entries: a larger mask is built in pieces for each layer, to bound the memory
+StoredPrefixes = Mapping[Ids, Callable[[int], KeysAndValues]]  # for each prefix, a reader of one layer's
 
 
 class TreeAttention:
@@ -31,23 +31,23 @@ class TreeAttention:
         step: The pass.
         path: The path's keys and values in each layer, or None where it is empty. Each call updates its layer's.
         stored: The keys and values in each layer of every `Group.stored_prefix`.
+        has_outputs: Whether the model's output is wanted. If not, the pass stops at the last layer's keys and values.
     """
 
-    def __init__(self, step: Pass, path: list[KeysAndValues | None], stored: Mapping[Ids, list[KeysAndValues]]) -> None:
+    def __init__(self, step: Pass, path: list[KeysAndValues | None], stored: StoredPrefixes, has_outputs: bool) -> None:
         self._groups = [_GroupAttention(group, step.positions) for group in step.groups]
-        self._has_outputs = bool(step.outputs)
+        self._has_outputs = has_outputs
         self._path = path
         self._stored = stored
 
     def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> Tensor:
-        # Of the last layer, a pass without outputs needs only the keys and values.
         needs_output = self._has_outputs or layer < len(self._path) - 1
         outputs = []
         for attention in self._groups:
             group = attention.group
             rows = slice(group.first_row, group.first_row + len(group))
             own = KeysAndValues(key[:, :, rows], value[:, :, rows])
-            path = self._stored[group.stored_prefix][layer] if group.stored_prefix else self._path[layer]
+            path = self._stored[group.stored_prefix](layer) if group.stored_prefix else self._path[layer]
             if needs_output:
                 outputs.append(attention.output(query[:, :, rows], own, path, spec))
             self._path[layer] = attention.next_path(own, path)
@@ -64,6 +64,7 @@ class _GroupAttention:
         self._is_chain = group.is_chain
         self._positions = pass_positions[group.first_row : group.first_row + len(group)]
         self._masks: dict[object, Tensor] = {}
+        self._added_rows_on = cache(partial(to_device, group.path_added))
 
     def output(self, query: Tensor, own: KeysAndValues, path: KeysAndValues | None, spec: AttentionSpec) -> Tensor:
         """Attention over the group's own keys, merged with that over the path's."""
@@ -92,17 +93,17 @@ class _GroupAttention:
         if added[-1] - added[0] + 1 == len(added):
             new = own.between(added[0], added[-1] + 1)
         else:
-            rows = to_device(added, own.key.device)
+            rows = self._added_rows_on(own.key.device)
             new = KeysAndValues(own.key.index_select(2, rows), own.value.index_select(2, rows))
         if kept is None:
             return KeysAndValues(new.key.contiguous(), new.value.contiguous())
-        return KeysAndValues(torch.cat([kept.key, new.key], 2), torch.cat([kept.value, new.value], 2))
+        return kept.followed_by(new)
 
     def _masked(
         self, name: str, query: Tensor, keys: KeysAndValues, spec: AttentionSpec, hidden: Callable[[slice], Tensor]
     ) -> Attended:
         """Attention in which `hidden` says, for a range of the queries, which keys each may not see."""
-        if len(self.group) * keys.key.shape[2] > _LARGEST_KEPT_MASK:
+        if len(self.group) * keys.key.shape[2] > profile_of(query.device).largest_kept_mask:
             return attend_in_pieces(query, *keys, spec, lambda rows: mask(hidden(rows), query)[None, None])
         kind = name, spec.window, query.device, query.dtype
         if kind not in self._masks:
