@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import torch
+from scipy.special import softmax
+from scipy.stats import chisquare
 from simulated_gpu import simulate_gpu
 from tiny import ARCHITECTURES, EOS, forward_greedy, forward_logprobs, tiny_model, tiny_tokenizer
 from transformers import GenerationConfig
@@ -11,6 +13,7 @@ from lm_eval_causal import CausalError, Scorer
 from lm_eval_causal.backends.base import GenerateRequest, ScoreRequest
 from lm_eval_causal.backends.hf.backend import TransformersBackend
 from lm_eval_causal.backends.hf.fused import cpu_kernel
+from lm_eval_causal.backends.hf.sampling import Sampler
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.prompts.codec import Codec
 from lm_eval_causal.prompts.stopping import StopRule
@@ -101,7 +104,7 @@ def test_reading_tokens_seldom_as_on_a_gpu_changes_no_answer(name, gen_kwargs, m
         return [one.answer_ids for one in scorer.score(QUESTIONS[:9], chat=False, **options)]
 
     expected = answers()
-    simulate_gpu(monkeypatch)
+    simulate_gpu(monkeypatch, samples_in_one_call=False)
     assert answers() == expected
     assert len(set(map(len, expected))) > 1
 
@@ -130,6 +133,17 @@ def test_shared_examples_and_passages_are_prefilled_once(name, budget, on_gpu, m
     if budget == 4096:
         assert len(prefills) <= 4
     assert sum(prefills) <= (1 if budget == 4096 else 2) * len(examples) + len(passage) + 35
+
+
+def test_sampling_in_one_call_follows_the_distribution_and_each_rows_own_stream(monkeypatch):
+    simulate_gpu(monkeypatch)
+    decoding, rows = Decoding.read(SAMPLED | {"top_k": 3}), range(4000)
+    logits = torch.tensor([-9.0, 1.0, -5.0, 0.0, 0.5, -7.0]).expand(len(rows), -1)
+    tokens = Sampler(decoding, rows, logits.device).draw(logits, rows)
+    counts = tokens.bincount(minlength=6).numpy()
+    assert counts[[0, 2, 5]].sum() == 0
+    assert chisquare(counts[[1, 3, 4]], len(rows) * softmax(np.array([1, 0, 0.5]) / 0.8)).pvalue > 0.01
+    assert Sampler(decoding, rows, logits.device).draw(logits[:40], rows[::100]).equal(tokens[::100])
 
 
 def test_no_step_between_two_reads_waits_for_the_device(monkeypatch):

@@ -29,6 +29,7 @@ class DeviceProfile:
     head_columns: int  # of the vocabulary, whose logits are computed at a time
     attention_call_cost: float  # in a decoding step: the keys that could be read in the time of one more call
     steps_between_reads: int  # decoding steps that run before the host reads their tokens. Drafts need 1
+    samples_in_one_call: bool  # for all rows, from numbers that the host draws. Otherwise as transformers, row by row
     scores_stock_requests: bool  # whether we have been measured to be faster than `hf` on its own tasks
 
 
@@ -48,6 +49,7 @@ CPU = DeviceProfile(
     head_columns=1024,  # the logits then stay in the processor's cache
     attention_call_cost=300,
     steps_between_reads=1,
+    samples_in_one_call=False,
     scores_stock_requests=True,
 )
 CUDA = DeviceProfile(
@@ -61,6 +63,7 @@ CUDA = DeviceProfile(
     head_columns=16_384,
     attention_call_cost=math.inf,
     steps_between_reads=8,  # to read a token, the host has to wait until the device has nothing left to do
+    samples_in_one_call=True,
     scores_stock_requests=False,
 )
 OTHER_ACCELERATOR = replace(CUDA, free_bytes=None, fused_kernel=lambda _key, _value: None)

@@ -1,5 +1,6 @@
 """Choosing the next tokens of a batch. Each row has a random stream of its own, so it samples as it would alone."""
 
+import random
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import torch
 import transformers
 from torch import Tensor
 
-from lm_eval_causal.backends.hf.devices import to_device
+from lm_eval_causal.backends.hf.devices import profile_of, to_device
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.questions import Ids
 
@@ -39,20 +40,32 @@ class Sampler:
     def __init__(self, decoding: Decoding, seeds: Sequence[int], device: torch.device) -> None:
         self._warpers = warpers(decoding)
         self._device = device
-        self._streams = [torch.Generator(device).manual_seed(seed) for seed in seeds]
+        self._in_one_call = profile_of(device).samples_in_one_call
+        self._streams: list[Any] = [
+            random.Random(seed) if self._in_one_call else torch.Generator(device).manual_seed(seed) for seed in seeds
+        ]
 
     def draw(self, logits: Tensor, rows: Sequence[int]) -> Tensor:
         """A token for each of the batch's `rows`, from their logits (len(rows), vocabulary)."""
         scores = logits.to(self._device, torch.float32)
         for warp in self._warpers:
             scores = warp(None, scores)
+        chances = scores.softmax(-1)
         streams = [self._streams[row] for row in rows]
-        chances = zip(scores.softmax(-1), streams, strict=True)
-        return torch.cat([torch.multinomial(row, 1, generator=stream) for row, stream in chances])
+        if self._in_one_call:
+            return _quantile_tokens(chances, to_device([1 - stream.random() for stream in streams], self._device))
+        by_row = zip(chances, streams, strict=True)
+        return torch.cat([torch.multinomial(row, 1, generator=stream) for row, stream in by_row])
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         """As a logits processor of greedy `generate`: it leaves only the drawn token."""
         return torch.full_like(scores, -torch.inf).scatter_(1, self.draw(scores, range(len(scores)))[:, None], 0)
+
+
+def _quantile_tokens(chances: Tensor, levels: Tensor) -> Tensor:
+    """Inverse transform sampling: each row's first token at which the cumulative probability reaches its level."""
+    cumulative = chances.cumsum(-1).masked_fill_(chances == 0, 0)  # so rounding cannot select an excluded token
+    return (cumulative >= levels[:, None] * cumulative.amax(-1, keepdim=True)).byte().argmax(-1)
 
 
 class RepetitionPenalty:
