@@ -12,9 +12,10 @@ import numpy as np
 import torch
 
 from benchmarks.common import peak_gb, print_table
-from benchmarks.gpu_models import FULL, TOY, Sizes, build_decoder, build_t5, make_tokenizer
+from benchmarks.gpu_models import FULL, TOY, Sizes, build_decoder, build_hybrid, build_t5, make_tokenizer
 from lm_eval_causal.backends.base import GenerateRequest, ScoreRequest, SpanRequest, StateRequest
 from lm_eval_causal.backends.hf.backend import TransformersBackend
+from lm_eval_causal.backends.hf.self_check import Sharing
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.prompts.stopping import StopRule
 from lm_eval_causal.scoring.model import LanguageModel
@@ -212,17 +213,19 @@ def run(device: str) -> None:
     if device != "cpu" and not torch.cuda.is_available():
         sys.exit("There is no GPU. With --device cpu, the same checks run at a toy size.")
     sizes = TOY if device == "cpu" else FULL
-    checks: dict[str, tuple[Callable[[Sizes, str], Any], Sequence[Callable[[Bench], None]]]] = {
-        sizes.name: (build_decoder, (check_pool, check_options, check_generation, check_states, check_recovery)),
-        "T5": (build_t5, (check_pool, check_generation)),
+    of_decoders = check_pool, check_options, check_generation, check_states, check_recovery
+    checks: dict[str, tuple[Callable[[Sizes, str], Any], Sharing, Sequence[Callable[[Bench], None]]]] = {
+        sizes.name: (build_decoder, Sharing.ATTENTION, of_decoders),
+        "Qwen3.5 (hybrid)": (build_hybrid, Sharing.CACHE, of_decoders),
+        "T5": (build_t5, Sharing.ATTENTION, (check_pool, check_generation)),
     }
     rows = []
-    for name, (build, own_checks) in checks.items():
+    for name, (build, sharing, own_checks) in checks.items():
         bench = Bench(name, build(sizes, device), sizes)
         print(f"{name}: {bench.model.dtype}, matrix rate {bench.matrix_rate / 1e12:.2f} TFLOP/s", flush=True)
         with bench.backend.running():
-            if not bench.backend.takes_fast_path():
-                rows.append([name, "The self-check of the fast path", "FAILED", *[""] * 6])
+            if bench.backend.sharing is not sharing:
+                rows.append([name, "The self-check", "FAILED", *[""] * 6])
             for check in own_checks:
                 check(bench)
         rows += bench.rows
