@@ -26,6 +26,7 @@ PARTS = {
     "report": ("report", "large_report", None),
     "report-suite": ("report", "large_suite", None),
     "bfloat16": ("precision", "bfloat16", None),
+    "operations": ("operations", "count_all", None),
     "gpu": ("gpu", "run", "device"),
 }
 
