@@ -9,6 +9,7 @@ from importlib import import_module
 PARTS = {
     "choices": ("choices", "against_stock_hf", None),
     "hybrids": ("hybrids", "against_stock_hf", None),
+    "llama-cpp": ("llama_cpp", "on_hellaswag", "llama_perplexity"),
     "choices-scale": ("choices", "scale", None),
     "choices-memory": ("choices", "memory_with_a_real_model", None),
     "generation": ("generation", "against_transformers", None),
@@ -36,6 +37,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all but gpu")
     parser.add_argument("--minicons", metavar="PYTHON", help="the Python of an environment that has minicons")
     parser.add_argument("--context-cite", metavar="PYTHON", help="likewise, with context-cite")
+    parser.add_argument("--llama-perplexity", metavar="PROGRAM", help="that program of llama.cpp")
     parser.add_argument("--server", action="append", default=[], help="one that has just started; repeat for more")
     parser.add_argument("--device", default="cuda", choices=("cuda", "cpu"), help="for gpu; cpu runs it at a toy size")
     arguments = parser.parse_args()
