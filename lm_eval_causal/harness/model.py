@@ -1,7 +1,7 @@
-"""`hf-causal`: the harness's `hf` model, with our back end for our tasks and for log-likelihood requests."""
+"""`hf-causal`: the harness's `hf` model, with our back end for our tasks and for most of the harness's own requests."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -26,11 +26,13 @@ from lm_eval_causal.backends.hf.loading import (
 )
 from lm_eval_causal.backends.hf.overrides import overridden
 from lm_eval_causal.backends.hf.processes import share_work_between_cpu_processes
+from lm_eval_causal.backends.hf.sampling import LOOP_SETTINGS
 from lm_eval_causal.backends.hf.self_check import Sharing
 from lm_eval_causal.core.checks import require_count
 from lm_eval_causal.core.errors import InputError
+from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.core.secrets import is_secret_name
-from lm_eval_causal.harness import patches
+from lm_eval_causal.harness import patches, stock_generation
 from lm_eval_causal.harness.causal_lm import CausalLM
 from lm_eval_causal.harness.config import refuse_task_options
 from lm_eval_causal.harness.internals import ModelInternals
@@ -139,8 +141,28 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
 
     def generate_until(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[str]:
         """The harness's method, for its own tasks. It refuses broken logits, which `hf` would turn into token 0."""
-        with overridden(self.model, "generate", partial(self._generate_checked, self.model.generate)):
-            return super().generate_until(requests, disable_tqdm=disable_tqdm)
+        settings = {fingerprint(request.args[1]): request.args[1] for request in requests}
+        is_ours = {key: self._suits_our_loop(gen_kwargs) for key, gen_kwargs in settings.items()}
+        ours = {index: request for index, request in enumerate(requests) if is_ours[fingerprint(request.args[1])]}
+        others = {index: request for index, request in enumerate(requests) if index not in ours}
+        texts: dict[int, str] = {}
+        if ours:
+            progress = self.rank == 0 and not disable_tqdm
+            texts.update(zip(ours, stock_generation.generate_until(self, list(ours.values()), progress), strict=True))
+        if others:
+            with overridden(self.model, "generate", partial(self._generate_checked, self.model.generate)):
+                texts.update(zip(others, super().generate_until(list(others.values()), disable_tqdm), strict=True))
+        return [texts[index] for index in range(len(requests))]
+
+    def _suits_our_loop(self, gen_kwargs: Mapping[str, Any]) -> bool:
+        """Whether our generation loop gives the answers of `hf`. Sampled ones depend on its one random stream."""
+        if not (self.scores_stock_requests() and self.causal_backend.takes_fast_path()):
+            return False
+        try:
+            decoding = stock_generation.stock_decoding(self, gen_kwargs)
+        except InputError:  # `hf` takes some settings that we refuse, such as max_length
+            return False
+        return not decoding.samples and decoding.settings.keys() <= LOOP_SETTINGS
 
     def _generate_checked(self, generate: Callable[..., Any], input_ids: Any, **options: Any) -> Any:
         try:

@@ -1,17 +1,14 @@
 """`server-causal`: a model behind an SGLang or vLLM server, for our tasks and the harness's own."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from inspect import signature
-from itertools import takewhile
 from typing import Any
 
 from lm_eval.api.model import TemplateLM
-from lm_eval.models.utils import postprocess_generated_text
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window, simple_parse_args_string
 
-from lm_eval_causal.backends.base import GenerateRequest, ScoreRequest
+from lm_eval_causal.backends.base import ScoreRequest
 from lm_eval_causal.backends.served.backend import ServedBackend
 from lm_eval_causal.backends.served.http import Connection
 from lm_eval_causal.backends.served.loading import attach
@@ -20,14 +17,13 @@ from lm_eval_causal.backends.served.sampling import served_hf_decoding
 from lm_eval_causal.core.checks import nearest
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.core.hf_decoding import HFDecoding
 from lm_eval_causal.core.progress import progress_bar
 from lm_eval_causal.core.secrets import KEY_VARIABLE, is_secret_name
+from lm_eval_causal.harness import stock_generation
 from lm_eval_causal.harness.causal_lm import CausalLM
 from lm_eval_causal.harness.config import refuse_task_options
 from lm_eval_causal.harness.internals import TemplateInternals
-from lm_eval_causal.prompts.stopping import StopRule
 
 _GIVEN_TO_EVERY_MODEL = ("batch_size", "max_batch_size", "device")  # by the harness; they mean nothing to a server
 CONNECTION_ARGUMENTS = [field.name for field in fields(Connection)]
@@ -177,47 +173,7 @@ class ServerCausalLM(CausalLM, TemplateInternals, TemplateLM):
 
     def generate_until(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[str]:
         """The answer to each request, whose `args` are its prompt and its generation settings."""
-        by_settings: dict[str, dict[int, Any]] = defaultdict(dict)
-        for index, request in enumerate(requests):
-            by_settings[fingerprint(request.args[1])][index] = request
-        texts = {}
-        with self.causal_backend.running(), progress_bar("Generating", len(requests), "answers") as bar:
-            for group in by_settings.values():
-                for index, text in self._generate(group):
-                    if self.causal_cache is not None:
-                        self.causal_cache.update({})  # stores the sample that vouches for the text, before the text
-                    self.cache_hook.add_partial("generate_until", requests[index].args, text)
-                    texts[index] = text
-                    bar.update()
-        return [texts[index] for index in range(len(requests))]
-
-    def _generate(self, requests: dict[int, Any]) -> Iterator[tuple[int, str]]:
-        """Yield the index and answer of each of these requests, which have the same generation settings."""
-        indices = list(requests)
-        settings = requests[indices[0]].args[1]
-        decoding = Decoding.read(settings, self.max_gen_toks, think_end=self.think_end_token)
-        self.causal_backend.check(decoding)
-        room = self.max_length - decoding.max_new_tokens
-        if room < 1:
-            raise InputError(f"max_gen_toks leaves no room in the server's {self.max_length:,}. Lower it.")
-        generations = []
-        for index, request in requests.items():
-            prompt = tuple(self.tok_encode(request.args[0])[-room:])
-            seed = int(fingerprint(self.seed, index, digits=15), 16)
-            generations.append(GenerateRequest(prompt, seed))
-        stop = StopRule(self._codec, decoding)
-        for generation_index, ids in self.causal_backend.generate(generations, decoding, stop):
-            yield indices[generation_index], self._answer_text(ids, decoding, stop)
-
-    def _answer_text(self, ids: Sequence[int], decoding: Decoding, stop: StopRule) -> str:
-        """The text, cut by the harness's rule, so that one of its own tasks gets what `hf` would give it."""
-        kept = list(takewhile(lambda token: token not in stop.eos_ids, ids))
-        think_end = self.think_end_token
-        if isinstance(think_end, int) and think_end in kept:
-            last_end = max(position for position, token in enumerate(kept) if token == think_end)
-            kept = kept[last_end + 1 :]
-        text = self.tokenizer.decode(kept, skip_special_tokens=True)
-        return postprocess_generated_text(text, list(decoding.stop), think_end if isinstance(think_end, str) else None)
+        return stock_generation.generate_until(self, requests, progress=not disable_tqdm)
 
 
 def _advice_for_unknown(name: str) -> str:

@@ -61,12 +61,18 @@ class HFStopRule(StopRule):
         """`hf` reads only the best candidate, and ends them all when that one holds a stop string."""
         return [self._at_stop_string(beams[0])] * len(beams)
 
+    def response(self, ids: Sequence[int]) -> str:
+        """The text that `hf` returns. `ids` must end where generation ended."""
+        text, _, _ = self._after_thinking([*self._start[:1], *ids])
+        for stop in self._until:
+            text = text.partition(stop)[0]
+        return text
+
     def trim(self, ids: Sequence[int]) -> Answer:
         """The response of `hf`, and the tokens to score. `ids` must end where generation ended."""
         written = [*self._start[:1], *ids]
-        response, first_token, first_character = self._after_thinking(written)
-        for stop in self._until:
-            response = response.partition(stop)[0]
+        response = self.response(ids)
+        _, first_token, first_character = self._after_thinking(written)
 
         end = len(written) - 1 if written[-1] in self.eos_ids else len(written)
         while end > first_token and len(self._decode(written[first_token:end])) > first_character + len(response):
