@@ -13,6 +13,7 @@ PARTS = {
     "choices-scale": ("choices", "scale", None),
     "choices-memory": ("choices", "memory_with_a_real_model", None),
     "generation": ("generation", "against_transformers", None),
+    "stock-generation": ("stock_generation", "against_stock_hf", None),
     "workloads": ("workloads", "compare", "minicons"),
     "pool": ("workloads", "pool_growth", None),
     "job": ("jobs", "whole_job", None),

@@ -56,7 +56,9 @@ def write_items(manager: TaskManager, count: int, path: Path) -> None:
     """Six lines for each item: its context, the right ending's index, and the four endings."""
     with chdir(benchmarks_folder()):
         documents = manager.load(["hellaswag"])["tasks"]["hellaswag"].eval_docs.select(range(count))
-    lines = [line for document in documents for line in (document["query"], str(document["gold"]), *document["choices"])]
+    lines = [
+        line for document in documents for line in (document["query"], str(document["gold"]), *document["choices"])
+    ]
     path.write_text("\n".join(lines), encoding="utf-8")
 
 
