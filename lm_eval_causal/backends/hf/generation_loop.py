@@ -103,7 +103,9 @@ class GenerationLoop:
         self._slot_count = min(len(requests), max(1, (budget - shared) // (longest_prompt + decoding.max_new_tokens)))
         given_tokens = len(requests[0].start) or longest_prompt  # that the decoder reads before the answer
         slot_length = given_tokens - 1 + decoding.max_new_tokens
-        self._slots = Slots(path.attention_calls(slot_length), self._slot_count, slot_length, longest_prompt)
+        self._slots = Slots(
+            path.attention_calls(slot_length), self._slot_count, slot_length, max(longest_prompt, given_tokens)
+        )
 
         seeds = [request.seed for request in requests]
         self._sampler = Sampler(decoding, seeds, self._device) if decoding.samples else None

@@ -15,6 +15,8 @@ from lm_eval_causal.backends.hf.batching import Feed, neighbours
 from lm_eval_causal.backends.hf.devices import profile_of, to_device
 from lm_eval_causal.backends.hf.kernels import Attended, AttentionSpec, KeysAndValues, attend, final_output, mask
 
+_CLEARED_AHEAD = 32  # positions
+
 
 class AttentionCall(NamedTuple):
     """One call of attention: over the answer's own sequence where it is causal, otherwise over the encoded prompt."""
@@ -31,21 +33,31 @@ class Slots:
         calls: The decoder's calls of attention.
         count: The number of slots.
         own_tokens: The most tokens that the decoder reads for one answer, after the shared prefix.
-        encoded_tokens: The most tokens of a prompt that an encoder has read.
+        prompt_tokens: The most tokens that prefill stores in a slot.
 
     Attributes:
         shared: For each call, the keys and values of the prefix that precedes every slot. Empty if there is none.
     """
 
-    def __init__(self, calls: Sequence[AttentionCall], count: int, own_tokens: int, encoded_tokens: int) -> None:
+    def __init__(self, calls: Sequence[AttentionCall], count: int, own_tokens: int, prompt_tokens: int) -> None:
         self.shared: list[KeysAndValues] = []
         self.specs = [call.spec for call in calls]
         self.buffers = []
         for spec, key, value in calls:
-            shape = count, key.shape[1], own_tokens if spec.causal else encoded_tokens
-            keys = key.new_zeros(*shape, key.shape[3])  # a mask hides any number, but not a NaN
-            values = value.new_zeros(*shape, value.shape[3])
+            shape = count, key.shape[1], own_tokens if spec.causal else prompt_tokens
+            keys = key.new_empty(*shape, key.shape[3])
+            values = value.new_empty(*shape, value.shape[3])
             self.buffers.append(KeysAndValues(keys, values))
+        self._cleared = 0
+        self._clear(prompt_tokens)
+
+    def _clear(self, end: int) -> None:
+        """Zero the positions up to `end`, since a mask hides any number but NaN. Later ones take no memory on a CPU."""
+        if end > self._cleared:
+            for buffer in self.buffers:
+                for part in buffer.between(self._cleared, end + _CLEARED_AHEAD):
+                    part.zero_()
+            self._cleared = end + _CLEARED_AHEAD
 
     def fill(self, call: int, slot: int, prompt: KeysAndValues) -> None:
         """Store one call's keys and values (1, H, S, D) at the start of a slot."""
@@ -72,6 +84,7 @@ class Slots:
 
     def step(self, feeds: Sequence[Feed], device: torch.device) -> tuple[Tensor, Attend]:
         """The positions (N,) of the tokens of `feeds`, which are in the order of their slots, and their attention."""
+        self._clear(max(feed.position + feed.count for feed in feeds))
         attention = _StepAttention(self, feeds, device)
         return attention.positions + (self.shared[0].key.shape[2] if self.shared else 0), attention
 
