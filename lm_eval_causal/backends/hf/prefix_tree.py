@@ -112,11 +112,17 @@ def _depth_first(branches: Sequence[Branch]) -> Iterator[int]:
         subtrees += reversed(children)
 
 
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    """The number of tokens with which both begin."""
-    length = min(len(first), len(second))
-    differences = np.flatnonzero(np.not_equal(first[:length], second[:length]))
-    return int(differences[0]) if len(differences) else length
+def shared_length(first: Ids, second: Ids) -> int:
+    """The length of their common prefix. It bisects, since comparing slices is much faster than a loop."""
+    low = 0
+    high = min(len(first), len(second))
+    while low < high:
+        middle = (low + high + 1) // 2
+        if first[low:middle] == second[low:middle]:
+            low = middle
+        else:
+            high = middle - 1
+    return low
 
 
 class _Planner:
