@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from lm_eval_causal.backends.base import Backend
+from lm_eval_causal.items.texts import common_prefix
 from lm_eval_causal.scoring.job import Job
 
 _QUEUED_BATCHES = 8  # without pools, a long queue keeps the batches of generation full
@@ -22,13 +23,15 @@ def chunks(job: Job, backend: Backend, lengths: Sequence[int]) -> Iterator[list[
     for index, example in enumerate(job.examples):
         by_pool[job.pools.block_of(example.question.id)].append(index)
 
+    # Prompts that are read again are scored while the back end still has their keys and values from generating.
+    reads_again = job.pools.size > 1 or (any(lengths) and _baseline_repeats_prompt(job))
+    batches = 1 if reads_again else _QUEUED_BATCHES
+
     def is_too_large(chunk: list[int]) -> bool:
         longest = max(lengths[index] for index in chunk)
         if not longest:
             return len(chunk) * job.pools.size > _SCORED_AT_ONCE
-        # A pool is scored while the back end still has its prompts' keys and values from generating.
-        budget = backend.batch_tokens * (_QUEUED_BATCHES if job.pools.size == 1 else 1)
-        return len(chunk) * longest > budget
+        return len(chunk) * longest > batches * backend.batch_tokens
 
     chunk: list[int] = []
     for _, pool in sorted(by_pool.items()):
@@ -37,3 +40,12 @@ def chunks(job: Job, backend: Backend, lengths: Sequence[int]) -> Iterator[list[
             chunk = []
         chunk += pool
     yield chunk
+
+
+def _baseline_repeats_prompt(job: Job) -> bool:
+    """Whether most of the first prompt is in its baseline but in no other prompt, as random few-shot examples are."""
+    if job.settings.baseline == "none":
+        return False
+    first = job.examples[0].question
+    own, baseline, other = (str(one.render(one.fields)) for one in (first, first.blanked(), job.examples[-1].question))
+    return len(common_prefix(own, baseline)) - len(common_prefix(own, other)) > len(own) / 2

@@ -2,13 +2,14 @@
 
 import pytest
 import torch
-from harness.against_hf import VOWELS, pair, responses, run
+from harness.against_hf import VOWELS, logged, pair, responses, run
 from harness.tasks import ROWS
 from lm_eval.api.instance import Instance
 from simulated_gpu import simulate_gpu
-from tiny import EOS, tiny_tokenizer
+from tiny import EOS, tiny_model, tiny_tokenizer
 
 from lm_eval_causal.harness import stock_generation
+from lm_eval_causal.harness.model import CausalHFLM
 
 
 @pytest.fixture
@@ -69,6 +70,15 @@ def test_hf_itself_answers_on_a_gpu(by_us, monkeypatch):
     simulate_gpu(monkeypatch)
     assert_as_hf(pair())
     assert by_us == []
+
+
+def test_a_derived_task_computes_each_prompts_own_examples_once():
+    rows = [row | {"story": f"{n} " + "long " * 12} for n, row in enumerate(ROWS * 3)]
+    ours, fed = CausalHFLM(tiny_model(), tokenizer=tiny_tokenizer(), token_budget=4500), []
+    assert ours.causal_backend.takes_fast_path()
+    with ours.model.get_input_embeddings().register_forward_pre_hook(lambda _, args: fed.append(args[0].numel())):
+        samples = logged(run(ours, "derived", {"max_gen_toks": 2}, rows=rows, num_fewshot=4, fewshot_split="test"))
+    assert sum(fed) < 1.2 * sum(len(sample["arguments"][0][0]) for sample in samples)
 
 
 def test_requests_with_different_settings_keep_their_order(by_us):

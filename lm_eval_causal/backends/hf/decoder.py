@@ -1,6 +1,7 @@
 """The fast path for decoder-only models: whatever requests begin with in common is computed once."""
 
 import sys
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -10,13 +11,14 @@ from torch import Tensor
 
 from lm_eval_causal.backends.base import GenerateRequest
 from lm_eval_causal.backends.hf.attention import Attend, AttentionOverride, Unsupported
+from lm_eval_causal.backends.hf.batching import LEAST_REUSED
 from lm_eval_causal.backends.hf.branch_path import BranchPath, Step
 from lm_eval_causal.backends.hf.devices import profile_of, to_device
 from lm_eval_causal.backends.hf.generation_loop import Generated, GenerationLoop
 from lm_eval_causal.backends.hf.head import Head, StopPass
 from lm_eval_causal.backends.hf.kernels import AttentionSpec, KeysAndValues, attend_to_self, final_output
 from lm_eval_causal.backends.hf.prefill import Prefill
-from lm_eval_causal.backends.hf.prefix_tree import Branch, Limits, Pass, plan_passes
+from lm_eval_causal.backends.hf.prefix_tree import Branch, Limits, Pass, plan_passes, shared_length
 from lm_eval_causal.backends.hf.slots import AttentionCall
 from lm_eval_causal.backends.hf.tree_attention import StoredPrefixes, TreeAttention
 from lm_eval_causal.core.decoding import Decoding
@@ -49,12 +51,8 @@ class DecoderPath(BranchPath):
         self._kept_from_generation: StoredPrefixes = {}
 
     def steps(self, branches: Sequence[Branch]) -> Iterator[Step]:
-        stored = self._kept_from_generation
+        planned, stored = _after_stored_prompts(branches, self._kept_from_generation)
         self._kept_from_generation = {}
-        planned = []
-        for branch in branches:
-            prefix = branch.ids[: branch.first_output]
-            planned.append(branch._replace(stored_prefix=prefix) if prefix in stored else branch)
         path: list[KeysAndValues | None] = [None] * len(self.calls)
         for step in plan_passes(planned, self._limits):
             attention = TreeAttention(step, path, stored, has_outputs=bool(step.outputs))
@@ -112,3 +110,20 @@ class DecoderPath(BranchPath):
         with self.attention.using(survey):
             self.head.states(**self._inputs([0], [0]))
         return calls
+
+
+def _after_stored_prompts(branches: Sequence[Branch], prompts: StoredPrefixes) -> tuple[list[Branch], StoredPrefixes]:
+    """Let each branch continue the stored prompt with which it shares most, as a baseline shares few-shot examples."""
+    in_order = sorted(prompts)
+    planned = []
+    stored = {}
+    for branch in branches:
+        prefix = branch.ids[: branch.first_output]
+        place = bisect(in_order, prefix)
+        neighbours = in_order[max(0, place - 1) : place + 1]
+        length, prompt = max(((shared_length(prompt, prefix), prompt) for prompt in neighbours), default=(0, ()))
+        if length and length >= min(LEAST_REUSED, len(prefix)):
+            stored[prefix[:length]] = prompts[prompt]
+            branch = branch._replace(stored_prefix=prefix[:length])
+        planned.append(branch)
+    return planned, stored

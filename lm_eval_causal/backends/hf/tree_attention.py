@@ -21,7 +21,8 @@ from lm_eval_causal.backends.hf.kernels import (
 from lm_eval_causal.backends.hf.prefix_tree import Group, Pass
 from lm_eval_causal.core.questions import Ids
 
-StoredPrefixes = Mapping[Ids, Callable[[int], KeysAndValues]]  # for each prefix, a reader of one layer's
+# For each prefix, a function from a layer's index to its keys and values. Those of further tokens may follow them.
+StoredPrefixes = Mapping[Ids, Callable[[int], KeysAndValues]]
 
 
 class TreeAttention:
