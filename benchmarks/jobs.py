@@ -76,7 +76,7 @@ def start_up() -> None:
         commands = [*common, "--tasks", "news_demo_causal", "--model", "hf-causal"], [*common, "--tasks", "like_demo"]
         rounds = [[python(*command).seconds for command in commands] for _ in range(5)]
     ours, stock = map(min, zip(*rounds, strict=True))
-    found = f"{ours - stock:+.1f} s ({ours:.1f} against {stock:.1f})"
+    found = f"{ours / stock:.2f} of its time ({ours:.1f} s against {stock:.1f})"
     print_figures({"`news_demo_causal --limit 1`, against stock `hf`": found})
 
 

@@ -10,7 +10,7 @@ from lm_eval_causal.core.checks import nearest, require_count
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.settings import SCORING, Settings
 from lm_eval_causal.harness import internals
-from lm_eval_causal.harness.registration import stock_tasks
+from lm_eval_causal.harness.task_index import stock_tasks
 
 CHOICE_TYPES = ("multiple_choice", "loglikelihood")
 PROBE_OPTIONS = ("data_file", "encoding", "probe_seed", "permutations")

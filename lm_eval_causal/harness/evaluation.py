@@ -17,7 +17,8 @@ from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.secrets import without_secrets
 from lm_eval_causal.harness.causal_lm import CausalLM
 from lm_eval_causal.harness.config import task_options
-from lm_eval_causal.harness.registration import SUFFIXES, add_our_tasks, is_derived, stock_tasks
+from lm_eval_causal.harness.registration import SUFFIXES, add_our_tasks, is_derived
+from lm_eval_causal.harness.task_index import stock_tasks
 from lm_eval_causal.store.folders import HARNESS_KEYS
 from lm_eval_causal.store.reading import is_whole
 from lm_eval_causal.store.runs import Run

@@ -3,7 +3,8 @@
 Importing the harness runs the start-up hook, which needs this module whole. So the harness is imported in functions.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -12,11 +13,37 @@ LOAD_NAME = "_load_spec"  # the method of `TaskManager` that builds a task, a gr
 AGGREGATE_TASK = "_compute_task_aggregations"  # the function of `evaluator_utils` that builds one task's table
 
 
-def index_tasks(folder: Path) -> dict[str, Any]:
-    """An entry for each task, group and tag that the folder's YAML files define, by name."""
+def index_class() -> Any:
+    """The class whose static method `build` indexes folders of tasks."""
     from lm_eval.tasks._index import TaskIndex
 
-    return TaskIndex.build([folder])
+    return TaskIndex
+
+
+def index_tasks(folder: Path) -> tuple[dict[str, Any], set[str]]:
+    """Index a folder as `TaskIndex.build` does. Also returns the files that its YAML files include."""
+    from lm_eval.tasks._yaml_loader import load_yaml
+
+    index: dict[str, Any] = {}
+    included: set[str] = set()
+    for path in index_class()._iter_yaml_files(folder):
+        read: set[Path] = set()
+        with suppress(Exception):  # the harness skips any file that is not a task or a group
+            index_class().process_cfg(load_yaml(path, resolve_func=False, _seen=read), path, index)
+        included.update(map(str, read - {path}))
+    return index, included
+
+
+def plain_entry(entry: Any) -> tuple[Any, ...]:
+    """An entry of the index as plain data."""
+    return entry.name, entry.kind.name, entry.yaml_path and str(entry.yaml_path), entry.cfg, entry.tags
+
+
+def index_from_plain(entries: Iterable[tuple[Any, ...]]) -> dict[str, Any]:
+    """The index that has these results of `plain_entry`."""
+    from lm_eval.tasks._index import Entry, Kind
+
+    return {name: Entry(name, Kind[kind], path and Path(path), cfg, tags) for name, kind, path, cfg, tags in entries}
 
 
 def kind_of(entry: Any) -> str:

@@ -50,7 +50,6 @@ def patch_task_manager(module: ModuleType) -> None:
     @wraps(initialise)
     def initialise_with_our_tasks(manager: Any, *args: Any, **kwargs: Any) -> None:
         initialise(manager, *args, **kwargs)
-        registration.remember_stock_tasks(manager)
         registration.add_our_tasks(manager)
 
     @wraps(match_tasks)
@@ -77,7 +76,9 @@ def patch_evaluator(module: Any) -> None:
     """For `lm_eval.evaluator`: mask the secrets among a model's arguments, which it logs and stores twice."""
     logging.getLogger(module.__name__).addFilter(_mask_log_record)
     module.evaluate = _with_masked_results(module.evaluate)
-    module.simple_evaluate = _with_masked_results(module.simple_evaluate)
+    module.simple_evaluate = _with_masked_results(
+        _with_quick_start(module.simple_evaluate, lambda model, *_, **__: model)
+    )
 
 
 def patch_evaluator_config(module: ModuleType) -> None:
@@ -85,6 +86,31 @@ def patch_evaluator_config(module: ModuleType) -> None:
     logging.getLogger(module.__name__).addFilter(_mask_log_record)
     describe = module.EvaluatorConfig.__repr__
     module.EvaluatorConfig.__repr__ = lambda config: without_secrets(describe(config))
+    process_tasks = module.EvaluatorConfig.process_tasks
+    module.EvaluatorConfig.process_tasks = _with_quick_start(process_tasks, lambda config, *_, **__: config.model)
+
+
+def _with_quick_start(function: Callable[..., Any], model_of: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a function that may index the harness's tasks, so that a run of one of our models starts quickly."""
+
+    @wraps(function)
+    def with_quick_start(*args: Any, **kwargs: Any) -> Any:
+        model = model_of(*args, **kwargs)
+        if not (model in registration.MODELS if isinstance(model, str) else hasattr(type(model), "causal_backend")):
+            return function(*args, **kwargs)
+        if model == "hf-causal" and registration.runs_as_command():
+            gc.disable()  # until `freeze_imported_objects`: importing torch and transformers leaves little garbage
+        from lm_eval_causal.harness import internals, task_index
+
+        index_class = internals.index_class()
+        build = index_class.build
+        index_class.build = staticmethod(partial(task_index.build_index, build))
+        try:
+            return function(*args, **kwargs)
+        finally:
+            index_class.build = staticmethod(build)
+
+    return with_quick_start
 
 
 def _mask_log_record(record: logging.LogRecord) -> bool:
@@ -201,6 +227,7 @@ def freeze_imported_objects() -> None:
     """
     if registration.runs_as_command():
         gc.freeze()
+        gc.enable()
 
 
 def use_cache_table(store: Any, table: str, decode: Callable[[bytes], Any]) -> None:

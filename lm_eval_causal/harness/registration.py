@@ -15,8 +15,6 @@ MODELS = {
     "vllm-causal": "vllm_model:CausalVLLM",
 }
 
-_stock_index: dict[str, Any] = {}  # kept from a TaskManager that has built it, since that takes seconds
-
 
 def runs_as_command() -> bool:
     """Whether this process is the `lm_eval` command, rather than somebody's program."""
@@ -66,7 +64,7 @@ def _our_index() -> dict[str, Any]:
     from lm_eval_causal.data.sources import tasks_folder
     from lm_eval_causal.harness import internals
 
-    return internals.index_tasks(tasks_folder())
+    return internals.index_class().build([tasks_folder()])
 
 
 def split_name(name: Any) -> tuple[str, str]:
@@ -79,23 +77,3 @@ def is_derived(name: Any, known: Collection[str]) -> bool:
     """Whether `name` is a known name with one of our suffixes, and is not taken itself."""
     base, suffix = split_name(name)
     return bool(suffix) and name not in known and base in known
-
-
-def remember_stock_tasks(manager: Any) -> None:
-    """Keep those entries of a TaskManager's index that are the harness's own."""
-    import lm_eval.tasks
-
-    folder = Path(lm_eval.tasks.__file__).parent
-    own = {name: entry for name, entry in manager.task_index.items() if folder in Path(entry.yaml_path or "").parents}
-    if own:
-        tags = {name: entry for name, entry in manager.task_index.items() if entry.tags & own.keys()}
-        _stock_index.update(tags | own)
-
-
-def stock_tasks() -> dict[str, Any]:
-    """The harness's index of its own tasks, groups and tags, by name."""
-    from lm_eval.tasks import TaskManager
-
-    if not _stock_index:
-        remember_stock_tasks(TaskManager())
-    return _stock_index

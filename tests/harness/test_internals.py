@@ -14,9 +14,10 @@ from lm_eval.models.huggingface import HFLM
 import lm_eval_causal
 
 HARNESS = Path(lm_eval_causal.__file__).with_name("harness")
-MODULES = {"lm_eval.tasks._index": ("Kind", "TaskIndex"), "lm_eval.tasks._yaml_loader": ("load_yaml",)}
+MODULES = {"lm_eval.tasks._index": ("Entry", "Kind", "TaskIndex"), "lm_eval.tasks._yaml_loader": ("load_yaml",)}
 OF_TASKS = ("_instances", "_filters", "_metric_fn_list", "_aggregation_list", "_higher_is_better")
 OF_MODELS = ("_max_length", "_rank", "_world_size", "_create_model", "_model")
+OF_THE_INDEX = ("_iter_yaml_files", "_seen")  # test_task_index.py uses them
 CALLED = {
     "_loglikelihood_tokens": "api/model.py",
     "_model_generate": "models/vllm_causallms.py",
@@ -55,7 +56,7 @@ def test_the_harness_still_calls_what_we_replace(name, file):
 
 def test_these_are_all_and_one_file_uses_them():
     source = (HARNESS / "internals.py").read_text()
-    names = (*OF_TASKS, *OF_MODELS, *CALLED)
+    names = (*OF_TASKS, *OF_MODELS, *OF_THE_INDEX, *CALLED)
     assert set(re.findall(r"\b_[a-z]\w+", source)) == {*names, *(module.rpartition(".")[2] for module in MODULES)}
     private = re.compile(rf"\.({'|'.join(names)})\b|lm_eval\.[\w.]*\b_[a-z]|\b(lm|manager)\._")
     assert [path.name for path in HARNESS.glob("*.py") if private.search(path.read_text())] == ["internals.py"]
