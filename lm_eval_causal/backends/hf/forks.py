@@ -115,8 +115,8 @@ class _Planner:
         planned = []
         while nodes:
             leaves += [node for node in nodes if len(node.sequences) == 1]
-            trunks = []
-            unshared = []
+            trunks: list[_Node] = []
+            unshared: list[_Node] = []
             for node in nodes:
                 if len(node.sequences) > 1:
                     is_long = node.length - source.position >= _LEAST_TRUNK

@@ -60,7 +60,7 @@ class Head:
         forward = getattr(self.module, "_old_forward", self.module.forward)
         self._plain_linear = type(self.module) is nn.Linear and getattr(forward, "__func__", None) is nn.Linear.forward
 
-    def states(self, use_cache: bool = False, **inputs: Any) -> Tensor:
+    def states(self, **inputs: Any) -> Tensor:
         """Run the model on `inputs` up to its head, and return what the head would have received."""
         received = []
 
@@ -69,7 +69,7 @@ class Head:
             raise StopPass
 
         with self.module.register_forward_pre_hook(capture), suppress(StopPass):
-            self.model(**inputs, use_cache=use_cache)
+            self.model(**{"use_cache": False} | inputs)
         if not received:
             raise ModelError(f"{type(self.model).__name__} never calls its output embeddings, so it is not supported.")
         return received[0]
