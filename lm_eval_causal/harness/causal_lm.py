@@ -31,6 +31,8 @@ from lm_eval_causal.text.phrases import listed
 patches.compile_templates_once()
 
 _REQUESTS_AT_ONCE = 1024  # are held as token ids
+_TAIL_CHARACTERS = 96  # at least this many of a prompt's are tokenised again with each of its options
+_TAIL_TOKENS = 8
 
 # The attributes of the harness's models that change the result of a request. A model has only some of them.
 _RESULT_ATTRIBUTES = (
@@ -160,8 +162,24 @@ class CausalLM:
         if self.is_encoder_decoder:
             ids = tuple(self.tok_encode(prompt[len(stripped) :] + continuation, add_special_tokens=False))
         else:
-            ids = tuple(self.tok_encode(prompt + continuation)[len(prompt_ids) :])
+            ids = self._ids_after(stripped, prompt[len(stripped) :] + continuation)
         return prompt_ids or no_prompt, ids
+
+    def _ids_after(self, prompt: str, continuation: str) -> Ids:
+        """The tokens of the joined text that follow as many as the prompt has.
+
+        A continuation changes only a prompt's last tokens, so the prompt's tail stands in for it. That is checked:
+        the tail must end in the prompt's tokens, and the continuation must leave the first half of those alone.
+        """
+        prompt_ids = self._prompt_ids(prompt)
+        tail = prompt[max(0, *(prompt.rfind(space, 0, -_TAIL_CHARACTERS) for space in " \n")) :]  # of whole words
+        tail_ids = self._prompt_ids(tail)
+        if tail != prompt and tail_ids[-_TAIL_TOKENS:] == prompt_ids[-_TAIL_TOKENS:]:
+            joined = tuple(self.tok_encode(tail + continuation))
+            unchanged = tail_ids[: -_TAIL_TOKENS // 2]
+            if len(tail_ids) > _TAIL_TOKENS and joined[: len(unchanged)] == unchanged:
+                return joined[len(tail_ids) :]
+        return tuple(self.tok_encode(prompt + continuation)[len(prompt_ids) :])
 
     @cached_property
     def _prompt_ids(self) -> Callable[[str], Ids]:
