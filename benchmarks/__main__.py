@@ -11,6 +11,7 @@ PARTS = {
     "hybrids": ("hybrids", "against_stock_hf", None),
     "llama-cpp": ("llama_cpp", "on_hellaswag", "llama_perplexity"),
     "choices-scale": ("choices", "scale", None),
+    "choices-options": ("choices", "many_options", None),
     "choices-memory": ("choices", "memory_with_a_real_model", None),
     "generation": ("generation", "against_transformers", None),
     "stock-generation": ("stock_generation", "against_stock_hf", None),

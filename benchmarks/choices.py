@@ -1,6 +1,7 @@
 """Multiple-choice benchmarks through the harness: against stock `hf`, and at ten times the documents."""
 
 import os
+import random
 import sys
 from collections.abc import Sequence
 from contextlib import chdir
@@ -104,6 +105,24 @@ def memory_with_a_real_model() -> None:
     print_figures({f"10,000 documents against 1,000 on {MODELS[1]}, peak memory": _memory_growth(few_gb, many_gb)})
 
 
+def many_options() -> None:
+    """Prompts that list all their options, on the tiny model."""
+    lm = _load(TINY)
+    rng = random.Random(0)
+    words = sorted(word for word in lm.tokenizer.get_vocab() if word.isascii() and word.isalpha() and len(word) > 4)
+
+    def seconds(count: int) -> float:
+        options = [[" ".join(rng.sample(words, 2)) for _ in range(count)] for _ in range(12)]
+        rows = [{"question": f"Which is {one[0]}?", "options": one, "answer": 0} for one in options]
+        prompt = "Options:\n{% for option in options %}- {{option}}\n{% endfor %}Question: {{question}}\nAnswer:"
+        return _time_rows(lm, rows, doc_to_text=prompt, doc_to_choice="options", doc_to_target="answer")
+
+    few, many = map(min, zip(*((seconds(20), seconds(200)) for _ in range(3)), strict=True))
+    print_figures(
+        {"200 listed options against 20": f"{many / few:.1f} times the time ({many:.2f} s against {few:.2f})"}
+    )
+
+
 def _at_both_sizes(model: str) -> list[list[float]]:
     """The milliseconds for each document and the peak memory in GB, at 1,000 documents and at 10,000."""
     runs = [python("-m", "benchmarks.choices", str(count), model) for count in (1_000, 10_000)]
@@ -121,24 +140,31 @@ def _load(model: str) -> CausalHFLM:
     return CausalHFLM(AutoModelForCausalLM.from_config(shape).float(), tokenizer=AutoTokenizer.from_pretrained(PYTHIA))
 
 
-def _many_documents(count: int, model: str) -> None:
-    """ARC-Easy's questions, numbered so that none repeats."""
-    with chdir(benchmarks_folder()):
-        real = datasets.load_dataset("allenai/ai2_arc", "ARC-Easy", split="test").to_list()
-    rows = [real[number % len(real)] | {"id": str(number)} for number in range(count)]
+def _time_rows(lm: CausalHFLM, rows: list[dict[str, Any]], **templates: str) -> float:
+    """The seconds for a multiple-choice task of these rows, with the blind audit."""
     config = {
         "task": "many",
         "class": CausalTask,
         "custom_dataset": lambda **_: {"test": datasets.Dataset.from_list(rows)},
         "test_split": "test",
         "output_type": "multiple_choice",
-        "doc_to_text": "Question {{id}}: {{question}}\nAnswer:",
-        "doc_to_choice": "{{choices.text}}",
-        "doc_to_target": "{{choices.label.index(answerKey)}}",
     }
-    lm = _load(model)
-    loaded = TaskManager(include_defaults=False).load([config])
-    seconds, _ = timed(partial(evaluate, lm, loaded, bootstrap_iters=0))
+    loaded = TaskManager(include_defaults=False).load([config | templates])
+    return timed(partial(evaluate, lm, loaded, bootstrap_iters=0))[0]
+
+
+def _many_documents(count: int, model: str) -> None:
+    """ARC-Easy's questions, numbered so that none repeats."""
+    with chdir(benchmarks_folder()):
+        real = datasets.load_dataset("allenai/ai2_arc", "ARC-Easy", split="test").to_list()
+    rows = [real[number % len(real)] | {"id": str(number)} for number in range(count)]
+    seconds = _time_rows(
+        _load(model),
+        rows,
+        doc_to_text="Question {{id}}: {{question}}\nAnswer:",
+        doc_to_choice="{{choices.text}}",
+        doc_to_target="{{choices.label.index(answerKey)}}",
+    )
     print(1000 * seconds / count, peak_gb())
 
 
