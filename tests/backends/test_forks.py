@@ -84,6 +84,14 @@ def test_examples_and_questions_are_computed_once(name):
     assert sum(shape.numel() for shape in shapes) < 3.2 * len(PROMPTS[0]) + 20
 
 
+def test_short_rows_are_not_padded_to_a_state_space_layers_long_chunks():
+    model, sizes = tiny_model("granite_4h", mamba_chunk_size=256), set()
+    model.model.layers[0].mamba.register_forward_pre_hook(lambda layer, _: sizes.add(layer.chunk_size))
+    assert_scores_exact(model, [ScoreRequest(prompt, option) for prompt in PROMPTS for option in OPTIONS])
+    assert sizes == {16, 32, 64, 256}  # the last is that of the plain passes
+    assert model.model.layers[0].mamba.chunk_size == 256
+
+
 @pytest.mark.parametrize("name", ["mamba", "rwkv"])
 def test_the_last_resort_batches_and_reads_a_prompt_once_for_its_one_token_options(name):
     requests = [ScoreRequest(prompt, (letter,)) for prompt in PROMPTS for letter in range(10, 14)]

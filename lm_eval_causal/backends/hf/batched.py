@@ -5,11 +5,12 @@ It suits hybrid and recurrent models, ALiBi, and any other decoder. `forks.py` p
 
 import copy
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from transformers import Cache
 
@@ -18,8 +19,11 @@ from lm_eval_causal.backends.hf.branch_path import BranchPath, Step
 from lm_eval_causal.backends.hf.devices import padded, to_device
 from lm_eval_causal.backends.hf.forks import Batch, BatchLimits, plan_batches
 from lm_eval_causal.backends.hf.head import Head
+from lm_eval_causal.backends.hf.overrides import overridden
 from lm_eval_causal.backends.hf.prefix_tree import Branch
 from lm_eval_causal.core.questions import Ids
+
+CHUNK_SIZES = (16, 32, 64)  # tokens
 
 
 class ModelCache(NamedTuple):
@@ -62,6 +66,7 @@ class BatchedPath(BranchPath):
     def __init__(self, head: Head, limits: BatchLimits) -> None:
         self.head = head
         self.limits = limits
+        self._scans = [module for module in head.model.modules() if _is_chunked_scan(module)]
 
     def steps(self, branches: Sequence[Branch]) -> Iterator[Step]:
         for batch in plan_batches(branches, self.limits):
@@ -81,13 +86,23 @@ class BatchedPath(BranchPath):
             inputs[earlier.name] = earlier.cache
         else:
             inputs["attention_mask"] = torch.ones_like(ids)
-        if not keeps_cache:
-            return self.head.states(**inputs, use_cache=earlier is not None)[:, -width:], None
-        states, output = self.head.states_and_output(**inputs, use_cache=True)
+        with self._chunks_for(width):
+            if not keeps_cache:
+                return self.head.states(**inputs, use_cache=earlier is not None)[:, -width:], None
+            states, output = self.head.states_and_output(**inputs, use_cache=True)
         for name, value in output.items():
             if isinstance(value, Cache):
                 return states[:, -width:], ModelCache(name, value)
         raise Unsupported("it returns no cache of transformers")
+
+    @contextmanager
+    def _chunks_for(self, width: int) -> Iterator[None]:
+        """Fit state-space layers' chunks to a pass. They pad each row to whole chunks, whose size changes no value."""
+        size = next((size for size in CHUNK_SIZES if size >= width), CHUNK_SIZES[-1])
+        with ExitStack() as stack:
+            for module in self._scans:
+                stack.enter_context(overridden(module, "chunk_size", min(size, module.chunk_size)))
+            yield
 
     def _run(self, batch: Batch) -> Tensor:
         source = batch.source.cache
@@ -96,3 +111,9 @@ class BatchedPath(BranchPath):
         if batch.target:
             batch.target.cache = cache
         return states.flatten(0, 1)
+
+
+def _is_chunked_scan(module: nn.Module) -> bool:
+    """The convolution tells a state-space layer from chunked attention, whose chunks do change its values."""
+    has_chunks = isinstance(vars(module).get("chunk_size"), int)
+    return has_chunks and any(isinstance(child, nn.Conv1d) for child in module.children())

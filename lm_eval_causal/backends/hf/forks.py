@@ -27,7 +27,7 @@ class BatchLimits(NamedTuple):
     budget: int  # the most in all caches and the running batch together. One row always runs
     pass_tokens: int  # the most new ones in a batch
     pass_cost: int  # as many as could be computed in the time that one more pass takes
-    row_tokens: int = 0  # as many as take the memory of a row's recurrent states
+    row_tokens: int = 0  # as many as take the memory of a row's recurrent states and their padding
     pads: bool = True  # if not, a batch has sequences of one length, and only equal ones share a row
     forks: bool = True
 

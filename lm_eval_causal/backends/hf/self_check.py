@@ -13,7 +13,7 @@ from transformers import GenerationConfig
 
 from lm_eval_causal.backends.base import ScoreRequest
 from lm_eval_causal.backends.hf.attention import Unsupported
-from lm_eval_causal.backends.hf.batched import BatchedPath, ModelCache
+from lm_eval_causal.backends.hf.batched import CHUNK_SIZES, BatchedPath, ModelCache
 from lm_eval_causal.backends.hf.branch_path import BranchPath
 from lm_eval_causal.backends.hf.configs import layer_configs
 from lm_eval_causal.backends.hf.decoder import DecoderPath
@@ -44,7 +44,6 @@ _LENGTH_SETTINGS = (
 _TRIAL_PASS_TOKENS = 14  # so that answers share a pass, and one spans two
 _NEGLIGIBLE = 1e-5  # nats a token
 _HEADROOM = 1.25  # places are tested this far past the longest request, so that growing inputs repeat few tests
-_LEAST_CHUNK = 64  # tokens: a recurrent layer pads each row to whole chunks, whose size may not be a setting
 
 
 class Sharing(IntEnum):
@@ -128,14 +127,14 @@ def _try_cache(plain: PlainPath) -> Support:
     _require_cache_is_read(path, cache)
     _require_same_values(plain, path, "its cache", prompts=2)
     state_tokens = sum(tensor.nbytes for tensor in cache.tensors()) // bytes_per_token(plain.model)
-    row_tokens = state_tokens + _chunk_tokens(plain.model)
+    row_tokens = state_tokens + CHUNK_SIZES[-1]
     return Support(Sharing.CACHE, *_length_limit(plain.model, window_is_handled=True), row_tokens)
 
 
 def _try_batches(plain: PlainPath) -> Support:
     path = BatchedPath(plain.head, BatchLimits(budget=1024, pass_tokens=1024, pass_cost=1024, forks=False))
     _require_same_values(plain, path, "padded batches")
-    return Support(Sharing.BATCHES, *_length_limit(plain.model, window_is_handled=True), _chunk_tokens(plain.model))
+    return Support(Sharing.BATCHES, *_length_limit(plain.model, window_is_handled=True), CHUNK_SIZES[-1])
 
 
 def _require_cache_is_read(path: BatchedPath, cache: ModelCache) -> None:
@@ -151,12 +150,6 @@ def _require_cache_is_read(path: BatchedPath, cache: ModelCache) -> None:
             states, _ = path.forward([(5, 6)], poisoned)
             if not states.isnan().any():
                 raise Unsupported("it ignores a part of its cache when it reads several tokens")
-
-
-def _chunk_tokens(model: Any) -> int:
-    settings = vars(layer_configs(model)[0])
-    sizes = [size for name, size in settings.items() if name.endswith("chunk_size") and isinstance(size, int)]
-    return max([_LEAST_CHUNK, *sizes])
 
 
 def check_full_pass(support: Support, fast: DecoderPath, lengths: list[int]) -> Support:
