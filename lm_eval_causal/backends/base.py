@@ -48,7 +48,7 @@ class StateRequest(NamedTuple):
 
 
 class LastToken(NamedTuple):
-    """What a model computes at a prompt's last token."""
+    """The hidden states and the next-token distribution at a prompt's last token."""
 
     states: States  # (layers, width): the output of each block
     logprobs: States  # (vocabulary,): the natural-log probability of each next token
@@ -87,17 +87,17 @@ class Backend(Protocol):
 
     @property
     def batch_size(self) -> int:
-        """The fewest answers that it needs at a time to be busy."""
+        """The fewest answers in a batch that keep the back end busy."""
 
     @property
     def batch_tokens(self) -> int:
-        """It takes more answers than `batch_size` while their prompts and answers stay within this many tokens."""
+        """The token budget. A batch grows beyond `batch_size` while its prompts and answers fit into it."""
 
     def fingerprint(self) -> str:
-        """What tells this model from others: a hash of its weights, unless the back end is a `SampleChecked`."""
+        """Identify the model, by a hash of its weights unless the back end is a `SampleChecked`."""
 
     def check(self, decoding: Decoding) -> None:
-        """Refuse generation settings that it cannot honour."""
+        """Raise `InputError` for generation settings that the back end cannot apply."""
 
     def running(self) -> AbstractContextManager[object]:
         """The methods below are called inside this block, and the weights do not change during it. Blocks may nest."""
@@ -139,14 +139,14 @@ class SampleChecked(Protocol):
     """
 
     def sample(self) -> dict[str, Any]:
-        """Some of the requests that it has answered, with their values, as plain JSON."""
+        """Return some answered requests with their log-probabilities, as plain JSON."""
 
     def reproduces(self, sample: Any) -> bool:
-        """Whether the model gives the values of a stored sample now. If so, its own sample takes that one in."""
+        """Whether the model gives the values of a stored sample now. If so, add it to the current sample."""
 
 
 class NotFinite(ModelError):
-    """`index` is that of the request at fault, so that a caller can name its document."""
+    """The model gave NaN or infinity. `index` identifies the request, so that a caller can name its document."""
 
     def __init__(self, index: int, where: str = "") -> None:
         self.index = index
@@ -159,7 +159,7 @@ class NotFinite(ModelError):
 
 @contextmanager
 def working_on_subset(indices: Sequence[int]) -> Iterator[None]:
-    """Around work on the requests at `indices`: convert a failing one's index among those to that in the full list."""
+    """Map the index of a `NotFinite` error from the subset at `indices` back to the full list of requests."""
     try:
         yield
     except NotFinite as error:

@@ -31,7 +31,7 @@ class Unsupported(Exception):
 def _attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **kwargs: Any
 ) -> tuple[Tensor, None]:
-    """What transformers calls. It describes the layer's attention, and hands the work to the current `Attend`."""
+    """Our entry in transformers' attention interface. It passes the layer's inputs to the current `Attend`."""
     extras = [name for name, extra in kwargs.items() if isinstance(extra, Tensor) and name not in _KNOWN]
     if extras or attention_mask is not None:
         raise Unsupported(f"its attention takes {extras[0] if extras else 'a mask of its own'}")
@@ -54,7 +54,7 @@ AttentionInterface.register(_NAME, _attention)
 
 
 class AttentionOverride:
-    """Lets a function of ours compute the attention of `model` for a while."""
+    """Temporarily replaces the attention function of `model`."""
 
     def __init__(self, model: torch.nn.Module) -> None:
         configs = (vars(module).get("config") for module in model.modules())
@@ -63,7 +63,7 @@ class AttentionOverride:
 
     @contextmanager
     def using(self, attend: Attend) -> Iterator[None]:
-        """Around one forward pass, in which each layer calls `attend`."""
+        """Make each layer call `attend` during one forward pass."""
         with ExitStack() as stack:
             stack.callback(_current.reset, _current.set((attend, count())))
             for config in self._configs:

@@ -300,7 +300,7 @@ class TransformersBackend:
     def _generate(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule
     ) -> Iterator[tuple[int, Ids]]:
-        """By our generation loop where the model and the settings allow it, and otherwise by transformers."""
+        """Generate with our loop where the model and the settings allow it, or else with transformers."""
         self._generated.clear()
         lengths = [len(request.prompt) + decoding.max_new_tokens for request in requests]
         for_loop, for_transformers = self._split_by_length(lengths)
@@ -333,7 +333,7 @@ class TransformersBackend:
     def _generate_in_batches(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule
     ) -> Iterator[tuple[int, Ids]]:
-        """By transformers' `generate`. Requests share a padded batch only where that cannot change their answers."""
+        """Call transformers' `generate`. Requests share a padded batch only where that cannot change their answers."""
         assert self._support
         lengths = [len(request.prompt) + decoding.max_new_tokens for request in requests]
         # A request longer than `longest_in_a_batch` runs alone, so 0 turns batching off.

@@ -1,4 +1,4 @@
-"""Which sequences go into one batch. No tensors."""
+"""Dividing sequences into batches and queues. No tensors."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ def batches(
     """The indices of each padded batch, longest sequences first.
 
     Args:
-        lengths: Of each sequence, in tokens.
+        lengths: Each sequence's length in tokens.
         budget: The most tokens in a batch, with its padding. A longer sequence goes alone.
         most_padding: The most tokens that one sequence is padded by.
         alone_past: A sequence that is longer than this goes alone.
@@ -84,11 +84,11 @@ def _common_prefix(prompts: Sequence[Ids]) -> int:
 
 @dataclass(frozen=True)
 class Feed:
-    """One answer's part in a step of generation."""
+    """One sequence's input to a decoding step."""
 
     slot: int
     position: int  # of its first token, in the slot
-    count: int  # of its tokens: the latest, and any draft
+    count: int  # tokens fed: the latest, and any draft
     encoded: int  # tokens of its prompt, where an encoder has read that
 
 
@@ -96,12 +96,12 @@ def neighbours(feeds: Sequence[Feed], call_cost: float) -> list[list[Feed]]:
     """Group feeds for calls of attention. Neighbours share a call where their padding costs less than another call.
 
     Args:
-        feeds: In the order of their slots.
-        call_cost: Of one more call, as the number of keys that could be read in that time.
+        feeds: The step's feeds, in the order of their slots.
+        call_cost: The cost of one more call, as the number of keys that could be read in that time.
     """
 
     def cost(run: Sequence[Feed]) -> float:
-        """In keys read. Eight queries take as long as reading their keys."""
+        """Estimate a call's cost, in keys read. Eight queries take as long as reading their keys."""
         keys = max(feed.position + feed.encoded for feed in run)
         return (run[-1].slot + 1 - run[0].slot) * keys * (1 + max(feed.count for feed in run) / 8)
 

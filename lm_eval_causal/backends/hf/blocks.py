@@ -1,4 +1,4 @@
-"""A decoder's residual stream, read and edited through hooks that always come off."""
+"""A decoder's residual stream, read and edited through forward hooks that are always removed."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -109,7 +109,7 @@ class Blocks:
             raise self._unsupported("it does not run each of its blocks once")
 
     def logit_lens(self, head: Head, states: States) -> States:
-        """The model itself does what follows the last block, so its final norm, scaling and soft-capping all apply."""
+        """Compute logits as if the last block had returned `states`, with the model's final norm and soft-capping."""
         with _changing_output(self._blocks[-1], lambda hidden: torch.from_numpy(states)[:, None].to(hidden)):
             return head.one_token_logits()[:, 0].float().cpu().numpy()
 
@@ -126,7 +126,7 @@ def _lists_of_length(model: nn.Module, count: int | None) -> list[nn.ModuleList]
 
 @contextmanager
 def _changing_output(block: nn.Module, change: Callable[[Tensor], Tensor]) -> Iterator[None]:
-    """A block returns its states alone, or first in a tuple."""
+    """Apply `change` to a block's hidden states, which it returns alone or first in a tuple."""
 
     def hook(_module: nn.Module, _args: Any, output: Any) -> Any:
         if isinstance(output, Tensor):

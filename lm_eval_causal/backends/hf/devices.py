@@ -1,4 +1,4 @@
-"""All that depends on the kind of device, and sending inputs to a device without making the host wait for it.
+"""The settings that depend on the kind of device, and asynchronous copies of inputs to a device.
 
 Other modules ask `profile_of` instead of testing the device's type. So a test runs every branch of a GPU on a CPU, by
 putting the GPU's profile into `PROFILES["cpu"]`.
@@ -24,9 +24,9 @@ class DeviceProfile:
     fused_kernel: Callable[[Tensor, Tensor], Kernel | None]  # finds the kernel of attention for keys and values
     pass_tokens: int  # the most in one forward pass, however large the token budget is. Prefill keeps a prompt whole
     pass_cost: int  # the tokens that could be computed in the time that one more pass takes
-    group_tokens: int  # of several sequences, in one call of attention
+    group_tokens: int  # the most tokens of several sequences in one call of attention
     largest_kept_mask: int  # entries: a larger mask is built in pieces for each layer, to bound the memory
-    head_columns: int  # of the vocabulary, whose logits are computed at a time
+    head_columns: int  # the size of a slice of the vocabulary, whose logits are computed together
     attention_call_cost: float  # in a decoding step: the keys that could be read in the time of one more call
     steps_between_reads: int  # decoding steps that run before the host reads their tokens. Drafts need 1
     samples_in_one_call: bool  # for all rows, from numbers that the host draws. Otherwise as transformers, row by row
@@ -76,7 +76,7 @@ def profile_of(device: torch.device) -> DeviceProfile:
 
 
 def input_device(model: Any) -> torch.device:
-    """Offloaded weights are on `meta`, and the hook that accelerate gave them says where they run."""
+    """Find the device for the model's inputs. For offloaded weights, accelerate's hook names it."""
     embeddings = model.get_input_embeddings()
     hooks = (getattr(module, "_hf_hook", None) for module in embeddings.modules())
     places = [place for hook in hooks if (place := getattr(hook, "execution_device", None)) is not None]

@@ -1,4 +1,4 @@
-"""Guessing how a greedy answer goes on, from where its last tokens stood before (Saxena 2023). No tensors.
+"""Prompt lookup decoding (Saxena 2023): drafting tokens from an earlier match of an answer's end. No tensors.
 
 One pass checks a whole draft, and only what the model would have written is kept. So a bad guess costs only time.
 """
@@ -21,7 +21,7 @@ class Guess(NamedTuple):
 
 
 def as_text(ids: Sequence[int]) -> str:
-    """One character for each token, so that `str.rfind` can do the searching."""
+    """Encode each token as one character, so that `str.rfind` can do the searching."""
     return "".join(map(chr, ids))
 
 
@@ -53,7 +53,7 @@ class Drafter:
         return found.tokens
 
     def learn(self, found: Guess, written: Sequence[int]) -> None:
-        """From the tokens that the model then wrote, whether or not the guess was drafted."""
+        """Update the acceptance rates from the tokens that the model wrote, whether or not the guess was drafted."""
         for place, (guessed, token) in enumerate(zip(found.tokens, written, strict=False)):
             length = min(found.matched + place, _LONGEST_MATCH)
             self._tried[length] += 1

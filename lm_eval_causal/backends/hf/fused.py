@@ -1,4 +1,4 @@
-"""PyTorch's fused attention kernels. Unlike its public function, they also return the log of the softmax's mass."""
+"""PyTorch's fused attention kernels. Unlike its public function, they also return the scores' log-sum-exp."""
 
 from collections.abc import Callable
 from functools import cache
@@ -21,7 +21,7 @@ def cpu_kernel(key: Tensor, value: Tensor) -> Kernel | None:
 
 
 def cuda_kernel(key: Tensor, value: Tensor) -> Kernel | None:
-    """The same on CUDA."""
+    """The kernel for these keys and values on CUDA, or None where there is none."""
     key_size = key.shape[3]
     value_size = value.shape[3]
     if key.dtype == torch.float64 or key_size % 8 or value_size % 8:
@@ -55,7 +55,7 @@ def on_cpu(
 def on_cuda(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, causal: bool, scale: float
 ) -> tuple[Tensor, Tensor]:
-    """The kernel needs as many heads of keys as of queries."""
+    """The `Kernel` for CUDA. Its operator has no grouped-query attention, so the heads are matched first."""
     shape = query.shape[:3]
     groups = query.shape[1] // key.shape[1]
     if groups > 1 and not causal and (bias is None or bias.shape[-3:-1] == (1, 1)):

@@ -22,7 +22,7 @@ _BATCHABLE = LOOP_SETTINGS | {"min_new_tokens"}
 
 
 def can_batch(decoding: Decoding) -> bool:
-    """Under other settings, such as beams or banned n-grams, a row's answer may depend on its neighbours or padding."""
+    """Whether batching leaves the answers unchanged. With beams or banned n-grams, for example, it may not."""
     return decoding.settings.keys() <= _BATCHABLE
 
 
@@ -49,8 +49,8 @@ class _AtStopString(StoppingCriteria):
     """Ends each row that has written a stop string. transformers itself sees the end tokens."""
 
     stop: StopRule
-    given_tokens: int  # with which each row begins
-    interval: int  # new tokens between two looks
+    given_tokens: int  # the length of the padded prompts
+    interval: int  # new tokens between two checks
     has_beams: bool  # whether the rows are the candidates for one answer
 
     def __call__(self, input_ids: Tensor, scores: Any, **kwargs: Any) -> Tensor:
@@ -65,7 +65,7 @@ class _AtStopString(StoppingCriteria):
 
 @contextmanager
 def without_own_defaults(model: Any) -> Iterator[None]:
-    """A model's own generation settings are set aside. Those that are to apply are among the `Decoding`'s."""
+    """Disable the model's `generation_config`. The `Decoding` already holds any of its settings that apply."""
     with ExitStack() as stack:
         for module in model.modules():
             if "generation_config" in vars(module):
@@ -83,7 +83,7 @@ def generate(
         inputs: The model's inputs.
         decoding: The generation settings.
         stop: Where an answer ends.
-        seeds: Of each row's random stream.
+        seeds: The seed of each row's random stream.
     """
     model = head.model
     given = inputs["decoder_input_ids" if model.config.is_encoder_decoder else "input_ids"]

@@ -33,7 +33,7 @@ _STEP_COST = 20
 
 
 class FastPath(Protocol):
-    """What the loop needs of `DecoderPath` or `Seq2SeqPath`."""
+    """The interface that the loop needs from `DecoderPath` or `Seq2SeqPath`."""
 
     model: Any
     head: Head
@@ -61,7 +61,7 @@ class _Token(NamedTuple):
 
 @dataclass
 class _Unfinished:
-    """An answer that is being written."""
+    """A sequence that is being decoded."""
 
     request: int
     feed: Feed  # of the latest token alone
@@ -145,7 +145,7 @@ class GenerationLoop:
         return _Unfinished(index, feed, as_text(request.prompt + request.start))
 
     def _draft(self, answer: _Unfinished, guessed: Guess, batch_size: int) -> Ids:
-        """The fewer the answers, the more of a step's cost each right token saves, and the bolder the draft."""
+        """Choose the draft tokens. In a smaller batch an accepted token saves more, so drafts are longer."""
         if not self._drafter:
             return ()
         room = min(self._max_new_tokens - len(answer.ids) - 1, self._step_tokens // batch_size)

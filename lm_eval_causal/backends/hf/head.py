@@ -28,7 +28,7 @@ _LARGE_LOGIT = 2.0**15  # soft-capping turns it into the cap
 
 
 class StopPass(Exception):
-    """Ends a forward pass that has given all that is needed of it."""
+    """Raised to end a forward pass early, once its results have been captured."""
 
 
 class _Squash(NamedTuple):
@@ -174,7 +174,7 @@ class Head:
             yield self._squash.apply(linear(states).float())
 
     def _by_slices(self, states: Tensor, rows: list[int], targets: np.ndarray) -> Floats:
-        """Of each slice's logits, only the targets' own, the greatest and the sum of their exponentials are kept."""
+        """Compute log-probabilities from each slice's target logits, maximum and sum of exponentials."""
         slice_size = len(self._slices[0].weight)
         device = self._slices[0].weight.device
         row_indices = to_device(rows, device)
@@ -203,6 +203,6 @@ class Head:
         return torch.stack([of_targets, logprobs.amax(1)[row_indices]]).cpu().double().numpy()
 
     def _logits_by_model(self, states: Tensor) -> Tensor:
-        """Slip the states into a one-token pass, so that the model applies its own scaling, bias and soft-capping."""
+        """Substitute the states into a one-token pass, so that the model's own code computes the logits."""
         with self.module.register_forward_pre_hook(lambda *_: (states[None],)):
             return self.one_token_logits()[0]

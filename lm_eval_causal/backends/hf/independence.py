@@ -151,5 +151,5 @@ def _first_unlike_place(model: Any, head: Head, tokens: int) -> int | None:
 
 
 def _is_linear(module: nn.Module) -> bool:
-    """Quantised layers have classes of their own, but keep this attribute."""
+    """Whether a module is a linear layer. Quantised ones have classes of their own, but keep `in_features`."""
     return isinstance(module, Conv1D) or "in_features" in vars(module)

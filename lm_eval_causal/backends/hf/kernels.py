@@ -29,17 +29,17 @@ class AttentionSpec:
 
 
 class KeysAndValues(NamedTuple):
-    """Of one layer, each (B, H, S, D)."""
+    """One layer's KV cache. Both tensors are (B, H, S, D)."""
 
     key: Tensor
     value: Tensor
 
     def between(self, start: int, end: int) -> "KeysAndValues":
-        """A view of those of some tokens."""
+        """A view of the tokens from `start` to `end`."""
         return KeysAndValues(self.key[:, :, start:end], self.value[:, :, start:end])
 
     def followed_by(self, later: "KeysAndValues") -> "KeysAndValues":
-        """A copy of these and then the later ones."""
+        """Concatenate with the keys and values of later tokens."""
         return KeysAndValues(torch.cat([self.key, later.key], 2), torch.cat([self.value, later.value], 2))
 
 
@@ -75,7 +75,7 @@ def mask(hidden: Tensor, like: Tensor) -> Tensor:
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec, bias: Tensor | None) -> Attended:
-    """Every query over every key. `bias` is added to the scores, and broadcasts to (B, H, T, S)."""
+    """Attend with every query to every key. `bias` is added to the scores, and broadcasts to (B, H, T, S)."""
     kernel = fused_kernel(key, value)
     if kernel and spec.softcap is None:
         return Attended(*kernel(query, key, value, bias, False, spec.scale))
@@ -87,7 +87,7 @@ def attend(query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec, bias:
 
 
 def attend_to_self(query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> Attended:
-    """Each sequence over its own keys."""
+    """Compute each sequence's self-attention."""
     if not spec.causal:
         return attend(query, key, value, spec, spec.bias)
     length = key.shape[2]
@@ -116,7 +116,7 @@ def attend_to_shared(query: Tensor, key: Tensor, value: Tensor, spec: AttentionS
 def attend_in_pieces(
     query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec, bias_of: Callable[[slice], Tensor | None]
 ) -> Attended:
-    """Some queries at a time, so that memory does not grow with T times S. `bias_of` gives the bias for a range."""
+    """Attend in chunks of queries, so that memory does not grow with T times S. `bias_of` gives a chunk's bias."""
     kernel = fused_kernel(key, value) if spec.softcap is None else None
     # A fused kernel holds only the mask. Without one, the scores of every sequence and head are held.
     entries_per_query = key.shape[2] if kernel else key.shape[2] * query.shape[0] * query.shape[1]
@@ -135,7 +135,7 @@ def attend_in_pieces(
 
 
 def _unfused(query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec, bias: Tensor | None) -> Attended:
-    """Heads that share their keys count as further queries of one head, so that the keys are not copied for each."""
+    """Attend without a fused kernel. Grouped query heads are folded into one, so that their keys are not copied."""
     by_key_head = query.float().reshape(*key.shape[:2], -1, query.shape[3])
     scores = (by_key_head @ key.float().mT).float().view(*query.shape[:3], -1).mul_(spec.scale)
     if spec.softcap is not None:

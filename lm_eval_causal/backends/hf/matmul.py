@@ -36,7 +36,7 @@ def _packed(weight: Tensor) -> Tensor:
 
 @cache
 def _onednn_measures_faster() -> bool:
-    """On a step of generation, where the two differ most."""
+    """Time both libraries on a product of a decoding step's size, where they differ most."""
     if not torch.backends.mkldnn.is_available():
         return False
     x = torch.ones(10, 512, dtype=torch.float32)

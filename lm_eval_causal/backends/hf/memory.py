@@ -27,7 +27,7 @@ class OutOfMemory(ModelError):
 
 
 def default_budget(model: Any) -> int:
-    """On GPUs, what fits in the fullest one. Under tensor parallelism it is fixed: all ranks have to batch alike."""
+    """Choose the token budget that fits the fullest GPU. Under tensor parallelism it is fixed, so ranks batch alike."""
     free = free_bytes_by_device(model)
     if not free or is_sharded(model):
         return TOKEN_BUDGET
@@ -61,13 +61,13 @@ def bytes_per_token(model: Any) -> int:
 
 
 def _largest(setting: int | list[int]) -> int:
-    """Some models list a setting's value for each layer."""
+    """Take the largest value of a setting that some models list for each layer."""
     return max(setting) if isinstance(setting, list) else setting
 
 
 @contextmanager
 def explaining_memory(what: str) -> Iterator[None]:
-    """Only CUDA has an error class for it. Apple's GPUs and the CPU say it in words."""
+    """Turn an allocation failure into `OutOfMemory`. Apple's GPUs and the CPU report one only in its message."""
     try:
         yield
     except RuntimeError as error:

@@ -10,7 +10,7 @@ import torch
 
 @contextmanager
 def evaluating(model: torch.nn.Module) -> Iterator[None]:
-    """No dropout and no gradients. Each module gets its own mode back, since a trainer may mix them."""
+    """Turn off dropout and gradients. Each module's mode is restored afterwards, since a trainer may mix modes."""
     training = [module for module in model.modules() if module.training]
     for module in training:
         module.training = False
@@ -25,7 +25,7 @@ def evaluating(model: torch.nn.Module) -> Iterator[None]:
 
 @contextmanager
 def random_state_kept() -> Iterator[None]:
-    """Some models draw random numbers even in evaluation, as for layer drop, which would shift training's dropout."""
+    """Restore the random generators afterwards. Some models draw from them even in evaluation, as for layer drop."""
     python = random.getstate()
     numpy = np.random.get_state()
     try:

@@ -1,4 +1,4 @@
-"""Changing an attribute of one object for a while."""
+"""Temporarily overriding an attribute of one object."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -36,14 +36,14 @@ class PlainPath:
     def generate_batch(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule
     ) -> list[list[int]]:
-        """By transformers' `generate`. There may be several requests only within `self_check.padded_length`."""
+        """Call transformers' `generate`. There may be several requests only within `self_check.padded_length`."""
         inputs = self.left_padded([request.prompt for request in requests])
         if requests[0].start:
             inputs["decoder_input_ids"] = to_device([request.start for request in requests], self.head.device)
         return generate(self.head, inputs, decoding, stop, [request.seed for request in requests])
 
     def left_padded(self, prompts: Sequence[Ids]) -> dict[str, Tensor]:
-        """Each is padded with its own first token, which adds none to those that a repetition penalty counts."""
+        """Left-pad each prompt with its own first token, so that a repetition penalty counts no new token."""
         width = max(map(len, prompts))
         ids = [prompt[:1] * (width - len(prompt)) + prompt for prompt in prompts]
         is_real = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]

@@ -179,7 +179,7 @@ def padded_length(plain: PlainPath) -> float:
     config = GenerationConfig(max_new_tokens=2, pad_token_id=0, return_dict_in_generate=True, output_logits=True)
 
     def logprobs(*prompts: Ids) -> np.ndarray:
-        """Of the first prompt, after it and after one fixed token, which tries the model's cache too."""
+        """The first prompt's next-token distributions for two steps. The second one tests the KV cache."""
         inputs = plain.left_padded(prompts) | {"prefix_allowed_tokens_fn": lambda *_: [ids[0]]}
         steps = plain.model.generate(**inputs, generation_config=config).logits
         return torch.stack([step[0].float().log_softmax(-1) for step in steps]).cpu().numpy()
@@ -220,7 +220,7 @@ def _differs_by_rounding(
 
 
 def _require_causal(plain: PlainPath) -> None:
-    """An encoder such as BERT loads as a language model too, and would see the very token that it is to predict."""
+    """Refuse a bidirectional model. BERT loads as a language model too, but sees the token that it is to predict."""
     if plain.model.config.is_encoder_decoder:
         return
 

@@ -39,7 +39,7 @@ class Seq2SeqPath:
     """Scores and generates with an encoder-decoder model.
 
     Args:
-        model: One that uses transformers' attention interface.
+        model: An encoder-decoder model that uses transformers' attention interface.
         head: Its output layer.
         pass_tokens: The most answer tokens in one forward pass.
     """
@@ -72,14 +72,14 @@ class Seq2SeqPath:
     def generate(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule, budget: int, shared: int
     ) -> Iterator[Generated]:
-        """By the generation loop, in batches of at most `budget` tokens. `shared` is 0 for an encoder's prompts."""
+        """Run the generation loop, in batches of at most `budget` tokens. `shared` is 0 for an encoder's prompts."""
         self._kept_from_generation = {}
         return GenerationLoop(self, self._prefill, requests, decoding, budget, shared).run(stop)
 
     def generate_batch(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule
     ) -> list[list[int]]:
-        """By transformers' `generate`, for the models and settings that the loop does not take."""
+        """Call transformers' `generate`, for the models and settings that the loop does not take."""
         prompts = [request.prompt for request in requests]
         self._kept_from_generation = {prompt: self._encode(prompt) for prompt in prompts}
         encoded = pad_sequence([self._kept_from_generation[prompt][0] for prompt in prompts], batch_first=True)

@@ -1,4 +1,4 @@
-"""The keys and values of the answers being written, each in a slot of its own, and one step's attention over them.
+"""The generation loop's KV cache, with a slot for each sequence, and a decoding step's attention over it.
 
 A step's tokens enter the model as N sequences of one token, so nothing outside attention is spent on padding. A prefix
 that all the prompts share is stored once, and positions in a slot count from its end.
@@ -27,7 +27,7 @@ class AttentionCall(NamedTuple):
 
 
 class Slots:
-    """The KV cache of the generation loop: a buffer of keys and values for each call of attention.
+    """A buffer of keys and values for each call of attention.
 
     Args:
         calls: The decoder's calls of attention.
