@@ -19,3 +19,11 @@ def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     folded = {option.lower(): option for option in known}
     matches = difflib.get_close_matches(name.lower(), folded, n=1, cutoff=cutoff)
     return folded[matches[0]] if matches else None
+
+
+def is_nested_deeper(value: Any, levels: int) -> bool:
+    """Whether a parsed JSON value has more than `levels` levels of lists and objects."""
+    if not isinstance(value, list | dict):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(is_nested_deeper(item, levels - 1) for item in items)

@@ -19,7 +19,7 @@ from anyio.from_thread import start_blocking_portal
 
 from lm_eval_causal.backends.served.calls import ServerError
 from lm_eval_causal.backends.served.location import Location
-from lm_eval_causal.core.checks import require_count
+from lm_eval_causal.core.checks import is_nested_deeper, require_count
 from lm_eval_causal.core.errors import MAX_JSON_DEPTH, InputError
 from lm_eval_causal.core.secrets import KEY_VARIABLE
 
@@ -218,22 +218,9 @@ def _parse_json(request: Request, text: str) -> Any:
         raise _refusal(request, HTTPStatus.OK, text, "That is not JSON.") from None
     except RecursionError:
         raise _too_deep(request) from None
-    if _is_too_deep(reply):
+    if is_nested_deeper(reply, MAX_JSON_DEPTH):
         raise _too_deep(request)
     return reply
-
-
-def _is_too_deep(value: Any) -> bool:
-    """Walks one level at a time, because recursion would overflow on the very values that it looks for."""
-    level = [value]
-    for _ in range(MAX_JSON_DEPTH + 1):
-        containers = [item for item in level if isinstance(item, dict | list)]
-        if not containers:
-            return False
-        level = []
-        for container in containers:
-            level.extend(container.values() if isinstance(container, dict) else container)
-    return True
 
 
 def _too_deep(request: Request) -> ServerError:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from lm_eval_causal.core.checks import is_nested_deeper
 from lm_eval_causal.core.errors import MAX_JSON_DEPTH, InputError
 from lm_eval_causal.data.formats.data_file import DataFile, Number, fold, quoted, repeated
 from lm_eval_causal.data.formats.limits import too_deep
@@ -65,7 +66,7 @@ def _parse_values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
             raise _not_json(path, line, error) from None
         except InputError as error:
             raise InputError(f"{path.name}, from line {line}: {error}") from None
-        if _is_deeper(value, MAX_JSON_DEPTH):
+        if is_nested_deeper(value, MAX_JSON_DEPTH):
             raise too_deep(f"{path.name}, line {line}")
         yield f"line {line}", value
         next_start = _after_gap(text, end)
@@ -86,14 +87,6 @@ def _not_json(path: Path, first_line: int, error: json.JSONDecodeError) -> Input
         f"{path.name}, line {error.lineno}: not valid JSON{begun} ({reason} at column {error.colno}). "
         'Look for a cut-off line, a comment, a stray comma, or quotes other than ".'
     )
-
-
-def _is_deeper(value: Any, levels: int) -> bool:
-    """Whether a value has more than `levels` levels of lists and objects."""
-    if not isinstance(value, list | dict):
-        return False
-    items = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_is_deeper(item, levels - 1) for item in items)
 
 
 def _parse_float(spelling: str) -> float:
