@@ -72,6 +72,6 @@ def texts_in(value: Any) -> Iterator[str]:
 def unpacked(value: Any) -> Any:
     """Parse a text that holds a printed list or dictionary of texts. Return any other value as it is."""
     if isinstance(value, str) and value.startswith(("['", '["', "{'", '{"', "[{")):
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return ast.literal_eval(value)
     return value

@@ -1,6 +1,5 @@
 """The harness's samples_*.jsonl, as one row a document."""
 
-import ast
 import glob
 import json
 import logging
@@ -12,6 +11,8 @@ from typing import Any
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data.formats.limits import check_text
 from lm_eval_causal.data.rows import Logged
+from lm_eval_causal.items.item import unpacked
+from lm_eval_causal.store.logged_samples import requests_of
 
 log = logging.getLogger(__name__)
 
@@ -74,8 +75,7 @@ def _warn_if_incomplete(path: Path, documents: int) -> None:
 
 def _stock_row(sample: dict[str, Any], where: str) -> dict[str, Any]:
     try:
-        requests = [_in_order(request) for request in _in_order(sample["arguments"])]
-        prompt, *settings = requests[0]
+        prompt, *settings = requests_of(sample)[0]
         response = sample["resps"][0][0]  # before any filter, and the first of any repeats
     except (LookupError, TypeError, ValueError):
         raise InputError(
@@ -86,10 +86,8 @@ def _stock_row(sample: dict[str, Any], where: str) -> dict[str, Any]:
             f"{where}: this sample is from a loglikelihood or multiple-choice task, so it holds no written answer. "
             "Give the samples of a generate_until task."
         )
-    if (
-        isinstance(prompt, list) and len(prompt) == 1 and not isinstance(prompt[0], dict)
-    ):  # API models wrap a chat in a tuple
-        prompt = prompt[0]
+    if isinstance(prompt, list) and len(prompt) == 1 and not isinstance(prompt[0], dict):
+        prompt = prompt[0]  # API models wrap a chat in a tuple
     if isinstance(prompt, list) and all(isinstance(message, dict) for message in prompt):
         prompt = json.dumps(prompt, ensure_ascii=False)
     if not isinstance(prompt, str) or (len(settings) > 1 and isinstance(settings[1], dict)):
@@ -98,19 +96,7 @@ def _stock_row(sample: dict[str, Any], where: str) -> dict[str, Any]:
         )
     target = sample.get("target")
     check_text(target, where)
-    return {"id": sample["doc_id"], "question": prompt, "answer": response, "reference": _references(target)}
-
-
-def _in_order(arguments: Any) -> list[Any]:
-    """Arguments are logged as {"arg_0": ...}, and as a list by older harnesses."""
-    return list(arguments.values() if isinstance(arguments, dict) else arguments)
-
-
-def _references(target: Any) -> Any:
-    """Several targets are logged as the repr of their list."""
-    if isinstance(target, str) and target.startswith(("['", '["')):
-        with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-            several = ast.literal_eval(target)
-            if isinstance(several, list) and all(isinstance(one, str) for one in several):
-                return several
-    return target
+    targets = unpacked(target)  # several targets are logged as the repr of their list
+    if isinstance(targets, list) and all(isinstance(one, str) for one in targets):
+        target = targets
+    return {"id": sample["doc_id"], "question": prompt, "answer": response, "reference": target}
