@@ -7,7 +7,8 @@ from typing import Any
 from lm_eval.filters.extraction import RegexFilter
 
 from lm_eval_causal.core.examples import Reply
-from lm_eval_causal.metrics.reasoning_steps import ScoredMatch, first_group, stripped
+from lm_eval_causal.metrics.reasoning_steps import ScoredMatch, first_group
+from lm_eval_causal.text.sentences import stripped
 
 Step = Mapping[str, Any]  # one function of a filter, as a task's YAML gives it
 

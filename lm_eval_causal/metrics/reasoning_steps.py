@@ -11,9 +11,10 @@ import numpy as np
 
 from lm_eval_causal.core.questions import Span
 from lm_eval_causal.core.records import Record
-from lm_eval_causal.text.sentences import sentence_spans
+from lm_eval_causal.text.sentences import sentences_within, stripped
 
 MOST_STEPS = 32
+_LINE = re.compile(r"[^\n]+")
 CURVE = "answer_curve"  # the key of `Record.left_out` for an answer that has no curve
 NO_STEP = "no step comes before the answer that the task scores"
 NOT_IN_TOKENS = (
@@ -51,19 +52,13 @@ def split_steps(record: Record, pattern: str | None) -> Steps | None:
 
     `pattern` is the setting `final_answer`. It is not used for a record that `mark_scored_match` has seen.
     """
-    text = "".join(record.token_texts)
-    found: tuple[list[Span], Span] | None
     if CURVE in record.left_out:
         return None
-    if record.step_spans and record.final_answer_span:
-        found = record.step_spans, record.final_answer_span
-    elif record.thinking_span:
-        found = _after_thinking(record, text, pattern)
-    else:
-        found = _before_last_match(text, pattern) if pattern else None
-    if found is None or not found[0]:
+    spans, final_span = record.step_spans, record.final_answer_span
+    if not (spans and final_span):
+        spans, final_span = _find_steps(record, pattern)
+    if not (spans and final_span):
         return None
-    spans, final_span = found
     spans = _merged(spans)
 
     token_starts = [0, *accumulate(map(len, record.token_texts))]
@@ -89,10 +84,7 @@ def mark_scored_match(record: Record, response: str, match: ScoredMatch | str, s
     if offsets is None:
         record.left_out[CURVE] = NOT_IN_TOKENS
         return
-    text = "".join(record.token_texts)
-    first, last = record.thinking_span or (0, len(text))
-    spans = [(first + start, first + end) for start, end in _sentences_and_lines(text[first:last])]
-    steps = [(start, end) for start, end in spans if end <= offsets[match.cue_start]]
+    steps = [(start, end) for start, end in _candidate_steps(record) if end <= offsets[match.cue_start]]
     if not steps:
         record.left_out[CURVE] = NO_STEP
         return
@@ -125,51 +117,34 @@ def _visible_characters(text: str, start: int = 0) -> list[tuple[int, str]]:
     return [(offset, char) for offset, char in enumerate(text, start) if not char.isspace()]
 
 
-def _after_thinking(record: Record, text: str, pattern: str | None) -> tuple[list[Span], Span] | None:
-    if record.thinking_span is None or record.closing_span is None:
-        return None
-    visible_start = record.closing_span[1]
-    if pattern:
-        match = _last_match(pattern, text[visible_start:])
-        span = match and first_group(match)
-    else:
-        span = 0, len(text) - visible_start
-    final_span = span and stripped(text, visible_start + span[0], visible_start + span[1])
-    if not final_span:
-        return None
-    start, end = record.thinking_span
-    return [(start + first, start + last) for first, last in _sentences_and_lines(text[start:end])], final_span
+def _find_steps(record: Record, pattern: str | None) -> tuple[list[Span], Span | None]:
+    """Find the steps and the final answer: the last match of `pattern`, or else all that follows the thinking."""
+    text = "".join(record.token_texts)
+    if not (record.closing_span if record.thinking_span else pattern):
+        return [], None
+    offset = record.closing_span[1] if record.thinking_span and record.closing_span else 0
+    if not pattern:
+        return _candidate_steps(record), stripped(text, offset, len(text))
+    matches = list(re.finditer(pattern, text[offset:]))
+    if not matches:
+        return [], None
+    match = matches[-1]
+    cue_start = offset + match.end() - len(match[0].lstrip())
+    steps = [(start, end) for start, end in _candidate_steps(record) if end <= cue_start]
+    first, last = first_group(match)
+    return steps, stripped(text, offset + first, offset + last)
 
 
-def _before_last_match(text: str, pattern: str) -> tuple[list[Span], Span] | None:
-    match = _last_match(pattern, text)
-    final_span = match and stripped(text, *first_group(match))
-    if not match or not final_span:
-        return None
-    match_start = match.start() + len(match[0]) - len(match[0].lstrip())
-    return [(start, end) for start, end in _sentences_and_lines(text) if end <= match_start], final_span
-
-
-def _last_match(pattern: str, text: str) -> re.Match[str] | None:
-    matches = list(re.finditer(pattern, text))
-    return matches[-1] if matches else None
+def _candidate_steps(record: Record) -> list[Span]:
+    """Split the thinking, or else the whole answer, into sentences. A line break always ends a step."""
+    text = "".join(record.token_texts)
+    lines = _LINE.finditer(text, *(record.thinking_span or (0, len(text))))
+    return sentences_within(text, (line.span() for line in lines))
 
 
 def first_group(match: re.Match[str]) -> Span:
     """Among alternatives, the first group that matched. Without any, the whole match."""
     return next((match.span(group) for group in range(1, match.re.groups + 1) if match[group]), match.span())
-
-
-def stripped(text: str, start: int, end: int) -> Span | None:
-    """A span without the blanks around it. None if nothing else is in it."""
-    piece = text[start:end]
-    return (end - len(piece.lstrip()), start + len(piece.rstrip())) if piece.strip() else None
-
-
-def _sentences_and_lines(text: str) -> list[Span]:
-    """A line of a calculation is a step, whatever it ends with."""
-    lines = re.finditer(r"[^\n]+", text)
-    return [(line.start() + start, line.start() + end) for line in lines for start, end in sentence_spans(line[0])]
 
 
 def _merged(spans: Sequence[Span]) -> list[Span]:

@@ -1,13 +1,13 @@
 """Splitting a question's text into the passages or sentences that its answer is attributed to."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 from lm_eval_causal.core.errors import MAX_SOURCES, InputError
 from lm_eval_causal.core.questions import EARLIER_TURNS, Question, Span, as_text
 from lm_eval_causal.core.sources import Sources
-from lm_eval_causal.text.sentences import sentence_spans
+from lm_eval_causal.text.sentences import sentences_within, stripped
 
 _BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
 
@@ -38,9 +38,9 @@ def find_sources(question: Question, kind: str, document: str, listed: Sequence[
     elif kind == "sentences":
         spans = [(0, len(text))]
     else:
-        spans = list(_paragraphs(text))
+        spans = _paragraphs(text)
     if kind == "sentences":
-        spans = list(_sentences(text, spans)) or spans
+        spans = sentences_within(text, spans) or spans
     if len(spans) > MAX_SOURCES:
         remedy = "Attribute to passages, or shorten it" if kind == "sentences" else "Join some, or leave some out"
         raise InputError(f"Document {document!r} has {len(spans):,} {kind}, over the limit of {MAX_SOURCES}. {remedy}.")
@@ -48,16 +48,7 @@ def find_sources(question: Question, kind: str, document: str, listed: Sequence[
     return Sources(field, spans, 0 if is_main else shown_question.find(text))
 
 
-def _paragraphs(text: str) -> Iterator[Span]:
-    """The stretches between blank lines, without the blanks around them."""
+def _paragraphs(text: str) -> list[Span]:
+    """Find the spans between blank lines, without surrounding whitespace."""
     boundaries = [0, *(blank_line.end() for blank_line in _BLANK_LINE.finditer(text)), len(text)]
-    for start, end in pairwise(boundaries):
-        piece = text[start:end]
-        if piece.strip():
-            yield end - len(piece.lstrip()), start + len(piece.rstrip())
-
-
-def _sentences(text: str, passages: Sequence[Span]) -> Iterator[Span]:
-    for passage_start, passage_end in passages:
-        for start, end in sentence_spans(text[passage_start:passage_end]):
-            yield passage_start + start, passage_start + end
+    return [span for start, end in pairwise(boundaries) if (span := stripped(text, start, end))]

@@ -5,16 +5,13 @@ Whether a full stop belongs to an abbreviation depends on the language, and `abb
 decision reads only the text near its mark, so a text may mix languages, and the time grows linearly with its length.
 """
 
+from collections.abc import Iterable
 from itertools import pairwise
 
 import regex
 
-from lm_eval_causal.text.abbreviations import (
-    THAI,
-    ends_english_sentence,
-    ends_foreign_sentence,
-    foreign_language,
-)
+from lm_eval_causal.core.questions import Span
+from lm_eval_causal.text.abbreviations import THAI, ends_english_sentence, ends_foreign_sentence, foreign_language
 from lm_eval_causal.text.spelling import plain_form
 
 _NEARBY = 200  # characters on each side of a mark
@@ -65,12 +62,19 @@ def sentence_spans(text: str) -> list[tuple[int, int]]:
             cuts.append(_end_of_sentence(text, ending))
     cuts.append(len(text))
 
-    spans = []
-    for start, end in pairwise(cuts):
-        piece = text[start:end]
-        if _LETTER_OR_DIGIT.search(piece):
-            spans.append((end - len(piece.lstrip()), start + len(piece.rstrip())))
-    return spans
+    pieces = [(start, end) for start, end in pairwise(cuts) if _LETTER_OR_DIGIT.search(text, start, end)]
+    return [span for start, end in pieces if (span := stripped(text, start, end))]
+
+
+def sentences_within(text: str, spans: Iterable[Span]) -> list[Span]:
+    """Find the sentences inside each of `spans`, as offsets into the whole text."""
+    return [(first + start, first + end) for first, last in spans for start, end in sentence_spans(text[first:last])]
+
+
+def stripped(text: str, start: int, end: int) -> Span | None:
+    """Trim the whitespace from both ends of a span. Returns None if nothing is left."""
+    piece = text[start:end]
+    return (end - len(piece.lstrip()), start + len(piece.rstrip())) if piece.strip() else None
 
 
 def _ends_sentence(text: str, start: int, ending: regex.Match[str]) -> bool:
