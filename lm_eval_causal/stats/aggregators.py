@@ -10,15 +10,13 @@ The harness knows those in `BY_NAME` as `causal_<name>`. A part that holds a mis
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from lm_eval_causal.stats import means
 from lm_eval_causal.stats.coefficient import Method
 from lm_eval_causal.stats.correlation import METHODS, correlate
 
 Part = float | Sequence[Any] | None  # a tuple's members differ in type by their position, as listed above
-Aggregator = Callable[[Sequence[Part]], float | str | None]
-CorrelationField = Literal["r", "lo", "hi"]
 
 UNKNOWN = "N/A"  # stands for an undefined standard error, because the harness's table fails on None
 
@@ -34,15 +32,6 @@ def stderr(parts: Sequence[Part]) -> float | str:
     return UNKNOWN if estimate.stderr is None else estimate.stderr
 
 
-def _correlation(method: Method, field: CorrelationField, parts: Sequence[Part]) -> float | None:
-    """The coefficient, or one end of its interval."""
-    x = _column(parts, 0)
-    y = _column(parts, 1)
-    control = _column(parts, 3) or None
-    correlation = correlate(x, y, method, control=control, clusters=_clusters(parts, 2))
-    return getattr(correlation, field)
-
-
 def _column(parts: Sequence[Part], position: int) -> list[Any]:
     """Each part's member at `position`. The list is empty if the parts are shorter than that."""
     rows = [part if isinstance(part, tuple | list) else (part,) for part in parts]
@@ -55,10 +44,15 @@ def _clusters(parts: Sequence[Part], position: int) -> list[Hashable] | None:
     return labels if any(label is not None for label in labels) else None
 
 
-_FIELD_BY_SUFFIX: dict[str, CorrelationField] = {"": "r", "_lo": "lo", "_hi": "hi"}
-CORRELATIONS: dict[str, Aggregator] = {
+def _correlation(method: Method, field: str, parts: Sequence[Part]) -> float | None:
+    """Compute the coefficient, or one end of its interval."""
+    control = _column(parts, 3) or None
+    found = correlate(_column(parts, 0), _column(parts, 1), method, control=control, clusters=_clusters(parts, 2))
+    return getattr(found, field)
+
+
+BY_NAME: dict[str, Callable[[Sequence[Part]], float | str | None]] = {"mean": mean, "stderr": stderr} | {
     method + suffix: partial(_correlation, method, field)
     for method in METHODS
-    for suffix, field in _FIELD_BY_SUFFIX.items()
+    for suffix, field in {"": "r", "_lo": "lo", "_hi": "hi"}.items()
 }
-BY_NAME: dict[str, Aggregator] = {"mean": mean, "stderr": stderr, **CORRELATIONS}

@@ -57,9 +57,9 @@ def count_clusters(cluster_ids: np.ndarray) -> int:
     return int(cluster_ids.max(initial=-1)) + 1
 
 
-def t_interval(value: float, stderr: float, df: int) -> tuple[float, float]:
-    """The 95% confidence interval of `value`, whose standard error has `df` degrees of freedom."""
-    half_width = stderr * float(stdtrit(df, 0.975))
+def t_interval(value: float, stderr: float, df: int, tail: float = 0.025) -> tuple[float, float]:
+    """Compute the t interval of `value`, with `df` degrees of freedom. The default `tail` makes it a 95% interval."""
+    half_width = stderr * float(stdtrit(df, 1 - tail))
     return value - half_width, value + half_width
 
 

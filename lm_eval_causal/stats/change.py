@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import bdtr, betainc, rel_entr, stdtr, stdtrit
 
+from lm_eval_causal.stats.basics import t_interval
+
 POWER = 0.8
 
 _GRID = 33
@@ -34,8 +36,7 @@ class TTest:
 
     def interval(self, level: float) -> tuple[float, float]:
         """The changes that the test rejects on neither side."""
-        half_width = self.stderr * float(stdtrit(self.df, 1 - level))
-        return self.value - half_width, self.value + half_width
+        return t_interval(self.value, self.stderr, self.df, level)
 
     def smallest_loss(self, tolerance: float, level: float) -> float | None:
         """The true loss that the test detects with 80% power, if the noise stays as it is. None without any noise."""

@@ -25,7 +25,7 @@ def coefficient(table: np.ndarray, method: Method) -> float | None:
 
     deviations = scaled_deviations(table)
     scatter = deviations @ deviations.T
-    if has_control(table):
+    if len(table) == 3:  # there is a control
         # The scatter of the residuals, after a regression on the control.
         residual = scatter - np.outer(scatter[2], scatter[2]) / scatter[2, 2]
         if (residual.diagonal()[:2] <= ROUNDING * scatter.diagonal()[:2]).any():
@@ -69,11 +69,6 @@ def coefficients_within(table: np.ndarray, group_ids: np.ndarray, method: Method
     sum_yy = np.bincount(group_ids, y * y)[both_vary]
     r = sum_xy / np.sqrt(sum_xx * sum_yy)
     return np.where(np.abs(r) > 1 - ROUNDING, np.sign(r), r)
-
-
-def has_control(table: np.ndarray) -> bool:
-    """Whether the table has a third column, and so asks for a partial correlation."""
-    return len(table) == 3
 
 
 def is_constant(table: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from scipy.special import betainc, ndtri, stdtrit
 
 from lm_eval_causal.core.keys import SHARE, UNBOUNDED, Bounds
 from lm_eval_causal.stats.basics import Labels, Numbers, complete_rows, t_test
-from lm_eval_causal.stats.means import Estimate, clustered_mean, weighted_mean
+from lm_eval_causal.stats.means import Estimate, clustered_mean
 
 _TAIL = 0.025  # on each side of a 95% interval
 _FEW_CLUSTERS = 10  # fewer say too little about their own spread, so each counts as one document in a test
@@ -144,14 +144,16 @@ def combined(means: Sequence[SampleMean], weights: Sequence[float]) -> SampleMea
     """Average the means of independent samples, such as several tasks. The result has no value if one has none."""
     if len(means) == 1:
         return means[0]
-    found = weighted_mean([Estimate(one.value, one.stderr, n=one.n) for one in means], weights, df=1)
+    shares = np.array(weights, dtype=float) / sum(weights)
+    value = stderr = None
+    if all(one.value is not None for one in means):
+        value = float(shares @ np.array([one.value for one in means]))
+        if all(one.stderr is not None for one in means):
+            stderr = float(np.linalg.norm(shares * np.array([one.stderr for one in means])))
     # A small sample with a large weight leaves fewer effective units than the samples have together.
-    spread = sum(
-        (weight / sum(weights)) ** 2 / max(one.clusters, 1) for one, weight in zip(means, weights, strict=True)
-    )
+    spread = sum(share**2 / max(one.clusters, 1) for one, share in zip(means, shares.tolist(), strict=True))
     bounds = min(one.bounds[0] for one in means), max(one.bounds[1] for one in means)
     is_outcome = all(one.is_outcome for one in means)
-    value = found.value
     if all(one.value == means[0].value for one in means):
         value = means[0].value  # rounding must not take a mean of ones past 1
-    return SampleMean(value, found.stderr, found.n, round(1 / spread), bounds, is_outcome)
+    return SampleMean(value, stderr, sum(one.n for one in means), round(1 / spread), bounds, is_outcome)

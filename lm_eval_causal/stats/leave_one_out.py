@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lm_eval_causal.stats.coefficient import Method, coefficient, has_control, midranks, scaled_deviations
+from lm_eval_causal.stats.coefficient import Method, coefficient, midranks, scaled_deviations
 
 # With ranks, subtracting a cluster takes one step for each pair of its rows. A step takes as long as this many rows.
 _ROWS_PER_PAIR = 200
@@ -59,7 +59,7 @@ def _by_subtraction(table: np.ndarray, cluster_ids: np.ndarray, method: Method) 
     squares = scatter.diagonal(axis1=1, axis2=2)  # (clusters, columns)
     usable &= (squares > _MIN_SHARE_WITHOUT_CLUSTER * squares.max(axis=0)).all(axis=1)
     with np.errstate(all="ignore"):  # clusters that are not usable may divide by 0
-        if has_control(table):
+        if len(table) == 3:  # there is a control
             scatter = scatter - scatter[:, :, 2:] * scatter[:, 2:] / scatter[:, 2:, 2:]
             residual_squares = scatter.diagonal(axis1=1, axis2=2)
             usable &= (residual_squares[:, :2] > _MIN_SHARE_WITHOUT_CONTROL * squares[:, :2]).all(axis=1)
@@ -73,7 +73,7 @@ def _value_scatter(table: np.ndarray, cluster_ids: np.ndarray) -> np.ndarray:
     deviations = scaled_deviations(table)
     cluster_sums = np.array([np.bincount(cluster_ids, column) for column in deviations]).T
     cluster_products = np.array([[np.bincount(cluster_ids, x * y) for x in deviations] for y in deviations]).T
-    num_remaining = len(cluster_ids) - np.bincount(cluster_ids)
+    num_remaining = _num_remaining(cluster_ids)
     # The remaining rows have another mean than all rows have.
     recentring = cluster_sums[:, :, None] * cluster_sums[:, None] / num_remaining[:, None, None]
     return deviations @ deviations.T - cluster_products - recentring

@@ -97,21 +97,6 @@ def clustered_mean(values: np.ndarray, cluster_ids: np.ndarray) -> Estimate:
     return Estimate.of(value, stderr, num_clusters - 1, n)
 
 
-def weighted_mean(estimates: Sequence[Estimate], weights: Sequence[float], df: int) -> Estimate:
-    """The weighted mean of independent estimates, such as those of several tasks. It has no value if one has none.
-
-    Args:
-        estimates: What to average.
-        weights: One for each. They need not add up to 1.
-        df: The degrees of freedom of all their standard errors together.
-    """
-    shares = np.array(weights, dtype=float) / sum(weights)
-    value = float(shares @ np.array([estimate.value for estimate in estimates], dtype=float))
-    stderr = float(np.linalg.norm(shares * np.array([estimate.stderr for estimate in estimates], dtype=float)))
-    n = sum(estimate.n for estimate in estimates)
-    return Estimate.of(None if math.isnan(value) else value, None if math.isnan(stderr) else stderr, df, n)
-
-
 def column_means(table: np.ndarray, clusters: Labels) -> list[Estimate]:
     """`mean` of many columns at once, which is much faster than one at a time.
 
