@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from lm_eval_causal.metrics.reference.overlap import CORPUS_SCORES
+from lm_eval_causal.metrics.reference.overlap import CORPUS_SCORES, sacrebleu_metric
 
 _MOST_LABELS = 200
 _LARGEST_EXPONENT = 700  # exp() overflows a little above this
@@ -148,20 +148,6 @@ def _matthews(sums: np.ndarray) -> np.ndarray:
     return _divide(covariance, np.sqrt(variances.clip(0)))
 
 
-@cache
-def _sacrebleu(name: str) -> Any:
-    from sacrebleu.metrics import BLEU, CHRF, TER
-
-    makers: dict[str, Callable[[], Any]] = {
-        "bleu": BLEU,
-        "sentence bleu": partial(BLEU, effective_order=True),
-        "chrf": CHRF,
-        "chrf++": partial(CHRF, word_order=2),
-        "ter": TER,
-    }
-    return makers[name]()
-
-
 def _text_statistics(name: str, parts: Sequence[Any]) -> np.ndarray:
     """As in the harness, every document has as many references as the one with the fewest."""
     pairs = [[[text] if isinstance(text, str) else _as_list(text) for text in _as_list(part)] for part in parts]
@@ -171,11 +157,11 @@ def _text_statistics(name: str, parts: Sequence[Any]) -> np.ndarray:
 
 @cache  # TER is slow, and a segment is needed once to verify its run and once to test it
 def _segment(name: str, answer: str, references: tuple[str, ...]) -> list[float]:
-    return _sacrebleu(name)._extract_corpus_statistics([answer], [[reference] for reference in references])[0]
+    return sacrebleu_metric(name)._extract_corpus_statistics([answer], [[reference] for reference in references])[0]
 
 
 def _text_scores(name: str, sums: np.ndarray) -> np.ndarray:
-    return np.array([_sacrebleu(name)._compute_score_from_stats(row).score for row in sums.tolist()])
+    return np.array([sacrebleu_metric(name)._compute_score_from_stats(row).score for row in sums.tolist()])
 
 
 def _of_texts(name: str, alone: str | None = None) -> Aggregation:

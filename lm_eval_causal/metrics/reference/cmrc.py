@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
-from lm_eval_causal.metrics.reference.checks import check_references
+from lm_eval_causal.metrics.reference.overlap import check_references
 from lm_eval_causal.metrics.reference.packing import pack
 
 if TYPE_CHECKING:

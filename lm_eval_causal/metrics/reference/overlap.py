@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import regex
 
-from lm_eval_causal.metrics.reference.checks import check_references
+from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.metrics.reference.rouge import rouge_l
 from lm_eval_causal.metrics.reference.ter.edits import ter_score, ter_statistics
 from lm_eval_causal.text.words import is_japanese, split_words
-
-if TYPE_CHECKING:
-    from sacrebleu.metrics import CHRF
 
 _HAN = regex.compile(r"\p{Han}")
 _CHINESE_SHARE = 0.2  # low enough for "iPhone 15 Pro Max版", high enough for English that quotes a Chinese name
@@ -77,20 +74,34 @@ def _chrf_statistics(answer: str, references: Sequence[str]) -> tuple[float, ...
     """sacreBLEU's counts of character n-grams. The texts are composed first, so that é is one character in each."""
     answers = [unicodedata.normalize("NFC", answer)]
     reference_sets = [[unicodedata.normalize("NFC", reference)] for reference in references]
-    (statistics,) = _chrf()._extract_corpus_statistics(answers, reference_sets)
+    (statistics,) = sacrebleu_metric("chrf")._extract_corpus_statistics(answers, reference_sets)
     return tuple(statistics)
 
 
 @cache
-def _chrf() -> CHRF:
-    from sacrebleu.metrics import CHRF
+def sacrebleu_metric(name: str) -> Any:
+    """Create one of sacreBLEU's metrics on first use, since the library is slow to import."""
+    from sacrebleu.metrics import BLEU, CHRF, TER
 
-    return CHRF()
+    makers: dict[str, Callable[[], Any]] = {
+        "bleu": BLEU,
+        "sentence bleu": partial(BLEU, effective_order=True),
+        "chrf": CHRF,
+        "chrf++": partial(CHRF, word_order=2),
+        "ter": TER,
+    }
+    return makers[name]()
 
 
 def chrf_score(statistics: Sequence[float] | np.ndarray) -> float:
     """chrF from 0 to 100, from one answer's statistics or from their sum over a corpus."""
-    return _chrf()._compute_f_score(np.asarray(statistics).tolist())
+    return sacrebleu_metric("chrf")._compute_f_score(np.asarray(statistics).tolist())
 
 
 CORPUS_SCORES = {"chrf": chrf_score, "ter": ter_score}  # from statistics that are summed over answers
+
+
+def check_references(references: Sequence[str]) -> None:
+    """Refuse an empty list, and a bare string, which would pass for a list of one-character references."""
+    if isinstance(references, str) or len(references) == 0:
+        raise InputError("An answer needs a list of one or more references. Write a single one as [reference].")

@@ -34,13 +34,7 @@ class OverlapMetric(_FromText):
         if not references:
             return dict.fromkeys(OVERLAP_KEYS)
         found = overlap(case.record.visible_answer, references, chinese=self.chinese)
-        return {
-            "rougeL": found.rougeL,
-            "chrf": found.chrf,
-            "ter": found.ter,
-            "chrf_stats": list(found.chrf_stats),
-            "ter_stats": list(found.ter_stats),
-        }
+        return vars(found) | {"chrf_stats": list(found.chrf_stats), "ter_stats": list(found.ter_stats)}
 
 
 class CmrcMetric(_FromText):
