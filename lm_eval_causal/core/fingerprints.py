@@ -78,9 +78,8 @@ def logprobs_agree(
     tolerance = _tolerance(half_precision, slack, noise)
     differences = np.subtract(first, second)
     rounding = _HALF_PRECISION if half_precision else _FULL_PRECISION
-    one_outlier = max(slack * rounding.largest, _LEAST_NOISE_TOKENS * noise) / len(
-        differences
-    )  # what it adds to a mean
+    # What a single outlier adds to a mean.
+    one_outlier = max(slack * rounding.largest, _LEAST_NOISE_TOKENS * noise) / len(differences)
     standard_error = differences.std() / math.sqrt(len(differences))
     return bool(
         np.abs(differences).max() <= tolerance.largest

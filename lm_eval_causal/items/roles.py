@@ -26,9 +26,7 @@ class Roles:
     context: str | None
     options: frozenset[str]  # hold multiple-choice options, which are neither the question nor the context
     categories: frozenset[str] = frozenset()  # have a few values in all, such as "cause" and "effect" in COPA
-    tags: frozenset[str] = (
-        frozenset()
-    )  # describe a multiple-choice question, as its subject does, but are not part of it
+    tags: frozenset[str] = frozenset()  # describe a question without being part of it, such as its subject
     is_computed: bool = False  # the prompt computes its question, so a reader would not know it from the fields
 
 

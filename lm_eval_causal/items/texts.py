@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from difflib import SequenceMatcher
 
+from rapidfuzz.distance import Prefix
+
 from lm_eval_causal.core.questions import Span
 
 # A letter of a script that separates its words by spaces. From Thai on, each character counts as a word.
@@ -84,5 +86,4 @@ def common_text(texts: Sequence[str]) -> str:
 
 def common_prefix(first: str, second: str) -> str:
     """Find the longest text that both begin with."""
-    pairs = enumerate(zip(first, second, strict=False))
-    return first[: next((index for index, (one, other) in pairs if one != other), min(len(first), len(second)))]
+    return first[: Prefix.similarity(first, second)]

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from rapidfuzz.distance import Prefix
 
 from lm_eval_causal.analysis.identity.items import paired_records
 from lm_eval_causal.core.fingerprints import ServedFingerprint, logprobs_agree, same_fingerprint
@@ -81,12 +82,7 @@ def _comparable_tokens(first: Record, second: Record) -> int:
         return len(first.answer_ids)
     if first.truncated_prompt or second.truncated_prompt:  # where a prompt is cut can depend on its answer
         return 0
-    length = 0
-    for one, other in zip(first.answer_ids, second.answer_ids, strict=False):
-        if one != other:
-            break
-        length += 1
-    return length
+    return Prefix.similarity(first.answer_ids, second.answer_ids)
 
 
 def _own_logprobs(record: Record, length: int) -> list[float]:

@@ -13,7 +13,7 @@ from lm_eval_causal.core.secrets import KEY_VARIABLE, MASK, api_key, without_sec
 
 UNENCRYPTED_KEY_VARIABLE = "LM_EVAL_CAUSAL_ALLOW_UNENCRYPTED_KEY"
 # The harness's own served models are given an address that ends in one of these.
-_ROUTES = ("/v1/chat/completions", "/v1/completions", "/generate", "/v1")
+_ROUTE = re.compile(r"/(v1/chat/completions|v1/completions|generate|v1)$")
 _LONGEST_QUOTE = 300  # characters
 
 
@@ -35,7 +35,7 @@ class Location:
 
     def __init__(self, address: str) -> None:
         url = _parse(address)
-        self.root = _without_route(str(url.with_user(None).with_fragment(None)).rstrip("/"))
+        self.root = _ROUTE.sub("", str(url.with_user(None).with_fragment(None)).rstrip("/"))
         authorization = self._authorization(url)
         self.headers = {}
         if authorization:
@@ -85,13 +85,6 @@ def _parse(address: str) -> URL:
         shown = printable_address(address)
         raise InputError(f"{shown!r} is not a server's address. Write it like http://127.0.0.1:8000.")
     return url
-
-
-def _without_route(address: str) -> str:
-    for route in _ROUTES:
-        if address.endswith(route):
-            return address.removesuffix(route)
-    return address
 
 
 def _is_loopback(host: str) -> bool:

@@ -123,10 +123,7 @@ def _parse(
     """
     if padded:
         text = _without_spaces_around_quotes(text, delimiter)
-    if quoted:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=strict)
-    else:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, quoting=csv.QUOTE_NONE)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=strict, quotechar='"' if quoted else None)
     while True:
         number = reader.line_num + 1
         earlier_limit = csv.field_size_limit(_NO_FIELD_LIMIT)  # a global of the csv module, so it is put back

@@ -16,7 +16,7 @@ from lm_eval_causal.data.rows import Logged
 
 _MAX_COLUMNS = 1000  # every row is given every key, so keys that are really ids would take the square of the rows
 _MAX_INTEGER_DIGITS = 100
-_GAP = re.compile(r"[\s,]*")
+_VALUE_START = re.compile(r"[^\s,]")  # whitespace and commas may separate the top-level values
 _SHAPES = 'Give a list of objects such as [{"question": "...", "answer": "..."}], or one such object a line.'
 # Column names that are also common as the key of a file's list of rows.
 _HOLDER_NAMES = frozenset({"messages", "conversations", "inputs", "outputs", "history", "turns", "item", "sample"})
@@ -55,9 +55,11 @@ def _parse_values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
     decoder = json.JSONDecoder(
         parse_float=_parse_float, parse_int=_parse_integer, parse_constant=_parse_constant, object_pairs_hook=_object
     )
-    start = _after_gap(text, 0)
-    line = 1 + text.count("\n", 0, start)
-    while start < len(text):
+    line = 1
+    start = end = 0
+    while opening := _VALUE_START.search(text, end):
+        line += text.count("\n", start, opening.start())
+        start = opening.start()
         try:
             value, end = decoder.raw_decode(text, start)
         except RecursionError:
@@ -69,15 +71,6 @@ def _parse_values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
         if is_nested_deeper(value, MAX_JSON_DEPTH):
             raise too_deep(f"{path.name}, line {line}")
         yield f"line {line}", value
-        next_start = _after_gap(text, end)
-        line += text.count("\n", start, next_start)
-        start = next_start
-
-
-def _after_gap(text: str, position: int) -> int:
-    """The position after any white space and commas between two values."""
-    gap = _GAP.match(text, position)
-    return gap.end() if gap else position
 
 
 def _not_json(path: Path, first_line: int, error: json.JSONDecodeError) -> InputError:

@@ -43,11 +43,6 @@ def _shares(axes: Axes, title: str, *, chance: bool = True) -> None:
         axes.axvline(0.5, **_CHANCE)
 
 
-def key_height(by_label: ByLabel) -> float:
-    """The height, in inches, of a legend that names these runs."""
-    return figures.legend_height(list(by_label))
-
-
 def by_size(by_label: ByLabel, sizes: Sequence[int], figure: Figure) -> None:
     """The probe, the output and their gap against each model's number of parameters."""
     styles = [figures.line_style(index) | {"marker": "o", "linestyle": ""} for index in range(len(by_label))]

@@ -11,6 +11,7 @@ from lm_eval_causal.report.probe.cell_items import cell_tables
 from lm_eval_causal.report.probe.rankings import probe_tables
 from lm_eval_causal.report.probe.tables import arms_table, ladder_table, lesion_table, patching_table
 from lm_eval_causal.report.render.elements import Element, Folded, Gallery, Missing, Plot, Section
+from lm_eval_causal.report.render.figures import legend_height
 from lm_eval_causal.report.render.tables import Table
 from lm_eval_causal.store.probe_results import ProbeResults
 from lm_eval_causal.text.phrases import listed
@@ -68,7 +69,7 @@ def _by_size(board: Board, by_label: ByLabel) -> list[Element]:
         return []
     caption = "The gap is the probe's accuracy less the output's. Bars are 95% intervals over stories or groups."
     draw = partial(plots.by_size, sized, list(sizes.values()))
-    return [Plot("The gap by model size", caption, draw, 3.0 + plots.key_height(sized))]
+    return [Plot("The gap by model size", caption, draw, 3.0 + legend_height(list(sized)))]
 
 
 def _cells(by_label: ByLabel) -> Plot:
