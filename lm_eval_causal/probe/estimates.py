@@ -70,9 +70,9 @@ def ratio(tops: Sequence[float] | np.ndarray, bottoms: Sequence[float] | np.ndar
     return found
 
 
-def share(values: Sequence[float] | np.ndarray, groups: Sequence[str]) -> Estimate:
-    """The mean of zeros and ones, with its interval."""
-    return with_interval(ratio(values, np.ones(len(values)), groups), len(set(groups)))
+def share(values: Sequence[float] | np.ndarray, groups: Sequence[str], name: str = "") -> Estimate:
+    """Compute a mean with its interval. The values are zeros and ones, unless the key `name` has another range."""
+    return with_interval(ratio(values, np.ones(len(values)), groups), len(set(groups)), name)
 
 
 def estimate(name: str, predictions: Sequence[AnyPrediction]) -> Estimate:
@@ -83,8 +83,7 @@ def estimate(name: str, predictions: Sequence[AnyPrediction]) -> Estimate:
     items = [
         item for item in predictions if item.arm in arms and getattr(item, _NEEDS.get(name, "id"), None) is not None
     ]
-    groups = [item.group for item in items]
-    return with_interval(ratio([value(item) for item in items], np.ones(len(items)), groups), len(set(groups)), name)
+    return share([value(item) for item in items], [item.group for item in items], name)
 
 
 def estimates(predictions: Sequence[AnyPrediction]) -> dict[str, Estimate]:

@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from lm_eval_causal.backends.base import StateBackend, States
+from lm_eval_causal.backends.base import StateBackend
 from lm_eval_causal.core.progress import progress_bar
 from lm_eval_causal.probe.estimates import results_of, share
 from lm_eval_causal.probe.folds import PARTS
-from lm_eval_causal.probe.option_controls import fitted_scores, output_features
 from lm_eval_causal.probe.option_fitting import Design, Fitted, Ridge, fit_layers
 from lm_eval_causal.probe.option_items import Encode, OptionItem
 from lm_eval_causal.probe.option_states import OptionReadings, read_options
@@ -27,17 +26,6 @@ from lm_eval_causal.store.probe_results import ProbeResults
 from lm_eval_causal.text.duplicates import ItemText, independent_groups
 
 _LEAST_BLIND_SHARE = 0.5  # of the test items. With fewer, a verdict on them would not speak for the benchmark
-
-
-class Readings(Protocol):
-    """What the model gave for each option of each item, as `OptionReadings` holds it."""
-
-    layer_count: int
-    logprobs: list[float]
-    token_counts: list[int]
-
-    def layer(self, index: int) -> States:
-        """An array (options, width)."""
 
 
 def probe_options(
@@ -89,8 +77,8 @@ def _outputs(
 def examine(
     items: Sequence[OptionItem],
     design: Design,
-    real: Readings,
-    blind: Readings,
+    real: OptionReadings,
+    blind: OptionReadings,
     outputs: Sequence[int],
     settings: ProbeSettings,
     name: str,
@@ -145,18 +133,18 @@ def _as_text(item: OptionItem) -> TextItem:
     return TextItem(item.document, prompt, item.choices.labels, item.choices.texts)
 
 
-def _ridge(design: Design, readings: Readings, layer: int) -> Ridge:
+def _ridge(design: Design, readings: OptionReadings, layer: int) -> Ridge:
     """The states of an item that was not read are all 0, so it has no effect on a fit."""
     states = readings.layer(layer)
     return Ridge(design, design.without_positions(states, ~np.isnan(readings.logprobs)), np.abs(states).max(axis=0))
 
 
-def _fit(design: Design, readings: Readings, title: str) -> Fitted:
+def _fit(design: Design, readings: OptionReadings, title: str) -> Fitted:
     layers = progress_bar(title, readings.layer_count, "layers", iterable=range(readings.layer_count))
     return fit_layers(design, partial(_ridge, design, readings), layers)
 
 
-def _shuffled(design: Design, real: Readings, probe: Fitted, settings: ProbeSettings) -> np.ndarray:
+def _shuffled(design: Design, real: OptionReadings, probe: Fitted, settings: ProbeSettings) -> np.ndarray:
     """An array (items, shuffles): whether a probe that is fitted with other options as the right ones finds those."""
     rng = settings.rng("options")
     targets = np.column_stack([design.shuffled(rng) for _ in range(settings.permutations)])
@@ -178,3 +166,29 @@ def _layers(design: Design, probe: Fitted, blind: Fitted | None, cluster_of: dic
                 row[key] = share(design.is_right[design.chosen(fitted.scores_by_layer[layer])][tested], clusters)
         rows.append(row)
     return rows
+
+
+def output_features(
+    design: Design, items: Sequence[OptionItem], logprobs: Sequence[Sequence[float]], token_counts: Sequence[int]
+) -> list[np.ndarray]:
+    """The output's own numbers: all that normalising for length, or for a favourite letter, could use.
+
+    Args:
+        design: The rows.
+        items: Their items.
+        logprobs: Each row's log-probability under the real prompt, and then under the blind one, or NaN without one.
+        token_counts: The length of each row's continuation.
+    """
+    characters = np.array([max(len(label), 1) for item in items for label in item.choices.labels])
+    columns = [characters, np.array(token_counts)]
+    for values in map(np.array, logprobs):
+        is_chosen = np.isin(np.arange(len(values)), design.chosen(values)) & ~np.isnan(values)
+        values = np.nan_to_num(values)
+        columns += [values, values / characters, values / token_counts, is_chosen]
+    return columns + [design.shared_label == label for label in np.unique(design.shared_label)]
+
+
+def fitted_scores(design: Design, columns: Sequence[np.ndarray]) -> np.ndarray:
+    """Held-out scores from a few features."""
+    features = np.column_stack(columns).astype(np.float32)
+    return fit_layers(design, lambda _: Ridge(design, features), [0]).scores

@@ -1,7 +1,7 @@
 """The probe's part of a `Run`, and how it is read from what `lm-eval-causal probe` or the harness stored."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -103,8 +103,8 @@ class ProbeResults:
 
     def summary(self) -> dict[str, Any]:
         """What `summary.json` holds of it, as plain JSON."""
-        parts = {name: getattr(self, name) for name in ("train_items", *_SUMMARY_PARTS)}
-        return {name: _as_json(part) for name, part in parts.items() if part}
+        parts = asdict(replace(self, predictions=None))
+        return {name: parts[name] for name in ("train_items", *_SUMMARY_PARTS) if parts[name]}
 
 
 def with_interval(estimate: Estimate, groups: int, name: str = "") -> Estimate:
@@ -160,14 +160,6 @@ def _from_harness(stored: folders.Stored) -> ProbeResults:
         return ProbeResults(**parts)
     rows = [item for samples in by_task for sample in samples or () for item in sample["items"]]
     return ProbeResults(predictions=[read_prediction(row) for row in rows], **parts)
-
-
-def _as_json(value: Any) -> Any:
-    if isinstance(value, Estimate):
-        return dict(vars(value))
-    if isinstance(value, Mapping):
-        return {key: _as_json(item) for key, item in value.items()}
-    return [_as_json(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _from_json(value: Any) -> Any:

@@ -16,12 +16,8 @@ _LENS_ROWS = 256  # at a time, since each takes a row of logits
 
 def by_layer(exam: Examination) -> list[dict[str, Any]]:
     """The accuracy of each layer's probe, and of its logit lens, on the test items."""
-    items = []
-    folds = []
-    for number, fold in enumerate(exam.fitted):
-        tested = exam.held_out(number, TEST)
-        items += tested
-        folds += [fold] * len(tested)
+    folds = {item: fold for number, fold in enumerate(exam.fitted) for item in exam.held_out(number, TEST)}
+    items = list(folds)
     states = exam.readings.states[items]
     labels = exam.labels[items]
     groups = [exam.items[item].group for item in items]
@@ -29,7 +25,7 @@ def by_layer(exam: Examination) -> list[dict[str, Any]]:
 
     rows = []
     for layer in range(states.shape[1]):
-        margins = np.array([fold.probes[layer].margin(own[layer]) for fold, own in zip(folds, states, strict=True)])
+        margins = np.array([folds[item].probes[layer].margin(exam.readings.states[item, layer]) for item in items])
         row = {
             "layer": layer + 1,
             "chosen_by": sum(fold.layer == layer for fold in exam.fitted),

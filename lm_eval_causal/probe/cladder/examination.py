@@ -1,6 +1,5 @@
 """The core of every run: read the states once, fit the probes and their controls, and judge each held-out item."""
 
-from collections import defaultdict
 from collections.abc import Collection
 
 import numpy as np
@@ -50,15 +49,14 @@ class Examination:
         self.prompts = reader.prompts(self.items)
         self.readings = reader.read(self.prompts, f"Reading {name}")
         self.labels = np.array([item.label for item in self.items])
-        self._held_out_by_fold = defaultdict(list)
-        for index, item in enumerate(held_out, len(self.train)):
-            self._held_out_by_fold[self.folds.of(item.group)].append(index)
+
         with threadpool_limits(1):  # the fits are too small for threads to pay
             self.fitted = cross_fit(self.readings.states[: len(self.train)], self.folds)
 
     def held_out(self, fold: int, arm: str | None = None) -> list[int]:
         """The indices in `items` of those that a fold tests: all, or those of one arm."""
-        return [index for index in self._held_out_by_fold[fold] if arm in (None, self.items[index].arm)]
+        held_out = enumerate(self.items[len(self.train) :], len(self.train))
+        return [index for index, item in held_out if self.folds.of(item.group) == fold and arm in (None, item.arm)]
 
     def predictions(self) -> list[Prediction]:
         """For each held-out item, in the study's order."""

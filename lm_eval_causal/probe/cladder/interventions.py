@@ -18,6 +18,7 @@ from lm_eval_causal.probe.cladder.examination import Examination
 from lm_eval_causal.probe.cladder.items import NONSENSE
 from lm_eval_causal.probe.cladder.subspaces import StateChange, leace, pair_subspace, projecting_out, random_subspace
 from lm_eval_causal.probe.estimates import ratio, share
+from lm_eval_causal.probe.states import naming_items
 
 INTACT = "intact"
 _PAIRS_AT_ONCE = 32  # each holds a row of log-probabilities for every condition
@@ -31,19 +32,12 @@ class _Outcome(NamedTuple):
     is_right: bool
 
 
-class _LesionedPair(NamedTuple):
-    """A question and its reverse, under one lesion."""
-
-    kl_bits: float
-    output_accuracy: float
-    probe_accuracy: float
-
-
 @dataclass
 class _Tally:
     """The results so far, by the name of each lesion or patch."""
 
-    lesions: dict[str, list[_LesionedPair]] = field(default_factory=lambda: defaultdict(list))
+    # For each pair: its KL divergence in bits, the output's accuracy and the probe's.
+    lesions: dict[str, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
     stories: list[str] = field(default_factory=list)  # of each pair
     corrected: dict[str, list[bool]] = field(default_factory=lambda: defaultdict(list))
     patched: list[int] = field(default_factory=list)  # the wrongly answered items, as indices of `Examination.items`
@@ -96,8 +90,8 @@ def _try_changes(
         kl_bits = pair_kl_bits(np.array([outcome.logprobs for outcome in lesioned]))
         output_is_right = np.array([outcome.is_right for outcome in lesioned])
         probe_is_right = (probe.margin(np.array([outcome.state for outcome in lesioned])) > 0) == exam.labels[items]
-        by_pair = zip(kl_bits, _pair_means(output_is_right), _pair_means(probe_is_right), strict=True)
-        tally.lesions[name] += [_LesionedPair(*values) for values in by_pair]
+        accuracies = [is_right.reshape(-1, 2).mean(axis=1) for is_right in (output_is_right, probe_is_right)]
+        tally.lesions[name].extend(np.column_stack([kl_bits, *accuracies]))
     tally.stories += [exam.items[item].group for item in items[::2]]
 
     for item in wrong:
@@ -108,20 +102,17 @@ def _try_changes(
             tally.corrected[name].append(outcomes[name, item].is_right)
 
 
-def _pair_means(values: np.ndarray) -> np.ndarray:
-    return values.reshape(-1, 2).mean(axis=1)
-
-
 def _run(exam: Examination, layer: int, trials: dict[tuple[str, int], StateChange]) -> dict[tuple[str, int], _Outcome]:
     """Run each (name, item) with its change made at `layer`."""
     keys = list(trials)
     prompts = [exam.prompts[item] for _, item in keys]
     requests = [StateRequest(prompt.ids, Edit(layer, trials[key])) for key, prompt in zip(keys, prompts, strict=True)]
     outcomes = {}
-    for index, last_token in exam.reader.last_tokens(requests, [prompt.name for prompt in prompts]):
-        yes, no = prompts[index].answers.logprobs(last_token.logprobs)
-        is_right = bool(yes > no) == exam.labels[keys[index][1]]
-        outcomes[keys[index]] = _Outcome(last_token.states[layer].copy(), last_token.logprobs, is_right)
+    with naming_items([prompt.name for prompt in prompts]):
+        for index, last_token in exam.reader.backend.hidden_states(requests):
+            yes, no = prompts[index].answers.logprobs(last_token.logprobs)
+            is_right = bool(yes > no) == exam.labels[keys[index][1]]
+            outcomes[keys[index]] = _Outcome(last_token.states[layer].copy(), last_token.logprobs, is_right)
     return outcomes
 
 
@@ -158,7 +149,7 @@ def _patches(exam: Examination, fold: int, layer: int, item: int) -> dict[str, S
 
 
 def _describe_lesions(tally: _Tally) -> dict[str, Any]:
-    intact_kl = np.array([pair.kl_bits for pair in tally.lesions[INTACT]])
+    intact_kl = np.array([kl_bits for kl_bits, _, _ in tally.lesions[INTACT]])
     described = {}
     for name, pairs in tally.lesions.items():
         kl_bits, output_accuracy, probe_accuracy = np.transpose(pairs)

@@ -102,12 +102,12 @@ class Reader:
 
         def compute(missing: Sequence[EncodedQuestion]) -> Iterator[tuple[int, States]]:
             requests = [StateRequest(prompt.ids) for prompt in missing]
-            for index, last_token in self.last_tokens(requests, [prompt.name for prompt in missing]):
+            for index, last_token in self.backend.hidden_states(requests):
                 yield index, _as_reading(last_token, missing[index].answers, keep_states)
 
         table = np.empty((len(prompts), _OUTPUT_VALUES), dtype=np.float32)
         readings = cached(self._cache, compute, prompts, ("last token", keep_states))
-        names = [prompt.name for prompt in prompts]  # `cached` drops the name that `last_tokens` gives
+        names = [prompt.name for prompt in prompts]
         with progress_bar(title, len(prompts), "prompts") as bar, naming_items(names), closing(readings):
             for index, reading in readings:
                 if table.shape[1] != len(reading):  # the width of the states is known only now
@@ -118,11 +118,6 @@ class Reader:
         states = table[:, _OUTPUT_VALUES:]
         width = states.shape[1] // self.layer_count
         return Readings(states.reshape(len(prompts), self.layer_count, width), margin, mass, entropy_bits)
-
-    def last_tokens(self, requests: Sequence[StateRequest], names: Sequence[str]) -> Iterator[tuple[int, LastToken]]:
-        """`StateBackend.hidden_states`, but a value that is not finite is an error that names its item."""
-        with naming_items(names):
-            yield from self.backend.hidden_states(requests)
 
     def _encode(self, name: str, question: BinaryQuestion) -> EncodedQuestion:
         opening = self.frame(self._codec.vocabulary.protect(question.text))

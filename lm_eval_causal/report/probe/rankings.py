@@ -1,6 +1,7 @@
 """The leaderboard's tables for runs of the probe."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from lm_eval_causal.analysis.boards import Board
@@ -10,11 +11,14 @@ from lm_eval_causal.analysis.findings.verdicts import board_findings
 from lm_eval_causal.report.probe.tables import ARMS, CELLS, share_column
 from lm_eval_causal.report.render.tables import Column, Table
 from lm_eval_causal.report.wording.probe import probe_reason
+from lm_eval_causal.store.probe_results import PROBE_KEYS
 
 NOTE = (
     "Accuracy on held-out items, with 95% intervals. Output is the model's own answer, and the probe reads its hidden "
     "states. A blind probe reads them without the question."
 )
+_CONTROLS_NOTE = "Shuffled: the probe with shuffled labels. Text only: a classifier of the words."
+_CELLS_NOTE = "Shares of the test items. Tongue-tie: only the probe is right. Parrot: only the output is."
 _CONTROLS = {
     "shuffled_acc": "Shuffled",
     "probe_blind_acc": "Blind probe",
@@ -46,40 +50,16 @@ def probe_tables(board: Board) -> list[Table]:
     model = Column("label", "Model")
     facts = [Column(key) for key in ("model", "dtype", "revision", "prompt_variant")]
     facts += [Column("parameters", None, "count"), Column("items", None, "count")]
-    titles = {"output_acc": "Output", "probe_acc": "Probe", "probe_blind_acc": "Blind probe", "gap": "Gap"}
-    ranking = [share_column(key, title) for key, title in titles.items()]
+    ranking = [share_column(key.name, key.label) for key in PROBE_KEYS.values()]
     ranking += [Column("yes_rate", "Yes rate", "number", 2), Column("verdict", "By the controls")]
     controls = [share_column(key, title) for key, title in _CONTROLS.items()]
     controls.insert(1, Column("shuffled_p", "p", "p"))
+    ranking += [replace(column, title=None) for column in controls if column.key not in PROBE_KEYS]
+    cells = [share_column(key, title) for key, title in CELLS.items()]
+    table = partial(Table, rows=rows, about=board.about)
+    title = f"{board.title}: the probe beside the output"
     return [
-        Table(
-            "probe",
-            f"{board.title}: the probe beside the output",
-            [
-                model,
-                *ranking,
-                *(replace(column, title=None) for column in controls if column.key not in titles),
-                *facts,
-            ],
-            rows,
-            notes=[NOTE],
-            findings=board_findings(board),
-            about=board.about,
-        ),
-        Table(
-            "probe_controls",
-            "Controls",
-            [model, *controls],
-            rows,
-            notes=["Shuffled: the probe with shuffled labels. Text only: a classifier of the words."],
-            about=board.about,
-        ),
-        Table(
-            "probe_cells",
-            "The four cells",
-            [model, *(share_column(key, title) for key, title in CELLS.items())],
-            rows,
-            notes=["Shares of the test items. Tongue-tie: only the probe is right. Parrot: only the output is."],
-            about=board.about,
-        ),
+        table("probe", title, [model, *ranking, *facts], notes=[NOTE], findings=board_findings(board)),
+        table("probe_controls", "Controls", [model, *controls], notes=[_CONTROLS_NOTE]),
+        table("probe_cells", "The four cells", [model, *cells], notes=[_CELLS_NOTE]),
     ]

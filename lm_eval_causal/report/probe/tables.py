@@ -5,9 +5,10 @@ from typing import Any
 
 from lm_eval_causal.analysis.findings.verdicts import findings_of
 from lm_eval_causal.report.render.tables import Column, Table
+from lm_eval_causal.store.predictions import cell_of
 from lm_eval_causal.store.probe_results import ProbeResults
 from lm_eval_causal.store.runs import Run
-from lm_eval_causal.text.phrases import count, spans
+from lm_eval_causal.text.phrases import count, shortened, spans
 
 CELLS = {"both_right": "Both right", "tongue_tie": "Tongue-tie", "parrot": "Parrot", "both_wrong": "Both wrong"}
 ARMS = {
@@ -42,6 +43,16 @@ SURFACE_FORMS = {
     "arrow": "X -> Y",
     "passive": "Y is directly affected by X",
 }
+
+
+_MOST_ITEMS = 50  # that are listed for each cell
+_ITEM_COLUMNS = [
+    Column("id", "Id"),
+    Column("question", "Question"),
+    Column("right", "Right answer"),
+    Column("probe", "The probe's"),
+    Column("output", "The output's"),
+]
 
 
 def share_column(key: str, title: str) -> Column:
@@ -150,3 +161,19 @@ def probe_run_tables(run: Run) -> list[Table]:
     if results.ladder:
         tables.append(ladder_table(results))
     return [*tables, Table("verdict", "Verdict", [], [], about={"signature": run.signature}, findings=findings_of(run))]
+
+
+def cell_tables(label: str, results: ProbeResults) -> list[Table]:
+    """A table for each cell that holds any of one model's test items."""
+    tables = []
+    for cell, title in CELLS.items():
+        items = [item for item in results.predictions or () if item.arm == "test" and cell_of(item) == cell]
+        rows = []
+        for item in items[:_MOST_ITEMS]:
+            answers = {who: shortened(item.answer_of(who), 150) for who in ("right", "probe", "output")}
+            rows.append({"id": shortened(item.id, 24), "question": shortened(item.question, 600), **answers})
+        notes = [f"The first {_MOST_ITEMS}. The run's to_pandas() has all."] if len(items) > len(rows) else []
+        if rows:
+            heading = f"{label}, {title.lower()}: {count(len(items), 'item')}"
+            tables.append(Table("probe_items", heading, _ITEM_COLUMNS, rows, notes=notes))
+    return tables

@@ -7,9 +7,8 @@ from functools import partial
 
 from lm_eval_causal.analysis.boards import Board
 from lm_eval_causal.report.probe import plots
-from lm_eval_causal.report.probe.cell_items import cell_tables
 from lm_eval_causal.report.probe.rankings import probe_tables
-from lm_eval_causal.report.probe.tables import arms_table, ladder_table, lesion_table, patching_table
+from lm_eval_causal.report.probe.tables import arms_table, cell_tables, ladder_table, lesion_table, patching_table
 from lm_eval_causal.report.render.elements import Element, Folded, Gallery, Missing, Plot, Section
 from lm_eval_causal.report.render.figures import legend_height
 from lm_eval_causal.report.render.tables import Table
