@@ -1,10 +1,12 @@
 """Which version of a model's files a name stands for, found without loading the model."""
 
 from pathlib import Path
+from typing import Any
 
 from transformers.utils import cached_file
 
 from lm_eval_causal.core.hashing import fingerprint
+from lm_eval_causal.store.files import read_json
 
 
 def find_model_file(name: str, filename: str, revision: str | None = None) -> Path | None:
@@ -26,3 +28,9 @@ def files_version(name: str, revision: str | None = None) -> str | None:
         if found := find_model_file(name, filename, revision):
             return found.parent.name  # the hub's cache has a folder for each commit
     return None
+
+
+def read_model_json(name: str, filename: str, revision: str | None = None) -> dict[str, Any] | None:
+    """Read one of a model's JSON files, or return None. Plain values also suit a model newer than transformers."""
+    path = find_model_file(name, filename, revision) if name else None
+    return read_json(path) if path else None

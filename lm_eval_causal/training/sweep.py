@@ -13,7 +13,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from lm_eval_causal.backends.model_files import files_version, find_model_file
+from lm_eval_causal.backends.model_files import files_version, read_model_json
 from lm_eval_causal.core.errors import CausalError, InputError
 from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.core.secrets import is_secret_name, without_secrets
@@ -23,7 +23,7 @@ from lm_eval_causal.harness.model import CausalHFLM
 from lm_eval_causal.harness.server_model import CONNECTION_ARGUMENTS, ServerCausalLM
 from lm_eval_causal.scoring.job import METRIC_VERSION
 from lm_eval_causal.scoring.reuse import sample_of, storage_name
-from lm_eval_causal.store.files import read_json, require_writable
+from lm_eval_causal.store.files import require_writable
 from lm_eval_causal.store.model_samples import read_samples, write_sample
 from lm_eval_causal.store.reading import is_whole
 from lm_eval_causal.training.checkpoints import Checkpoint
@@ -143,8 +143,8 @@ class Sweep:
         versions.append(files_version(checkpoint.name, revision))
         if subfolder := self.model_args.get("subfolder"):
             versions.append(files_version(str(Path(checkpoint.name, subfolder))))
-        if adapter_config := find_model_file(checkpoint.name, "adapter_config.json", revision):
-            versions.append(files_version(str(read_json(adapter_config).get("base_model_name_or_path"))))
+        if adapter_config := read_model_json(checkpoint.name, "adapter_config.json", revision):
+            versions.append(files_version(str(adapter_config.get("base_model_name_or_path"))))
         return versions
 
     def _folder(self, model_name: str, model_version: Sequence[str | None], task: str, seed: int) -> Path:

@@ -7,8 +7,9 @@ requests of this run. So replies are held back until a later check has confirmed
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from lm_eval_causal.backends.served.calls import (
     Call,
@@ -33,32 +34,26 @@ _PROMPT_TAIL = 16  # tokens of a prompt that are scored before anything is gener
 _LOAD_SLACK = 4  # widens the tolerance for values from a load that can no longer be repeated
 
 
-class Observation(NamedTuple):
-    """A request, and the values that the model gave for it."""
+@dataclass(frozen=True)
+class Observation:
+    """A request, and the log-probabilities that the model gave for it."""
 
     prompt: Ids
     answer: Ids
     logprobs: Sequence[float]
 
 
-class _HeldReply(NamedTuple):
+@dataclass(frozen=True)
+class _HeldReply(Observation):
     """A reply that no check has confirmed yet."""
 
     call_index: int
     call: Call
     reply: Reply
-    outages: int | None  # how many there had been when it came
-
-    @property
-    def prompt(self) -> Ids:
-        return self.call.prompt
-
-    @property
-    def answer(self) -> Ids:
-        return self.call.answer if isinstance(self.call, ScoreCall) else self.reply.ids
+    outages: int | None  # the number of outages so far, when it came
 
 
-Sampled = TypeVar("Sampled", Observation, _HeldReply)
+Sampled = TypeVar("Sampled", bound=Observation)
 
 
 def choose_sample(requests: Sequence[Sampled], size: int) -> list[Sampled]:
@@ -85,6 +80,7 @@ def choose_sample(requests: Sequence[Sampled], size: int) -> list[Sampled]:
     return [requests[index] for index in ranking[:size]]
 
 
+@dataclass(eq=False)
 class ModelGuard:
     """Runs calls, and releases only replies that came from the model which the engine held at first.
 
@@ -98,24 +94,16 @@ class ModelGuard:
         vocabulary_size: The number of valid token ids.
     """
 
-    def __init__(
-        self,
-        engine: InferenceEngine,
-        sentence: Observation,
-        mixed_text: Observation,
-        half_precision: bool,
-        noise: float,
-        reuse: bool,
-        vocabulary_size: int,
-    ) -> None:
-        self._engine = engine
-        self._sentence = sentence
-        self._mixed_text = mixed_text
-        self._half_precision = half_precision
-        self._noise = noise
-        self._reuse = reuse
-        self._vocabulary_size = vocabulary_size
-        self._outages_at_last_check = engine.outages
+    engine: InferenceEngine
+    sentence: Observation
+    mixed_text: Observation
+    half_precision: bool
+    noise: float
+    reuse: bool
+    vocabulary_size: int
+
+    def __post_init__(self) -> None:
+        self._outages_at_last_check = self.engine.outages
         self._confirmed_count = 0
         self._this_run: list[Observation] = []
         self._earlier_runs: list[Observation] = []
@@ -131,14 +119,14 @@ class ModelGuard:
 
     def reproduces(self, stored: Sequence[Observation]) -> bool:
         """Whether every replica gives these values. If so, later checks guard them too."""
-        if not all(self._agrees(stored, replica) for replica in range(len(self._engine.cards))):
+        if not all(self._agrees(stored, replica) for replica in range(len(self.engine.cards))):
             return False
         self._remember_earlier(stored)
         return True
 
     def run(self, calls: Sequence[Call]) -> Iterator[tuple[int, Reply]]:
         """Yield each call's index and reply, once confirmed. After any error, the replies still held are dropped."""
-        if self._engine.outages is None:
+        if self.engine.outages is None:
             yield from self._run_unchecked(calls)
             return
         prompt_values = self._observe_prompts(calls)
@@ -146,7 +134,9 @@ class ModelGuard:
         checked_at = time.monotonic()
         with closing(self._replies(calls)) as replies:
             for index, reply in replies:
-                held.append(_HeldReply(index, calls[index], reply, self._engine.outages))
+                call = calls[index]
+                answer = call.answer if isinstance(call, ScoreCall) else reply.ids
+                held.append(_HeldReply(call.prompt, answer, reply.logprobs, index, call, reply, self.engine.outages))
                 enough_replies = len(held) >= max(_FIRST_CHECK, self._confirmed_count)
                 if enough_replies or time.monotonic() - checked_at > CHECK_SECONDS:
                     yield from self._confirm(held, prompt_values)
@@ -157,9 +147,9 @@ class ModelGuard:
 
     def _replies(self, calls: Sequence[Call]) -> Generator[tuple[int, Reply], None, None]:
         """The engine's replies. Generated tokens are sent back in a check, so they have to be valid."""
-        with closing(self._engine.run(calls)) as replies:
+        with closing(self.engine.run(calls)) as replies:
             for index, reply in replies:
-                if not all(0 <= token < self._vocabulary_size for token in reply.ids):
+                if not all(0 <= token < self.vocabulary_size for token in reply.ids):
                     raise ServerError("The server wrote a token that this tokenizer lacks. Name the model's own.")
                 yield index, reply
 
@@ -184,25 +174,25 @@ class ModelGuard:
 
     def _confirm(self, held: Sequence[_HeldReply], prompt_values: list[Observation]) -> list[tuple[int, Reply]]:
         """Check the model, and return the held replies. Raises `ServerError` if it has changed."""
-        after_outage = self._engine.outages != self._outages_at_last_check
-        self._outages_at_last_check = self._engine.outages
+        after_outage = self.engine.outages != self._outages_at_last_check
+        self._outages_at_last_check = self.engine.outages
         scored = [one for one in held if isinstance(one.call, ScoreCall)]
         generated = [one for one in held if isinstance(one.call, GenerateCall)]
 
         # The generated answers are scored first, so that the check below covers those values too.
         free_places = max(_ROUTINE_SIZE, _SAMPLE_SIZE - len(self._this_run))
-        answer_values = self._score(_observations(choose_sample(generated, free_places)))
+        answer_values = self._score(choose_sample(generated, free_places))
         if after_outage:
             self._require_greedy(_choose_between_outages(generated))
-            to_repeat = self.sample() + _observations(_choose_between_outages(scored))
-            self._require_same([self._mixed_text, *prompt_values, *to_repeat], on_every_replica=True)
+            to_repeat = [*self.sample(), *_choose_between_outages(scored)]
+            self._require_same([self.mixed_text, *prompt_values, *to_repeat], on_every_replica=True)
         else:
             size = min(_SAMPLE_SIZE, max(_ROUTINE_SIZE, len(held) // _REPLIES_PER_REPEAT))
-            to_repeat = self.sample()[:size] + _observations(choose_sample(scored, size))
+            to_repeat = [*self.sample()[:size], *choose_sample(scored, size)]
             self._require_same(prompt_values + to_repeat, on_every_replica=False, stayed_up=True)
-            self._require_same([self._sentence], on_every_replica=True, stayed_up=True)
+            self._require_same([self.sentence], on_every_replica=True, stayed_up=True)
 
-        self._remember(_observations(scored) + answer_values)
+        self._remember([*scored, *answer_values])
         self._confirmed_count += len(held)
         return [(one.call_index, one.reply) for one in held]
 
@@ -210,7 +200,7 @@ class ModelGuard:
         self, observations: Sequence[Observation], on_every_replica: bool, stayed_up: bool = False
     ) -> None:
         """Without `on_every_replica`, each request goes to the replica that has its prompt cached."""
-        replicas: Sequence[int | None] = range(len(self._engine.cards)) if on_every_replica else [None]
+        replicas: Sequence[int | None] = range(len(self.engine.cards)) if on_every_replica else [None]
         for replica in replicas:
             if not self._agrees(observations, replica, stayed_up):
                 raise self._changed_model(replica)
@@ -218,42 +208,42 @@ class ModelGuard:
     def _require_greedy(self, generated: Sequence[_HeldReply]) -> None:
         """Each token of a greedy answer has to be the likeliest one under the model that is served now."""
         greedy = [one for one in generated if isinstance(one.call, GenerateCall) and is_plain_greedy(one.call.sampling)]
-        calls = [ScoreCall(one.prompt, one.answer, self._reuse, best=True) for one in greedy]
-        replies = run_in_order(self._engine, calls)
+        calls = [ScoreCall(one.prompt, one.answer, self.reuse, best=True) for one in greedy]
+        replies = run_in_order(self.engine, calls)
         written = [value for reply in replies for value in reply.logprobs]
         likeliest = [value for reply in replies for value in reply.best_logprobs]
-        if not logprobs_agree(written, likeliest, self._half_precision, _LOAD_SLACK, self._noise):
+        if not logprobs_agree(written, likeliest, self.half_precision, _LOAD_SLACK, self.noise):
             raise self._changed_model(None)
 
     def _agrees(self, observations: Sequence[Observation], replica: int | None, stayed_up: bool = False) -> bool:
         """Whether the model gives the observed values again. `stayed_up` says that no outage has come between."""
         expected = _all_logprobs(observations)
         found = _all_logprobs(self._score(observations, replica))
-        if logprobs_agree(expected, found, self._half_precision, noise=self._noise):
+        if logprobs_agree(expected, found, self.half_precision, noise=self.noise):
             return True
 
         # Another model repeats its own values, while noise that depends on the batch changes them again.
         # `found` is left out of the noise, since the model may have been swapped while it was scored.
         without_cache = _all_logprobs(self._score(observations, replica, plainly=True))
         one_at_a_time = _all_logprobs([self._score([one], replica)[0] for one in observations])
-        self._noise = max(self._noise, noise_between(without_cache, one_at_a_time))
+        self.noise = max(self.noise, noise_between(without_cache, one_at_a_time))
         repeats = (found, without_cache, one_at_a_time)
-        if any(logprobs_agree(expected, repeat, self._half_precision, noise=self._noise) for repeat in repeats):
+        if any(logprobs_agree(expected, repeat, self.half_precision, noise=self.noise) for repeat in repeats):
             return True
 
         # The noise may have come from other users' load, which has passed. Then the fixed text is as it was.
-        if not (stayed_up and self._half_precision and logprobs_agree(expected, found, True, _LOAD_SLACK)):
+        if not (stayed_up and self.half_precision and logprobs_agree(expected, found, True, _LOAD_SLACK)):
             return False
-        (mixed_text,) = self._score([self._mixed_text], replica, plainly=True)
-        return means_agree(self._mixed_text.logprobs, mixed_text.logprobs, self._half_precision, self._noise)
+        (mixed_text,) = self._score([self.mixed_text], replica, plainly=True)
+        return means_agree(self.mixed_text.logprobs, mixed_text.logprobs, self.half_precision, self.noise)
 
     def _score(
         self, requests: Sequence[Observation], replica: int | None = None, plainly: bool = False
     ) -> list[Observation]:
         """The same requests, with the values that the model gives now. `plainly` bypasses the prefix cache."""
-        calls = [ScoreCall(one.prompt, one.answer, self._reuse and not plainly) for one in requests]
-        replies = run_in_order(self._engine, calls, replica)
-        return [one._replace(logprobs=reply.logprobs) for one, reply in zip(requests, replies, strict=True)]
+        calls = [ScoreCall(one.prompt, one.answer, self.reuse and not plainly) for one in requests]
+        replies = run_in_order(self.engine, calls, replica)
+        return [replace(one, logprobs=reply.logprobs) for one, reply in zip(requests, replies, strict=True)]
 
     def _remember(self, observations: list[Observation]) -> None:
         self._this_run = choose_sample(_distinct(self._this_run + observations), _SAMPLE_SIZE)
@@ -262,10 +252,10 @@ class ModelGuard:
         self._earlier_runs = choose_sample(_distinct([*observations, *self._earlier_runs]), _SAMPLE_SIZE)
 
     def _changed_model(self, replica: int | None) -> ServerError:
-        if replica is None and len(self._engine.addresses) > 1:
+        if replica is None and len(self.engine.addresses) > 1:
             server = "One of the servers"
         else:
-            server = self._engine.addresses[replica or 0]
+            server = self.engine.addresses[replica or 0]
         return ServerError(
             f"{server} now gives other values than earlier in this run, so it holds another model. "
             "Serve the first one again, or start a new run."
@@ -276,10 +266,6 @@ def _choose_between_outages(held: Sequence[_HeldReply]) -> list[_HeldReply]:
     """A sample from each stretch between two outages, since each stretch may have had a model of its own."""
     stretches = [list(replies) for _, replies in groupby(held, key=lambda one: one.outages)][:_MOST_STRETCHES]
     return [one for stretch in stretches for one in choose_sample(stretch, 2 * _SAMPLE_SIZE // len(stretches))]
-
-
-def _observations(held: Sequence[_HeldReply]) -> list[Observation]:
-    return [Observation(one.prompt, one.answer, one.reply.logprobs) for one in held]
 
 
 def _distinct(observations: Sequence[Observation]) -> list[Observation]:

@@ -7,7 +7,7 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
@@ -35,6 +35,7 @@ _NOTICE_SECONDS = 30  # between two warnings about one outage
 _REPLY_BYTES = 4 * 2**20
 _REPLY_BYTES_PER_TOKEN = 1024
 _CHUNK_BYTES = 2**16
+_CHECK_SERVER = "Check the address, and the server's log."
 
 
 class Request(NamedTuple):
@@ -43,7 +44,11 @@ class Request(NamedTuple):
     location: Location
     path: str
     body: Any = None
-    tokens: int = 0  # how many it is about, which decides how large its reply may be
+    tokens: int = 0  # its length in tokens, which decides how large its reply may be
+
+    def answered(self, reply: str) -> str:
+        """Write an error's first sentence: the server answered this request with `reply`."""
+        return f"The server at {self.location.root} answered {self.path} with {reply}."
 
 
 @dataclass(frozen=True)
@@ -148,14 +153,11 @@ class Client:
                 text = await _read_text(request, response)
         except aiohttp.ClientSSLError as error:
             raise ServerError(f"No secure connection to {location.root}: {error}. Give ca_cert_path.") from None
-        except TimeoutError as error:
+        except (TimeoutError, aiohttp.ClientError) as error:
             self.outages += 1
-            raise _Unavailable(
-                location.quote(str(error)) or f"no reply in {self.connection.timeout:g} seconds"
-            ) from None
-        except aiohttp.ClientError as error:
-            self.outages += 1
-            raise _Unavailable(location.quote(str(error)) or type(error).__name__) from None
+            is_late = isinstance(error, TimeoutError)
+            reason = f"no reply in {self.connection.timeout:g} seconds" if is_late else type(error).__name__
+            raise _Unavailable(location.quote(str(error)) or reason) from None
 
         self._answered_roots.add(location.root)
         if response.status == HTTPStatus.OK:
@@ -163,8 +165,8 @@ class Client:
         if response.status in _RETRIED_STATUSES:
             self.outages += 1  # a proxy answers like this while the server behind it restarts
             raise _Unavailable(f"HTTP {response.status}: {location.quote(text)}", _retry_after(response))
-        remedy = f"Set {KEY_VARIABLE} to its key." if response.status == HTTPStatus.UNAUTHORIZED else ""
-        raise _refusal(request, response.status, text, remedy)
+        remedy = f" Set {KEY_VARIABLE} to its key." if response.status == HTTPStatus.UNAUTHORIZED else ""
+        raise Refused(request.answered(f"HTTP {response.status}: {location.quote(text)}") + remedy, response.status)
 
     def _gives_up(self, root: str, state: tenacity.RetryCallState) -> bool:
         retries = self.connection.max_retries
@@ -204,33 +206,18 @@ async def _read_text(request: Request, response: aiohttp.ClientResponse) -> str:
     async for chunk in response.content.iter_chunked(_CHUNK_BYTES):
         body += chunk
         if len(body) > limit:
-            raise ServerError(
-                f"The server at {request.location.root} answered {request.path} with a reply that is too large: "
-                f"the limit for this request is {limit / 2**20:.0f} MiB. Check the address, and the server's log."
-            )
+            reply = f"a reply that is too large: the limit for this request is {limit / 2**20:.0f} MiB"
+            raise ServerError(f"{request.answered(reply)} {_CHECK_SERVER}")
     return body.decode(errors="replace")
 
 
 def _parse_json(request: Request, text: str) -> Any:
     try:
-        reply = json.loads(text)
+        with suppress(RecursionError):  # which also means too deep
+            if not is_nested_deeper(reply := json.loads(text), MAX_JSON_DEPTH):
+                return reply
     except ValueError:
-        raise _refusal(request, HTTPStatus.OK, text, "That is not JSON.") from None
-    except RecursionError:
-        raise _too_deep(request) from None
-    if is_nested_deeper(reply, MAX_JSON_DEPTH):
-        raise _too_deep(request)
-    return reply
-
-
-def _too_deep(request: Request) -> ServerError:
-    return ServerError(
-        f"The server at {request.location.root} answered {request.path} with JSON that is nested more than "
-        f"{MAX_JSON_DEPTH} levels deep. Check the address, and the server's log."
-    )
-
-
-def _refusal(request: Request, status: int, text: str, remedy: str) -> Refused:
-    location = request.location
-    message = f"The server at {location.root} answered {request.path} with HTTP {status:d}: {location.quote(text)}."
-    return Refused(f"{message} {remedy}".strip(), status)
+        message = request.answered(f"HTTP 200: {request.location.quote(text)}")
+        raise Refused(f"{message} That is not JSON.", HTTPStatus.OK) from None
+    too_deep = f"JSON that is nested more than {MAX_JSON_DEPTH} levels deep"
+    raise ServerError(f"{request.answered(too_deep)} {_CHECK_SERVER}")

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from transformers import AutoTokenizer
 
-from lm_eval_causal.backends.model_files import find_model_file
+from lm_eval_causal.backends.hf.adapters import apply_own_template, has_tokenizer
+from lm_eval_causal.backends.model_files import find_model_file, read_model_json
 from lm_eval_causal.backends.served.backend import ServedBackend
 from lm_eval_causal.backends.served.calls import Card, InferenceEngine
 from lm_eval_causal.backends.served.http import Connection
@@ -17,7 +18,6 @@ from lm_eval_causal.core.checks import require_count
 from lm_eval_causal.core.description import ModelDescription, ModelInfo
 from lm_eval_causal.core.errors import ModelError
 from lm_eval_causal.prompts.vocabulary import Vocabulary
-from lm_eval_causal.store.files import read_json
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +86,9 @@ def attach(
         context_length=context_length,
         engine=card.engine,
     )
-    eos_ids = _eos_ids(config, _read_model_file(files_name, "generation_config.json", files_revision))
+    generation_config = read_model_json(files_name, "generation_config.json", files_revision) or {}
+    eos = (config | generation_config).get("eos_token_id")
+    eos_ids = frozenset(eos if isinstance(eos, list) else {eos} - {None})
     info = ModelInfo(description, vocabulary_size, eos_ids, config.get("bos_token_id"))
     log.info("Using %s on %s, with a context of %d tokens.", card.name, card.engine, context_length)
     return Served(ServedBackend(engine, info, vocabulary), tokenizer)
@@ -96,18 +98,16 @@ def _own_tokenizer(card: Card, revision: str | None, options: dict[str, Any]) ->
     """The model's tokenizer. An adapter may bring its own, or only a chat template."""
     if card.base_model is None:
         return _load_tokenizer(card.tokenizer, revision, options)
-    if find_model_file(card.source, "tokenizer_config.json"):
+    if has_tokenizer(card.source):
         return _load_tokenizer(card.source, None, options)
-    template = find_model_file(card.source, "chat_template.jinja")
-    if template is None and find_model_file(card.source, "adapter_config.json") is None:
+    if not any(find_model_file(card.source, name) for name in ("chat_template.jinja", "adapter_config.json")):
         raise ModelError(
             f"The files of the adapter {card.name} ({card.source}) cannot be read on this machine, and it may have a "
             "chat template of its own. Name its tokenizer with tokenizer=NAME or --tokenizer: a copy of the "
             f"adapter's, or {card.tokenizer} if it has none."
         )
     tokenizer = _load_tokenizer(card.tokenizer, revision, options)
-    if template is not None:
-        tokenizer.chat_template = template.read_text(encoding="utf-8")
+    apply_own_template(tokenizer, card.source)
     return tokenizer
 
 
@@ -124,20 +124,7 @@ def _load_tokenizer(name: str, revision: str | None, options: dict[str, Any]) ->
 
 def _model_config(name: str, revision: str | None) -> dict[str, Any]:
     """The configuration of the model's text part. Empty for a folder that holds a tokenizer alone."""
-    config = _read_model_file(name, "config.json", revision)
+    config = read_model_json(name, "config.json", revision) or {}
     if config.get("is_encoder_decoder"):
         raise ModelError(f"{name} is an encoder-decoder model, which servers do not score. Use hf-causal.")
     return config | (config.get("text_config") or {})
-
-
-def _read_model_file(name: str, filename: str, revision: str | None) -> dict[str, Any]:
-    """As plain values, so that a model that is newer than this transformers can be served too."""
-    path = find_model_file(name, filename, revision) if name else None
-    return read_json(path) if path else {}
-
-
-def _eos_ids(config: dict[str, Any], generation_config: dict[str, Any]) -> frozenset[int]:
-    eos = generation_config.get("eos_token_id", config.get("eos_token_id"))
-    if eos is None:
-        return frozenset()
-    return frozenset(eos if isinstance(eos, list) else [eos])

@@ -1,17 +1,17 @@
 """Generation settings, from transformers' names and defaults to an inference engine's."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
-from lm_eval_causal.backends.model_files import find_model_file
+from lm_eval_causal.backends.model_files import read_model_json
 from lm_eval_causal.backends.served.calls import Card
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.description import ModelInfo
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.hf_decoding import HFDecoding
-from lm_eval_causal.store.files import read_json
 
 log = logging.getLogger(__name__)
 
@@ -53,21 +53,15 @@ def served_hf_decoding(
     own: Decoding, gen_kwargs: Mapping[str, Any], card: Card, info: ModelInfo, tokenizer_name: str
 ) -> HFDecoding:
     """`HFDecoding.combine` for a served model, as far as its files can be read here and the engine can apply them."""
-    config = _generation_config([card.base_model or card.source, tokenizer_name], info.description.revision)
+    # Older models keep their generation defaults in config.json.
+    files = product([card.base_model or card.source, tokenizer_name], ["generation_config.json", "config.json"])
+    configs = (read_model_json(name, filename, info.description.revision) for name, filename in files)
+    config = next((one for one in configs if one is not None), None)
     # An engine ends an answer at the model's end tokens, whichever of its files names them.
     decoding = HFDecoding.combine(own, gen_kwargs, {**(config or {}), "eos_token_id": sorted(info.eos_ids)})
     if config is None:
         return replace(decoding, ignored=("generation_config",))
     return decoding.limited_to(card.settings)
-
-
-def _generation_config(names: Sequence[str], revision: str | None) -> dict[str, Any] | None:
-    """Read the defaults of the first of `names` that has any. Older models keep them in config.json."""
-    for name in filter(None, names):
-        for filename in ("generation_config.json", "config.json"):
-            if path := find_model_file(name, filename, revision):
-                return read_json(path)
-    return None
 
 
 def sampling_values(decoding: Decoding) -> dict[str, Any]:

@@ -114,11 +114,9 @@ def can_reuse(
         cached = _score(engine, replica, call._replace(reuse=True))
     except Down:
         raise
-    except Refused as error:
-        _warn_of_no_reuse(engine, replica, f"it refuses that (HTTP {error.status})")
-        return False
     except ServerError as error:
-        _warn_of_no_reuse(engine, replica, str(error).rstrip("."))
+        reason = f"it refuses that (HTTP {error.status})" if isinstance(error, Refused) else str(error).rstrip(".")
+        _warn_of_no_reuse(engine, replica, reason)
         return False
     difference = np.abs(np.subtract(cached.logprobs, plain.logprobs)).mean()
     rounding = _REUSE_TOLERANCE_IN_HALF_PRECISION if half_precision else _REUSE_TOLERANCE
