@@ -1,6 +1,6 @@
 """The model that a command's flags name: loaded here, or behind a server."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 from lm_eval_causal.backends.base import Backend
@@ -8,53 +8,45 @@ from lm_eval_causal.core.checks import require_count
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.errors import InputError
 
-_IN_PROCESS = ("dtype", "device", "token_budget")
-_CONNECTION = ("num_concurrent", "max_retries", "timeout")
+Flags = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class ModelFlags:
-    """The flags of `score` that name a model. Making it refuses those that do not go together."""
+def model_loader(
+    model: str | None, server: list[str] | None, source: Flags, local: Flags, served: Flags
+) -> Callable[[Decoding], tuple[Backend, Any]]:
+    """Refuse flags that do not go together, and return a function that opens the back end and its tokenizer.
 
-    model: str | None
-    revision: str | None
-    trust_remote_code: bool
-    dtype: str | None
-    device: str | None
-    token_budget: int | None
-    server: list[str] | None
-    tokenizer: str | None
-    num_concurrent: int | None
-    max_retries: int | None
-    timeout: float | None
+    `local` holds the flags for a model that is loaded here, `served` those for --server, and `source` those for both.
+    """
+    if not (model or server):
+        raise InputError("No model was named. Give --model, or --server with an SGLang or vLLM server's address.")
+    local, served = ({name: value for name, value in one.items() if value is not None} for one in (local, served))
+    for name in local if server else served:
+        reason = "is for a model that is loaded here, not for --server" if server else "needs --server"
+        raise InputError(f"--{name.replace('_', '-')} {reason}. Leave it out.")
+    token_budget = local.pop("token_budget", None)
+    if token_budget is not None:
+        require_count("--token-budget", token_budget)
+    tokenizer = served.pop("tokenizer", None)
 
-    def __post_init__(self) -> None:
-        if not (self.model or self.server):
-            raise InputError("No model was named. Give --model, or --server with an SGLang or vLLM server's address.")
-        misplaced = _IN_PROCESS if self.server else (*_CONNECTION, "tokenizer")
-        for name in self._given(*misplaced):
-            reason = "is for a model that is loaded here, not for --server" if self.server else "needs --server"
-            raise InputError(f"--{name.replace('_', '-')} {reason}. Leave it out.")
-        if self.token_budget is not None:
-            require_count("--token-budget", self.token_budget)
-
-    def open(self, decoding: Decoding) -> tuple[Backend, Any]:
-        """The back end and its tokenizer."""
-        source = self._given("revision", "trust_remote_code")
-        if self.server:
+    def open_model(decoding: Decoding) -> tuple[Backend, Any]:
+        if server:
             from lm_eval_causal.backends.served.http import Connection
             from lm_eval_causal.backends.served.loading import connect
 
-            connection = Connection(**self._given(*_CONNECTION))
-            return connect(self.server, self.model, connection, tokenizer=self.tokenizer, **source)
-
-        from lm_eval_causal.backends.hf.backend import TransformersBackend
+            return connect(server, model, Connection(**served), tokenizer=tokenizer, **source)
         from lm_eval_causal.backends.hf.generation import check_settings
-        from lm_eval_causal.backends.hf.loading import load
 
         check_settings(decoding)
-        network, tokenizer, origin = load(self.model or "", dtype=self.dtype, device=self.device, **source)
-        return TransformersBackend(network, tokenizer, **self._given("token_budget"), **origin), tokenizer
+        return load_local(model or "", token_budget, **local, **source)
 
-    def _given(self, *names: str) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+    return open_model
+
+
+def load_local(name: str, token_budget: int | None = None, **loading: Any) -> tuple[Backend, Any]:
+    """Load a model with transformers, and return its back end and its tokenizer."""
+    from lm_eval_causal.backends.hf.backend import TransformersBackend
+    from lm_eval_causal.backends.hf.loading import load
+
+    network, tokenizer, origin = load(name, **loading)
+    return TransformersBackend(network, tokenizer, token_budget, **origin), tokenizer

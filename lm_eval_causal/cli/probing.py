@@ -9,6 +9,7 @@ from typing import Any
 import typer
 from rich.console import Console
 
+from lm_eval_causal.cli.models import load_local
 from lm_eval_causal.core.description import PROBE_SUFFIX, DataDescription, RunDescription
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data import item_files, sources
@@ -61,7 +62,7 @@ class Request:
         if all(row.split and row.options is item_files.YES_OR_NO for row in rows):
             return self._audit(items.own_study(rows), path.stem, data)
         self._check(has_interventions=False)
-        model = self._load()
+        model = LanguageModel(*load_local(self.model, **self.loading))
         reader = self._reader(model)
         codec = model.codec(None, thinking_off_by_default=False)
         signature = self.settings.signature("options", item_files.items_fingerprint(rows))
@@ -92,7 +93,7 @@ class Request:
         from lm_eval_causal.probe.cladder.audit import run_audit
 
         self._check(has_interventions=study.paired and not self.quick)
-        model = self._load()
+        model = LanguageModel(*load_local(self.model, **self.loading))
         signature = self.settings.signature(study.label, study.fingerprint)
         options: dict[str, Any] = {"rank": self.rank or DEFAULT_RANK, "layer": self.layer, "quick": self.quick}
         with self._resuming(model) as cache:
@@ -105,13 +106,6 @@ class Request:
         if given and not has_interventions:
             raise InputError(f"This run has no lesion or patching to apply {' and '.join(given)} to. Leave that out.")
         require_free(self.output, self.overwrite)
-
-    def _load(self) -> LanguageModel:
-        from lm_eval_causal.backends.hf.backend import TransformersBackend
-        from lm_eval_causal.backends.hf.loading import load
-
-        loaded = load(self.model, **self.loading)
-        return LanguageModel(TransformersBackend(loaded.model, loaded.tokenizer, **loaded.origin), loaded.tokenizer)
 
     def _reader(self, model: LanguageModel, cache: Cache | None = None) -> Reader:
         return Reader(model, model.codec().chat.exists if self.chat is None else self.chat, cache=cache)

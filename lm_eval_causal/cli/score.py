@@ -49,38 +49,29 @@ def score(
     """Score a file of questions and answers. After an interruption, the same command goes on where it stopped."""
     from rich.console import Console
 
-    from lm_eval_causal.cli.models import ModelFlags
-    from lm_eval_causal.data.columns import Columns, read_rows
+    from lm_eval_causal.cli.models import model_loader
+    from lm_eval_causal.data.columns import read_rows
     from lm_eval_causal.report.render.terminal import print_tables
     from lm_eval_causal.report.summary import summary_tables
     from lm_eval_causal.scoring.resumable import score_into_folder
     from lm_eval_causal.scoring.row_prompts import slots
 
-    model_flags = ModelFlags(
-        model=model,
-        revision=revision,
-        trust_remote_code=trust_remote_code,
-        dtype=dtype,
-        device=device,
-        token_budget=token_budget,
-        server=server,
-        tokenizer=tokenizer,
-        num_concurrent=num_concurrent,
-        max_retries=max_retries,
-        timeout=timeout,
-    )
-    columns = Columns(
-        question_column,
-        answer_column,
-        id_column,
-        context_column,
-        tuple(reference_column or ()),
-        system_column,
-        tuple(rating_column or ()),
-        reasoning_column,
-    )
+    source = {"revision": revision, "trust_remote_code": trust_remote_code}
+    local = {"dtype": dtype, "device": device, "token_budget": token_budget}
+    served = {"num_concurrent": num_concurrent, "max_retries": max_retries, "timeout": timeout, "tokenizer": tokenizer}
+    open_model = model_loader(model, server, source, local, served)
+    columns = {
+        "question": question_column,
+        "answer": answer_column,
+        "id": id_column,
+        "context": context_column,
+        "system": system_column,
+        "reasoning": reasoning_column,
+        "reference": reference_column,
+        "rating": rating_column,
+    }
     wants_context = not settings.template or "context" in slots(settings.template)
     rows = read_rows(file, columns, encoding=encoding, wants_context=wants_context)
-    run = score_into_folder(rows, str(file), settings, lambda: model_flags.open(settings.decoding), output, overwrite)
+    run = score_into_folder(rows, str(file), settings, lambda: open_model(settings.decoding), output, overwrite)
     print_tables(summary_tables(run), Console(), signatures=False)
     typer.echo(f"Stored in {output}. Next: lm-eval-causal {'leaderboard' if run.systems else 'report'} {output}")

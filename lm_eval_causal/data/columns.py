@@ -1,8 +1,8 @@
 """A user's file as rows to score: questions, answers, contexts, references and ratings."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from lm_eval_causal.core.errors import InputError
@@ -22,67 +22,33 @@ _LOGGED_MESSAGES = re.compile(r'\[\s*\{\s*"(role|content)"')
 Context = str | list[str] | None  # a text, a list of passages, or none
 
 
-@dataclass(frozen=True)
-class Columns:
-    """The names given by the --*-column flags. A role without one is looked for under its usual names.
-
-    A name may be a path into nested objects, such as `outputs.answer`.
-
-    Attributes:
-        question: The column of questions, or of conversations.
-        answer: The column of answers.
-        id: The column that names each row.
-        context: The column of contexts, each a text or a list of passages.
-        references: The columns of reference answers.
-        system: The column that says whose answer a row holds.
-        ratings: The columns of numbers to correlate the metrics with.
-        reasoning: The column of the thinking that led to each answer.
-    """
-
-    question: str | None = None
-    answer: str | None = None
-    id: str | None = None
-    context: str | None = None
-    references: tuple[str, ...] = ()
-    system: str | None = None
-    ratings: tuple[str, ...] = ()
-    reasoning: str | None = None
-
-    def by_role(self) -> dict[str, Sequence[str]]:
-        """The names that were given for each role."""
-        single = {
-            "question": self.question,
-            "answer": self.answer,
-            "id": self.id,
-            "context": self.context,
-            "system": self.system,
-            "reasoning": self.reasoning,
-        }
-        named: dict[str, Sequence[str]] = {role: [name] for role, name in single.items() if name is not None}
-        return named | {"reference": self.references, "rating": self.ratings}
+Columns = Mapping[str, str | Sequence[str] | None]  # by role, the names that the --*-column flags gave
 
 
 def read_rows(
-    path: str | Path, columns: Columns = Columns(), *, encoding: str | None = None, wants_context: bool = True
+    path: str | Path, columns: Columns | None = None, *, encoding: str | None = None, wants_context: bool = True
 ) -> list[Row]:
     """Read a file to score, in any of the formats and layouts of docs/files.md.
 
     Args:
         path: The file, or a folder that `datasets` saved.
-        columns: The names that flags gave. Ratings are keyed by these names, as they were given.
+        columns: The column names for the roles question, answer, id, context, system, reasoning, reference and rating.
+            Only the last two may have several. A name may be a path such as `outputs.answer`, and a role without one
+            is looked for under its usual names. Ratings are keyed by the names as they were given.
         encoding: The encoding of a text file, where it is not UTF-8.
         wants_context: Whether the prompt has a place for a context. Without one, a log's passages stay unused.
     """
-    named = columns.by_role()
+    named = {role: [names] if isinstance(names, str) else names or [] for role, names in (columns or {}).items()}
+    named.setdefault("rating", [])
     file_columns, table = read_log(path, [name for names in named.values() for name in names], encoding)
     roles = assign_roles(table, named, wants_context)
-    refuse_multiple_choice(table, roles, answer_is_named=columns.answer is not None)
+    refuse_multiple_choice(table, roles, answer_is_named=bool(named.get("answer")))
 
     conversations = _read_conversations(table, roles)
     unanswered = sum(conversation.answer is None for conversation in conversations)
     announce_roles(table, file_columns, roles, unanswered)
     rows = _rows_of(conversations, _read_contexts(table, roles, conversations))
-    rows = _with_labels(rows, table, roles, columns.ratings)
+    rows = _with_labels(rows, table, roles, named["rating"])
     if table.logged and roles["question"] == ["question"]:
         rows = [_as_logged(row, table.logged[index], roles, table.where(index)) for index, row in enumerate(rows)]
 

@@ -15,6 +15,7 @@ from lm_eval_causal.scoring.pipeline import run_job
 from lm_eval_causal.scoring.results import with_analyses
 from lm_eval_causal.scoring.reuse import model_settings, sample_of, storage_name, with_sample
 from lm_eval_causal.scoring.rows import job_from_rows, uses_chat
+from lm_eval_causal.store.model_samples import write_sample
 from lm_eval_causal.store.progress import progress_in
 from lm_eval_causal.store.reading import load_saved
 from lm_eval_causal.store.runs import Run
@@ -66,6 +67,6 @@ def score_into_folder(
             if progress.has_work():
                 log.info("Going on from the work saved in %s.", folder)
             run = run_job(job, model, with_sample(progress, backend))
-            progress.save_sample(identity["model"], sample_of(backend))
+            write_sample(folder, identity["model"], sample_of(backend))
             with_analyses(replace(run, extras={"identity": identity}), job).save(folder)
     return load_saved(folder)

@@ -14,7 +14,7 @@ from lm_eval_causal.core.records import FORMAT_VERSION
 from lm_eval_causal.store.database import SAMPLE_KEY, CacheTable, explained
 from lm_eval_causal.store.files import dumps, read_json, read_jsonl, require_writable
 from lm_eval_causal.store.folders import PROGRESS_FILE, ROW_FILES, SUMMARY_FILE
-from lm_eval_causal.store.model_samples import read_samples, write_sample
+from lm_eval_causal.store.model_samples import read_samples
 from lm_eval_causal.store.reading import is_whole
 from lm_eval_causal.store.validation import require_known_format
 
@@ -57,10 +57,6 @@ class Progress(CacheTable):
         if self._has_reusable_work():
             return {self._unfinished_identity().get("model", ""): self.get(SAMPLE_KEY)}
         return read_samples(self._folder)
-
-    def save_sample(self, model: str, sample: dict[str, Any] | None) -> None:
-        """Keep a served model's sample for the time after the run has finished."""
-        write_sample(self._folder, model, sample)
 
     def holds_finished(self, identity: Identity) -> bool:
         """Whether the folder holds this very run, whole. Raises `InputError` if it holds another.

@@ -8,7 +8,7 @@ import pytest
 
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data.cells import text, texts
-from lm_eval_causal.data.columns import Columns, read_rows
+from lm_eval_causal.data.columns import read_rows
 from lm_eval_causal.data.rows import Row
 
 
@@ -16,7 +16,7 @@ from lm_eval_causal.data.rows import Row
 def read(tmp_path):
     def read(content, name="a.csv", **columns):
         (tmp_path / name).write_text(content, "utf-8")
-        return read_rows(tmp_path / name, Columns(**columns))
+        return read_rows(tmp_path / name, columns)
 
     return read
 
@@ -94,11 +94,11 @@ def test_a_flag_may_name_a_path_into_an_object(tmp_path, name):
     frame = pd.DataFrame([row])
     frame.to_csv(tmp_path / "a.csv", index=False)
     frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
-    columns = Columns(question="q", answer="a.b", context="hits.words", ratings=("a.n[0].stars",))
+    columns = {"question": "q", "answer": "a.b", "context": "hits.words", "rating": ("a.n[0].stars",)}
     (read,) = read_rows(tmp_path / name, columns)
     assert (read.answer, read.context, read.ratings) == ("So.", "One.\n\nTwo.", {"a.n[0].stars": 4})
     with pytest.raises(InputError, match=r"no column 'a\.c'"):
-        read_rows(tmp_path / name, Columns(question="q", answer="a.c"))
+        read_rows(tmp_path / name, {"question": "q", "answer": "a.c"})
 
 
 def test_a_column_with_a_dot_in_its_name_is_not_a_path(read):
@@ -171,7 +171,7 @@ def test_cells_as_text_and_as_references():
 
 
 def test_summeval_needs_only_rating_flags(data_dir):
-    rows = read_rows(data_dir / "human_judgments/summeval.jsonl", Columns(ratings=("coherence", "fluency")))
+    rows = read_rows(data_dir / "human_judgments/summeval.jsonl", {"rating": ("coherence", "fluency")})
     assert (len(rows), len({row.question for row in rows}), len({row.system for row in rows})) == (1600, 100, 16)
     assert all(row.answer and row.references and 1 <= row.ratings["coherence"] <= 5 for row in rows)
 

@@ -13,7 +13,7 @@ import pyarrow.parquet
 import pytest
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.data.columns import Columns, read_rows
+from lm_eval_causal.data.columns import read_rows
 from lm_eval_causal.data.formats import limits
 from lm_eval_causal.data.lists import rows_from_lists
 
@@ -86,7 +86,7 @@ def test_a_printed_cell_that_is_nested_too_deeply_is_refused(tmp_path, write_row
     pd.DataFrame([row]).to_csv(tmp_path / "a.csv", index=False)
     for path in (tmp_path / "a.csv", write_rows([row])):
         with pytest.raises(InputError, match="nested deeper than the limit of 64"):
-            read_rows(path, Columns(question="messages" if column == "messages" else "user_input"))
+            read_rows(path, {"question": "messages" if column == "messages" else "user_input"})
 
 
 def test_logged_messages_and_python_objects_that_are_nested_too_deeply_are_refused(write_rows):

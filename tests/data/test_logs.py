@@ -12,7 +12,7 @@ from tiny import tiny_tokenizer
 
 from lm_eval_causal import CausalError, Record
 from lm_eval_causal.analysis.loading import load_runs
-from lm_eval_causal.data.columns import Columns, read_rows
+from lm_eval_causal.data.columns import read_rows
 
 TURNS = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Name a </s> river."}]
 
@@ -98,11 +98,7 @@ def test_a_system_column_that_may_hold_prompts_needs_a_flag(write_rows, cell):
     path = write_rows([{"system": cell, "question": "Why?", "response": "So."}])
     with pytest.raises(CausalError, match=r"--system-column system.*--context-column system"):
         read_rows(path)
-    assert (
-        read_rows(path, Columns(system="system"))[0].system
-        == read_rows(path, Columns(context="system"))[0].context
-        == cell
-    )
+    assert read_rows(path, {"system": "system"})[0].system == read_rows(path, {"context": "system"})[0].context == cell
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import csv
 import pytest
 
 from lm_eval_causal import CausalError
-from lm_eval_causal.data.columns import Columns, read_rows
+from lm_eval_causal.data.columns import read_rows
 
 COLOURS = ["red", "green", "blue", "white"]
 OPTIONS = {
@@ -47,11 +47,11 @@ def test_options_inside_the_question_are_refused_unless_the_answers_are_named(wr
     path = write_rows([{"question": f"Flag {n}?\nA. red\nB. green", "answer": "AB"[n % 2]} for n in range(4)])
     with pytest.raises(CausalError, match="NAME_causal"):
         read_rows(path)
-    assert [row.answer for row in read_rows(path, Columns(answer="answer"))] == list("ABAB")
+    assert [row.answer for row in read_rows(path, {"answer": "answer"})] == list("ABAB")
 
 
 def test_named_answers_may_be_options_but_not_labels_of_options_that_the_model_never_sees(write_rows):
-    named = Columns(answer="answer")
+    named = {"answer": "answer"}
     assert len(read_rows(write_rows(items(OPTIONS["letters"](), COLOURS)), named)) == 8
     with pytest.raises(CausalError, match="NAME_causal"):
         read_rows(write_rows(items(OPTIONS["letters"](), "ABCD")), named)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lm_eval_causal import CausalError, load_runs
-from lm_eval_causal.data.columns import Columns, read_rows
+from lm_eval_causal.data.columns import read_rows
 from lm_eval_causal.data.printed import parse_printed
 
 PASSAGES = ['It\'s 5 km.\nOr "so".', "北京 ] ', '", "C:\\new"]
@@ -73,7 +73,7 @@ def test_a_text_that_only_looks_like_a_list_stays_text(write_rows, tmp_path):
         assert [row.context for row in read_rows(tmp_path / "a.csv")] == texts
 
 
-@pytest.mark.parametrize("columns", [Columns(), Columns(question="instruction")])
+@pytest.mark.parametrize("columns", [{}, {"question": "instruction"}])
 def test_alpaca(write_rows, columns):
     rows = [{"instruction": "Shorten.", "input": text, "output": "Ok"} for text in ("A long text.", "")]
     found = read_rows(write_rows(rows), columns)

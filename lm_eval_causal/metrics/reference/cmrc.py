@@ -4,14 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from functools import cache
-from typing import TYPE_CHECKING
 
 from lm_eval_causal.metrics.reference.overlap import check_references
 from lm_eval_causal.metrics.reference.packing import pack
-
-if TYPE_CHECKING:
-    from nltk.tokenize import NLTKWordTokenizer
 
 _PUNCTUATION = str.maketrans("", "", "-:_*^/\\~`+=，。：？！“”；’《》·、「」（）－～『』")
 _HAN_CHARACTER_OR_OTHER_TEXT = re.compile("([\u4e00-\u9fa5])|([^\u4e00-\u9fa5]+)")
@@ -37,21 +32,13 @@ def _normalise(text: str) -> str:
     return text.lower().strip().translate(_PUNCTUATION)
 
 
-@cache
-def _word_tokenizer() -> NLTKWordTokenizer:
-    from nltk.tokenize import NLTKWordTokenizer
-
-    return NLTKWordTokenizer()
-
-
 def _tokens(text: str) -> list[str]:
     """Each Han character, and NLTK's words of the text between them."""
+    from nltk.tokenize import NLTKWordTokenizer
+
     tokens: list[str] = []
     for character, other_text in _HAN_CHARACTER_OR_OTHER_TEXT.findall(text):
-        if character:
-            tokens.append(character)
-        else:
-            tokens.extend(_word_tokenizer().tokenize(other_text))
+        tokens += [character] if character else NLTKWordTokenizer().tokenize(other_text)
     return tokens
 
 
