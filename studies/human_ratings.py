@@ -17,7 +17,7 @@ from scipy.stats import bootstrap, spearmanr
 from benchmarks.common import print_table
 from lm_eval_causal import Record
 from lm_eval_causal.metrics.copied import share_copied
-from lm_eval_causal.metrics.reference.rouge import rouge_l
+from lm_eval_causal.metrics.reference.overlap import rouge_l
 from lm_eval_causal.stats.correlation import Correlation, correlate, correlate_within
 from lm_eval_causal.stats.paired import Difference, paired
 from lm_eval_causal.text.words import split_words

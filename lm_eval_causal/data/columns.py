@@ -107,9 +107,7 @@ def _rows_of(conversations: Sequence[Conversation], contexts: Sequence[Context] 
         if answer is not None and not answer.strip():
             answer = ""
         context = context_fields(contexts[index] if contexts else None)
-        row = Row(
-            str(index + 1), conversation.question, answer=answer, references=(), system=None, ratings={}, **context
-        )
+        row = Row(str(index + 1), conversation.question, answer=answer, **context)
         rows.append(_with_turns(row, conversation, has_contexts=contexts is not None) if is_chat else row)
     return rows
 

@@ -50,9 +50,7 @@ def _row(index: int, question: Any, given: Mapping[str, Any]) -> Row:
     references = _references(given.get("references"), f"references[{index}]")
     check_text({"question": question, "answer": answer, "context": context, "references": references}, f"Row {index}")
     row_id = str(given.get("ids", index))
-    return Row(
-        row_id, question, answer=answer, references=references, system=None, ratings={}, **context_fields(context)
-    )
+    return Row(row_id, question, answer=answer, references=references, **context_fields(context))
 
 
 def _context(value: Any, where: str) -> str | list[str] | None:

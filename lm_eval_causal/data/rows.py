@@ -1,7 +1,7 @@
 """One row of a user's data, wherever it came from."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
 from lm_eval_causal.core.hashing import fingerprint
@@ -27,9 +27,9 @@ class Row:
     question: str
     context: str | None
     answer: str | None
-    references: tuple[str, ...]
-    system: str | None
-    ratings: dict[str, float | None]
+    references: tuple[str, ...] = ()
+    system: str | None = None
+    ratings: dict[str, float | None] = field(default_factory=dict)
     turns: Turns | None = None  # in a conversation, those before the question
     logged: Logged | None = None
     passages: tuple[Span, ...] | None = None  # where the context came as a list

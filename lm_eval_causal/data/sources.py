@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from lm_eval_causal.core.description import DataDescription
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.hashing import numbered
-from lm_eval_causal.data import hub, paper
+from lm_eval_causal.data import paper
 from lm_eval_causal.data.cells import text
 from lm_eval_causal.data.formats import DataFile, read_file
 from lm_eval_causal.data.formats.data_file import quoted
@@ -140,7 +141,7 @@ def _find(name: str, dataset: Dataset) -> tuple[DataFile, str]:
     try:
         if dataset.hub is None:
             return paper.read_levels(paper.download(Path(dataset.local).name)), network
-        rows = hub.download_split(*dataset.hub)
+        rows = _download_split(*dataset.hub)
     except Exception as error:  # the libraries pass on the errors of several others
         reason = str(error).strip().partition("\n")[0][:200]
         raise InputError(
@@ -171,14 +172,8 @@ def _values(table: DataFile, column: str | None, own: str, required: bool) -> li
     if own == "answers":
         return [{"text": list(answers)} if answers else None for answers in read_references(table, column)]
     if own in ("highlights", "reference"):
-        return [_one_or_several(references) for references in read_references(table, column)]
+        return [texts[0] if len(texts) == 1 else list(texts) or None for texts in read_references(table, column)]
     return [_value(own, cell, where, required) for cell, where in table.cells(column)]
-
-
-def _one_or_several(references: tuple[str, ...]) -> str | list[str] | None:
-    if not references:
-        return None
-    return references[0] if len(references) == 1 else list(references)
 
 
 def _column(name: str, dataset: Dataset, table: DataFile, own: str) -> str | None:
@@ -215,3 +210,21 @@ def _value(own: str, cell: Any, where: str, required: bool) -> Any:
 
 def _digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _download_split(repository: str, configuration: str | None, split: str) -> list[dict[str, Any]]:
+    """`datasets` fetches every split, which is over a gigabyte for the news. So a split's own files are taken instead.
+
+    It still serves repositories without such files, and a machine that is offline with the data in its cache.
+    """
+    import datasets
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import LocalEntryNotFoundError
+    from pyarrow import parquet
+
+    pattern = f"{configuration or 'data'}/{split}-*.parquet"
+    with suppress(LocalEntryNotFoundError):
+        folder = Path(snapshot_download(repository, repo_type="dataset", allow_patterns=pattern))
+        if files := sorted(folder.glob(pattern)):
+            return [row for file in files for row in parquet.read_table(file).to_pylist()]
+    return datasets.load_dataset(repository, configuration, split=split).to_list()

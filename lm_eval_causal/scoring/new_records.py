@@ -1,7 +1,7 @@
 """What the pipeline itself writes into a `Record`, before the metrics: the document, its options and its answer."""
 
 from lm_eval_causal.core.examples import Example, Reply
-from lm_eval_causal.core.neighbours import unrelated_others
+from lm_eval_causal.core.pools import unrelated_others
 from lm_eval_causal.core.records import Floats, Record
 from lm_eval_causal.prompts.thinking import Answer
 from lm_eval_causal.scoring.job import Job

@@ -5,6 +5,7 @@ import pickle
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -57,6 +58,7 @@ def load_plain_pickle(path: Path, data: bytes) -> Any:
         ) from error
 
 
+@dataclass(eq=False)
 class CacheTable:
     """One table of keys and values, which serves as the pipeline's `Cache`. It is created if it does not exist.
 
@@ -68,34 +70,28 @@ class CacheTable:
         load: The inverse of `dump`.
     """
 
-    def __init__(
-        self,
-        path: Path,
-        connection: sqlite3.Connection,
-        name: str,
-        dump: Callable[[Any], Any],
-        load: Callable[[Any], Any],
-    ) -> None:
-        self.path = path
-        self.connection = connection
-        self._name = name
-        self._dump = dump
-        self._load = load
-        with explained(path), connection:
+    path: Path
+    connection: sqlite3.Connection
+    name: str
+    dump: Callable[[Any], Any]
+    load: Callable[[Any], Any]
+
+    def __post_init__(self) -> None:
+        with explained(self.path), self.connection:
             self._require_whole_file()
-            connection.execute(f'CREATE TABLE IF NOT EXISTS "{name}" (key TEXT PRIMARY KEY, value BLOB)')
+            self.connection.execute(f'CREATE TABLE IF NOT EXISTS "{self.name}" (key TEXT PRIMARY KEY, value BLOB)')
 
     def get(self, key: str) -> Any:
         """The value of `key`, or None."""
         with explained(self.path):
-            row = self.connection.execute(f'SELECT value FROM "{self._name}" WHERE key = ?', (key,)).fetchone()
-        return None if row is None else self._load(row[0])
+            row = self.connection.execute(f'SELECT value FROM "{self.name}" WHERE key = ?', (key,)).fetchone()
+        return None if row is None else self.load(row[0])
 
     def update(self, entries: Mapping[str, Any]) -> None:
         """Store all the entries in one transaction."""
-        rows = [(key, self._dump(value)) for key, value in entries.items()]
+        rows = [(key, self.dump(value)) for key, value in entries.items()]
         with explained(self.path), self.connection:
-            self.connection.executemany(f'REPLACE INTO "{self._name}" VALUES (?, ?)', rows)
+            self.connection.executemany(f'REPLACE INTO "{self.name}" VALUES (?, ?)', rows)
 
     def _require_whole_file(self) -> None:
         """SQLite reads the missing end of a file as zeros, and would hand out half an entry."""

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.data.formats.limits import check_text as check_text
 from lm_eval_causal.data.rows import Logged
 
 _WORD_GAP = re.compile(r"(?<=[a-z])[ _-](?=[a-z])")

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 import regex
+from rapidfuzz.distance import LCSseq
 
 from lm_eval_causal.core.errors import InputError
-from lm_eval_causal.metrics.reference.rouge import rouge_l
+from lm_eval_causal.metrics.reference.packing import pack
 from lm_eval_causal.metrics.reference.ter.edits import ter_score, ter_statistics
-from lm_eval_causal.text.words import is_japanese, split_words
+from lm_eval_causal.text.words import is_japanese, split_words, stems
 
 _HAN = regex.compile(r"\p{Han}")
 _CHINESE_SHARE = 0.2  # low enough for "iPhone 15 Pro Max版", high enough for English that quotes a Chinese name
@@ -105,3 +106,22 @@ def check_references(references: Sequence[str]) -> None:
     """Refuse an empty list, and a bare string, which would pass for a list of one-character references."""
     if isinstance(references, str) or len(references) == 0:
         raise InputError("An answer needs a list of one or more references. Write a single one as [reference].")
+
+
+def rouge_l(answer: str, references: Sequence[str]) -> float:
+    """The F1 of the longest common subsequence of word stems, from 0 to 100.
+
+    Args:
+        answer: The text to score.
+        references: One or more right answers. The one that gives the best score counts.
+    """
+    japanese = is_japanese(*references)
+    answer_stems = stems(answer, japanese)
+    return max(_f1(answer_stems, stems(reference, japanese)) for reference in references)
+
+
+def _f1(answer: list[str], reference: list[str]) -> float:
+    common = LCSseq.similarity(*pack(answer, reference))
+    if common == 0:
+        return 0.0
+    return 200 * common / (len(answer) + len(reference))
