@@ -23,18 +23,18 @@ def read(tmp_path):
 
 def test_usual_names_are_found_in_any_case_and_said(read, caplog):
     caplog.set_level(logging.INFO)
-    rows = read("ID,Prompt,PASSAGE,Response,Target,System,Score\n007,q,c,1.50,r,s,4\n", ratings=("score",))
+    rows = read("ID,Prompt,PASSAGE,Response,Target,System,Score\n007,q,c,1.50,r,s,4\n", rating=("score",))
     assert rows == [Row("007", "q", "c", "1.50", ("r",), "s", {"score": 4.0})]
     assert "question from 'Prompt'; answer from 'Response'" in caplog.text
 
 
 def test_flags_name_columns_and_find_the_header(read):
-    rows = read("Titel\nFrage;Antwort;A;B\nq;a;x;y\n", question="frage", answer="Antwort", references=("B", "A"))
+    rows = read("Titel\nFrage;Antwort;A;B\nq;a;x;y\n", question="frage", answer="Antwort", reference=("B", "A"))
     assert rows == [Row("1", "q", None, "a", ("y", "x"), None, {})]
 
 
 def test_a_column_named_by_a_flag_has_no_second_role(read):
-    (row,) = read("article,question,summary\nc,q,r\n", context="article", references=("summary",))
+    (row,) = read("article,question,summary\nc,q,r\n", context="article", reference=("summary",))
     assert (row.context, row.question, row.answer, row.references) == ("c", "q", None, ("r",))
 
 
@@ -129,7 +129,7 @@ def test_a_fault_names_its_place_and_remedy(read, content, columns, message):
 
 
 def ratings(read, cells):
-    rows = read("question;r\n" + "".join(f"q;{cell}\n" for cell in cells), ratings=("r",))
+    rows = read("question;r\n" + "".join(f"q;{cell}\n" for cell in cells), rating=("r",))
     return [row.ratings["r"] for row in rows]
 
 
