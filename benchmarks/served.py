@@ -5,7 +5,7 @@ from collections.abc import Generator, Sequence
 from benchmarks.common import print_table
 from benchmarks.workloads import WORKLOADS
 from lm_eval_causal import Scorer
-from lm_eval_causal.backends.served.calls import Call, Reply, ScoreCall
+from lm_eval_causal.backends.served.calls import Call, EngineReply, ScoreCall
 from lm_eval_causal.backends.served.http import Connection
 from lm_eval_causal.backends.served.loading import attach
 from lm_eval_causal.backends.served.remote import RemoteEngine
@@ -14,7 +14,7 @@ from lm_eval_causal.backends.served.remote import RemoteEngine
 class CountingEngine(RemoteEngine):
     computed = 0
 
-    def run(self, calls: Sequence[Call], replica: int | None = None) -> Generator[tuple[int, Reply], None, None]:
+    def run(self, calls: Sequence[Call], replica: int | None = None) -> Generator[tuple[int, EngineReply], None, None]:
         for index, reply in super().run(calls, replica):
             if isinstance(call := calls[index], ScoreCall):
                 self.computed += len(call.prompt) + len(call.answer) - (reply.cached_tokens or 0)

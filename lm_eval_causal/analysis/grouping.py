@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from lm_eval_causal.analysis.entries import Entry
 from lm_eval_causal.analysis.identity.items import Items, item_keys
-from lm_eval_causal.analysis.identity.models import by_model, model_arguments, model_facts
+from lm_eval_causal.analysis.identity.models import by_model, compared_arguments, model_facts
 from lm_eval_causal.core.description import TrainingPoint
 from lm_eval_causal.store.probe_results import DEFAULT_RANK
 from lm_eval_causal.store.runs import Run
@@ -104,8 +104,8 @@ def _details(row: Entry, namesakes: Sequence[Run]) -> list[str | None]:
     def worded(wording: str, name: str) -> str | None:
         return None if facts.get(name) is None else wording.format(facts[name])
 
-    everyones = [model_arguments(other, namesakes) for other in namesakes]
-    own = model_arguments(run, namesakes).items()
+    everyones = [compared_arguments(other, namesakes) for other in namesakes]
+    own = compared_arguments(run, namesakes).items()
     arguments = [f"{name}={text}" for name, text in sorted(own) if any(one.get(name) != text for one in everyones)]
     layers = run.probe.lesion["layers"] if run.probe and facts["layers"] else None
     return [

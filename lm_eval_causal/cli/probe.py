@@ -20,7 +20,7 @@ def _refuse_server(address: str | None) -> None:
 
 
 def probe(
-    model: shared.Model,
+    model: shared.ModelName,
     output: Annotated[Path, typer.Option(help="The folder for items.jsonl and summary.json.")],
     chat: Annotated[
         bool | None,
@@ -68,7 +68,7 @@ def probe(
         require_count("--num-fewshot", num_fewshot, least=0)
 
     loading = {"revision": revision, "dtype": dtype, "device": device, "trust_remote_code": trust_remote_code}
-    request = probing.Request(
+    request = probing.ProbeCommand(
         model, loading, chat, ProbeSettings(seed, permutations), output, overwrite, layer, rank, quick
     )
     if task:

@@ -29,7 +29,7 @@ from lm_eval_causal.store.runs import Run
 
 
 @dataclass(frozen=True)
-class Request:
+class ProbeCommand:
     """The flags that do not depend on the items. `loading` has those of `backends.hf.loading.load`."""
 
     model: str

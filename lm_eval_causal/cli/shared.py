@@ -15,7 +15,7 @@ def panel(title: str, **settings: Any) -> Callable[..., Any]:
 
 
 _model = panel("Model")
-Model = Annotated[str, _model("A name on the hub, or a folder.")]
+ModelName = Annotated[str, _model("A name on the hub, or a folder.")]
 ModelOrServed = Annotated[str | None, _model("A name on the hub, or a folder. With --server, one of its models.")]
 Revision = Annotated[str | None, _model("A branch, tag or commit on the hub.")]
 Dtype = Annotated[str | None, _model("By default float32 on a CPU. On a GPU, the checkpoint's own if it is exact.")]

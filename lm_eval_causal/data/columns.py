@@ -14,7 +14,7 @@ from lm_eval_causal.data.logs import read_contexts, read_histories, read_questio
 from lm_eval_causal.data.messages import Message, read_messages, read_reply, read_tool_results
 from lm_eval_causal.data.multiple_choice import refuse_multiple_choice
 from lm_eval_causal.data.printed import parse_printed, unprinted
-from lm_eval_causal.data.roles import Roles, announce_roles, assign_roles, read_log
+from lm_eval_causal.data.roles import ColumnsByRole, announce_roles, assign_roles, read_log
 from lm_eval_causal.data.rows import Logged, Row, context_fields
 
 _LOGGED_MESSAGES = re.compile(r'\[\s*\{\s*"(role|content)"')
@@ -57,8 +57,8 @@ def read_rows(
     return rows
 
 
-def _read_conversations(table: DataFile, roles: Roles) -> list[Conversation]:
-    """Each row's conversation, put together from the columns of its system prompt, history, question and answer."""
+def _read_conversations(table: DataFile, roles: ColumnsByRole) -> list[Conversation]:
+    """Build each row's conversation from its system prompt, history, question and answer."""
     question_column = roles["question"][0]
     questions = read_questions(table, question_column)
     histories = read_histories(table, roles["history"][0]) if roles["history"] else [[] for _ in table.rows]
@@ -80,7 +80,9 @@ def _read_conversations(table: DataFile, roles: Roles) -> list[Conversation]:
     return conversations
 
 
-def _read_contexts(table: DataFile, roles: Roles, conversations: Sequence[Conversation]) -> list[Context] | None:
+def _read_contexts(
+    table: DataFile, roles: ColumnsByRole, conversations: Sequence[Conversation]
+) -> list[Context] | None:
     """Each row's context: that of its column, and what its tools returned. None where the file has neither."""
     if not roles["context"]:
         tool_results: list[Context] = [conversation.passages for conversation in conversations]
@@ -121,7 +123,7 @@ def _with_turns(row: Row, conversation: Conversation, has_contexts: bool) -> Row
     return replace(row, turns=conversation.turns, context=conversation.system_prompt, context_is_system=True)
 
 
-def _with_labels(rows: Sequence[Row], table: DataFile, roles: Roles, rating_names: Sequence[str]) -> list[Row]:
+def _with_labels(rows: Sequence[Row], table: DataFile, roles: ColumnsByRole, rating_names: Sequence[str]) -> list[Row]:
     """Add what the model does not see: each row's id, system, references and ratings."""
     answer_column = roles["answer"][0] if roles["answer"] else None
     references = [read_references(table, column, answer_column) for column in roles["reference"]]
@@ -138,7 +140,7 @@ def _with_labels(rows: Sequence[Row], table: DataFile, roles: Roles, rating_name
     ]
 
 
-def _label(table: DataFile, index: int, roles: Roles, role: str) -> str | None:
+def _label(table: DataFile, index: int, roles: ColumnsByRole, role: str) -> str | None:
     """A row's id or system. None where the file has no such column."""
     if not roles[role]:
         return None
@@ -149,7 +151,7 @@ def _label(table: DataFile, index: int, roles: Roles, role: str) -> str | None:
     return label
 
 
-def _as_logged(row: Row, logged: Logged, roles: Roles, where: str) -> Row:
+def _as_logged(row: Row, logged: Logged, roles: ColumnsByRole, where: str) -> Row:
     """Add what the harness logged for a row. For a chat model behind an API, that is messages in place of a prompt."""
     if roles["answer"] != ["answer"]:
         logged = replace(logged, response="")

@@ -12,7 +12,7 @@ Names = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Layout:
+class ToolLayout:
     """One tool's column names. They serve for the roles that none of `USUAL_NAMES` fills.
 
     Attributes:
@@ -54,7 +54,7 @@ _REQUESTS = ("body.", "request.", "request.body.")
 _RESPONSES = ("response.", "response.body.")  # as columns of their own, where a log was flattened into a table
 
 LAYOUTS = (
-    Layout(
+    ToolLayout(
         "RAGAS",
         {
             "question": ("user_input",),
@@ -63,7 +63,7 @@ LAYOUTS = (
         },
         marks=("retrieved_contexts", "contexts"),
     ),
-    Layout(
+    ToolLayout(
         "DeepEval",
         {
             "question": ("input", "turns"),
@@ -75,7 +75,7 @@ LAYOUTS = (
         marks=("actual_output", "retrieval_context"),
         last_resort=("context",),  # the ideal passages, which the model need not have seen
     ),
-    Layout(
+    ToolLayout(
         "LangChain",
         {
             "question": ("query", "input"),
@@ -85,15 +85,15 @@ LAYOUTS = (
         },
         marks=("source_documents", "intermediate_steps"),
     ),
-    Layout(
+    ToolLayout(
         "LangChain evaluation",
         {"reference": ("answer",)},
         marks=("source_documents",),
         last_resort=("answer",),  # beside the chain's `result`, the example's right answer
     ),
-    Layout("LangChain message", {"answer": _MESSAGE_CONTENTS}, marks=_MESSAGE_CONTENTS),
-    Layout("LangGraph", {"answer": ("generation",), "context": ("documents",)}, marks=("generation",)),
-    Layout(
+    ToolLayout("LangChain message", {"answer": _MESSAGE_CONTENTS}, marks=_MESSAGE_CONTENTS),
+    ToolLayout("LangGraph", {"answer": ("generation",), "context": ("documents",)}, marks=("generation",)),
+    ToolLayout(
         "LangSmith",
         {
             "question": _prefixed(("inputs.", "input_"), _CHAIN_QUESTIONS),
@@ -104,7 +104,7 @@ LAYOUTS = (
         },
         last_resort=("reference",),  # an object that holds the reference
     ),
-    Layout(
+    ToolLayout(
         "LlamaIndex",
         {
             "question": ("query", "query_str"),
@@ -114,8 +114,8 @@ LAYOUTS = (
         },
         marks=("source_nodes", "response.source_nodes"),
     ),
-    Layout("LlamaIndex data set", {"context": ("reference_contexts",)}, marks=("reference_answer_by", "query_by")),
-    Layout(
+    ToolLayout("LlamaIndex data set", {"context": ("reference_contexts",)}, marks=("reference_answer_by", "query_by")),
+    ToolLayout(
         "OpenAI chat",
         {
             "question": ("messages", "input.messages", *_prefixed(_REQUESTS, ("messages", "input", "prompt"))),
@@ -132,7 +132,7 @@ LAYOUTS = (
         marks=("custom_id",),
         last_resort=("id",),  # in a batch, the id that the service made up
     ),
-    Layout(
+    ToolLayout(
         "OpenAI responses and evals",
         {
             "question": ("input", "item.input", "item.question"),
@@ -141,9 +141,9 @@ LAYOUTS = (
             "system prompt": ("instructions",),
         },
     ),
-    Layout("OpenAI completions", {"answer": ("completion",)}, marks=("completion",)),
-    Layout("ShareGPT", {"question": ("conversations", "conversation"), "system prompt": ("system",)}),
-    Layout(
+    ToolLayout("OpenAI completions", {"answer": ("completion",)}, marks=("completion",)),
+    ToolLayout("ShareGPT", {"question": ("conversations", "conversation"), "system prompt": ("system",)}),
+    ToolLayout(
         "Alpaca",
         {"question": ("instruction",), "context": ("input",), "history": ("history",), "system prompt": ("system",)},
     ),

@@ -16,7 +16,7 @@ from lm_eval_causal.data.messages import Message, holds_messages, read_history, 
 from lm_eval_causal.data.passages import find_text, passage_text
 from lm_eval_causal.data.printed import looks_like_list, parse_printed
 
-Cell = tuple[Any, str]  # a value, and where the user finds it
+_Cell = tuple[Any, str]  # a value, and where the user finds it
 
 # A bar that joins passages, or else one that belongs to the text: in a row of a Markdown table, or between spaces.
 _BAR = re.compile(r"(?m)^[ \t]*\|.*\|[ \t]*$| \| |(?P<joins>\|)")
@@ -78,7 +78,9 @@ def _is_named(column: str, names: Names) -> bool:
     return fold(column.rpartition(".")[2]) in map(fold, names)
 
 
-def _parsed_cells(table: DataFile, column: str, list_names: Names, is_wanted: Callable[[Any, str], bool]) -> list[Cell]:
+def _parsed_cells(
+    table: DataFile, column: str, list_names: Names, is_wanted: Callable[[Any, str], bool]
+) -> list[_Cell]:
     """A column's cells, with printed lists as lists.
 
     Args:

@@ -11,14 +11,21 @@ from lm_eval_causal.data.cells import has_words
 from lm_eval_causal.data.formats.data_file import DataFile, fold, quoted
 from lm_eval_causal.data.formats.grid import blank
 from lm_eval_causal.data.formats.reader import read_file
-from lm_eval_causal.data.layouts import CONVERSATION_COLUMNS, LAYOUTS, USUAL_NAMES, VAGUE_QUESTION_NAMES, Layout, Names
+from lm_eval_causal.data.layouts import (
+    CONVERSATION_COLUMNS,
+    LAYOUTS,
+    USUAL_NAMES,
+    VAGUE_QUESTION_NAMES,
+    Names,
+    ToolLayout,
+)
 from lm_eval_causal.data.messages import holds_messages
 from lm_eval_causal.data.nested import sibling_paths, split_path, with_nested_columns
 from lm_eval_causal.data.printed import unprinted
 
 log = logging.getLogger(__name__)
 
-Roles = dict[str, list[str]]  # the columns of each role
+ColumnsByRole = dict[str, list[str]]  # the columns of each role
 
 # A system prompt, unlike a system's name, has a sentence's punctuation, many words, or one of the usual openings.
 _SENTENCE = re.compile(r"\s\w{3,}[.!?]$|[.!?]\s+[A-Z]\w* \w+ \w|[。！？，\n]|(\S+\s+){8}|^[Yy]ou('re| are) |^你是")
@@ -60,7 +67,7 @@ def read_log(path: str | Path, names: Sequence[str], encoding: str | None) -> tu
     return file.columns, with_nested_columns(file, names)
 
 
-def assign_roles(table: DataFile, named: Mapping[str, Sequence[str]], wants_context: bool) -> Roles:
+def assign_roles(table: DataFile, named: Mapping[str, Sequence[str]], wants_context: bool) -> ColumnsByRole:
     """Give each role its columns: those that flags name, else those with a usual name, else a tool's.
 
     A column that a flag names gets no other role: after `--reference-column summary`, that column is no answer.
@@ -70,7 +77,7 @@ def assign_roles(table: DataFile, named: Mapping[str, Sequence[str]], wants_cont
         named: For each role, the names that flags gave.
         wants_context: Whether the prompt has a place for a context. Without one, a log's passages stay unused.
     """
-    roles: Roles = {role: [] for role in USUAL_NAMES}
+    roles: ColumnsByRole = {role: [] for role in USUAL_NAMES}
     for role, names in named.items():
         roles[role] = [_named_column(table, name, role) for name in names]
     if not roles["question"]:
@@ -103,7 +110,7 @@ def tool_columns(table: DataFile, role: str, question_column: str | None) -> lis
     return []
 
 
-def announce_roles(table: DataFile, file_columns: Sequence[str], roles: Roles, unanswered: int) -> None:
+def announce_roles(table: DataFile, file_columns: Sequence[str], roles: ColumnsByRole, unanswered: int) -> None:
     """Log which columns are used, and warn of text that is not and of answers that will be generated.
 
     Args:
@@ -147,7 +154,7 @@ def _single(table: DataFile, role: str, columns: list[str]) -> list[str]:
     return columns
 
 
-def _free_columns(table: DataFile, roles: Roles, names: Iterable[str]) -> list[str]:
+def _free_columns(table: DataFile, roles: ColumnsByRole, names: Iterable[str]) -> list[str]:
     """The columns with one of these names that have no role yet."""
     taken = {column for columns in roles.values() for column in columns}
     return [column for column in table.matching(names) if column not in taken]
@@ -158,7 +165,7 @@ def _filled(table: DataFile, columns: Iterable[str]) -> list[str]:
     return [column for column in columns if not all(blank(row[column]) for row in table.rows)]
 
 
-def _question_columns(table: DataFile, roles: Roles) -> list[str]:
+def _question_columns(table: DataFile, roles: ColumnsByRole) -> list[str]:
     """The candidates for the question, where no flag names it."""
     vague = [name for group in VAGUE_QUESTION_NAMES for name in group]
     usual = _free_columns(table, roles, USUAL_NAMES["question"])
@@ -198,12 +205,12 @@ def _holds_chats(table: DataFile, column: str) -> bool:
     return holds_messages(unprinted(*table.cell(0, column)))
 
 
-def _applies(layout: Layout, table: DataFile, question_column: str) -> bool:
+def _applies(layout: ToolLayout, table: DataFile, question_column: str) -> bool:
     question_names = layout.columns.get("question", ())
     return question_column in table.matching(question_names) or bool(table.matching(layout.marks))
 
 
-def _find_columns(table: DataFile, roles: Roles, role: str, layouts: Sequence[Layout]) -> list[str]:
+def _find_columns(table: DataFile, roles: ColumnsByRole, role: str, layouts: Sequence[ToolLayout]) -> list[str]:
     """The free columns for a role: by its usual names, or else by the names of the first layout that has some."""
     last_resort = {name for layout in layouts for name in layout.last_resort} & set(USUAL_NAMES[role])
     usual = _free_columns(table, roles, set(USUAL_NAMES[role]) - last_resort)
@@ -216,7 +223,7 @@ def _find_columns(table: DataFile, roles: Roles, role: str, layouts: Sequence[La
     return _free_columns(table, roles, last_resort)
 
 
-def _settle_system_column(table: DataFile, roles: Roles, layouts: Sequence[Layout]) -> None:
+def _settle_system_column(table: DataFile, roles: ColumnsByRole, layouts: Sequence[ToolLayout]) -> None:
     """Decide whether a column called `system` holds system prompts, or the names of the answers' authors."""
     if not roles["system"]:
         return
@@ -237,7 +244,7 @@ def _settle_system_column(table: DataFile, roles: Roles, layouts: Sequence[Layou
         )
 
 
-def _unused_columns(table: DataFile, file_columns: Sequence[str], roles: Roles) -> tuple[DataFile, list[str]]:
+def _unused_columns(table: DataFile, file_columns: Sequence[str], roles: ColumnsByRole) -> tuple[DataFile, list[str]]:
     """The columns without a role, and a table that holds them. They include the neighbours of a nested column."""
     used = [column for columns in roles.values() for column in columns]
     nested = [column for column in used if column not in file_columns]

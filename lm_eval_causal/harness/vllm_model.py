@@ -9,7 +9,7 @@ from typing import Any
 
 from lm_eval_causal.backends.model_files import files_version
 from lm_eval_causal.backends.served.backend import ServedBackend
-from lm_eval_causal.backends.served.calls import Card, ServerError
+from lm_eval_causal.backends.served.calls import ModelCard, ServerError
 from lm_eval_causal.backends.served.in_process import InProcessEngine
 from lm_eval_causal.backends.served.loading import Served, attach
 from lm_eval_causal.backends.served.sampling import served_hf_decoding
@@ -107,12 +107,12 @@ class CausalVLLM(CausalLM, VLLMInternals, VLLM):
             add_bos_token=self.add_bos_token,
         )
 
-    def _card(self, reloads: bool) -> Card:
+    def _card(self, reloads: bool) -> ModelCard:
         """The model's description. With `reloads` there is no engine to ask for the dtype."""
         arguments = self.model_args
         adapter = self.lora_request.lora_path if self.lora_request else None
         dtype = arguments["dtype"] if reloads else self.model.llm_engine.model_config.dtype
-        return Card(
+        return ModelCard(
             engine=f"vLLM {version('vllm')}",
             name=adapter or arguments["model"],
             source=adapter or arguments["model"],

@@ -12,7 +12,7 @@ from lm_eval_causal.core.examples import Choices, Example, TextQuery
 from lm_eval_causal.data.item_files import ItemRow
 from lm_eval_causal.prompts.codec import Codec
 
-Encode = Callable[[TextQuery], ScoreRequest]
+EncodeOption = Callable[[TextQuery], ScoreRequest]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +59,7 @@ class OptionItem:
         return f"{self.context}\n{self.question}" if self.context else self.question
 
 
-def span_requests(choices: Choices, queries: Sequence[TextQuery], encode: Encode) -> list[SpanRequest]:
+def span_requests(choices: Choices, queries: Sequence[TextQuery], encode: EncodeOption) -> list[SpanRequest]:
     """For each option: its request, and the tokens whose mean state stands for it.
 
     Those are the tokens of the option's text. Behind letters that text is in the prompt, and the token after it counts

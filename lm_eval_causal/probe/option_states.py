@@ -10,7 +10,7 @@ import numpy as np
 from lm_eval_causal.backends.base import SpanRequest, StateBackend, States
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.progress import progress_bar
-from lm_eval_causal.probe.option_items import Encode, OptionItem, span_requests
+from lm_eval_causal.probe.option_items import EncodeOption, OptionItem, span_requests
 from lm_eval_causal.probe.states import naming_items
 from lm_eval_causal.scoring.cache import Cache, cached
 from lm_eval_causal.store.files import explain
@@ -70,7 +70,7 @@ def _explained() -> Iterator[None]:
 def read_options(
     items: Sequence[OptionItem],
     backend: StateBackend,
-    encode: Encode,
+    encode: EncodeOption,
     cache: Cache | None,
     real: OptionReadings,
     blind: OptionReadings,
@@ -111,7 +111,7 @@ def read_options(
             chunk_size = int(np.clip(_CHUNK_BYTES / bytes_an_item, 1, _MOST_CHUNK_ITEMS))
 
 
-def _blind_requests(item: OptionItem, encode: Encode) -> list[SpanRequest]:
+def _blind_requests(item: OptionItem, encode: EncodeOption) -> list[SpanRequest]:
     """Empty where the item has no blind prompt, or an option merges with its end and so has no tokens of its own."""
     try:
         requests = span_requests(item.choices, item.blind, encode) if item.blind else []

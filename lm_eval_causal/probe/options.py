@@ -13,7 +13,7 @@ from lm_eval_causal.core.progress import progress_bar
 from lm_eval_causal.probe.estimates import results_of, share
 from lm_eval_causal.probe.folds import PARTS
 from lm_eval_causal.probe.option_fitting import Design, Fitted, Ridge, fit_layers
-from lm_eval_causal.probe.option_items import Encode, OptionItem
+from lm_eval_causal.probe.option_items import EncodeOption, OptionItem
 from lm_eval_causal.probe.option_states import OptionReadings, read_options
 from lm_eval_causal.probe.settings import ProbeSettings
 from lm_eval_causal.probe.states import state_backend
@@ -60,7 +60,7 @@ def _are_enough(has_blind: Sequence[bool], items: Sequence[OptionItem]) -> bool:
 
 
 def _outputs(
-    items: Sequence[OptionItem], logprobs: Sequence[float], backend: StateBackend, encode: Encode
+    items: Sequence[OptionItem], logprobs: Sequence[float], backend: StateBackend, encode: EncodeOption
 ) -> list[int]:
     """The option that the task's own rule chooses for each item."""
     remaining = iter(logprobs)

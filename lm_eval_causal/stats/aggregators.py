@@ -16,42 +16,42 @@ from lm_eval_causal.stats import means
 from lm_eval_causal.stats.coefficient import Method
 from lm_eval_causal.stats.correlation import METHODS, correlate
 
-Part = float | Sequence[Any] | None  # a tuple's members differ in type by their position, as listed above
+DocumentPart = float | Sequence[Any] | None  # a tuple's members differ in type by their position, as listed above
 
 UNKNOWN = "N/A"  # stands for an undefined standard error, because the harness's table fails on None
 
 
-def mean(parts: Sequence[Part]) -> float | None:
+def mean(parts: Sequence[DocumentPart]) -> float | None:
     """The mean of the documents' values."""
     return means.mean(_column(parts, 0)).value
 
 
-def stderr(parts: Sequence[Part]) -> float | str:
+def stderr(parts: Sequence[DocumentPart]) -> float | str:
     """The cluster-robust standard error of `mean`, or `UNKNOWN`."""
     estimate = means.mean(_column(parts, 0), _clusters(parts, 1))
     return UNKNOWN if estimate.stderr is None else estimate.stderr
 
 
-def _column(parts: Sequence[Part], position: int) -> list[Any]:
+def _column(parts: Sequence[DocumentPart], position: int) -> list[Any]:
     """Each part's member at `position`. The list is empty if the parts are shorter than that."""
     rows = [part if isinstance(part, tuple | list) else (part,) for part in parts]
     return [row[position] for row in rows if position < len(row)]
 
 
-def _clusters(parts: Sequence[Part], position: int) -> list[Hashable] | None:
+def _clusters(parts: Sequence[DocumentPart], position: int) -> list[Hashable] | None:
     """The cluster labels at `position`, or None if no document has one."""
     labels = _column(parts, position)
     return labels if any(label is not None for label in labels) else None
 
 
-def _correlation(method: Method, field: str, parts: Sequence[Part]) -> float | None:
+def _correlation(method: Method, field: str, parts: Sequence[DocumentPart]) -> float | None:
     """Compute the coefficient, or one end of its interval."""
     control = _column(parts, 3) or None
     found = correlate(_column(parts, 0), _column(parts, 1), method, control=control, clusters=_clusters(parts, 2))
     return getattr(found, field)
 
 
-BY_NAME: dict[str, Callable[[Sequence[Part]], float | str | None]] = {"mean": mean, "stderr": stderr} | {
+BY_NAME: dict[str, Callable[[Sequence[DocumentPart]], float | str | None]] = {"mean": mean, "stderr": stderr} | {
     method + suffix: partial(_correlation, method, field)
     for method in METHODS
     for suffix, field in {"": "r", "_lo": "lo", "_hi": "hi"}.items()

@@ -11,7 +11,7 @@ import numpy as np
 
 Method = Literal["pearson", "spearman"]
 
-ROUNDING = 1e-12  # a relative difference below this is rounding error
+RELATIVE_ROUNDING = 1e-12  # a relative difference below this is rounding error
 
 
 def coefficient(table: np.ndarray, method: Method) -> float | None:
@@ -28,11 +28,11 @@ def coefficient(table: np.ndarray, method: Method) -> float | None:
     if len(table) == 3:  # there is a control
         # The scatter of the residuals, after a regression on the control.
         residual = scatter - np.outer(scatter[2], scatter[2]) / scatter[2, 2]
-        if (residual.diagonal()[:2] <= ROUNDING * scatter.diagonal()[:2]).any():
+        if (residual.diagonal()[:2] <= RELATIVE_ROUNDING * scatter.diagonal()[:2]).any():
             return None
         scatter = residual
     r = float(scatter[0, 1] / math.sqrt(scatter[0, 0] * scatter[1, 1]))
-    return math.copysign(1.0, r) if abs(r) > 1 - ROUNDING else r
+    return math.copysign(1.0, r) if abs(r) > 1 - RELATIVE_ROUNDING else r
 
 
 def coefficients_within(table: np.ndarray, group_ids: np.ndarray, method: Method) -> np.ndarray:
@@ -68,7 +68,7 @@ def coefficients_within(table: np.ndarray, group_ids: np.ndarray, method: Method
     sum_xx = np.bincount(group_ids, x * x)[both_vary]
     sum_yy = np.bincount(group_ids, y * y)[both_vary]
     r = sum_xy / np.sqrt(sum_xx * sum_yy)
-    return np.where(np.abs(r) > 1 - ROUNDING, np.sign(r), r)
+    return np.where(np.abs(r) > 1 - RELATIVE_ROUNDING, np.sign(r), r)
 
 
 def is_constant(table: np.ndarray) -> np.ndarray:
@@ -100,4 +100,4 @@ def midranks(column: np.ndarray, weights: np.ndarray | None = None) -> np.ndarra
 
 def _equal_but_for_rounding(highest: np.ndarray, lowest: np.ndarray) -> np.ndarray:
     magnitude = np.maximum(highest, -lowest)
-    return highest - lowest <= ROUNDING * magnitude
+    return highest - lowest <= RELATIVE_ROUNDING * magnitude

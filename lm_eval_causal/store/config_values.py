@@ -14,12 +14,12 @@ _KEY_OR_TOKEN = re.compile(r"(?:.*[_-])?(?:key|token|auth)", re.IGNORECASE)
 _TOKEN_OF_THE_VOCABULARY = re.compile(r"(?:.*_)?(?:bos|eos|eot|pad|unk|sep|stop|prefix|start|end|special)_token")
 
 
-def normalized(value: Any) -> Any:
+def normalized_json(value: Any) -> Any:
     """Drop null entries at every depth, and write 1.0 as 1. Releases of `datasets` and the harness differ in both."""
     if isinstance(value, dict):
-        return {name: normalized(item) for name, item in value.items() if item is not None}
+        return {name: normalized_json(item) for name, item in value.items() if item is not None}
     if isinstance(value, list):
-        return [normalized(item) for item in value]
+        return [normalized_json(item) for item in value]
     if isinstance(value, float) and value.is_integer():
         return int(value)
     return value
@@ -32,7 +32,7 @@ def may_be_secret(name: str) -> bool:
 
 def setting_text(value: Any) -> str:
     """Write a setting as text that is equal for equal settings, and that holds no credential or memory address."""
-    value = _without_credentials(normalized(value))
+    value = _without_credentials(normalized_json(value))
     text = json.dumps(value, sort_keys=True, ensure_ascii=False) if isinstance(value, dict | list) else str(value)
     text = _LOGIN_IN_URL.sub("", without_secrets(_ADDRESS.sub("", text)))
     return _QUERY_IN_URL.sub(r"\1", text)

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import xxhash
 
-from lm_eval_causal.store.config_values import normalized
+from lm_eval_causal.store.config_values import normalized_json
 
 Sample = Mapping[str, Any]
 
@@ -77,5 +77,5 @@ def _content(content: Any) -> str:
 def _digest(value: Any) -> int:
     text = value if isinstance(value, str) else _as_json(value)
     if text is not value and ("null" in text or ".0" in text):  # few values need this, and it is slow
-        text = _as_json(normalized(value))
+        text = _as_json(normalized_json(value))
     return xxhash.xxh3_64_intdigest(text.encode(errors="surrogatepass"))

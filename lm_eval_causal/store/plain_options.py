@@ -50,7 +50,7 @@ class _Item:
 Reading = Callable[[_Item], list[int] | None]  # an item's right options, or None where the reading does not apply
 
 
-def add_options(records: Sequence[Record], samples: Sequence[Sample], config: Mapping[str, Any]) -> None:
+def add_logged_options(records: Sequence[Record], samples: Sequence[Sample], config: Mapping[str, Any]) -> None:
     """Give each record with options its options, its choice and its right options. Those are None where unknown."""
     pairs = zip(records, samples, strict=True)
     items = {record: item for record, sample in pairs if (item := _item(sample, config))}

@@ -15,7 +15,7 @@ from lm_eval_causal.core.secrets import without_secrets
 from lm_eval_causal.store.folders import HARNESS_KEYS
 from lm_eval_causal.store.logged_samples import logged_sample, prompt_text, requests_of
 from lm_eval_causal.store.model_setup import NAMING_ARGUMENTS, engine_of, model_arguments, model_type
-from lm_eval_causal.store.plain_options import add_options
+from lm_eval_causal.store.plain_options import add_logged_options
 from lm_eval_causal.store.sample_metrics import add_sample_metrics
 from lm_eval_causal.store.task_setup import DATA_FIELDS, read_task_setup
 
@@ -82,7 +82,7 @@ def records_of(samples: Sequence[Json], table: Mapping[str, float | None], confi
     docs = [sample["doc"] for sample in samples]
     ids = document_ids(docs)
     records = [Record(id=name, doc_id=sample["doc_id"], question="") for name, sample in zip(ids, samples, strict=True)]
-    add_options(records, samples, config)
+    add_logged_options(records, samples, config)
     texts = [_texts_in(doc) for doc in docs]
     occurrences = Counter(chain.from_iterable(map(set, texts)))
     boilerplate = {text for text, times in occurrences.items() if times > max(1, len(docs) / 4)}

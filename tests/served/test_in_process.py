@@ -7,7 +7,7 @@ import pytest
 from served.comparing import CONTEXTS, assert_same, score
 
 from lm_eval_causal import CausalError, Scorer
-from lm_eval_causal.backends.served.calls import Card
+from lm_eval_causal.backends.served.calls import ModelCard
 from lm_eval_causal.backends.served.in_process import InProcessEngine
 from lm_eval_causal.backends.served.loading import attach
 from lm_eval_causal.backends.served.vllm import SETTINGS
@@ -30,7 +30,7 @@ def test_records_equal_those_of_transformers(serve, tiny_folder, reloads):
         return [output(server, *request) for request in zip(requests, settings, strict=True)]
 
     server, uses, options = serve("vllm"), [], {"contexts": CONTEXTS, "attribute": "passages"}
-    card = Card("vLLM", "tiny", tiny_folder, tiny_folder, 1023, SETTINGS, "")
+    card = ModelCard("vLLM", "tiny", tiny_folder, tiny_folder, 1023, SETTINGS, "")
     scorer = Scorer.from_backend(*attach(InProcessEngine(card, generate, reloads)))
     uses.clear()
     assert_same(score(scorer, **options), score(Scorer.from_pretrained(tiny_folder), **options))

@@ -55,7 +55,7 @@ def _path(name: str) -> str:
     return posixpath.normpath(name) if name else ""
 
 
-def model_arguments(run: Run, others: Sequence[Run]) -> dict[str, str]:
+def compared_arguments(run: Run, others: Sequence[Run]) -> dict[str, str]:
     """The run's arguments that count. Where all the runs know their dtype, it is no matter how they asked for it."""
     arguments = dict(run.model_setup.arguments)
     if all(one.model.dtype for one in (run, *others)):
@@ -71,7 +71,7 @@ def same_model(first: Run, second: Run) -> bool:
         is_comparable = None not in (ours[name], theirs[name]) and (is_one_task or name not in _FACTS_OF_ONE_TASK)
         if is_comparable and ours[name] != theirs[name]:
             return False
-    if model_arguments(first, [second]) != model_arguments(second, [first]):
+    if compared_arguments(first, [second]) != compared_arguments(second, [first]):
         return False
     return not weights_differ(first, second)
 

@@ -9,15 +9,15 @@ import numpy as np
 from lm_eval_causal.backends.base import GenerateRequest, ScoreRequest
 from lm_eval_causal.backends.served.calls import (
     Call,
+    EngineReply,
     GenerateCall,
     InferenceEngine,
-    Reply,
     ScoreCall,
     sent_ids,
     total_tokens,
 )
 from lm_eval_causal.backends.served.confirmation import ModelGuard, Observation
-from lm_eval_causal.backends.served.sampling import check_settings, sampling_values
+from lm_eval_causal.backends.served.sampling import check_served_settings, sampling_values
 from lm_eval_causal.backends.served.trial import can_reuse, observe_mixed_text, observe_sentence
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.description import ModelInfo
@@ -68,7 +68,7 @@ class ServedBackend:
 
     def check(self, decoding: Decoding) -> None:
         for card in dict.fromkeys(self._engine.cards):
-            check_settings(decoding, card)
+            check_served_settings(decoding, card)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -119,14 +119,14 @@ class ServedBackend:
             seed = request.seed + len(written)
         return GenerateCall(request.prompt + written, max_tokens, sampling, seed, sorted(stop.eos_ids), stops)
 
-    def _with_known_end(self, reply: Reply, stop: StopRule) -> Ids:
+    def _with_known_end(self, reply: EngineReply, stop: StopRule) -> Ids:
         """The reply's tokens. An end token that only the server's files name is replaced by one that `stop` knows."""
         uses_models_end_tokens = stop.eos_ids >= self.info.eos_ids
         if reply.ended and uses_models_end_tokens and reply.ids[-1] not in stop.eos_ids:
             return (*reply.ids[:-1], min(stop.eos_ids))
         return reply.ids
 
-    def _run(self, calls: Sequence[Call]) -> Iterator[tuple[int, Reply]]:
+    def _run(self, calls: Sequence[Call]) -> Iterator[tuple[int, EngineReply]]:
         for call in calls:
             self._check_call(call)
         return self._guard.run(calls)

@@ -44,7 +44,7 @@ class GenerateCall(NamedTuple):
 Call = ScoreCall | GenerateCall
 
 
-class Reply(NamedTuple):
+class EngineReply(NamedTuple):
     """The answer to a call: the first two fields for a `GenerateCall`, and the others for a `ScoreCall`."""
 
     ids: Ids = ()  # the generated tokens, with the one that ended them
@@ -55,7 +55,7 @@ class Reply(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Card:
+class ModelCard:
     """What an engine says of itself and its model."""
 
     engine: str  # such as "SGLang 1.0.1"
@@ -76,7 +76,7 @@ class InferenceEngine(Protocol):
     """One or more replicas of a model, run by SGLang or vLLM."""
 
     @property
-    def cards(self) -> Sequence[Card]:
+    def cards(self) -> Sequence[ModelCard]:
         """One for each replica."""
 
     @property
@@ -91,11 +91,11 @@ class InferenceEngine(Protocol):
     def outages(self) -> int | None:
         """How often a server was unavailable so far. None for an engine in this process, whose model cannot change."""
 
-    def run(self, calls: Sequence[Call], replica: int | None = None) -> Generator[tuple[int, Reply], None, None]:
+    def run(self, calls: Sequence[Call], replica: int | None = None) -> Generator[tuple[int, EngineReply], None, None]:
         """Yield each call's index and reply as it comes. Without `replica`, the replicas share the calls."""
 
 
-def run_in_order(engine: InferenceEngine, calls: Sequence[Call], replica: int | None = None) -> list[Reply]:
+def run_in_order(engine: InferenceEngine, calls: Sequence[Call], replica: int | None = None) -> list[EngineReply]:
     """The reply to each call, once all have come."""
     replies = dict(engine.run(calls, replica))
     return [replies[index] for index in range(len(calls))]
@@ -134,8 +134,8 @@ def checked_logprobs(values: Sequence[Any]) -> list[float]:
     return [min(float(value), 0.0) for value in values]
 
 
-def checked_generation(call: GenerateCall, ids: Sequence[Any], count: int, finish: Any, by_string: bool) -> Reply:
-    """The `Reply` for generated tokens. Raises `BadReply` if they were cut, or do not follow the call.
+def checked_generation(call: GenerateCall, ids: Sequence[Any], count: int, finish: Any, by_string: bool) -> EngineReply:
+    """The `EngineReply` for generated tokens. Raises `BadReply` if they were cut, or do not follow the call.
 
     Args:
         call: What was asked.
@@ -151,4 +151,4 @@ def checked_generation(call: GenerateCall, ids: Sequence[Any], count: int, finis
     at_end_token = finish == "stop" and not by_string
     if at_end_token and count <= call.sampling["min_tokens"]:
         raise BadReply("ends before min_new_tokens, which it does not honour")
-    return Reply(tuple(ids), ended=at_end_token)
+    return EngineReply(tuple(ids), ended=at_end_token)

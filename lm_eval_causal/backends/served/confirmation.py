@@ -13,9 +13,9 @@ from typing import TypeVar
 
 from lm_eval_causal.backends.served.calls import (
     Call,
+    EngineReply,
     GenerateCall,
     InferenceEngine,
-    Reply,
     ScoreCall,
     ServerError,
     run_in_order,
@@ -49,7 +49,7 @@ class _HeldReply(Observation):
 
     call_index: int
     call: Call
-    reply: Reply
+    reply: EngineReply
     outages: int | None  # the number of outages so far, when it came
 
 
@@ -124,7 +124,7 @@ class ModelGuard:
         self._remember_earlier(stored)
         return True
 
-    def run(self, calls: Sequence[Call]) -> Iterator[tuple[int, Reply]]:
+    def run(self, calls: Sequence[Call]) -> Iterator[tuple[int, EngineReply]]:
         """Yield each call's index and reply, once confirmed. After any error, the replies still held are dropped."""
         if self.engine.outages is None:
             yield from self._run_unchecked(calls)
@@ -145,7 +145,7 @@ class ModelGuard:
         if held:
             yield from self._confirm(held, prompt_values)
 
-    def _replies(self, calls: Sequence[Call]) -> Generator[tuple[int, Reply], None, None]:
+    def _replies(self, calls: Sequence[Call]) -> Generator[tuple[int, EngineReply], None, None]:
         """The engine's replies. Generated tokens are sent back in a check, so they have to be valid."""
         with closing(self.engine.run(calls)) as replies:
             for index, reply in replies:
@@ -153,7 +153,7 @@ class ModelGuard:
                     raise ServerError("The server wrote a token that this tokenizer lacks. Name the model's own.")
                 yield index, reply
 
-    def _run_unchecked(self, calls: Sequence[Call]) -> Iterator[tuple[int, Reply]]:
+    def _run_unchecked(self, calls: Sequence[Call]) -> Iterator[tuple[int, EngineReply]]:
         """For an engine in this process. Its model cannot change, but the next process needs a sample."""
         scored = []
         for index, reply in self._replies(calls):
@@ -172,7 +172,7 @@ class ModelGuard:
                 unscored.append(Observation(call.prompt[:split], call.prompt[split:], ()))
         return self._score(choose_sample(unscored, _ROUTINE_SIZE))
 
-    def _confirm(self, held: Sequence[_HeldReply], prompt_values: list[Observation]) -> list[tuple[int, Reply]]:
+    def _confirm(self, held: Sequence[_HeldReply], prompt_values: list[Observation]) -> list[tuple[int, EngineReply]]:
         """Check the model, and return the held replies. Raises `ServerError` if it has changed."""
         after_outage = self.engine.outages != self._outages_at_last_check
         self._outages_at_last_check = self.engine.outages

@@ -38,7 +38,7 @@ _CHUNK_BYTES = 2**16
 _CHECK_SERVER = "Check the address, and the server's log."
 
 
-class Request(NamedTuple):
+class HttpRequest(NamedTuple):
     """One HTTP request: a POST of `body`, or a GET where that is None."""
 
     location: Location
@@ -99,7 +99,7 @@ class Client:
         self._tls = _tls_context(connection)
 
     @contextmanager
-    def sending(self) -> Iterator[Callable[[Request], Future[Any]]]:
+    def sending(self) -> Iterator[Callable[[HttpRequest], Future[Any]]]:
         """Yield a function that starts a request, and returns the future of its JSON reply.
 
         The event loop has a thread of its own, since a notebook runs one already. Leaving cancels what is still open.
@@ -110,7 +110,7 @@ class Client:
     def ask(self, location: Location, path: str, body: Any = None) -> Any:
         """Send one request, and wait for its JSON reply."""
         with self.sending() as send:
-            future = send(Request(location, path, body))
+            future = send(HttpRequest(location, path, body))
             try:
                 return future.result()
             finally:
@@ -124,7 +124,7 @@ class Client:
         async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
             yield session
 
-    async def _send_with_retries(self, session: aiohttp.ClientSession, request: Request) -> Any:
+    async def _send_with_retries(self, session: aiohttp.ClientSession, request: HttpRequest) -> Any:
         root = request.location.root
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(_Unavailable),
@@ -142,7 +142,7 @@ class Client:
                 "`sweep` and `lm_eval --use_cache` go on from where they stopped."
             ) from None
 
-    async def _attempt(self, session: aiohttp.ClientSession, request: Request) -> Any:
+    async def _attempt(self, session: aiohttp.ClientSession, request: HttpRequest) -> Any:
         """Send the request once, and return its JSON reply."""
         location = request.location
         method = "GET" if request.body is None else "POST"
@@ -199,7 +199,7 @@ def _retry_after(response: aiohttp.ClientResponse) -> int:
     return min(int(seconds), _LONGEST_RETRY_AFTER) if seconds.isdecimal() else 0
 
 
-async def _read_text(request: Request, response: aiohttp.ClientResponse) -> str:
+async def _read_text(request: HttpRequest, response: aiohttp.ClientResponse) -> str:
     """The reply's body. Reading stops as soon as it is too large, whatever length or compression it declares."""
     limit = _REPLY_BYTES + _REPLY_BYTES_PER_TOKEN * request.tokens
     body = bytearray()
@@ -211,7 +211,7 @@ async def _read_text(request: Request, response: aiohttp.ClientResponse) -> str:
     return body.decode(errors="replace")
 
 
-def _parse_json(request: Request, text: str) -> Any:
+def _parse_json(request: HttpRequest, text: str) -> Any:
     try:
         with suppress(RecursionError):  # which also means too deep
             if not is_nested_deeper(reply := json.loads(text), MAX_JSON_DEPTH):

@@ -6,9 +6,9 @@ from typing import Any
 from lm_eval_causal.backends.served.calls import (
     BadReply,
     Call,
-    Card,
+    EngineReply,
     GenerateCall,
-    Reply,
+    ModelCard,
     ServerError,
     checked_generation,
     may_reuse_prefix,
@@ -38,14 +38,14 @@ class InProcessEngine:
 
     outages = None
 
-    def __init__(self, card: Card, generate: Generate, reloads: bool = False) -> None:
+    def __init__(self, card: ModelCard, generate: Generate, reloads: bool = False) -> None:
         self.cards = [card]
         self.addresses = ["vLLM"]
         self.batch_size = _UNLIMITED if reloads else _BATCH_PROMPTS
         self._generate = generate
         self._reloads = reloads
 
-    def run(self, calls: Sequence[Call], replica: int | None = None) -> Generator[tuple[int, Reply], None, None]:
+    def run(self, calls: Sequence[Call], replica: int | None = None) -> Generator[tuple[int, EngineReply], None, None]:
         reuse = not self._reloads and all(map(may_reuse_prefix, calls))
         schedule = Schedule([call.prompt for call in calls], [0] * len(calls), reuse)
         while batch := schedule.take(_UNLIMITED if self._reloads else _BATCH_CALLS):
@@ -60,7 +60,7 @@ class InProcessEngine:
                 yield index, reply
 
 
-def _read(call: Call, output: Any) -> Reply:
+def _read(call: Call, output: Any) -> EngineReply:
     """The checked reply, from vLLM's `RequestOutput`."""
     require_equal("token ids", tuple(output.prompt_token_ids), sent_ids(call))
     if isinstance(call, GenerateCall):

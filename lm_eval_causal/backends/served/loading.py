@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 from lm_eval_causal.backends.hf.adapters import apply_own_template, has_tokenizer
 from lm_eval_causal.backends.model_files import find_model_file, read_model_json
 from lm_eval_causal.backends.served.backend import ServedBackend
-from lm_eval_causal.backends.served.calls import Card, InferenceEngine
+from lm_eval_causal.backends.served.calls import InferenceEngine, ModelCard
 from lm_eval_causal.backends.served.http import Connection
 from lm_eval_causal.backends.served.remote import RemoteEngine
 from lm_eval_causal.backends.served.trial import require_same_tokenizer
@@ -87,14 +87,14 @@ def attach(
         engine=card.engine,
     )
     generation_config = read_model_json(files_name, "generation_config.json", files_revision) or {}
-    eos = (config | generation_config).get("eos_token_id")
+    eos: Any = (config | generation_config).get("eos_token_id")
     eos_ids = frozenset(eos if isinstance(eos, list) else {eos} - {None})
     info = ModelInfo(description, vocabulary_size, eos_ids, config.get("bos_token_id"))
     log.info("Using %s on %s, with a context of %d tokens.", card.name, card.engine, context_length)
     return Served(ServedBackend(engine, info, vocabulary), tokenizer)
 
 
-def _own_tokenizer(card: Card, revision: str | None, options: dict[str, Any]) -> Any:
+def _own_tokenizer(card: ModelCard, revision: str | None, options: dict[str, Any]) -> Any:
     """The model's tokenizer. An adapter may bring its own, or only a chat template."""
     if card.base_model is None:
         return _load_tokenizer(card.tokenizer, revision, options)

@@ -5,9 +5,16 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
 from typing import Any
 
-from lm_eval_causal.backends.served.calls import BadReply, Call, Reply, ServerError, may_reuse_prefix, total_tokens
+from lm_eval_causal.backends.served.calls import (
+    BadReply,
+    Call,
+    EngineReply,
+    ServerError,
+    may_reuse_prefix,
+    total_tokens,
+)
 from lm_eval_causal.backends.served.discovery import discover
-from lm_eval_causal.backends.served.http import Client, Connection, Request
+from lm_eval_causal.backends.served.http import Client, Connection, HttpRequest
 from lm_eval_causal.backends.served.location import Location, split_addresses
 from lm_eval_causal.backends.served.schedule import Schedule
 from lm_eval_causal.core.errors import InputError
@@ -40,7 +47,7 @@ class RemoteEngine:
     def outages(self) -> int:
         return self._client.outages
 
-    def run(self, calls: Sequence[Call], replica: int | None = None) -> Generator[tuple[int, Reply], None, None]:
+    def run(self, calls: Sequence[Call], replica: int | None = None) -> Generator[tuple[int, EngineReply], None, None]:
         if not calls:
             return
         replicas = [self._assign_replica(call.prompt) if replica is None else replica for call in calls]
@@ -79,11 +86,11 @@ class RemoteEngine:
         next_in_turn = len(self._replica_of_prompt) % len(self._locations)
         return self._replica_of_prompt.setdefault(hash(prompt), next_in_turn)
 
-    def _request(self, replica: int, call: Call) -> Request:
+    def _request(self, replica: int, call: Call) -> HttpRequest:
         path, body = self._dialects[replica].request(call)
-        return Request(self._locations[replica], path, body, total_tokens(call))
+        return HttpRequest(self._locations[replica], path, body, total_tokens(call))
 
-    def _read(self, replica: int, call: Call, body: Any) -> Reply:
+    def _read(self, replica: int, call: Call, body: Any) -> EngineReply:
         try:
             return self._dialects[replica].read(call, body)
         except BadReply as error:

@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any
 
 from lm_eval_causal.backends.model_files import read_model_json
-from lm_eval_causal.backends.served.calls import Card
+from lm_eval_causal.backends.served.calls import ModelCard
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.description import ModelInfo
 from lm_eval_causal.core.errors import InputError
@@ -30,7 +30,7 @@ GREEDY: Mapping[str, Any] = {
 _SAMPLING = {**GREEDY, "temperature": 1.0, "top_k": 50}  # the defaults of transformers
 
 
-def check_settings(decoding: Decoding, card: Card) -> None:
+def check_served_settings(decoding: Decoding, card: ModelCard) -> None:
     """Raise `InputError` for a generation setting that the engine of `card` would ignore, or read in another way."""
     refused = sorted(decoding.settings.keys() - card.settings - {"eos_token_id"})
     if refused:
@@ -50,7 +50,7 @@ def check_settings(decoding: Decoding, card: Card) -> None:
 
 
 def served_hf_decoding(
-    own: Decoding, gen_kwargs: Mapping[str, Any], card: Card, info: ModelInfo, tokenizer_name: str
+    own: Decoding, gen_kwargs: Mapping[str, Any], card: ModelCard, info: ModelInfo, tokenizer_name: str
 ) -> HFDecoding:
     """`HFDecoding.combine` for a served model, as far as its files can be read here and the engine can apply them."""
     # Older models keep their generation defaults in config.json.

@@ -6,9 +6,9 @@ from typing import Any
 
 from lm_eval_causal.backends.served.calls import (
     Call,
-    Card,
+    EngineReply,
     GenerateCall,
-    Reply,
+    ModelCard,
     ScoreCall,
     ServerError,
     checked_generation,
@@ -50,7 +50,7 @@ class SGLang:
         if isinstance(preferred, str):
             preferred = json.loads(preferred)
         self._overrides = {name: _NEUTRAL_VALUES.get(name) for name in preferred}
-        self.card = Card(
+        self.card = ModelCard(
             engine=f"SGLang {server['version']}",
             name=listed["id"],
             source=listed["root"] if is_adapter else model["model_path"],
@@ -70,7 +70,7 @@ class SGLang:
         body = self._generation_body(call) if isinstance(call, GenerateCall) else self._scoring_body(call)
         return "/generate", body | self._adapter_fields
 
-    def read(self, call: Call, body: Any) -> Reply:
+    def read(self, call: Call, body: Any) -> EngineReply:
         """The checked reply to `call`."""
         meta = body["meta_info"]
         if isinstance(call, ScoreCall):
@@ -105,7 +105,7 @@ def _first_entry(call: ScoreCall) -> int:
     return len(call.prompt) - 1 if call.reuse else 0
 
 
-def _read_scores(call: ScoreCall, meta: Mapping[str, Any]) -> Reply:
+def _read_scores(call: ScoreCall, meta: Mapping[str, Any]) -> EngineReply:
     """Each entry of the reply is [log-probability, token id, text]."""
     sent = call.prompt + call.answer
     answer_length = len(call.answer)
@@ -116,7 +116,7 @@ def _read_scores(call: ScoreCall, meta: Mapping[str, Any]) -> Reply:
     if call.best:
         best_logprobs = [top_entries[0][0] for top_entries in meta["input_top_logprobs"][-answer_length:]]
         require_equal("lengths", len(best_logprobs), answer_length)
-    return Reply(
+    return EngineReply(
         logprobs=checked_logprobs([entry[0] for entry in entries[-answer_length:]]),
         best_logprobs=checked_logprobs(best_logprobs),
         cached_tokens=meta.get("cached_tokens"),

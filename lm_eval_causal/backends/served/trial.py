@@ -8,8 +8,8 @@ import numpy as np
 
 from lm_eval_causal.backends.served.calls import (
     LOGITS_REMEDY,
+    EngineReply,
     InferenceEngine,
-    Reply,
     ScoreCall,
     ServerError,
     run_in_order,
@@ -137,7 +137,7 @@ def _warn_of_no_reuse(engine: InferenceEngine, replica: int, reason: str) -> Non
     )
 
 
-def _has_coarse_logits(reply: Reply) -> bool:
+def _has_coarse_logits(reply: EngineReply) -> bool:
     """vLLM does not name its dtype, but logits in half precision differ by whole multiples of 2^-10."""
     gaps = np.subtract(reply.best_logprobs, reply.logprobs) * 1024
     gaps = gaps[gaps > 0]
@@ -152,7 +152,7 @@ def _first_tokens(engine: InferenceEngine, vocabulary: Vocabulary, text: str, co
     return tuple(vocabulary.encode(text, wrapped=True))[: min(count, limit)]
 
 
-def _score(engine: InferenceEngine, replica: int, call: ScoreCall) -> Reply:
+def _score(engine: InferenceEngine, replica: int, call: ScoreCall) -> EngineReply:
     return run_in_order(engine, [call], replica)[0]
 
 

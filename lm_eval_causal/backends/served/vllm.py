@@ -6,9 +6,9 @@ from typing import Any
 from lm_eval_causal.backends.served.calls import (
     BadReply,
     Call,
-    Card,
+    EngineReply,
     GenerateCall,
-    Reply,
+    ModelCard,
     ScoreCall,
     checked_generation,
     checked_logprobs,
@@ -38,7 +38,7 @@ def sampling_params(call: Call) -> dict[str, Any]:
     return params
 
 
-def read_scores(call: ScoreCall, entries: Sequence[Any], cached_tokens: int | None) -> Reply:
+def read_scores(call: ScoreCall, entries: Sequence[Any], cached_tokens: int | None) -> EngineReply:
     """The checked reply to `call`. `entries` has an item for each token sent, such as {"42": {"logprob": -1.5}}."""
     require_equal("lengths", len(entries), len(call.prompt) + len(call.answer))
     logprobs = []
@@ -49,14 +49,14 @@ def read_scores(call: ScoreCall, entries: Sequence[Any], cached_tokens: int | No
         logprobs.append(entry[str(token)]["logprob"])
         if call.best:
             best_logprobs.append(max(checked_logprobs([candidate["logprob"] for candidate in entry.values()])))
-    return Reply(logprobs=checked_logprobs(logprobs), best_logprobs=best_logprobs, cached_tokens=cached_tokens)
+    return EngineReply(logprobs=checked_logprobs(logprobs), best_logprobs=best_logprobs, cached_tokens=cached_tokens)
 
 
 class VLLM:
     """Writes calls as vLLM's requests, and reads its replies. It takes the arguments of `SGLang`."""
 
     def __init__(self, listed: Mapping[str, Any], base: Mapping[str, Any], get: Callable[[str], Any]) -> None:
-        self.card = Card(
+        self.card = ModelCard(
             engine=f"vLLM {get('/version')['version']}",
             name=listed["id"],
             source=listed["root"],
@@ -75,7 +75,7 @@ class VLLM:
             return "/inference/v1/generate", {"model": self.card.name, "token_ids": ids, "sampling_params": params}
         return "/v1/completions", {"model": self.card.name, "prompt": ids, "return_token_ids": True, **params}
 
-    def read(self, call: Call, body: Any) -> Reply:
+    def read(self, call: Call, body: Any) -> EngineReply:
         """The checked reply to `call`."""
         if isinstance(call, ScoreCall) and _needs_token_endpoint(call):
             usage = body.get("usage") or {}

@@ -22,7 +22,7 @@ _SHAPES = 'Give a list of objects such as [{"question": "...", "answer": "..."}]
 _HOLDER_NAMES = frozenset({"messages", "conversations", "inputs", "outputs", "history", "turns", "item", "sample"})
 
 
-def read_json(path: Path, text: str, expected: frozenset[str]) -> DataFile:
+def read_json_rows(path: Path, text: str, expected: frozenset[str]) -> DataFile:
     """Read JSON or JSON Lines. One parser serves both, since each is often saved under the other's suffix."""
     items = list(_parse_values(path, text))
     if len(items) == 1 and not _is_row(items[0][1], expected):

@@ -13,14 +13,14 @@ from lm_eval_causal.core.errors import MAX_FIELD_CHARS, InputError
 from lm_eval_causal.data.formats.data_file import DataFile, fold
 from lm_eval_causal.data.formats.decoding import decode
 from lm_eval_causal.data.formats.delimited import read_delimited, read_lines
-from lm_eval_causal.data.formats.json_rows import read_json
+from lm_eval_causal.data.formats.json_rows import read_json_rows
 from lm_eval_causal.data.formats.limits import check_text, check_unpacked_size, unpacked_limit
 from lm_eval_causal.data.formats.parquet import read_parquet, read_saved_dataset
 from lm_eval_causal.data.formats.workbook import read_workbook
 
 _FORMATS = "JSON Lines, JSON, CSV, TSV, xlsx, Parquet or plain text"
 _TEXT_READERS = {
-    **dict.fromkeys((".json", ".jsonl", ".ndjson"), read_json),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), read_json_rows),
     **dict.fromkeys((".csv", ".tsv", ".tab"), read_delimited),
     **dict.fromkeys((".txt", ".text", ""), read_lines),
 }
@@ -72,7 +72,7 @@ def _read(path: Path, encoding: str | None, expected: frozenset[str]) -> DataFil
             ".parquet, or .txt for a question a line."
         )
     text = _unfenced(decode(path.name, _unpacked(path) if compressed else path.read_bytes(), encoding))
-    return (read_json if _JSON_START.match(text[:4096]) else _TEXT_READERS[suffix])(path, text, expected)
+    return (read_json_rows if _JSON_START.match(text[:4096]) else _TEXT_READERS[suffix])(path, text, expected)
 
 
 def _unpacked(path: Path) -> bytes:

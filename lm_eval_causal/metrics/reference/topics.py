@@ -13,7 +13,7 @@ from lm_eval_causal.text.words import is_japanese, split_words
 log = logging.getLogger(__name__)
 
 TOPICS = 20
-MAX_SOURCES = 1000
+SAMPLE_SIZE = 1000
 MAX_SOURCE_CHARS = 4000
 MAX_TERMS = 10_000
 
@@ -75,5 +75,5 @@ class TopicModel:
 def sample_sources(sources: Sequence[str]) -> list[str]:
     """The beginnings of an evenly spaced sample of the distinct sources. It does not depend on their order."""
     distinct = sorted(set(sources))
-    size = min(len(distinct), MAX_SOURCES)
+    size = min(len(distinct), SAMPLE_SIZE)
     return [distinct[number * len(distinct) // size][:MAX_SOURCE_CHARS] for number in range(size)]
