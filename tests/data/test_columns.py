@@ -115,7 +115,7 @@ def test_an_id_may_repeat_across_systems(read):
         ("question,source\nq,s\n", {}, "'question', 'source' could each be the question.*--question-column"),
         ("question,answer,Answer\nq,a,b\n", {}, "--answer-column"),
         ("text,answer\nq,a\n", {}, "no question column.*'text', 'answer'.*--question-column"),
-        ("question,answer\nq,a\n", {"ratings": ("stars",)}, "--rating-column: .*'stars'.*'question', 'answer'"),
+        ("question,answer\nq,a\n", {"rating": ("stars",)}, "--rating-column: .*'stars'.*'question', 'answer'"),
         ("question,answer\nq,a\n ,b\n", {}, "line 3, column 'question': the question is empty"),
         ("id,question\n,q\n", {}, "line 2, column 'id': the id is empty"),
         ("id,question\n1,q\n1,r\n", {}, "line 3: the id '1' is also at a.csv, line 2.*--system-column"),
