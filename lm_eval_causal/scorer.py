@@ -88,7 +88,7 @@ class Scorer:
             base_url: The server's address, or those of several replicas, which then share the work.
             model: Which of the server's models to use, where it has several.
             tokenizer: A name, a folder or a loaded tokenizer. By default, the one that the server names.
-            revision: Of the tokenizer.
+            revision: The tokenizer's revision.
             trust_remote_code: Whether to run code that comes with the tokenizer.
             max_length: A context length below the server's.
             **connection: Any of `num_concurrent`, `max_retries`, `timeout`, `verify_certificate` and `ca_cert_path`.
@@ -144,7 +144,7 @@ class Scorer:
             max_new_tokens: The longest generated answer, by default 128.
             stop: One or several texts that end a generated answer.
             gen_kwargs: Settings of transformers' `generate`. By default decoding is greedy.
-            seed: For sampling.
+            seed: The random seed for sampling.
 
         Returns:
             One record for each question, in order.
@@ -153,7 +153,7 @@ class Scorer:
         chosen = Settings.from_keywords(settings)
         if not rows:
             return []
-        model = replace(self.language_model)  # a new one, since the model may have trained after the last call
+        model = replace(self.language_model)  # a fresh copy, since the weights may have changed since the last call
         job = job_from_rows(rows, "Python lists", chosen, model.codec(chosen.chat_template_args).chat.exists)
         return Records(run_job(job, model, progress=progress).records or ())
 
@@ -183,7 +183,7 @@ class Scorer:
             raise NotFinite(index, f"answer {index}") from None
         except (IndexError, RuntimeError) as error:
             if not isinstance(error, CausalError):
-                _require_within_length(prompts, answers, info)  # only some models cannot go past their length
+                _require_within_length(prompts, answers, info)  # only some models fail past their length
             raise
 
         matrices = []

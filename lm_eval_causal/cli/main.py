@@ -54,12 +54,12 @@ def _start(
 
 @contextmanager
 def _saving_when_terminated() -> Iterator[None]:
-    """SIGTERM acts as Ctrl-C does, so that finished work is saved."""
+    """Treat SIGTERM like Ctrl-C, so that finished work is saved."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if hasattr(os, "register_at_fork"):  # the harness's pools end their workers with it, and would wait for ever
+    if hasattr(os, "register_at_fork"):  # process pools stop their workers with SIGTERM, and would hang
         os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     try:
         yield
@@ -68,7 +68,7 @@ def _saving_when_terminated() -> Iterator[None]:
 
 
 def main() -> None:
-    """Run the command. An error that the user can mend is printed without a traceback."""
+    """Run the command. An error that the user can fix is printed without a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack some of a table's characters
     try:

@@ -1,4 +1,4 @@
-"""The model that a command's flags name: loaded here, or behind a server."""
+"""Opens the model that a command's flags name, either locally or on a server."""
 
 from collections.abc import Callable
 from typing import Any

@@ -32,7 +32,7 @@ def probe(
     demo: Annotated[bool, _items("The bundled stories, which need no download.", "--demo")] = False,
     data_file: Annotated[Path | None, _items("Stories in a file with CLadder's columns.")] = None,
     items: Annotated[Path | None, _items("Your own: prompt and label, and any of options, group and split.")] = None,
-    label: Annotated[Label, _items("An edge's direction, or the data set's own answer.")] = "direction",
+    label: Annotated[Label, _items("What to predict: an edge's direction, or CLadder's answer.")] = "direction",
     encoding: shared.Encoding = None,
     task: Annotated[str | None, _task("Any multiple-choice task, group or tag of the harness.")] = None,
     limit: Annotated[int | None, _task("The documents to take of each task.")] = None,
@@ -42,14 +42,14 @@ def probe(
     layer: Annotated[int | None, _audit("Where to lesion and patch, from 1. By default, the probe's layer.")] = None,
     rank: Annotated[int | None, _audit("Directions that a lesion removes. By default 8.")] = None,
     permutations: Annotated[int, _audit("Shuffles of the labels.")] = 99,
-    seed: Annotated[int, _audit("For the folds, the shuffles and the random controls.")] = 0,
+    seed: Annotated[int, _audit("The seed for the folds, the shuffles and the random controls.")] = 0,
     revision: shared.Revision = None,
     dtype: shared.Dtype = None,
     device: shared.Device = None,
     trust_remote_code: shared.TrustRemoteCode = False,
     server: Annotated[str | None, typer.Option(hidden=True, callback=_refuse_server, is_eager=True)] = None,
 ) -> None:
-    """Does the model know more than it says? Sets a probe of its hidden states beside its answers, with controls."""
+    """Does the model know more than it says? Compares a probe of its hidden states with its answers, with controls."""
     from lm_eval_causal.cli import probing
     from lm_eval_causal.core.checks import require_count
     from lm_eval_causal.probe.settings import ProbeSettings

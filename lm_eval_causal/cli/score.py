@@ -41,12 +41,12 @@ def score(
     server: Annotated[list[str] | None, _served("The address of SGLang or vLLM. Repeat it for replicas.")] = None,
     tokenizer: Annotated[str | None, _served("By default, the one that the server names.")] = None,
     num_concurrent: Annotated[int | None, _served("The most requests in flight. By default 64.")] = None,
-    max_retries: Annotated[int | None, _served("Of each request. By default 10, over four minutes.")] = None,
+    max_retries: Annotated[int | None, _served("Retries per request. By default 10, over four minutes.")] = None,
     timeout: Annotated[float | None, _served("Seconds for one request. By default 600.")] = None,
     *,
     settings: Settings,
 ) -> None:
-    """Score a file of questions and answers. After an interruption, the same command goes on where it stopped."""
+    """Score a file of questions and answers. After an interruption, the same command resumes."""
     from rich.console import Console
 
     from lm_eval_causal.cli.models import model_loader

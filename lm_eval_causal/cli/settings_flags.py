@@ -37,7 +37,7 @@ def _flag(item: Field[Any]) -> str:
 
 
 def _parameter(item: Field[Any]) -> Parameter:
-    """A mapping is given as JSON, and several texts by repeating the flag."""
+    """Build the flag for one setting. A mapping is given as JSON, and several texts by repeating the flag."""
     kind: Any = item.type
     default = item.default
     if item.type == _JSON_OBJECT:
@@ -63,6 +63,6 @@ def _value(item: Field[Any], given: Any) -> Any:
 
 
 def _unescape(text: str) -> str:
-    """A shell passes `\\n` as two characters. A doubled backslash stands for itself."""
+    """Expand `\\n` and `\\t`, which a shell passes as two characters. A doubled backslash gives one backslash."""
     parts = text.split("\\\\")
     return "\\".join(part.replace("\\n", "\n").replace("\\t", "\t") for part in parts)

@@ -10,7 +10,7 @@ from lm_eval_causal.core.errors import InputError
 
 
 def panel(title: str, **settings: Any) -> Callable[..., Any]:
-    """Makes options that --help shows together, each from its help text and any explicit names."""
+    """Return a factory for options that --help shows in one panel. It takes a help text and any explicit names."""
     return lambda text, *names: typer.Option(*names, help=text, rich_help_panel=title, **settings)
 
 

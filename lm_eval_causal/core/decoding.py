@@ -1,4 +1,4 @@
-"""Generation settings. Every way in reads them here, so that a setting means the same everywhere."""
+"""Generation settings. Every entry point parses them here, so that a setting means the same everywhere."""
 
 import logging
 from collections.abc import Iterable, Mapping
@@ -51,7 +51,7 @@ class Decoding:
         seed: int = 0,
         think_end: str | int | None = None,
     ) -> Self:
-        """From settings as the harness takes them. A length among them replaces `max_new_tokens`."""
+        """Parse generation settings in the harness's form. A length among them replaces `max_new_tokens`."""
         settings = {name: value for name, value in (gen_kwargs or {}).items() if value is not None}
         settings = {name: value for name, value in settings.items() if (name, value) not in _NO_EFFECT}
         for name in settings.keys() & _UNSUPPORTED.keys():
@@ -67,11 +67,11 @@ class Decoding:
         return bool(self.settings.get("do_sample"))
 
     def without(self, *names: str) -> Self:
-        """The same, without some of `settings`."""
+        """Return a copy without the named generation settings."""
         return replace(self, settings={name: value for name, value in self.settings.items() if name not in names})
 
     def describe(self) -> str:
-        """For the signature. `think_end` belongs to the model, and is recorded with it."""
+        """Describe the decoding for a run's signature. `think_end` is left out, since it is recorded with the model."""
         parts = [f"{key}={value}" for key, value in sorted(self.settings.items())] or ["greedy"]
         if self.samples:
             parts.append(f"seed={self.seed}")
@@ -85,7 +85,7 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def _read_sampling(settings: dict[str, Any]) -> dict[str, Any]:
-    """As in the harness, a temperature above 0 turns sampling on, unless `do_sample` says otherwise."""
+    """Normalise the sampling settings. As in the harness, a temperature above 0 samples, unless `do_sample` is off."""
     temperature = settings.get("temperature", 0)
     samples = settings.get("do_sample", isinstance(temperature, int | float) and temperature > 0)
     if not isinstance(temperature, int | float) or samples not in (True, False):

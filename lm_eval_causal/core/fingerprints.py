@@ -27,19 +27,19 @@ _FULL_PRECISION = _Tolerance(largest=0.02, mean=0.001, drift=0.001)
 _HALF_PRECISION = _Tolerance(largest=1.5, mean=0.05, drift=0.01)
 _DRIFT_STANDARD_ERRORS = 5
 _NOISE_FACTOR = 2.5  # a mean difference of this many times the noise still agrees
-_MOST_NOISE = 0.2  # that is allowed for. Beyond it, another model could pass for this one
-_LEAST_NOISE_TOKENS = 32  # fewer count as this many, so that one outlier among a few does not pass for the mean
-_LARGEST_OVER_MEAN = 60  # noise from experts is rare and large
+_MOST_NOISE = 0.2  # with more noise allowed, another model could pass for this one
+_LEAST_NOISE_TOKENS = 32  # the least divisor for the mean, so that one outlier among a few tokens cannot dominate
+_LARGEST_OVER_MEAN = 60  # a mixture of experts has rare but large errors
 _DRIFT_OVER_MEAN = 0.2
 
-_LOWEST_LOGPROB = -65.535  # that 16 bits hold, in thousandths
+_LOWEST_LOGPROB = -65.535  # the lowest that fits in 16 bits, as thousandths
 _WRITTEN_FORM = re.compile(
     r"served-(?P<names>\w+)-(?P<precision>half|full)-(?P<values>(?:[0-9a-f]{4})+)(?:-noise(?P<noise>0\.\d+))?"
 )
 
 
 def noise_between(first: Sequence[float], second: Sequence[float]) -> float:
-    """The noise that two scorings of the same tokens by the same model show."""
+    """Measure the noise between two scorings of the same tokens by one model, as a mean absolute difference."""
     total = float(np.abs(np.subtract(first, second)).sum())
     return min(total / max(len(first), _LEAST_NOISE_TOKENS), _MOST_NOISE)
 
@@ -69,7 +69,7 @@ def logprobs_agree(
         second: The same, from the other scoring.
         half_precision: Whether the model computes in 16 bits or fewer.
         slack: A factor that widens the tolerance for rounding.
-        noise: What the server has shown.
+        noise: The noise measured on this server so far.
     """
     if len(first) != len(second):
         return False
@@ -105,7 +105,7 @@ class ServedFingerprint:
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
-        """The inverse of `str`. None for any other text, such as a hash of weights."""
+        """Parse a served model's fingerprint. Returns None for any other text, such as a hash of weights."""
         match = _WRITTEN_FORM.fullmatch(text)
         if match is None:
             return None

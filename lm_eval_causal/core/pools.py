@@ -12,7 +12,7 @@ _BLANK_LINE = re.compile(r"\n\s*\n")
 
 
 class Pools:
-    """The distinct questions in an order that is hashed with `seed`, cut into blocks of `size`."""
+    """Splits the distinct questions into pools of `size`, in an order that is hashed with `seed`."""
 
     def __init__(self, question_ids: Iterable[str], size: int, seed: int) -> None:
         self.order = sorted(set(question_ids), key=lambda question: fingerprint(seed, question))
@@ -33,7 +33,7 @@ class Pools:
 
 
 def unrelated_others(pool: Sequence[Question], own_index: int) -> list[int]:
-    """The places of the questions that share neither the question nor a passage with the one at `own_index`.
+    """List the indices of the pool's questions that share no question or passage with the one at `own_index`.
 
     Text that the whole pool shares, such as an instruction or a system prompt, relates no two questions.
     """

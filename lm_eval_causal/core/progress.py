@@ -10,11 +10,11 @@ _LOG_SECONDS = 10
 
 
 def progress_bar(title: str, total: int, unit: str, **options: Any) -> tqdm:
-    """It may advance by fractions of a `unit`."""
+    """Create a progress bar, which may advance by fractions of a `unit`."""
     interval = 0.1 if sys.stderr.isatty() else _LOG_SECONDS
     return tqdm(desc=title, total=total, unit=unit, bar_format=_FORMAT, mininterval=interval, miniters=0, **options)
 
 
 def passing_bar(title: str, total: int, unit: str, **options: Any) -> tqdm:
-    """For work that is mostly quick: it appears after half a second, and leaves no line behind."""
+    """Create a progress bar for usually quick work. It appears after half a second, and is cleared at the end."""
     return progress_bar(title, total, unit, delay=0.5, leave=False, **options)

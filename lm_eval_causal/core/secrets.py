@@ -9,7 +9,7 @@ KEY_VARIABLE = "LM_EVAL_CAUSAL_API_KEY"
 MASK = "***"
 
 _SECRET_VARIABLES = (KEY_VARIABLE, "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
-_SHORTEST_KEY = 8  # a shorter one, such as "EMPTY", also occurs in ordinary text
+_SHORTEST_KEY = 8  # a shorter key, such as "EMPTY", also occurs in ordinary text
 
 # `token` is a secret, and so is `hf_token`, but `think_end_token` and `add_bos_token` are settings.
 _SECRET_NAME = (
@@ -55,7 +55,7 @@ def without_secrets(text: str) -> str:
 
 
 def masked(value: Any) -> Any:
-    """A copy of arguments or settings that is fit to store. Dicts and lists are masked at every depth."""
+    """Copy arguments or settings with their secrets masked, at every depth of dicts and lists."""
     if isinstance(value, str):
         return without_secrets(value)
     if isinstance(value, Mapping):

@@ -17,7 +17,7 @@ class Sources:
     offset: int = 0  # of that text within the record's `source_text`
 
     def present(self, question: Question) -> list[int]:
-        """The sources of which truncation has left anything."""
+        """List the sources that truncation has not removed entirely."""
         length = len(as_text(question.fields[self.field]))
         return [source for source, (start, end) in enumerate(self.spans) if start < length or end <= length]
 
@@ -32,7 +32,7 @@ class Sources:
         return question.with_fields({self.field: items})
 
     def _keep_in_item(self, item: Any, item_start: int, item_end: int, kept: Collection[int]) -> Any:
-        """What is left of one item of a list. None if all its sources go."""
+        """Remove the unwanted sources from one item of a list. Returns None if none of its sources is kept."""
         spans: list[Span] = []
         kept_spans = []
         for source, (start, end) in enumerate(self.spans):
@@ -54,7 +54,7 @@ def without(question: Question, field: str) -> Question:
 
 
 def _keep(text: str, spans: Sequence[Span], kept: Collection[int]) -> str:
-    """`text` with only the `kept` spans. Where others go, their strongest break stays, such as a blank line."""
+    """Keep only the `kept` spans of `text`. Removed spans leave their strongest separator, such as a blank line."""
     gaps = [text[end:start] for (_, end), (start, _) in pairwise(spans)]
     pieces = [text[: spans[0][0]]]
     previous = None

@@ -1,1 +1,1 @@
-"""What comes in: users' files, Python lists, and the sources of data sets."""
+"""Reads the input: users' files, Python lists, and data sets."""

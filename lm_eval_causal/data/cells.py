@@ -1,4 +1,4 @@
-"""A file's cells as texts, references and ratings."""
+"""Converts a file's cells to texts, references and ratings."""
 
 import math
 import re
@@ -15,7 +15,7 @@ _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 def text(value: Any, where: str) -> str:
-    """A cell as text: numbers as they were typed, "" for an empty cell, and `\\n` for every line break."""
+    """Convert a cell to text: numbers as they were typed, "" for an empty cell, and `\\n` for every line break."""
     if isinstance(value, list) and len(value) <= 1:
         return text(value[0] if value else None, where)
     if isinstance(value, list | tuple):
@@ -38,7 +38,7 @@ def text(value: Any, where: str) -> str:
 
 
 def texts(value: Any, where: str) -> tuple[str, ...]:
-    """A cell as references: one text, a list of them, or SQuAD's `{"text": [...]}`. Blank ones are left out."""
+    """Read a cell's references: one text, a list, or SQuAD's `{"text": [...]}`. Empty ones are dropped."""
     if isinstance(value, dict) and "text" in value:
         return texts(value["text"], where)
     if isinstance(value, (list, tuple)):
@@ -59,12 +59,12 @@ def has_words(cell: Any) -> bool:
 
 
 def _plain(cell: str) -> str:
-    """Without the full-width digits and the true minus sign that keyboards and word processors put in."""
+    """Normalise a cell: strip and lowercase it, and convert full-width digits and the Unicode minus to ASCII."""
     return cell.translate(_ASCII_FORMS).strip().lower()
 
 
 def read_ratings(table: DataFile, column: str) -> list[float | None]:
-    """The whole column decides what a comma means: `1,250` is a decimal only beside the likes of `3,5`."""
+    """Parse a column of ratings. `1,250` is read as a decimal only if other cells look like `3,5`."""
     cells = [row[column] for row in table.rows]
     spelled = [_plain(cell) if isinstance(cell, str) else "" for cell in cells]
     decimal_commas = any("," in one and not _MAYBE_THOUSANDS.fullmatch(one) for one in spelled)

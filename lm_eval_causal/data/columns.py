@@ -1,4 +1,4 @@
-"""A user's file as rows to score: questions, answers, contexts, references and ratings."""
+"""Reads a user's file into rows to score: questions, answers, contexts, references and ratings."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from lm_eval_causal.data.logs import read_contexts, read_histories, read_questio
 from lm_eval_causal.data.messages import Message, read_messages, read_reply, read_tool_results
 from lm_eval_causal.data.multiple_choice import refuse_multiple_choice
 from lm_eval_causal.data.printed import parse_printed, unprinted
-from lm_eval_causal.data.roles import ColumnsByRole, announce_roles, assign_roles, read_log
+from lm_eval_causal.data.roles import ColumnRoles, announce_roles, assign_roles, read_log
 from lm_eval_causal.data.rows import Logged, Row, context_fields
 
 _LOGGED_MESSAGES = re.compile(r'\[\s*\{\s*"(role|content)"')
@@ -57,7 +57,7 @@ def read_rows(
     return rows
 
 
-def _read_conversations(table: DataFile, roles: ColumnsByRole) -> list[Conversation]:
+def _read_conversations(table: DataFile, roles: ColumnRoles) -> list[Conversation]:
     """Build each row's conversation from its system prompt, history, question and answer."""
     question_column = roles["question"][0]
     questions = read_questions(table, question_column)
@@ -80,10 +80,8 @@ def _read_conversations(table: DataFile, roles: ColumnsByRole) -> list[Conversat
     return conversations
 
 
-def _read_contexts(
-    table: DataFile, roles: ColumnsByRole, conversations: Sequence[Conversation]
-) -> list[Context] | None:
-    """Each row's context: that of its column, and what its tools returned. None where the file has neither."""
+def _read_contexts(table: DataFile, roles: ColumnRoles, conversations: Sequence[Conversation]) -> list[Context] | None:
+    """Join each row's context column with its tool results. None if the file has neither."""
     if not roles["context"]:
         tool_results: list[Context] = [conversation.passages for conversation in conversations]
         return tool_results if any(passages is not None for passages in tool_results) else None
@@ -101,7 +99,7 @@ def _read_contexts(
 
 
 def _rows_of(conversations: Sequence[Conversation], contexts: Sequence[Context] | None) -> list[Row]:
-    """Rows that are numbered from 1. Lone questions are plain rows, whether or not they were logged as messages."""
+    """Build rows, numbered from 1. Single-turn questions become plain rows, even if logged as messages."""
     is_chat = any(conversation.turns or conversation.system_prompt for conversation in conversations)
     rows = []
     for index, conversation in enumerate(conversations):
@@ -115,7 +113,7 @@ def _rows_of(conversations: Sequence[Conversation], contexts: Sequence[Context] 
 
 
 def _with_turns(row: Row, conversation: Conversation, has_contexts: bool) -> Row:
-    """Add what precedes the question. The system prompt is the context, unless the file has contexts of its own."""
+    """Add a row's earlier turns. The system prompt serves as the context, unless the file has a context column."""
     if conversation.system_prompt is None:
         return replace(row, turns=conversation.turns)
     if has_contexts:
@@ -123,8 +121,8 @@ def _with_turns(row: Row, conversation: Conversation, has_contexts: bool) -> Row
     return replace(row, turns=conversation.turns, context=conversation.system_prompt, context_is_system=True)
 
 
-def _with_labels(rows: Sequence[Row], table: DataFile, roles: ColumnsByRole, rating_names: Sequence[str]) -> list[Row]:
-    """Add what the model does not see: each row's id, system, references and ratings."""
+def _with_labels(rows: Sequence[Row], table: DataFile, roles: ColumnRoles, rating_names: Sequence[str]) -> list[Row]:
+    """Add the fields that the model does not see: each row's id, system, references and ratings."""
     answer_column = roles["answer"][0] if roles["answer"] else None
     references = [read_references(table, column, answer_column) for column in roles["reference"]]
     ratings = {name: read_ratings(table, column) for name, column in zip(rating_names, roles["rating"], strict=True)}
@@ -140,8 +138,8 @@ def _with_labels(rows: Sequence[Row], table: DataFile, roles: ColumnsByRole, rat
     ]
 
 
-def _label(table: DataFile, index: int, roles: ColumnsByRole, role: str) -> str | None:
-    """A row's id or system. None where the file has no such column."""
+def _label(table: DataFile, index: int, roles: ColumnRoles, role: str) -> str | None:
+    """Read a row's id or system. Returns None if the file has no such column."""
     if not roles[role]:
         return None
     cell, where = table.cell(index, roles[role][0])
@@ -151,8 +149,8 @@ def _label(table: DataFile, index: int, roles: ColumnsByRole, role: str) -> str 
     return label
 
 
-def _as_logged(row: Row, logged: Logged, roles: ColumnsByRole, where: str) -> Row:
-    """Add what the harness logged for a row. For a chat model behind an API, that is messages in place of a prompt."""
+def _as_logged(row: Row, logged: Logged, roles: ColumnRoles, where: str) -> Row:
+    """Attach the harness's logged prompt and response to a row. An API chat model's prompt is a list of messages."""
     if roles["answer"] != ["answer"]:
         logged = replace(logged, response="")
     row = replace(row, logged=logged)

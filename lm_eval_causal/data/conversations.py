@@ -1,4 +1,4 @@
-"""A conversation's messages as the parts of a row: its question, its answer, its passages and what came before."""
+"""Splits a conversation into the parts of a row: question, answer, passages and earlier turns."""
 
 from collections.abc import Sequence
 from itertools import takewhile
@@ -12,7 +12,7 @@ from lm_eval_causal.data.rows import Turns
 
 
 class Conversation(NamedTuple):
-    """A conversation, seen from its last question.
+    """A conversation, split at the user's last question.
 
     Attributes:
         system_prompt: The system messages that it opens with.
@@ -30,7 +30,7 @@ class Conversation(NamedTuple):
 
 
 def split_conversation(messages: Sequence[Message], where: str) -> Conversation:
-    """Divide messages at the user's last turn. `where` is where the user finds them, for messages."""
+    """Split messages at the user's last turn. `where` is their location in the file, for errors."""
     opening = list(takewhile(lambda message: message.kind == SYSTEM, messages))
     system_prompt = SEPARATOR.join(message.text for message in opening if message.text.strip())
     *earlier, last = _exchanges(messages[len(opening) :])
@@ -56,7 +56,7 @@ def split_conversation(messages: Sequence[Message], where: str) -> Conversation:
 
 
 def with_reply(messages: list[Message], reply: list[Message], where: str) -> list[Message]:
-    """A conversation, completed by the reply that a column of its own holds."""
+    """Append the reply from the answer column to a conversation."""
     if any(message.kind == USER for message in reply):  # an agent's output repeats the whole conversation
         return reply
     if not messages or messages[-1].kind != ASSISTANT:
@@ -67,14 +67,14 @@ def with_reply(messages: list[Message], reply: list[Message], where: str) -> lis
 
 
 def with_tool_results(messages: list[Message], results: list[Message]) -> list[Message]:
-    """A conversation with the tool results that a column of their own holds. They precede its answer, if it has one."""
+    """Insert the results from a tool column into a conversation, before its answer if it has one."""
     if messages and messages[-1].kind == ASSISTANT:
         return [*messages[:-1], *results, messages[-1]]
     return messages + results
 
 
 def _exchanges(messages: Sequence[Message]) -> list[list[Message]]:
-    """The messages in groups that each begin with a user's turn. The first group is what precedes all of those."""
+    """Group messages so that each group starts with a user turn. The first group holds whatever comes earlier."""
     exchanges: list[list[Message]] = [[]]
     for message in messages:
         if message.kind == USER:
@@ -93,7 +93,7 @@ def _tool_results(exchange: Sequence[Message]) -> list[str] | None:
 
 
 def _after_tools(exchange: Sequence[Message]) -> Sequence[Message]:
-    """The messages after an exchange's last use of a tool. What the assistant says before that is not its answer."""
+    """Return the messages after an exchange's last tool use. Earlier assistant text is not the answer."""
     for index in reversed(range(len(exchange))):
         if exchange[index].kind in (TOOL_CALL, TOOL_RESULT):
             return exchange[index + 1 :]
@@ -101,7 +101,7 @@ def _after_tools(exchange: Sequence[Message]) -> Sequence[Message]:
 
 
 def _as_turns(exchange: Sequence[Message]) -> list[tuple[str, str]]:
-    """An earlier exchange as turns that any chat template takes. Its passages stand before its question."""
+    """Convert an earlier exchange to turns that any chat template accepts, with passages before the question."""
     turns = []
     if exchange and exchange[0].kind == USER:
         passages = [passage for passage in _tool_results(exchange) or () if passage.strip()]

@@ -13,7 +13,7 @@ Names = tuple[str, ...]
 
 @dataclass(frozen=True)
 class ToolLayout:
-    """One tool's column names. They serve for the roles that none of `USUAL_NAMES` fills.
+    """One tool's column names. They are used for the roles that no name in `USUAL_NAMES` fills.
 
     Attributes:
         tool: The tool or convention that writes this layout.
@@ -44,7 +44,7 @@ USUAL_NAMES: Mapping[str, Names] = {
     "tool results": (),
     "reasoning": ("reasoning_content", "reasoning", "thinking"),
 }
-REASONING_KEYS = USUAL_NAMES["reasoning"]  # which a message may have too
+REASONING_KEYS = USUAL_NAMES["reasoning"]  # a message may use the same keys
 
 _CHAIN_QUESTIONS = ("question", "query", "input", "messages")
 _CHAIN_ANSWERS = ("answer", "result", "output", "response", "messages")
@@ -89,7 +89,7 @@ LAYOUTS = (
         "LangChain evaluation",
         {"reference": ("answer",)},
         marks=("source_documents",),
-        last_resort=("answer",),  # beside the chain's `result`, the example's right answer
+        last_resort=("answer",),  # here `answer` is the reference, and `result` the model's answer
     ),
     ToolLayout("LangChain message", {"answer": _MESSAGE_CONTENTS}, marks=_MESSAGE_CONTENTS),
     ToolLayout("LangGraph", {"answer": ("generation",), "context": ("documents",)}, marks=("generation",)),
@@ -168,7 +168,7 @@ REFERENCE_LIST_COLUMNS = ("references", "answers", "ground_truths")
 # In a file that has the first of these columns, each of them joins its passages with `|`, as DeepEval does.
 BAR_JOINED_COLUMNS = ("retrieval_context", "context")
 
-# Where a passage that is an object keeps its text, or another object that does. The first key that it has counts.
+# Where a passage that is an object keeps its text, or another object that does. The first key present is used.
 PASSAGE_TEXT_KEYS = (
     "page_content",
     "pageContent",
@@ -192,7 +192,7 @@ PASSAGE_TEXT_KEYS = (
     "metadata",
 )
 CLASS_KEY = "__class__"  # where an object that was printed as `HumanMessage(...)` keeps the name of its class
-# The keys that say where a passage is stored and how it ranked, and hold no facts for an answer.
+# The keys that say where a passage is stored and how it ranked, and are not part of its content.
 PASSAGE_BOOKKEEPING_KEYS = (
     "id",
     "doc_id",
@@ -254,7 +254,7 @@ _KIND_BY_NAME = {name: kind for kind, names in MESSAGE_KINDS.items() for name in
 
 
 def message_kind(message: object) -> str | None:
-    """Which of `MESSAGE_KINDS` an object or a (role, text) pair is, or None where it names none."""
+    """Classify an object or a (role, text) pair as one of `MESSAGE_KINDS`. Returns None if it names no kind."""
     if isinstance(message, list):
         names = message[:1] if len(message) == 2 else []
     elif isinstance(message, dict):

@@ -1,4 +1,4 @@
-"""Questions and answers given as Python lists, checked as a file's rows are."""
+"""Builds rows from Python lists of questions and answers, with the same checks as for a file."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -17,7 +17,7 @@ def rows_from_lists(
     references: Iterable[str | Iterable[str] | None] | None = None,
     ids: Iterable[Any] | None = None,
 ) -> list[Row]:
-    """One row for each question. Every other list is as long as `questions`, or is None.
+    """Build one row for each question. Every other list is as long as `questions`, or is None.
 
     Args:
         questions: The questions, none of which is empty.
@@ -42,7 +42,7 @@ def rows_from_lists(
 
 
 def _row(index: int, question: Any, given: Mapping[str, Any]) -> Row:
-    """The row at `index`. `given` holds its item of each list that the caller passed."""
+    """Build the row at `index`. `given` holds its item from each list that the caller passed."""
     if not _checked_string(question, f"questions[{index}]").strip():
         raise InputError(f"questions[{index}] is empty. Fill it in, or leave it out.")
     answer = _checked_string(given["answers"], f"answers[{index}]") if "answers" in given else None
@@ -54,7 +54,7 @@ def _row(index: int, question: Any, given: Mapping[str, Any]) -> Row:
 
 
 def _context(value: Any, where: str) -> str | list[str] | None:
-    """A text, the texts of a list of passages, or None. NaN is how pandas spells a missing one."""
+    """Read a context as a text, a list of passage texts, or None. NaN, pandas' missing value, gives None."""
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return None
     if isinstance(value, str):
@@ -69,7 +69,7 @@ def _context(value: Any, where: str) -> str | list[str] | None:
 
 
 def _references(value: Any, where: str) -> tuple[str, ...]:
-    """A question's references, without the blank ones."""
+    """Read a question's references, and drop the empty ones."""
     if value is None:
         return ()
     references = [value] if isinstance(value, str) else _as_list(value, where)

@@ -1,4 +1,4 @@
-"""The columns of a log that hold more than one text: conversations, retrieved passages and references.
+"""Reads the log columns that hold several texts: conversations, retrieved passages and references.
 
 JSON and Parquet hold such lists as they are. In CSV and workbooks they were printed into a cell, and are parsed again.
 """
@@ -16,11 +16,11 @@ from lm_eval_causal.data.messages import Message, holds_messages, read_history, 
 from lm_eval_causal.data.passages import find_text, passage_text
 from lm_eval_causal.data.printed import looks_like_list, parse_printed
 
-_Cell = tuple[Any, str]  # a value, and where the user finds it
+_Cell = tuple[Any, str]  # a value, and its location for error messages
 
 # A bar that joins passages, or else one that belongs to the text: in a row of a Markdown table, or between spaces.
 _BAR = re.compile(r"(?m)^[ \t]*\|.*\|[ \t]*$| \| |(?P<joins>\|)")
-_PRINTED_TEXTS = re.compile(r"\s*[\[{]\s*[^\]}\s]")  # unlike a lone `[]`, which may be a question's right answer
+_PRINTED_TEXTS = re.compile(r"\s*[\[{]\s*[^\]}\s]")  # excludes a lone `[]`, which may be a real reference
 
 
 def read_questions(table: DataFile, column: str) -> list[list[Message]]:
@@ -38,7 +38,7 @@ def read_questions(table: DataFile, column: str) -> list[list[Message]]:
 
 
 def read_histories(table: DataFile, column: str) -> list[list[Message]]:
-    """Each row's earlier turns, where a log keeps them apart from its question."""
+    """Read each row's earlier turns from a chat history column."""
     cells = _parsed_cells(table, column, (column.rpartition(".")[2],), lambda value, _: isinstance(value, list))
     return [read_history(value, where) for value, where in cells]
 
@@ -63,7 +63,7 @@ def read_contexts(table: DataFile, column: str) -> list[str | list[str]]:
 
 
 def read_references(table: DataFile, column: str, answer_column: str | None = None) -> list[tuple[str, ...]]:
-    """Each row's references. Where the answers are written as lists, a reference that looks like one is a text too."""
+    """Read each row's references. If the answers look like lists, a reference that looks like one stays a text."""
     answers_are_lists = answer_column is not None and all(looks_like_list(row[answer_column]) for row in table.rows)
     prints_texts = any(isinstance(row[column], str) and _PRINTED_TEXTS.match(row[column]) for row in table.rows)
     if (answers_are_lists or not prints_texts) and not _is_named(column, layouts.REFERENCE_LIST_COLUMNS):
@@ -81,7 +81,7 @@ def _is_named(column: str, names: Names) -> bool:
 def _parsed_cells(
     table: DataFile, column: str, list_names: Names, is_wanted: Callable[[Any, str], bool]
 ) -> list[_Cell]:
-    """A column's cells, with printed lists as lists.
+    """Return a column's cells, with lists that were saved as text parsed back into lists.
 
     Args:
         table: The file.
@@ -110,13 +110,13 @@ def _parsed_cells(
     if holds_lists and broken_places:
         raise InputError(
             f"{broken_places[0]}: this begins like a list, but is not a whole one. It may have been cut short, as a "
-            "spreadsheet cuts long cells. Mend it, or save the log as JSON Lines."
+            "spreadsheet cuts long cells. Fix it, or save the log as JSON Lines."
         )
     return parsed_cells
 
 
 def _holds_passages(value: Any, where: str) -> bool:
-    """Whether a parsed cell is a list of passages. Other JSON is data that the model saw as it stands."""
+    """Whether a parsed cell is a list of passages. Any other JSON is kept as text, as the model saw it."""
     return isinstance(value, list) and all(item is None or find_text(item, where) is not None for item in value)
 
 
@@ -134,7 +134,7 @@ def _passage(item: Any, where: str) -> str:
 
 
 def _split_at_bars(joined: str) -> list[str]:
-    """The passages that were joined with `|`. Joining an empty list gave an empty text."""
+    """Split passages that were joined with `|`. An empty text gives an empty list."""
     passages = []
     start = 0
     for bar in _BAR.finditer(joined):

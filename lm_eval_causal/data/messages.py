@@ -1,4 +1,4 @@
-"""Chat messages and a model's replies, from any tool's layout to one plain form."""
+"""Converts chat messages and model replies from any tool's layout to one plain form."""
 
 import json
 from typing import Any, NamedTuple
@@ -33,7 +33,7 @@ def holds_messages(value: Any) -> bool:
 
 
 def read_messages(value: Any, where: str) -> list[Message]:
-    """The steps of a logged conversation. Reasoning that the log keeps apart from an answer comes before it."""
+    """Parse a logged conversation into `Message`s. Separately logged reasoning is put before its answer."""
     value = _without_batch(value)
     if isinstance(value, list):
         value = [unprinted(item, where) for item in value]  # an API's objects among plain ones are saved as text
@@ -74,7 +74,7 @@ def read_reply(cell: Any, where: str) -> list[Message]:
 
 
 def read_tool_results(calls: Any, where: str) -> list[Message]:
-    """What the tools returned in a list of finished calls, each an object or an (action, result) pair."""
+    """Extract the tool results from a list of finished calls, each an object or an (action, result) pair."""
     if not isinstance(calls, list):
         return []
     results = []
@@ -119,14 +119,14 @@ def _is_marked_as_reply(value: Any) -> bool:
 
 
 def _without_batch(value: Any) -> Any:
-    """LangChain logs a model's input as a batch that holds one conversation."""
+    """Unwrap a batch that holds a single conversation, which is how LangChain logs a model's input."""
     if isinstance(value, list) and len(value) == 1 and isinstance(value[0], list) and not is_message(value[0]):
         return value[0]
     return value
 
 
 def _read_message(item: Any, where: str) -> list[Message]:
-    """The steps in one logged message. It may hold a tool's results or calls beside its text."""
+    """Parse one logged message into `Message`s. It may hold tool calls or results as well as text."""
     fields = _fields(item)
     kind = message_kind(item) or message_kind(fields)
     if kind is None:
@@ -162,7 +162,7 @@ def _read_message(item: Any, where: str) -> list[Message]:
 
 
 def _reasoning(values: list[Any], where: str) -> list[Message]:
-    """The thinking in texts, or in objects that hold one. A mere summary of it, or an encrypted one, is none."""
+    """Extract the model's thinking from texts or objects. Summaries of it and encrypted thinking are ignored."""
     messages = []
     for value in values:
         if isinstance(value, dict):
@@ -176,7 +176,7 @@ def _reasoning(values: list[Any], where: str) -> list[Message]:
 
 
 def _fields(item: Any) -> dict[str, Any]:
-    """A message's fields on one level, without those that are null."""
+    """Flatten a message's fields to one level, and drop the null ones."""
     if isinstance(item, list):
         return {"content": item[1]}
     fields = {key: value for key, value in item.items() if value is not None}
@@ -187,7 +187,7 @@ def _fields(item: Any) -> dict[str, Any]:
 
 
 def _content(fields: dict[str, Any]) -> Any:
-    """The first content that is not empty, so that a refusal counts where the usual content is null or ""."""
+    """Return a message's first non-empty content field, so that a refusal is used if the usual one is empty."""
     for key in layouts.MESSAGE_CONTENT_KEYS:
         if fields.get(key) not in (None, "", []):
             return fields[key]
@@ -208,7 +208,7 @@ def _part_text(part: Any, where: str) -> str:
 
 
 def _result_passages(result: Any, where: str) -> tuple[str, ...]:
-    """What a tool returned, as passages: one for each item of a list of texts, and otherwise the whole result."""
+    """Convert a tool's result to passages: one for each text in a list, or else one for the whole result."""
     if result is None:
         return ()
     if isinstance(result, list) and result and all(_is_text_part(part) for part in result):
@@ -229,7 +229,7 @@ def _is_text_part(part: Any) -> bool:
 
 
 def _is_only_text(item: Any, where: str) -> bool:
-    """Whether an item of a tool's result is a passage with no other facts, which the model would have seen too."""
+    """Whether an item of a tool's result holds only a passage, and no other fields that the model saw."""
     if not isinstance(item, dict):
         return isinstance(item, str)
     known_keys = (*layouts.PASSAGE_TEXT_KEYS, *layouts.PASSAGE_BOOKKEEPING_KEYS)

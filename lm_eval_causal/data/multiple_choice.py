@@ -9,7 +9,7 @@ from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data.formats.data_file import DataFile, quoted, tidy
 from lm_eval_causal.data.formats.grid import blank
 from lm_eval_causal.data.printed import unprinted
-from lm_eval_causal.data.roles import ColumnsByRole
+from lm_eval_causal.data.roles import ColumnRoles
 
 _LIST_NAMES = ("options", "choices", "endings", "answer_choices", "answer_options", "alternatives")
 # The name of one option's column: a letter, or a word with a letter or a number, such as `option_a` or `ending0`.
@@ -23,7 +23,7 @@ _LABEL = re.compile(r"(?:(?:option|choice)[ _]?)?\(?(?P<label>[^\W\d_]|\d\d?)(?:
 _MOST = 0.8  # the share of rows that must hold a key, so that a few faulty rows do not hide what the file is
 
 
-def refuse_multiple_choice(table: DataFile, roles: ColumnsByRole, answer_is_named: bool) -> None:
+def refuse_multiple_choice(table: DataFile, roles: ColumnRoles, answer_is_named: bool) -> None:
     """Raise `InputError` if the file's answers are the keys of multiple-choice items.
 
     Args:

@@ -13,7 +13,7 @@ _INDEX = re.compile(r"-?\d{1,9}")
 
 
 def with_nested_columns(table: DataFile, paths: Iterable[str]) -> DataFile:
-    """`table` with a further column for each path that is no column yet, and leads to a value in some row."""
+    """Add a column to `table` for each path that is not yet a column, and has a value in some row."""
     outer_cells: dict[str, list[Any]] = {}
     added: dict[str, list[Any]] = {}
     for path in dict.fromkeys(paths):
@@ -33,7 +33,7 @@ def with_nested_columns(table: DataFile, paths: Iterable[str]) -> DataFile:
 
 
 def split_path(table: DataFile, path: str) -> tuple[str | None, list[str]]:
-    """The column that a path starts in, if any, and the keys that lead on from there."""
+    """Split a path into the column that it starts in, if any, and the remaining keys."""
     keys = _INDEX_IN_BRACKETS.sub(r".\1", path).split(".")
     for length in reversed(range(1, len(keys))):
         columns = table.matching([".".join(keys[:length])])
@@ -43,7 +43,7 @@ def split_path(table: DataFile, path: str) -> tuple[str | None, list[str]]:
 
 
 def sibling_paths(table: DataFile, path: str) -> list[str]:
-    """The paths of all values in the object that holds `path`, going by the first row."""
+    """List the paths of all values in the same object as `path`, judged from the first row."""
     outer, keys = split_path(table, path)
     if outer is None:
         return []
@@ -54,7 +54,7 @@ def sibling_paths(table: DataFile, path: str) -> list[str]:
 
 
 def _value_at(value: Any, keys: Sequence[str]) -> Any:
-    """The value at the end of a path, or None. A key that is no index applies to each item of a list."""
+    """Follow a path to its value, or return None. A key that is not an index applies to each item of a list."""
     if not keys:
         return value
     key, *rest = keys

@@ -28,7 +28,7 @@ SHA256 = {
 
 
 def download(kind: str) -> Path:
-    """The cached folder of that name. A file that is absent or damaged is fetched."""
+    """Download any missing or damaged file of one kind of level, and return its cache folder."""
     folder = pooch.os_cache("lm-eval-causal") / "causal_dynamic" / kind
     for level, sha256 in enumerate(SHA256[kind], 1):
         suffix = "" if (kind, level) == ("difficulty_levels", 1) else ".json"  # as it was published
@@ -37,7 +37,7 @@ def download(kind: str) -> Path:
 
 
 def read_levels(folder: Path) -> DataFile:
-    """The level comes from the file's name, because one file's key names the wrong one."""
+    """Read the five level files. Each row's level comes from the file's name, since one file's key is wrong."""
     rows = []
     for level, sha256 in enumerate(SHA256[folder.name], 1):
         path = folder / f"level{level}.json"

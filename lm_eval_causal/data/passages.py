@@ -1,4 +1,4 @@
-"""A retrieved passage's text, whether the passage is a text itself or one of a retriever's objects."""
+"""Extracts a retrieved passage's text, from a string or from a retriever's object."""
 
 from collections.abc import Mapping
 from numbers import Real
@@ -15,8 +15,8 @@ def find_text(passage: Any, where: str, levels_left: int = MAX_JSON_DEPTH) -> st
 
     Args:
         passage: A text, a mapping, an object such as a LangChain Document, or a pair of one of those and its score.
-        where: Where the user finds it, for messages.
-        levels_left: How much deeper the text may lie.
+        where: Its location, for error messages.
+        levels_left: How many more levels of nesting are allowed.
     """
     if levels_left == 0:
         raise too_deep(where)
@@ -38,7 +38,7 @@ def find_text(passage: Any, where: str, levels_left: int = MAX_JSON_DEPTH) -> st
 
 
 def passage_text(passage: Any, where: str) -> str:
-    """The text of a passage, as `find_text` finds it. A passage without one is an error."""
+    """Extract a passage's text with `find_text`, and raise `InputError` if it has none."""
     text = find_text(passage, where)
     if text is not None:
         return text
@@ -51,7 +51,7 @@ def passage_text(passage: Any, where: str) -> str:
 
 
 def _without_wrapper(passage: str, where: str) -> str:
-    """The text within a passage's object that was saved by `str()`. Any other text is returned as it is."""
+    """Extract the text from a passage object that was saved by `str()`. Any other text is returned unchanged."""
     node = PRINTED_NODE.fullmatch(passage)
     if node and node["text"].endswith("..."):
         raise InputError(

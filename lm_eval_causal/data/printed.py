@@ -34,11 +34,11 @@ def looks_like_list(cell: object) -> bool:
 
 
 def parse_printed(cell: object, where: str, *, expects_list: bool = False) -> list[Any] | dict[str, Any] | None:
-    """The list or object that a cell's text spells, or None if it spells no whole one, as when it was cut short.
+    """Parse a list or object that was saved as text. Returns None if the cell is not one, or was cut short.
 
     Args:
         cell: Any cell. Only a text can be parsed.
-        where: Where the user finds it, for the message about nesting.
+        where: Its location, for the error about nesting.
         expects_list: Whether the column is known to hold lists. Then a tuple or a list of numbers is parsed too,
             which elsewhere is more often a text.
     """
@@ -58,7 +58,7 @@ def parse_printed(cell: object, where: str, *, expects_list: bool = False) -> li
 
 
 def unprinted(cell: Any, where: str) -> Any:
-    """The list or object that a cell's text spells, or else the cell as it is."""
+    """Parse a list or object that was saved as text. Any other cell is returned unchanged."""
     parsed = parse_printed(cell, where)
     return cell if parsed is None else parsed
 
@@ -88,7 +88,7 @@ def _as_python_source(cell: str, where: str) -> str:
 
 
 def _parse_python(source: str) -> Any:
-    """The value of a Python expression that holds only data. None for anything else."""
+    """Evaluate a Python expression that holds only data. Returns None for anything else."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about backslashes that begin no escape, and so stay as they are
@@ -100,7 +100,7 @@ def _parse_python(source: str) -> Any:
 
 
 def _value_of(node: ast.expr | None) -> Any:
-    """The data that a node of the syntax tree stands for. Raises ValueError where it is no data."""
+    """Convert a node of the syntax tree to data. Raises `ValueError` if it is not data."""
     match node:
         case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items):
             return [_value_of(item) for item in items]

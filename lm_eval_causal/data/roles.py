@@ -25,7 +25,7 @@ from lm_eval_causal.data.printed import unprinted
 
 log = logging.getLogger(__name__)
 
-ColumnsByRole = dict[str, list[str]]  # the columns of each role
+ColumnRoles = dict[str, list[str]]  # the columns of each role
 
 # A system prompt, unlike a system's name, has a sentence's punctuation, many words, or one of the usual openings.
 _SENTENCE = re.compile(r"\s\w{3,}[.!?]$|[.!?]\s+[A-Z]\w* \w+ \w|[。！？，\n]|(\S+\s+){8}|^[Yy]ou('re| are) |^你是")
@@ -67,7 +67,7 @@ def read_log(path: str | Path, names: Sequence[str], encoding: str | None) -> tu
     return file.columns, with_nested_columns(file, names)
 
 
-def assign_roles(table: DataFile, named: Mapping[str, Sequence[str]], wants_context: bool) -> ColumnsByRole:
+def assign_roles(table: DataFile, named: Mapping[str, Sequence[str]], wants_context: bool) -> ColumnRoles:
     """Give each role its columns: those that flags name, else those with a usual name, else a tool's.
 
     A column that a flag names gets no other role: after `--reference-column summary`, that column is no answer.
@@ -77,7 +77,7 @@ def assign_roles(table: DataFile, named: Mapping[str, Sequence[str]], wants_cont
         named: For each role, the names that flags gave.
         wants_context: Whether the prompt has a place for a context. Without one, a log's passages stay unused.
     """
-    roles: ColumnsByRole = {role: [] for role in USUAL_NAMES}
+    roles: ColumnRoles = {role: [] for role in USUAL_NAMES}
     for role, names in named.items():
         roles[role] = [_named_column(table, name, role) for name in names]
     if not roles["question"]:
@@ -94,7 +94,7 @@ def assign_roles(table: DataFile, named: Mapping[str, Sequence[str]], wants_cont
 
 
 def tool_columns(table: DataFile, role: str, question_column: str | None) -> list[str]:
-    """The columns that hold a role by some tool's names for it, for a task that reads a user's log.
+    """Find the columns for a role by the known tools' names for it, when a task reads a user's log.
 
     Args:
         table: The file, with its nested columns.
@@ -110,8 +110,8 @@ def tool_columns(table: DataFile, role: str, question_column: str | None) -> lis
     return []
 
 
-def announce_roles(table: DataFile, file_columns: Sequence[str], roles: ColumnsByRole, unanswered: int) -> None:
-    """Log which columns are used, and warn of text that is not and of answers that will be generated.
+def announce_roles(table: DataFile, file_columns: Sequence[str], roles: ColumnRoles, unanswered: int) -> None:
+    """Log which columns are used. Warn about unused text, and about answers that will be generated.
 
     Args:
         table: The file, with its nested columns.
@@ -145,7 +145,7 @@ def _named_column(table: DataFile, name: str, role: str) -> str:
 
 
 def _single(table: DataFile, role: str, columns: list[str]) -> list[str]:
-    """`columns`, which must not be several."""
+    """Return `columns`, or raise `InputError` if several columns could fill the role."""
     if len(columns) > 1:
         remedy = (
             "Keep one." if role in ("system prompt", "history", "tool results") else f"Choose with --{role}-column."
@@ -154,19 +154,19 @@ def _single(table: DataFile, role: str, columns: list[str]) -> list[str]:
     return columns
 
 
-def _free_columns(table: DataFile, roles: ColumnsByRole, names: Iterable[str]) -> list[str]:
+def _free_columns(table: DataFile, roles: ColumnRoles, names: Iterable[str]) -> list[str]:
     """The columns with one of these names that have no role yet."""
     taken = {column for columns in roles.values() for column in columns}
     return [column for column in table.matching(names) if column not in taken]
 
 
 def _filled(table: DataFile, columns: Iterable[str]) -> list[str]:
-    """Those of the columns that hold anything. Tools write every column that they know, if only as nulls."""
+    """Keep the columns that are not entirely empty. Tools write every column that they know, even if all null."""
     return [column for column in columns if not all(blank(row[column]) for row in table.rows)]
 
 
-def _question_columns(table: DataFile, roles: ColumnsByRole) -> list[str]:
-    """The candidates for the question, where no flag names it."""
+def _question_columns(table: DataFile, roles: ColumnRoles) -> list[str]:
+    """Find the columns that could hold the question, when no flag names one."""
     vague = [name for group in VAGUE_QUESTION_NAMES for name in group]
     usual = _free_columns(table, roles, USUAL_NAMES["question"])
     of_tools = [name for layout in LAYOUTS for name in layout.columns.get("question", ()) if name not in vague]
@@ -201,7 +201,7 @@ def _question_columns(table: DataFile, roles: ColumnsByRole) -> list[str]:
 
 
 def _holds_chats(table: DataFile, column: str) -> bool:
-    """Whether a column holds lists of messages, going by its first row."""
+    """Whether a column holds lists of messages, judged from its first row."""
     return holds_messages(unprinted(*table.cell(0, column)))
 
 
@@ -210,8 +210,8 @@ def _applies(layout: ToolLayout, table: DataFile, question_column: str) -> bool:
     return question_column in table.matching(question_names) or bool(table.matching(layout.marks))
 
 
-def _find_columns(table: DataFile, roles: ColumnsByRole, role: str, layouts: Sequence[ToolLayout]) -> list[str]:
-    """The free columns for a role: by its usual names, or else by the names of the first layout that has some."""
+def _find_columns(table: DataFile, roles: ColumnRoles, role: str, layouts: Sequence[ToolLayout]) -> list[str]:
+    """Find the unassigned columns for a role: by its usual names, or else by the first layout that matches."""
     last_resort = {name for layout in layouts for name in layout.last_resort} & set(USUAL_NAMES[role])
     usual = _free_columns(table, roles, set(USUAL_NAMES[role]) - last_resort)
     if usual:
@@ -223,7 +223,7 @@ def _find_columns(table: DataFile, roles: ColumnsByRole, role: str, layouts: Seq
     return _free_columns(table, roles, last_resort)
 
 
-def _settle_system_column(table: DataFile, roles: ColumnsByRole, layouts: Sequence[ToolLayout]) -> None:
+def _settle_system_column(table: DataFile, roles: ColumnRoles, layouts: Sequence[ToolLayout]) -> None:
     """Decide whether a column called `system` holds system prompts, or the names of the answers' authors."""
     if not roles["system"]:
         return
@@ -244,8 +244,8 @@ def _settle_system_column(table: DataFile, roles: ColumnsByRole, layouts: Sequen
         )
 
 
-def _unused_columns(table: DataFile, file_columns: Sequence[str], roles: ColumnsByRole) -> tuple[DataFile, list[str]]:
-    """The columns without a role, and a table that holds them. They include the neighbours of a nested column."""
+def _unused_columns(table: DataFile, file_columns: Sequence[str], roles: ColumnRoles) -> tuple[DataFile, list[str]]:
+    """List the columns without a role, including siblings of nested columns, with a table that holds them."""
     used = [column for columns in roles.values() for column in columns]
     nested = [column for column in used if column not in file_columns]
     holders = {split_path(table, path)[0] for path in nested}
@@ -257,7 +257,7 @@ def _unused_columns(table: DataFile, file_columns: Sequence[str], roles: Columns
 
 
 def _advice(columns: Sequence[str]) -> str:
-    """For unused columns whose names say what they hold, the flag that fits each."""
+    """Suggest a --*-column flag for each unused column whose name hints at its content."""
     by_sentence = defaultdict(list)
     for column in columns:
         fitting = [sentence for pattern, sentence in _ADVICE if re.search(pattern, fold(column.rpartition(".")[2]))]

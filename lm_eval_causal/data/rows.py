@@ -12,7 +12,7 @@ Turns = tuple[tuple[str, str], ...]  # (role, content)
 
 @dataclass(frozen=True)
 class Logged:
-    """What a model saw and wrote, from the harness's samples."""
+    """The prompt and response that the harness logged for a row."""
 
     prompt: str
     response: str
@@ -21,7 +21,7 @@ class Logged:
 
 @dataclass(frozen=True)
 class Row:
-    """`answer` is None when the file has no answer column, and "" when its cell is empty."""
+    """One question to score. `answer` is None if the file has no answer column, and "" if its cell is empty."""
 
     id: str
     question: str
@@ -30,10 +30,10 @@ class Row:
     references: tuple[str, ...] = ()
     system: str | None = None
     ratings: dict[str, float | None] = field(default_factory=dict)
-    turns: Turns | None = None  # in a conversation, those before the question
+    turns: Turns | None = None  # a conversation's turns before the question
     logged: Logged | None = None
-    passages: tuple[Span, ...] | None = None  # where the context came as a list
-    context_is_system: bool | None = None  # whether it is a conversation's system prompt
+    passages: tuple[Span, ...] | None = None  # each passage's span, if the context was a list
+    context_is_system: bool | None = None  # whether the context is a conversation's system prompt
 
 
 def context_fields(context: str | list[str] | None) -> dict[str, Any]:
@@ -52,7 +52,7 @@ def context_fields(context: str | list[str] | None) -> dict[str, Any]:
 
 
 def rows_fingerprint(rows: Sequence[Row]) -> str:
-    """A row that uses only the first seven fields hashes as it did in format 1, so that those runs resume."""
+    """Hash the rows. One that uses only the first seven fields hashes as in format 1, so that old runs resume."""
     return fingerprint(
         [(*values[:7], *(one for one in values[7:] if one is not None)) for values in map(astuple, rows)]
     )

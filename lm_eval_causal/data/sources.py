@@ -38,12 +38,12 @@ _OTHER_NAMES = {
     "label": ("answer", "target"),
 }
 _LOG_ROLES = {"user_input": "question", "retrieved_contexts": "context", "reference": "reference"}
-_NOT_FINGERPRINTED = frozenset({"id", "rung", "query_type", "graph_id"})  # they change no score
+_NOT_FINGERPRINTED = frozenset({"id", "rung", "query_type", "graph_id"})  # these columns change no score
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """A data set's columns and homes. One with no `local` path is bundled, as tasks/data/NAME.jsonl."""
+    """A data set's columns, and where to get it. Without a `local` path it is bundled, as tasks/data/NAME.jsonl."""
 
     columns: tuple[str, ...]
     optional: tuple[str, ...]
@@ -54,7 +54,7 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Loaded:
-    """Each row holds all of its data set's columns, with None for an optional one that is absent or empty.
+    """A loaded data set. Each row has all its columns, with None for an optional one that is absent or empty.
 
     `whole` says that the rows are the data set's whole split, which is never claimed of a `data_file`.
     """
@@ -93,13 +93,13 @@ _BUNDLED = {"cladder": "tongue_tie_demo", "difficulty_zh": "openended_difficulty
 
 
 def tasks_folder() -> Path:
-    """Inside the package in a wheel, beside it in a checkout."""
+    """Find the `tasks` folder: inside the package in a wheel, and beside it in a checkout."""
     package = Path(__file__).resolve().parents[1]
     return package / "tasks" if (package / "tasks" / "data").is_dir() else package.parent / "tasks"
 
 
 def load(name: str, data_file: str | Path | None = None, *, encoding: str | None = None) -> Loaded:
-    """A data set's rows under its own column names. Prints their source and number to stderr."""
+    """Load a data set's rows under its own column names, and print their source and number to stderr."""
     if name not in DATASETS:
         raise InputError(f"There is no data set {name!r}. Choose from {quoted(DATASETS)}.")
     dataset = DATASETS[name]
@@ -142,7 +142,7 @@ def _find(name: str, dataset: Dataset) -> tuple[DataFile, str]:
         if dataset.hub is None:
             return paper.read_levels(paper.download(Path(dataset.local).name)), network
         rows = _download_split(*dataset.hub)
-    except Exception as error:  # the libraries pass on the errors of several others
+    except Exception as error:  # the download libraries raise many kinds of error
         reason = str(error).strip().partition("\n")[0][:200]
         raise InputError(
             f"No source has {name}. There are three ways to get it:\n"
@@ -203,7 +203,7 @@ def _value(own: str, cell: Any, where: str, required: bool) -> Any:
         return None
     if own == "level":
         if not (whole := re.fullmatch(r"(-?\d{1,9})([.,]0+)?", value.strip())):
-            raise InputError(f"{where}: {quoted([value])} is no level. Write a whole number, such as 3.")
+            raise InputError(f"{where}: {quoted([value])} is not a level. Write a whole number, such as 3.")
         return int(whole[1])
     return value if own in _OTHER_NAMES and own != "label" else value.strip()  # labels and ids are compared
 
@@ -213,9 +213,9 @@ def _digest(content: Any) -> str:
 
 
 def _download_split(repository: str, configuration: str | None, split: str) -> list[dict[str, Any]]:
-    """`datasets` fetches every split, which is over a gigabyte for the news. So a split's own files are taken instead.
+    """Download only one split's Parquet files. `datasets` would fetch all splits, over a gigabyte for the news.
 
-    It still serves repositories without such files, and a machine that is offline with the data in its cache.
+    `datasets` is the fallback for a repository without such files, and for an offline machine with cached data.
     """
     import datasets
     from huggingface_hub import snapshot_download

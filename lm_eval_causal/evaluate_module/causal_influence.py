@@ -41,7 +41,7 @@ class CausalInfluence(evaluate.Metric):
         self.add_batch(predictions=[prediction], references=[reference], **{key: [one] for key, one in inputs.items()})
 
     def add_batch(self, *, predictions: Any = None, references: Any = None, **inputs: Any) -> None:
-        """References are optional, and may be lists. As JSON they fit one column."""
+        """Add several answers. References are optional and may be lists, so they are stored as JSON in one column."""
         references = [None] * len(predictions) if references is None else references
         super().add_batch(predictions=predictions, references=[json.dumps(one) for one in references], **inputs)
 

@@ -28,7 +28,7 @@ _FIELDS_TO_EMPTY_ALONE = range(2, 5)  # how many text fields a prompt has, for e
 
 @dataclass(frozen=True)
 class _Stripped:
-    """An item without all that could be emptied."""
+    """An item with as many of its fields emptied as its task allows."""
 
     real: Emptied
     emptied: Emptied
@@ -165,7 +165,7 @@ class Blinder:
         return [[without_words(piece, stuck_words) for piece in _pieces(version)] for version in versions]
 
     def _shape(self, real: Emptied) -> Hashable:
-        """Items of one shape share a template: they have the same labels in the same part of the prompt."""
+        """Compute the key of items that share a template: the same labels, in the same part of the prompt."""
         spans = _kept_spans(real.text, real.listing)
         breaks = tuple(real.text[start:end] == PART_BREAK for start, end in spans)
         labels = tuple(real.listing.labels if real.listing else ())

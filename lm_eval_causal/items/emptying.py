@@ -25,7 +25,7 @@ class Emptied:
 
     @classmethod
     def nothing(cls, item: Item, finder: OptionFinder) -> "Emptied":
-        """The item as it is."""
+        """Wrap an item with none of its fields emptied yet."""
         return cls(item, finder, finder.find(item), item.text, {})
 
     def without(self, name: str) -> "Emptied | None":

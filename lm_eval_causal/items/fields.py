@@ -25,7 +25,7 @@ _REMOVE = object()  # in place of a new value: take this item out of its list
 
 
 def renderer(templates: Sequence[Any], first_doc: Doc, compile_text: Callable[[str], Any]) -> RenderAll:
-    """As in the harness, a template is a function, a field's name or a Jinja text. Empty ones are left out."""
+    """Compile a task's templates into one function. Each is a function, a field's name or a Jinja text."""
     functions = []
     for template in filter(None, templates):
         if callable(template):
@@ -82,7 +82,7 @@ def list_item(path: KeyPath) -> KeyPath:
 
 
 def _list_changes(doc: Doc, paths: Sequence[KeyPath], values: Sequence[Any], shorten: bool) -> dict[KeyPath, Any]:
-    """An item may have several values, such as a title and a text. It goes as a whole once all of them are left out."""
+    """List the edits to a list field. An item with several values is removed only if all are left out."""
     kept_items = {list_item(path) for path, value in zip(paths, values, strict=True) if value is not None}
     changes: dict[KeyPath, Any] = {}
     for path, value in zip(paths, values, strict=True):
@@ -96,7 +96,7 @@ def _list_changes(doc: Doc, paths: Sequence[KeyPath], values: Sequence[Any], sho
 
 
 def _newly_used(render: RenderAll, doc: Doc, candidates: Sequence[KeyPath]) -> set[KeyPath]:
-    """Those of `candidates` that reach this document's prompt. Where none does, two renderings show that."""
+    """Find which of `candidates` affect this document's prompt. If none does, two renderings are enough."""
 
     def render_with_changed(numbers: Collection[int]) -> Any:
         changes = {candidates[number]: _other_value(_get(doc, candidates[number]), number) for number in numbers}
@@ -121,7 +121,7 @@ def _newly_used(render: RenderAll, doc: Doc, candidates: Sequence[KeyPath]) -> s
 
 
 def _other_value(value: Any, number: int) -> Any:
-    """A value that differs. A text gets a marker with `number`, by which it is found in the prompt."""
+    """Make a different value. A text gets a marker with `number`, by which it is found in the prompt."""
     marker = f"\ue000{number}\ue001"
     if isinstance(value, bool):
         return not value
@@ -133,7 +133,7 @@ def _other_value(value: Any, number: int) -> Any:
 
 
 def _paths(value: Any, path: KeyPath = ()) -> Iterator[KeyPath]:
-    """Of every value that holds no others."""
+    """Yield the path of every leaf value in a nested document."""
     if not (isinstance(value, Mapping | list) and value):
         yield path
         return
@@ -162,7 +162,7 @@ def _changed(value: Any, changes: Mapping[KeyPath, Any], path: KeyPath = ()) -> 
 
 
 def _as_fields(paths: Sequence[KeyPath]) -> FieldPaths:
-    """All the values under one list are one field."""
+    """Group paths into fields. All the values under one list form one field."""
     fields: dict[str, Any] = {}
     for path in paths:
         name = ".".join(map(str, takewhile(lambda key: isinstance(key, str), path)))

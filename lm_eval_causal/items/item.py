@@ -32,17 +32,17 @@ class Item:
 
     @cached_property
     def fields(self) -> Fields:
-        """The values that reach its prompt."""
+        """The document's values that reach its prompt."""
         return fields.read(self.doc, self.paths)
 
     @cached_property
     def text(self) -> str:
-        """Its part of the real prompt."""
+        """The document's own part of the real prompt."""
         return self.render(fields.written(self.doc, {}, {}, shorten=False))  # a copy, which a function may alter
 
     @cached_property
     def field_texts(self) -> list[str]:
-        """The texts that its fields hold."""
+        """The texts in the fields that reach the prompt."""
         return list(texts_in(self.fields))
 
     @cached_property
@@ -51,7 +51,7 @@ class Item:
         return sorted({*texts_in(self.doc), "None"}, key=len, reverse=True)
 
     def text_with(self, changes: Fields) -> str | None:
-        """Render it with other values in some fields. Returns None if the task fails on those."""
+        """Render the item with other values in some fields. Returns None if the task fails on those."""
         paths = {name: self.paths[name] for name in changes}
         try:
             return self.render(fields.written(self.doc, paths, changes, shorten=False))

@@ -1,4 +1,4 @@
-"""Finding options that stand behind labels, such as "A.", "(β)", "③" or "17:", in a rendered prompt."""
+"""Finds the options that follow labels, such as "A.", "(β)", "③" or "17:", in a rendered prompt."""
 
 import re
 from collections import defaultdict
@@ -18,7 +18,7 @@ CUE = re.compile(r"[^\n:：.?？]{1,30}[:：] ?")  # such as "Question: " or "An
 _CLOSER = r"[.):：．、）\]】>।۔][.:]?|[ ]?[-–—|=](?=\s)|[ ][.):](?=\s)"
 _SENTENCE_BREAK = re.compile(r"[.!]\s+\w|[。！]\w|[?？؟]")
 _ROMAN = ("i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix", "x")
-_LARGEST_STEP = 5  # between the code points of labels: the Arabic and Thai orders skip some letters
+_LARGEST_STEP = 5  # the largest gap between labels' code points: the Arabic and Thai orders skip some letters
 _MOST_UNSCORED = 24  # options that a prompt may list after those that the task scores
 _MOST_UNLISTED = 10  # labels that a task may score after those that the prompt lists
 
@@ -59,7 +59,7 @@ class Listing:
 class _Marker(NamedTuple):
     """One occurrence of a label, with its punctuation."""
 
-    place: int  # of the label
+    place: int  # the label's index among the labels
     start: int
     end: int
     style: tuple[str, str, bool]  # its opening and closing punctuation, and whether it is upper case

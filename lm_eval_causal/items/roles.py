@@ -19,7 +19,7 @@ _TAG = re.compile(r"[^\n.?!:。？！؟]{0,40}")  # a value such as "cause" or "
 
 @dataclass(frozen=True)
 class Roles:
-    """Names of fields."""
+    """The names of the fields that have each role in a task's prompts."""
 
     main: str  # stands first in a question: the named body or context, or else the longest over all documents
     body: str | None  # is cut from a long prompt. None leaves it to each document's longest

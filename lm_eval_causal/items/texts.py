@@ -12,7 +12,7 @@ from lm_eval_causal.core.questions import Span
 SPACED_LETTER = r"(?:[^\W\d_\u0e00-\u1dff\u2000-\U0010ffff])"
 _TOKEN = re.compile(rf"{SPACED_LETTER}+|\d+|.", re.DOTALL)
 _WORD = re.compile(rf"{SPACED_LETTER}+|\d+|[^\W_]")
-_SPACES = re.compile(" {2,}")  # which removed words leave behind
+_SPACES = re.compile(" {2,}")  # removing words leaves runs of spaces
 _WITHIN_A_WORD = re.compile(rf"{SPACED_LETTER}{{2}}|\d{{2}}")
 
 
@@ -41,7 +41,7 @@ def occurrences(text: str, part: str) -> Iterator[Span]:
 
 
 def count(text: str, part: str) -> int:
-    """Count the `occurrences`."""
+    """Count the whole-word occurrences of `part` in `text`."""
     return sum(1 for _ in occurrences(text, part))
 
 

@@ -69,7 +69,7 @@ def _numbers(parts: Sequence[Any]) -> np.ndarray:
 
 
 def _lists_of_numbers(parts: Sequence[Any]) -> np.ndarray:
-    """For a mean over all the documents' marks together, such as IFEval's accuracy over instructions."""
+    """Sum and count each document's scores, for a pooled mean such as IFEval's accuracy over instructions."""
     return np.array([(sum(map(as_number, _as_list(part))), len(part)) for part in parts], dtype=float)
 
 
@@ -149,7 +149,7 @@ def _matthews(sums: np.ndarray) -> np.ndarray:
 
 
 def _text_statistics(name: str, parts: Sequence[Any]) -> np.ndarray:
-    """As in the harness, every document has as many references as the one with the fewest."""
+    """Compute sacreBLEU's statistics. As in the harness, all documents are cut to the fewest references of any."""
     pairs = [[[text] if isinstance(text, str) else _as_list(text) for text in _as_list(part)] for part in parts]
     count = min(len(references) for references, _ in pairs)
     return np.array([_segment(name, answers[0], tuple(references[:count])) for references, answers in pairs], float)

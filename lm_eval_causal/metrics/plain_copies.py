@@ -12,8 +12,8 @@ from lm_eval_causal.metrics.copied import MOSTLY_COPIED, share_copied
 from lm_eval_causal.text.words import split_words
 
 _STRETCH_WORDS = 10  # the shortest unbroken stretch that counts as copied
-_COVERED_SHARE = 0.9  # of a plain copy's words lie in such stretches
-_CUT_WORDS = 2  # may lie outside them in any case, since a copy can begin and end inside a word
+_COVERED_SHARE = 0.9  # the share of a plain copy's words that lie in such stretches
+_CUT_WORDS = 2  # this many words may always lie outside them, since a copy can begin and end inside a word
 _LONGEST_EXTRACT = 20  # words: up to this length, a quotation from a context is an ordinary answer to a question
 _SHORTEST_ECHO = 4  # words
 

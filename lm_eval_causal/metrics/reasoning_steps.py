@@ -34,10 +34,10 @@ class Steps:
     """The parts of an answer. Spans are in characters of the text that its tokens join to.
 
     Attributes:
-        spans: Of each step.
-        final_span: Of the final answer.
+        spans: The span of each step.
+        final_span: The span of the final answer.
         cuts: For k = 0 to the number of steps, how many of the answer's tokens come up to the end of step k. The
-            blanks between two steps belong to the later one, and any marker that opens the thinking to step 0.
+            whitespace between steps belongs to the later one, and any marker that opens the thinking to step 0.
         final_tokens: The final answer's tokens. Those from the last cut up to there are the cue.
     """
 
@@ -48,7 +48,7 @@ class Steps:
 
 
 def split_steps(record: Record, pattern: str | None) -> Steps | None:
-    """None for an answer with no step, or no final answer.
+    """Split an answer into reasoning steps and a final answer. Returns None if it lacks either.
 
     `pattern` is the setting `final_answer`. It is not used for a record that `mark_scored_match` has seen.
     """
@@ -72,7 +72,7 @@ def mark_scored_match(record: Record, response: str, match: ScoredMatch | str, s
     """Store in a record the final answer that its task scores and the steps before that, or why it has no curve.
 
     Args:
-        record: With its tokens and its thinking.
+        record: The record, which already has its tokens and its thinking.
         response: The text that the task's filter got.
         match: What the filter extracts from `response`, or the reason that this is unknown.
         special_ids: The tokens that a response leaves out.
@@ -143,11 +143,11 @@ def _candidate_steps(record: Record) -> list[Span]:
 
 
 def first_group(match: re.Match[str]) -> Span:
-    """Among alternatives, the first group that matched. Without any, the whole match."""
+    """Return the span of the first group that matched, or of the whole match if none did."""
     return next((match.span(group) for group in range(1, match.re.groups + 1) if match[group]), match.span())
 
 
 def _merged(spans: Sequence[Span]) -> list[Span]:
-    """At most MOST_STEPS, by joining neighbours evenly."""
+    """Join neighbouring steps evenly, so that there are at most MOST_STEPS."""
     edges = np.linspace(0, len(spans), min(len(spans), MOST_STEPS) + 1).round().astype(int)
     return [(spans[first][0], spans[end - 1][1]) for first, end in pairwise(edges)]

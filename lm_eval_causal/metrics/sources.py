@@ -13,7 +13,7 @@ _BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
 
 
 def find_sources(question: Question, kind: str, document: str, listed: Sequence[Span] | None = None) -> Sources:
-    """The sources in the question's main field, or where that is blank, in the first field with any text.
+    """Find the sources in the question's main field, or if that is empty, in the first field with any text.
 
     Args:
         question: The question to split.

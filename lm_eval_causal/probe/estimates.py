@@ -1,4 +1,4 @@
-"""From the items' outcomes to the headline numbers. Intervals are a jackknife over stories, or groups."""
+"""Computes the probe's headline numbers from the items' outcomes, with jackknife intervals over groups."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -28,7 +28,7 @@ def _in_cell(cell: str) -> Value:
 
 
 _CONTROL_ARMS = (STATED, REVERSED, REWORDED, NONSENSE)
-# Each is the mean of a value over the items of some arms.
+# Each key is the mean of a value over the items of some arms.
 MEANS: dict[str, tuple[tuple[str, ...], Value]] = {
     "probe_acc": ((TEST,), _right("probe")),
     "output_acc": ((TEST,), _right("output")),
@@ -59,7 +59,7 @@ _NEEDS = {
 
 
 def ratio(tops: Sequence[float] | np.ndarray, bottoms: Sequence[float] | np.ndarray, groups: Sequence[str]) -> Estimate:
-    """sum(tops) / sum(bottoms), leaving out one group at a time for the interval."""
+    """Compute sum(tops) / sum(bottoms), with a jackknife interval over groups."""
     rows = [(float(top), float(bottom)) for top, bottom in zip(tops, bottoms, strict=True)]
     with np.errstate(all="ignore"):
         found = corpus(rows, lambda sums: sums[0] / sums[1], groups)
@@ -76,7 +76,7 @@ def share(values: Sequence[float] | np.ndarray, groups: Sequence[str], name: str
 
 
 def estimate(name: str, predictions: Sequence[AnyPrediction]) -> Estimate:
-    """One key of docs/probe.md. It has no value where these items do not allow it."""
+    """Estimate one key of docs/probe.md. Its value is None if no item has the data for it."""
     if name == "shuffled_p":
         return _permutation_p([item for item in predictions if item.arm == TEST])
     arms, value = MEANS[name]
@@ -87,7 +87,7 @@ def estimate(name: str, predictions: Sequence[AnyPrediction]) -> Estimate:
 
 
 def estimates(predictions: Sequence[AnyPrediction]) -> dict[str, Estimate]:
-    """All that these items allow."""
+    """Estimate every key for which these items have data."""
     return {name: found for name in (*MEANS, "shuffled_p") if (found := estimate(name, predictions)).n}
 
 
@@ -106,7 +106,7 @@ def results_of(predictions: Sequence[AnyPrediction], train_items: int) -> ProbeR
 
 
 def _permutation_p(items: Sequence[AnyPrediction]) -> Estimate:
-    """How often shuffled labels score as well as the true ones, which count as one more shuffle."""
+    """Compute the permutation test's p-value: how often shuffled labels score as well as the true ones."""
     if not items:
         return Estimate(None)
     by_shuffle = np.sum([[mark == "1" for mark in item.shuffled] for item in items], axis=0)

@@ -1,4 +1,4 @@
-"""How either probe deals its groups of items into the parts of a cross-validation, and scales its features."""
+"""Assigns groups of items to cross-validation folds, and scales features, for both probes."""
 
 from collections.abc import Collection
 

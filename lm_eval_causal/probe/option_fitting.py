@@ -19,18 +19,18 @@ from lm_eval_causal.stats.basics import numbered
 
 FEWEST_CLUSTERS = 2 * PARTS
 _STRENGTHS = (1.0, 10.0, 100.0)  # of the penalty, as multiples of the number of features
-_SHARED_LABEL = 0.2  # the share of the items that a label, such as a letter or "yes", has to stand in
+_SHARED_LABEL = 0.2  # a label, such as a letter or "yes", is shared if this share of the items has it
 
 
 class Design:
-    """The options of all items as rows, and the items dealt into parts. A part never splits a cluster.
+    """The design matrix's layout: one row for each option, and the items' folds, which never split a cluster.
 
     Attributes:
         item_of_row: The index of each row's item.
         starts: The first row of each item.
-        is_right: For each row.
+        is_right: Whether each row is a right option.
         shared_label: For each row, the number of its label where many items have that label, and otherwise -1.
-        parts: For each row. A user's own test items are the part PARTS.
+        parts: Each row's part. A user's own test items are the part PARTS.
         folds: For each fold, the part that it tests. It trains on the other parts below PARTS.
     """
 
@@ -57,7 +57,7 @@ class Design:
         self._tie_breakers = np.random.default_rng(seed).random(len(labels))
 
     def centred(self, values: np.ndarray) -> np.ndarray:
-        """Each row of `values` (rows, columns) less the mean of its item's."""
+        """Subtract each item's mean from its rows of `values` (rows, columns)."""
         means = np.add.reduceat(values, self.starts) / self._sizes[:, None].astype(values.dtype)
         return values - means[self.item_of_row]
 
@@ -70,20 +70,20 @@ class Design:
         return states
 
     def chosen(self, scores: np.ndarray) -> np.ndarray:
-        """For each item, its best row. Ties are broken at random, since the first option may always be right."""
+        """Return each item's best-scoring row. Break ties at random, since the first option may always be right."""
         order = np.lexsort((self._tie_breakers, -scores.round(7), self.item_of_row))
         return order[self.starts]
 
     def shuffled(self, rng: np.random.Generator) -> np.ndarray:
-        """`is_right`, with each item's options in a random order."""
+        """Return `is_right`, permuted at random within each item."""
         return self.is_right[np.lexsort((rng.random(len(self.is_right)), self.item_of_row))]
 
 
 class Ridge:
-    """One set of features (rows, columns), ready to be fitted on any of the parts."""
+    """Ridge regression on one set of features (rows, columns), which can be fitted on any subset of the parts."""
 
     def __init__(self, design: Design, features: np.ndarray, size: np.ndarray | None = None) -> None:
-        """`size` is how large each feature was before any mean was taken out, which says what is only rounding."""
+        """Scale the features. `size` is each one's magnitude before centring, to tell variance from rounding."""
         self._design = design
         size = np.abs(features).max(axis=0) if size is None else size
         centred = design.centred(features)
@@ -104,7 +104,7 @@ class Ridge:
         return (self._features @ weights) * np.isin(self._design.parts, list(held_out))[:, None]
 
     def tuned(self) -> Iterator[tuple[int, float, float, np.ndarray]]:
-        """For each fold: the fold, its best strength, how well that does within its training parts, and the scores."""
+        """Yield each fold, its best penalty, that penalty's inner validation score, and the held-out scores."""
         targets = self._design.is_right[:, None]
         centred_targets = self._design.centred(targets.astype(float))[:, 0]
         # The fit without parts i and j validates on j for fold i, and on i for fold j.
@@ -130,8 +130,8 @@ class Fitted:
     """The held-out scores of a probe whose layer each fold has chosen.
 
     Attributes:
-        scores: For each row.
-        scores_by_layer: An array (layers, rows): the same from each layer alone.
+        scores: Each row's score.
+        scores_by_layer: An array (layers, rows) of the scores from each layer alone.
         choices: For each fold, its layer and the strength of its penalty.
     """
 

@@ -17,11 +17,11 @@ EncodeOption = Callable[[TextQuery], ScoreRequest]
 
 @dataclass(frozen=True, kw_only=True)
 class OptionItem:
-    """One document.
+    """One multiple-choice item, as the probe needs it.
 
     Attributes:
         id: Its name within its task.
-        task: That task.
+        task: The task's name.
         cluster: Shared by items that no fold may split.
         question: Its question, to show.
         context: Its passage, if any.
@@ -41,7 +41,7 @@ class OptionItem:
 
     @classmethod
     def of(cls, example: Example, task: str, cluster: str) -> Self:
-        """From an example with options."""
+        """Build an item from an example that has options."""
         assert example.choices
         question, context = example.question.shown()
         blind: Sequence[TextQuery] = ()
@@ -55,14 +55,14 @@ class OptionItem:
 
     @property
     def document(self) -> str:
-        """Its passage and its question."""
+        """The item's passage and question, as one text."""
         return f"{self.context}\n{self.question}" if self.context else self.question
 
 
 def span_requests(choices: Choices, queries: Sequence[TextQuery], encode: EncodeOption) -> list[SpanRequest]:
-    """For each option: its request, and the tokens whose mean state stands for it.
+    """Build each option's request, with the span of tokens whose mean hidden state represents it.
 
-    Those are the tokens of the option's text. Behind letters that text is in the prompt, and the token after it counts
+    The span is the option's text. With A/B/C/D labels that text is in the prompt, and the token after it counts
     too, since only there has the model read the option to its end.
     """
     requests = [encode(query) for query in queries[: len(choices.labels)]]
@@ -72,7 +72,7 @@ def span_requests(choices: Choices, queries: Sequence[TextQuery], encode: Encode
         return [SpanRequest(ids, answer, len(ids), len(ids) + len(answer)) for ids, answer, _ in requests]
 
     def position(offset: int) -> int:
-        """Counted back from the prompt's end, since a long prompt has lost its beginning."""
+        """Convert a character offset to a token position. Count from the end, since long prompts lose their start."""
         rest = prompt[offset:].rstrip()
         tokens_after = len(encode(TextQuery(prompt[:offset], rest)).answer) if rest else 0
         return max(len(requests[0].prompt) - tokens_after, 0)
@@ -85,7 +85,7 @@ def span_requests(choices: Choices, queries: Sequence[TextQuery], encode: Encode
 
 
 def _places_in(prompt: str, texts: Sequence[str]) -> list[tuple[int, int]] | None:
-    """Where the prompt last shows each text behind a label, in their order. None if it does not show them so."""
+    """Find the last span of each option's text after a label in the prompt. None if the options are not listed."""
     places = []
     end = len(prompt)
     for text in reversed(texts):
@@ -98,7 +98,7 @@ def _places_in(prompt: str, texts: Sequence[str]) -> list[tuple[int, int]] | Non
 
 
 def as_items(rows: Sequence[ItemRow], task: str, frame: Callable[[str], str], codec: Codec) -> list[OptionItem]:
-    """Each option is scored as the continuation of `frame(prompt)`."""
+    """Convert a user's rows to items. Each option is scored as the continuation of `frame(prompt)`."""
     protect = codec.vocabulary.protect
 
     def queries(prompt: str, options: Sequence[str]) -> list[TextQuery]:

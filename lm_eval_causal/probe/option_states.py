@@ -15,12 +15,12 @@ from lm_eval_causal.probe.states import naming_items
 from lm_eval_causal.scoring.cache import Cache, cached
 from lm_eval_causal.store.files import explain
 
-_CHUNK_BYTES = 1 << 28  # of the states that are in memory while the model runs
+_CHUNK_BYTES = 1 << 28  # the most bytes of hidden states in memory while the model runs
 _MOST_CHUNK_ITEMS = 128
 
 
 class OptionReadings:
-    """A row for each option of each item, under one kind of prompt.
+    """The log-probability and hidden states of each option of each item, under one kind of prompt.
 
     The states are kept layer by layer in a temporary file without a name, which the operating system frees however the
     process ends. A row that was not read has the log-probability NaN, and states of 0.
@@ -47,14 +47,14 @@ class OptionReadings:
             self._file.flush()
 
     def layer(self, index: int) -> States:
-        """An array (options, width)."""
+        """Load one layer's states, as an array (options, width)."""
         states = np.zeros((len(self.logprobs), self._width), dtype=np.float32)
         self._file.seek(index * states.nbytes)
         self._file.readinto(states.data)
         return states
 
     def close(self) -> None:
-        """Free the file."""
+        """Delete the temporary file."""
         with suppress(OSError):  # a full disk has been reported already
             self._file.close()
 
@@ -82,7 +82,7 @@ def read_options(
         items: What to read.
         backend: The model, which has to be running.
         encode: Turns an option and its prompt into token ids.
-        cache: Where readings are kept, so that an interrupted run goes on from there.
+        cache: Stores the readings, so that an interrupted run can resume.
         real: Receives the readings under the real prompts.
         blind: Receives those under the blind prompts.
         name: For the progress bar.
@@ -112,7 +112,7 @@ def read_options(
 
 
 def _blind_requests(item: OptionItem, encode: EncodeOption) -> list[SpanRequest]:
-    """Empty where the item has no blind prompt, or an option merges with its end and so has no tokens of its own."""
+    """Build the blind prompt's requests. Empty if there is none, or if an option has no tokens of its own."""
     try:
         requests = span_requests(item.choices, item.blind, encode) if item.blind else []
     except InputError:
@@ -134,6 +134,6 @@ def _read(
 
 
 def _as_reading(logprob: float, states: States) -> States:
-    """One flat array, as the cache keeps it. Two float32 numbers hold the log-probability without rounding it."""
+    """Pack a reading into one flat array, for the cache. Two float32s hold the log-probability unrounded."""
     rounded = np.float32(logprob)
     return np.concatenate([np.array([rounded, logprob - float(rounded)], dtype=np.float32), states.ravel()])

@@ -25,7 +25,7 @@ from lm_eval_causal.store.predictions import OptionPrediction
 from lm_eval_causal.store.probe_results import ProbeResults
 from lm_eval_causal.text.duplicates import ItemText, independent_groups
 
-_LEAST_BLIND_SHARE = 0.5  # of the test items. With fewer, a verdict on them would not speak for the benchmark
+_LEAST_BLIND_SHARE = 0.5  # of the test items need a blind prompt, for the blind probe to be representative
 
 
 def probe_options(
@@ -62,7 +62,7 @@ def _are_enough(has_blind: Sequence[bool], items: Sequence[OptionItem]) -> bool:
 def _outputs(
     items: Sequence[OptionItem], logprobs: Sequence[float], backend: StateBackend, encode: EncodeOption
 ) -> list[int]:
-    """The option that the task's own rule chooses for each item."""
+    """Choose an option for each item by the task's own scoring rule."""
     remaining = iter(logprobs)
     outputs = []
     for item in items:
@@ -134,7 +134,7 @@ def _as_text(item: OptionItem) -> TextItem:
 
 
 def _ridge(design: Design, readings: OptionReadings, layer: int) -> Ridge:
-    """The states of an item that was not read are all 0, so it has no effect on a fit."""
+    """Prepare one layer's ridge regression. Items that were not read have all-zero states, and do not affect it."""
     states = readings.layer(layer)
     return Ridge(design, design.without_positions(states, ~np.isnan(readings.logprobs)), np.abs(states).max(axis=0))
 
@@ -145,7 +145,7 @@ def _fit(design: Design, readings: OptionReadings, title: str) -> Fitted:
 
 
 def _shuffled(design: Design, real: OptionReadings, probe: Fitted, settings: ProbeSettings) -> np.ndarray:
-    """An array (items, shuffles): whether a probe that is fitted with other options as the right ones finds those."""
+    """Refit the probe on shuffled labels, and return whether it finds them, as an array (items, shuffles)."""
     rng = settings.rng("options")
     targets = np.column_stack([design.shuffled(rng) for _ in range(settings.permutations)])
     scores = np.zeros(targets.shape)
@@ -171,10 +171,10 @@ def _layers(design: Design, probe: Fitted, blind: Fitted | None, cluster_of: dic
 def output_features(
     design: Design, items: Sequence[OptionItem], logprobs: Sequence[Sequence[float]], token_counts: Sequence[int]
 ) -> list[np.ndarray]:
-    """The output's own numbers: all that normalising for length, or for a favourite letter, could use.
+    """Build features from the model's output, enough to correct for option length or a bias towards a letter.
 
     Args:
-        design: The rows.
+        design: The options, as rows.
         items: Their items.
         logprobs: Each row's log-probability under the real prompt, and then under the blind one, or NaN without one.
         token_counts: The length of each row's continuation.
@@ -189,6 +189,6 @@ def output_features(
 
 
 def fitted_scores(design: Design, columns: Sequence[np.ndarray]) -> np.ndarray:
-    """Held-out scores from a few features."""
+    """Fit a ridge regression on a few features, and return its held-out scores."""
     features = np.column_stack(columns).astype(np.float32)
     return fit_layers(design, lambda _: Ridge(design, features), [0]).scores

@@ -15,7 +15,7 @@ PROBE_VERSION = 2  # goes up whenever a definition changes a number
 class ProbeSettings:
     """The probe's options."""
 
-    seed: int = 0  # deals the groups into folds, and draws everything random
+    seed: int = 0  # for assigning groups to folds, and all other random draws
     permutations: int = 99  # shuffles of the labels, for the permutation test
 
     def __post_init__(self) -> None:
@@ -23,10 +23,10 @@ class ProbeSettings:
         require_count("permutations", self.permutations, least=19)  # with fewer, p cannot reach 0.05
 
     def signature(self, label: str, items: str, system: str | None = None) -> Signature:
-        """Runs that differ only in their model share it. `label` is what is probed for, and `items` a fingerprint."""
+        """Build the signature of comparable runs. `label` is what is probed for, and `items` the items' fingerprint."""
         parts = {"probe": PROBE_VERSION, "label": label, "items": items, **vars(self)}
         return Signature.of(parts | ({"system": fingerprint(system, digits=8)} if system else {}))
 
     def rng(self, *purpose: str | int) -> np.random.Generator:
-        """A random stream of its own for each purpose."""
+        """Create a separate, reproducible random generator for each purpose."""
         return np.random.default_rng(int(fingerprint(self.seed, *purpose), 16))

@@ -10,7 +10,7 @@ from lm_eval_causal.scoring.model import LanguageModel
 
 
 def state_backend(model: LanguageModel) -> StateBackend:
-    """Raises an error for a model whose hidden states cannot be read."""
+    """Return the model's back end, or raise `InputError` if it cannot give hidden states."""
     if not isinstance(model.backend, StateBackend):
         raise InputError(f"The probe {NEEDS_STATES} Use --model hf-causal.")
     model.backend.layer_count()

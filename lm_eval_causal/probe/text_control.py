@@ -26,7 +26,7 @@ def text_scores(
 
     Args:
         items: The items.
-        is_right: For each option of each item.
+        is_right: Whether each option of each item is right.
         parts: Each item's part. An item is scored by a classifier that has seen no answer from its part.
         trains: Whether each item may be trained on. By default all may.
     """
@@ -53,7 +53,7 @@ def text_scores(
 
 
 class _Rows:
-    """The options of all items as rows."""
+    """Maps between items and rows, where each option is one row."""
 
     def __init__(self, sizes: Sequence[int]) -> None:
         self.sizes = np.array(sizes, dtype=np.float32)
@@ -63,7 +63,7 @@ class _Rows:
         self.summing = Sparse((ones, np.arange(len(ones)), np.cumsum([0, *sizes])))  # adds up each item's rows
 
     def centred(self, values: np.ndarray) -> np.ndarray:
-        """Each row less the mean of its item's rows."""
+        """Subtract each item's mean from its rows."""
         return values - (self.summing @ values / self.sizes[:, None])[self.item]
 
 

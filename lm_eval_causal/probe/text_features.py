@@ -19,8 +19,8 @@ _EDGE = 12  # the words and characters at each end of a text, whose exact place 
 _INTERACTING_WORDS = 20  # each pair of the most variable words is a feature
 _FREQUENCIES = 48  # the most variable words, and characters, whose relative frequency is a feature
 _RAREST_DETAIL = 0.01  # the share of the prompts that a feature has to occur in, unless it is a single word
-_FEWEST_ROWS = 5  # for an option's text or word to be tied to the prompt's features
-_MOST_PRODUCTS = 2_000_000  # nonzero entries for such ties, beyond those of the labels
+_FEWEST_ROWS = 5  # an option's text or word needs this many rows to be crossed with prompt features
+_MOST_PRODUCTS = 2_000_000  # nonzero entries in those crosses, not counting the labels'
 
 
 class TextItem(NamedTuple):
@@ -42,7 +42,7 @@ class TextItem(NamedTuple):
 def feature_blocks(items: Sequence[TextItem]) -> list[Sparse]:
     """Blocks of features, with a row for each option of each item. No right answer is used.
 
-    The first two describe the option. The others tie a feature of the prompt to a label, an option's text or its words.
+    The first two describe the option. The others cross prompt features with a label, an option's text or its words.
     """
     documents = [_words(item.document) for item in items]
     item_of_row = np.repeat(np.arange(len(items)), [len(item.options) for item in items])
@@ -93,7 +93,7 @@ def _at_least(name: str, count: float) -> list[str]:
 
 
 def _prompt_features(item: TextItem, words: Sequence[str]) -> set[str]:
-    """Runs of words and of characters, and how often and where words and characters occur."""
+    """List a prompt's word and character n-grams, and features for their counts and positions."""
     features = _word_ngrams(words) | _character_ngrams(item.document)
     features.update(_edges("word", words, _EDGE), _edges("character", item.document, _EDGE))
     features.update(f"third {3 * place // len(words)}:{word}" for place, word in enumerate(words))
@@ -134,7 +134,7 @@ def _option_features(item: TextItem, document_words: Sequence[str]) -> Iterator[
 
 
 def _counts(rows: Iterable[Iterable[str]], fewest_rows: int = 2) -> Sparse:
-    """A column for each feature that enough rows have, in alphabetical order, and one of zeros so that there is one."""
+    """Count features in a sparse matrix, with sorted columns for the common ones. A zero column keeps it non-empty."""
     column_of: dict[str, int] = {}
     by_row = [np.array([column_of.setdefault(name, len(column_of)) for name in row], dtype=np.int32) for row in rows]
     starts = np.cumsum([0, *map(len, by_row)])
@@ -182,7 +182,7 @@ def _standardised(values: np.ndarray) -> np.ndarray:
 
 
 def _option_keys(items: Sequence[TextItem], cost_of_row: np.ndarray) -> Sparse:
-    """What a feature of the prompt can be tied to: recurring labels and, the most frequent first, texts and words."""
+    """Find the option features to cross with prompt features: recurring labels, texts and words, commonest first."""
 
     def recurring(keys_of: Callable[[str, str], Iterable[str]]) -> Sparse:
         rows = (keys_of(*option) for item in items for option in zip(item.labels, item.options, strict=True))
@@ -198,7 +198,7 @@ def _option_keys(items: Sequence[TextItem], cost_of_row: np.ndarray) -> Sparse:
 
 
 def _products(features: Sparse, item_of_row: np.ndarray, keys: Sparse) -> Sparse:
-    """Each feature of a row's item times each of the row's keys."""
+    """Cross each prompt feature of a row's item with each of the row's option keys."""
     copies = features[np.repeat(item_of_row, np.diff(keys.indptr))]
     width = keys.shape[1] * features.shape[1]
     offsets = keys.indices.astype(np.int32 if width < 2**31 else np.int64) * features.shape[1]

@@ -1,4 +1,4 @@
-"""A back end's results, kept as they come so that an interrupted run goes on where it stopped."""
+"""Caches a back end's results as they arrive, so that an interrupted run resumes where it stopped."""
 
 import base64
 import time
@@ -13,11 +13,11 @@ from lm_eval_causal.core.hashing import cache_keys
 Request = TypeVar("Request", bound=tuple[Any, ...])  # a prompt's ids, and then whatever else is asked
 
 WITH_BEST = "with best"  # the `settings` of results from `Backend.score_with_best`
-SAVE_SECONDS = 20  # the most finished work that a kill can lose
+SAVE_SECONDS = 20  # between saves, and so the most work that a crash can lose
 
 
 class Cache(Protocol):
-    """The finished work of one model. A key covers everything else that shapes its value, which is plain JSON."""
+    """One model's cached results, as plain JSON. A key covers every other input that affects its value."""
 
     def get(self, key: str, /) -> Any:
         """The value of `key`, or None."""
@@ -79,7 +79,7 @@ def _has_nan(result: Any) -> bool:
 
 
 def _as_json(result: Any) -> Any:
-    """A list. A float32 array, as of hidden states, is long, and becomes the text of its bytes instead."""
+    """Convert a result to a JSON list, or to base 64 if it is a float32 vector such as hidden states."""
     array = np.asarray(result)
     if array.dtype == np.float32 and array.ndim == 1:
         return base64.b64encode(array.astype("<f4").tobytes()).decode()

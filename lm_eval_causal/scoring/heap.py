@@ -5,7 +5,7 @@ import platform
 
 
 def release_free_pages() -> None:
-    """glibc keeps the pages of freed tensors that lie between live objects, so memory would creep up in a long job."""
+    """Call malloc_trim. glibc keeps the pages of freed tensors, so memory would grow during a long job."""
     library, _ = platform.libc_ver()
     if library == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

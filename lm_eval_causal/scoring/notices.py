@@ -1,4 +1,4 @@
-"""The facts about the model or the data that a run warns of."""
+"""Warnings about the model or the data, logged before and after a run."""
 
 import logging
 import math
@@ -13,14 +13,14 @@ log = logging.getLogger(__name__)
 
 
 def warn_about_pools(job: Job) -> None:
-    """Before a run."""
+    """Warn, before a run, if there are too few questions to fill a pool."""
     if job.pools.size < job.settings.pool_size:
         message = "There are only %d distinct questions, so the pool is all of them, not the %d asked for."
         log.warning(message, job.pools.size, job.settings.pool_size)
 
 
 def warn_about_records(records: Sequence[Record], job: Job, info: ModelInfo) -> None:
-    """After a run."""
+    """Warn, after a run, about truncated inputs and broken answers."""
     cut_prompts = sum(record.truncated_prompt for record in records)
     if cut_prompts:
         lost = "their start" if job.examples[0].question.cut_from_start else "the end of their body"

@@ -15,7 +15,7 @@ from lm_eval_causal.store.runs import Run
 
 
 def with_analyses(run: Run, job: Job) -> Run:
-    """The run of a user's rows, with QACI's correlation with each reference metric, and each metric's with ratings."""
+    """Add per-system tables to a run, and correlations: QACI with reference metrics, and metrics with ratings."""
     records = run.records
     assert records
     pairs = [("qaci", key) for key in OVERLAP_KEYS if key in records[0].scores]
@@ -34,7 +34,7 @@ def with_analyses(run: Run, job: Job) -> Run:
 
 
 def _against_rating(job: Job, records: Sequence[Record], rating: str) -> dict[str, Any]:
-    """Each metric against a rating: over all rows, and within each question where questions repeat."""
+    """Correlate each metric with a rating: over all rows, and within each question if questions repeat."""
     ratings = [record.ratings[rating] for record in records]
     clusters = [record.cluster for record in records]
     questions = [example.question.id for example in job.examples]

@@ -1,4 +1,4 @@
-"""Scoring a user's rows into a folder, so that the same command goes on after an interruption."""
+"""Scores a user's rows into a folder, so that the same command resumes after an interruption."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ def score_into_folder(
     folder: Path,
     overwrite: bool,
 ) -> Run:
-    """Do whatever `folder` lacks of this run, and return the stored run.
+    """Score the rows, resuming from any work saved in `folder`, and return the stored run.
 
     Args:
         rows: What to score.
@@ -45,7 +45,7 @@ def score_into_folder(
     questions = {(example.id, example.question.shown()[0]) for example in job.examples}
     identity = {"rows": rows_fingerprint(rows)}
     with progress_in(folder, overwrite, questions) as progress:
-        progress.holds_finished(identity)  # which refuses a run of other rows
+        progress.holds_finished(identity)  # raises if the folder holds a run of other rows
         backend, tokenizer = load_model()
         weights = backend.fingerprint()
         model = LanguageModel(backend, tokenizer, weights=weights)

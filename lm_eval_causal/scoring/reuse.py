@@ -1,6 +1,6 @@
 """Deciding whether stored values are this model's, so that no other model's are ever reused.
 
-A model that is loaded here is known by a hash of its weights. A served one is known by a sample of the stored
+A local model is identified by a hash of its weights. A served one is identified by a sample of the stored
 requests, which has to score the same again.
 """
 
@@ -33,17 +33,17 @@ def storage_name(backend: Backend, fingerprint: str, samples: Mapping[str, Any])
 
 
 def sample_of(backend: Backend) -> dict[str, Any] | None:
-    """What to store beside this model's values. None where a hash of its weights is enough."""
+    """Return the sample of requests that identifies a served model. None if a hash of its weights does that."""
     return backend.sample() if isinstance(backend, SampleChecked) else None
 
 
 def with_sample(cache: Cache, backend: Backend) -> Cache:
-    """`cache`, made to store the model's sample with each update if it has one."""
+    """Wrap `cache` so that each update also stores a served model's identifying sample."""
     return _CacheWithSample(cache, backend) if isinstance(backend, SampleChecked) else cache
 
 
 def model_settings(codec: Codec) -> Signature:
-    """What shapes a finished run, although it belongs neither to the model's weights nor to its vocabulary."""
+    """Collect the model settings, besides weights and vocabulary, that affect a run's results."""
     info = codec.info
     return Signature.of(
         {
@@ -56,7 +56,7 @@ def model_settings(codec: Codec) -> Signature:
 
 
 class _CacheWithSample:
-    """Writes the values and their sample in one transaction, so that neither is ever stored without the other."""
+    """A cache that writes values and the model's sample in one transaction, so that both are always stored."""
 
     def __init__(self, cache: Cache, backend: SampleChecked) -> None:
         self._cache = cache

@@ -13,7 +13,7 @@ from lm_eval_causal.data.rows import Logged, Row
 DEFAULT_TEMPLATE = "{context}\n\n{question}"
 
 _SLOT = re.compile(r"\{\{\s*(question|context)\s*\}\}|\{(question|context)\}")
-_SEARCHED_CHARS = 80  # of a field's start, by which it is found in a logged prompt
+_SEARCHED_CHARS = 80  # a field is found in a logged prompt by this many of its first characters
 
 
 def slots(template: str) -> set[str]:
@@ -22,7 +22,7 @@ def slots(template: str) -> set[str]:
 
 
 def templated_question(row: Row, template: str | None, chat: bool) -> Question:
-    """A row's fields, and how they render. An empty retrieval is a context that is an empty list."""
+    """Build a row's `Question` from a template. If nothing was retrieved, its context is an empty list."""
     fields: dict[str, Any] = {}
     if row.context is not None:
         fields["context"] = row.context or []
@@ -30,7 +30,7 @@ def templated_question(row: Row, template: str | None, chat: bool) -> Question:
     if row.turns:
         fields[EARLIER_TURNS] = [content for _, content in row.turns]
     roles = None if row.turns is None else [role for role, _ in row.turns]
-    # A system prompt stays one, unless the template gives the context a place.
+    # A system prompt stays in the system turn, unless the template gives the context a place.
     context_is_turn = bool(row.context_is_system) and "context" not in slots(template or "")
     return Question(
         fields,
@@ -45,7 +45,7 @@ def templated_question(row: Row, template: str | None, chat: bool) -> Question:
 class _Renderer:
     template: str | None
     chat: bool
-    roles: Sequence[str] | None  # of a conversation's earlier turns. None where the row is no conversation
+    roles: Sequence[str] | None  # of a conversation's earlier turns. None if the row is not a conversation
     context_is_turn: bool  # whether the context is the conversation's system turn
 
     def __call__(self, fields: Fields) -> str | Messages:
@@ -75,7 +75,7 @@ class _Slot(NamedTuple):
 
 
 def logged_question(row: Row, logged: Logged) -> Question:
-    """The prompt as the harness logged it. Where it holds the row's own fields, they can be changed as any others."""
+    """Build a `Question` from a logged prompt. The row's fields that are found in it can be intervened on."""
     whole_prompt = Question({"question": logged.prompt}, lambda fields: fields["question"], logged=True)
     if row.question == logged.prompt or logged.stock:
         return whole_prompt
@@ -97,7 +97,7 @@ def logged_question(row: Row, logged: Logged) -> Question:
 
 
 def _replace_with_slot(pieces: list[str | _Slot], name: str, value: str) -> str | None:
-    """Put a slot where `value` last stands. Returns as much of it as the prompt held, or None if it held none."""
+    """Replace the last occurrence of `value` by a slot. Returns the part of it that was found, or None."""
     for index in reversed(range(len(pieces))):
         piece = pieces[index]
         if isinstance(piece, _Slot):

@@ -18,13 +18,13 @@ from lm_eval_causal.scoring.row_prompts import DEFAULT_TEMPLATE, logged_question
 
 
 def job_from_rows(rows: Sequence[Row], source: str, settings: Settings, has_chat_template: bool) -> Job:
-    """The job of scoring each row.
+    """Build the job that scores each row.
 
     Args:
         rows: The user's questions, with answers or without.
         source: Where they came from, such as a file's name.
         settings: The user's choices.
-        has_chat_template: Whether the model has one.
+        has_chat_template: Whether the model has a chat template.
     """
     template = settings.template
     chat = uses_chat(settings, rows, has_chat_template)
@@ -52,7 +52,7 @@ def job_from_rows(rows: Sequence[Row], source: str, settings: Settings, has_chat
             question=question,
             given=given,
             references=row.references if has_references else None,
-            # Many unrelated questions may share a system prompt, so that makes no cluster.
+            # Many unrelated questions may share a system prompt, so cluster by question.
             cluster=fingerprint(row.question) if row.context_is_system else None,
             system=row.system,
             ratings=row.ratings,
@@ -83,7 +83,7 @@ def job_from_rows(rows: Sequence[Row], source: str, settings: Settings, has_chat
 
 
 def uses_chat(settings: Settings, rows: Sequence[Row], has_chat_template: bool) -> bool:
-    """The user's own choice, or else yes for a chat model, unless the user has given the prompts' wording."""
+    """Decide whether to apply the chat template: by default yes, unless the user gave the prompts' wording."""
     if settings.chat is not None:
         return settings.chat
     return has_chat_template and settings.template is None and not any(row.logged for row in rows)

@@ -1,4 +1,4 @@
-"""Functions that turn one part from each document into one number of a results table.
+"""Aggregators, which turn one value or tuple (a "part") from each document into a number of the results table.
 
 The harness knows those in `BY_NAME` as `causal_<name>`. A part that holds a missing value is left out.
 
@@ -33,7 +33,7 @@ def stderr(parts: Sequence[DocumentPart]) -> float | str:
 
 
 def _column(parts: Sequence[DocumentPart], position: int) -> list[Any]:
-    """Each part's member at `position`. The list is empty if the parts are shorter than that."""
+    """Take the member at `position` from each document's tuple. The list is empty if the tuples are shorter."""
     rows = [part if isinstance(part, tuple | list) else (part,) for part in parts]
     return [row[position] for row in rows if position < len(row)]
 

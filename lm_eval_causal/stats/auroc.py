@@ -14,7 +14,7 @@ def is_binary(labels: Numbers) -> bool:
 
 
 def auroc(scores: Numbers, labels: Numbers, clusters: Labels | None = None) -> Estimate:
-    """The area, with DeLong's standard error summed within clusters, and an interval that is symmetric in log-odds.
+    """Compute the AUROC, with DeLong's cluster-robust standard error and an interval that is symmetric in log-odds.
 
     Args:
         scores: Each row's score. Ties count half.
@@ -38,7 +38,7 @@ def auroc(scores: Numbers, labels: Numbers, clusters: Labels | None = None) -> E
 
 
 def auroc_influence(scores: np.ndarray, is_positive: np.ndarray) -> tuple[float, np.ndarray]:
-    """The area, and each row's term in its error.
+    """Compute the AUROC, and each row's influence value, from which its standard error follows.
 
     Args:
         scores: Each row's score, with no missing value.

@@ -44,7 +44,7 @@ def complete_rows(columns: Sequence[Numbers] | np.ndarray, clusters: Labels | No
 
 
 def numbered(labels: Labels) -> np.ndarray:
-    """Replace each distinct label by an integer. Do that once for labels that many statistics will use."""
+    """Replace each distinct label by an integer id. Call it once for labels that many statistics will use."""
     if isinstance(labels, np.ndarray) and labels.dtype == np.intp:
         return labels
     id_of: dict[Hashable, int] = {}

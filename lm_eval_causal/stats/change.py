@@ -22,7 +22,7 @@ _REFINEMENTS = 6
 
 @dataclass(frozen=True)
 class TTest:
-    """Student's t test, for changes that most documents take part in."""
+    """Student's t test, for a change that affects most documents."""
 
     value: float
     stderr: float
@@ -35,7 +35,7 @@ class TTest:
         return float(stdtr(self.df, (self.value + tolerance) / self.stderr))
 
     def interval(self, level: float) -> tuple[float, float]:
-        """The changes that the test rejects on neither side."""
+        """Return the confidence interval: the changes that neither one-sided test rejects."""
         return t_interval(self.value, self.stderr, self.df, level)
 
     def smallest_loss(self, tolerance: float, level: float) -> float | None:
@@ -44,7 +44,7 @@ class TTest:
         return tolerance + margin if margin else None
 
     def can_reject(self, level: float) -> bool:
-        """Whether any loss would be significant. One that is large and even enough always is."""
+        """Whether any loss could be significant. For a t test, a large and consistent loss always is."""
         return True
 
 
@@ -52,7 +52,7 @@ class TTest:
 class FlipTest:
     """A test of how many documents gain and lose, for right-or-wrong scores and for changes in few documents.
 
-    A t test is too sure of such changes. This is the likelihood-ratio test of a difference between paired proportions,
+    A t test is overconfident here. This is the likelihood-ratio test of a difference between paired proportions,
     with a continuity correction. Its p-value is never below that of McNemar's exact test.
 
     Attributes:
@@ -88,7 +88,7 @@ class FlipTest:
         return float(self._p_below(self.gains, self.losses, -tolerance / self.size))
 
     def interval(self, level: float) -> tuple[float, float]:
-        """The changes that the test rejects on neither side."""
+        """Return the confidence interval: the changes that neither one-sided test rejects."""
 
         def upper_end(gains: float, losses: float) -> float:
             start = (gains - losses) / self.total
@@ -124,7 +124,7 @@ class FlipTest:
         return bool(self._p_below(0.0, self.total, 0.0) < level)
 
     def with_size(self, size: float) -> Self:
-        """The same change and noise, counted in flips of another size."""
+        """Rescale the test to flips of another size, with the same mean change and variance."""
         net = (self.gains - self.losses) * self.size / size
         both = (self.gains + self.losses) * (self.size / size) ** 2
         return replace(self, gains=(both + net) / 2, losses=(both - net) / 2, size=size)
@@ -163,7 +163,7 @@ def typical_size(differences: np.ndarray) -> float:
 
 
 def _first_where(holds: Callable[[np.ndarray], np.ndarray], low: float, high: float) -> float:
-    """The point from which a condition holds, which is `high` if it holds nowhere before that."""
+    """Find by grid search where a condition starts to hold. Returns `high` if it never holds before that."""
     for _ in range(_REFINEMENTS):
         grid = np.linspace(low, high, _GRID)
         found = np.flatnonzero(holds(grid[1:]))

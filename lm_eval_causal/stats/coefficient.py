@@ -77,7 +77,7 @@ def is_constant(table: np.ndarray) -> np.ndarray:
 
 
 def scaled_deviations(table: np.ndarray) -> np.ndarray:
-    """Each column less its mean, and scaled into [-1, 1], so that squares neither overflow nor underflow."""
+    """Centre each column and scale it into [-1, 1], so that squares neither overflow nor underflow."""
     deviations = table - table.mean(axis=1, keepdims=True)
     return deviations / np.abs(deviations).max(axis=1, keepdims=True)
 

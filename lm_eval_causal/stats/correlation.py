@@ -118,7 +118,7 @@ def _with_fisher_interval(r: float, n: int, num_controls: int, method: Method) -
 
 
 def _with_jackknife_interval(r: float, table: np.ndarray, cluster_ids: np.ndarray, method: Method) -> Correlation:
-    """An interval and a test from one standard error, so that p < 0.05 exactly where the interval excludes 0."""
+    """Add a jackknife interval and p-value. They share a standard error, so they always agree."""
     n = len(cluster_ids)
     coefficients = leave_one_out_coefficients(table, cluster_ids, method)
     if coefficients is None:

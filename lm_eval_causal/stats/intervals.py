@@ -1,4 +1,4 @@
-"""A mean with what is known of its sample, from which its interval and every claim about it follow."""
+"""A mean with its sample's size and spread, from which its confidence interval and significance tests follow."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from lm_eval_causal.stats.basics import Labels, Numbers, complete_rows, t_test
 from lm_eval_causal.stats.means import Estimate, clustered_mean
 
 _TAIL = 0.025  # on each side of a 95% interval
-_FEW_CLUSTERS = 10  # fewer say too little about their own spread, so each counts as one document in a test
+_FEW_CLUSTERS = 10  # with fewer, the variance is unreliable, so tests count each cluster as one document
 _ROUNDING = 1e-9  # a standard error that is smaller, relative to its mean, comes from rounding alone
 
 
@@ -84,7 +84,7 @@ class SampleMean:
         if self.value is None or self.stderr is None or self.clusters < 2:
             return None
         lowest, highest = self.bounds
-        if not lowest <= self.value <= highest:  # a task has its own metric under a name that we know
+        if not lowest <= self.value <= highest:  # a task's own metric reuses one of our names
             return replace(self, bounds=UNBOUNDED, is_outcome=False)._interval(tail)
         quantile = float(stdtrit(self.clusters - 1, 1 - tail))
         is_at_an_end = self.value in self.bounds and math.isfinite(highest - lowest)

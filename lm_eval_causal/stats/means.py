@@ -85,7 +85,7 @@ def mean(values: Numbers, clusters: Labels | None = None) -> Estimate:
 
 
 def clustered_mean(values: np.ndarray, cluster_ids: np.ndarray) -> Estimate:
-    """`mean` of values and cluster ids that come from `complete_rows`."""
+    """Compute `mean` for values and cluster ids that `complete_rows` has already cleaned."""
     n = len(values)
     if n == 0:
         return Estimate(None)

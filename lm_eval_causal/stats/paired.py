@@ -1,4 +1,4 @@
-"""Whether two systems differ on the same documents."""
+"""Paired tests of whether two systems differ on the same documents."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

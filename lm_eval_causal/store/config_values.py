@@ -26,7 +26,7 @@ def normalized_json(value: Any) -> Any:
 
 
 def may_be_secret(name: str) -> bool:
-    """Whether a setting's name suggests a credential. Any model type may have its own, so this errs towards yes."""
+    """Whether a setting's name suggests a credential. Model types name them freely, so this errs towards yes."""
     return is_secret_name(name) or bool(_KEY_OR_TOKEN.fullmatch(name) and not _TOKEN_OF_THE_VOCABULARY.fullmatch(name))
 
 

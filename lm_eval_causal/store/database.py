@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from lm_eval_causal.core.errors import InputError
 
-SAMPLE_KEY = "sample"  # of the entry by which a served model's table is recognised
+SAMPLE_KEY = "sample"  # the cache entry that identifies a served model
 
 _DAMAGED = "It is damaged: delete it to start again."
 _REMEDIES = {
@@ -41,7 +41,7 @@ def table_names(path: Path, connection: sqlite3.Connection) -> list[str]:
 
 
 class _PlainUnpickler(pickle.Unpickler):
-    """Imports nothing, so a pickle can build only numbers, text and their containers, and cannot run code."""
+    """An unpickler that imports nothing, so it builds only numbers, text and containers, and cannot run code."""
 
     def find_class(self, module: str, name: str) -> NoReturn:
         raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
@@ -94,7 +94,7 @@ class CacheTable:
             self.connection.executemany(f'REPLACE INTO "{self.name}" VALUES (?, ?)', rows)
 
     def _require_whole_file(self) -> None:
-        """SQLite reads the missing end of a file as zeros, and would hand out half an entry."""
+        """Refuse a truncated file. SQLite would read its missing end as zeros, and return half an entry."""
         page_count = self.connection.execute("PRAGMA page_count").fetchone()[0]
         page_size = self.connection.execute("PRAGMA page_size").fetchone()[0]
         if self.path.stat().st_size < page_count * page_size:

@@ -24,7 +24,7 @@ _REMEDIES = {
 
 
 def explain(error: OSError, what: str) -> InputError:
-    """An error that begins with `what` failed, and names the cause and the remedy."""
+    """Turn an `OSError` into an `InputError` that starts with `what`, and names the cause and the remedy."""
     return InputError(f"{what}: {error.strerror or error}. {_REMEDIES.get(error.errno or 0, 'Choose another place.')}")
 
 
@@ -38,12 +38,12 @@ def require_writable(folder: Path) -> None:
 
 
 def dumps(value: Any, indent: int | None = None) -> str:
-    """Strict JSON: it has no NaN, and keeps every character as it is."""
+    """Serialise to strict JSON, without NaN and without escaping non-ASCII characters."""
     return json.dumps(value, ensure_ascii=False, allow_nan=False, indent=indent)
 
 
 def write_atomically(path: Path, chunks: Iterable[str | bytes]) -> None:
-    """A reader sees the old file or the whole new one. What a killed writer left behind is removed."""
+    """Write a file through a temporary one, so that readers never see half of it. Stale ones are removed."""
     scratch = path.with_name(f".{path.name[:200]}.{os.getpid()}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -68,22 +68,22 @@ def _remove_abandoned_scratch_files(path: Path) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
-    """Indented, and atomically."""
+    """Write indented JSON, atomically."""
     write_atomically(path, [dumps(value, indent=2), "\n"])
 
 
 def write_jsonl(path: Path, rows: Iterable[Any]) -> None:
-    """One row a line, atomically."""
+    """Write JSON Lines, atomically."""
     write_atomically(path, (dumps(row) + "\n" for row in rows))
 
 
 def read_json(path: Path) -> Any:
-    """Raises `InputError` for a file that cannot be read or is damaged."""
+    """Read a JSON file. Raises `InputError` if it cannot be read or is damaged."""
     return _parse(b"".join(_lines(path)), str(path))
 
 
 def read_jsonl(path: Path, advance: Callable[[int], Any] = int) -> Iterator[Any]:
-    """The value on each line. `advance` is told the size of each."""
+    """Yield the value on each line of a JSON Lines file. `advance` gets each line's size, for a progress bar."""
     for number, line in enumerate(_lines(path), 1):
         advance(len(line))
         if line.strip():

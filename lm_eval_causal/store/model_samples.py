@@ -10,7 +10,7 @@ SAMPLE_FILE = "model_sample.json"
 
 
 def read_samples(folder: Path) -> dict[str, Any]:
-    """The run's sample, under the name of its model's values. Empty if the file is absent or damaged."""
+    """Read a run's model sample, keyed by the model's storage name. Empty if the file is absent or damaged."""
     try:
         samples = read_json(folder / SAMPLE_FILE)
     except InputError:

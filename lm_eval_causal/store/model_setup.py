@@ -33,7 +33,7 @@ NEUTRAL_ARGUMENTS = frozenset(
     }
 )
 NAMING_ARGUMENTS = ("peft", "delta", "pretrained", "model", "path", "engine")  # the first that is given names the model
-OUR_SERVER = "server-causal"  # as an engine: a plain run does not record whether that was vLLM or SGLang
+OUR_SERVER = "server-causal"  # an engine name: a plain run does not record whether that was vLLM or SGLang
 _DEFAULTS = {
     "backend": "default",
     "dtype": "auto",
@@ -47,7 +47,7 @@ _DEFAULTS = {
     **dict.fromkeys(("autogptq", "gptqmodel", "load_in_4bit", "load_in_8bit", "truncate", "truncation"), "False"),
 }
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
-_ARGUMENT = re.compile(r"(?:^|,)\s*([\w.-]+)=((?:\{.*?\}+|\[.*?\]+|[^,])*)")  # a comma in brackets ends nothing
+_ARGUMENT = re.compile(r"(?:^|,)\s*([\w.-]+)=((?:\{.*?\}+|\[.*?\]+|[^,])*)")  # commas inside brackets do not split
 _TRANSFORMERS = ("hf", "hf-auto", "huggingface", "hf-causal", "HFLM", "CausalHFLM")
 
 
@@ -115,12 +115,12 @@ def model_type(results: Json) -> str:
     source = results.get("model_source")
     if source not in (None, "CUSTOM"):
         return str(source)
-    named = str(flags.get("model") or "")  # of an `HFLM` object, the harness records the checkpoint in its place
+    named = str(flags.get("model") or "")  # for an `HFLM` object, the harness records the checkpoint here
     return "hf" if "model_revision" in flags or "/" in named else named
 
 
 def engine_of(results: Json) -> str | None:
-    """What ran the model, as `ModelDescription.engine` has it."""
+    """Name the inference engine that ran the model, as in `ModelDescription.engine`."""
     source = model_type(results)
     if source in ("vllm-causal", "CausalVLLM", "VLLM"):
         return "vllm"

@@ -1,7 +1,7 @@
 """The options of a plain multiple-choice run, and which of them the harness scored as right.
 
 A log holds each target as text, so "1" may be an index or an option. Where the options are prompts, or the task judges
-by a function, the target is no option at all. So every way to read the key is checked against the samples' own scores.
+by a function, the target is not an option. So every way to read the key is checked against the samples' own scores.
 """
 
 import math
@@ -18,13 +18,13 @@ from lm_eval_causal.core.records import Record
 from lm_eval_causal.store.logged_samples import Sample, continuation_of, prompt_text, requests_of
 
 _ACCURACIES = ("acc", "acc_norm", "acc_bytes", "acc_mutual_info")
-_METRICS_WITH_THE_KEY = ("f1", "mcc", "brier_score", "likelihood")  # a sample's part of these begins with the key
+_METRICS_WITH_THE_KEY = ("f1", "mcc", "brier_score", "likelihood")  # these log the right index first
 _INDICES = re.compile(r"-?\d+|\[\s*(-?\d+\s*,\s*)*-?\d+\s*\]", re.ASCII)
 
 
 @dataclass(frozen=True)
 class _Item:
-    """A sample with options."""
+    """A logged multiple-choice sample, with its options and their scores."""
 
     sample: Sample
     options: Sequence[str]  # as the task wrote them
@@ -51,7 +51,7 @@ Reading = Callable[[_Item], list[int] | None]  # an item's right options, or Non
 
 
 def add_logged_options(records: Sequence[Record], samples: Sequence[Sample], config: Mapping[str, Any]) -> None:
-    """Give each record with options its options, its choice and its right options. Those are None where unknown."""
+    """Fill in each multiple-choice record's options, chosen option and right options (None if unknown)."""
     pairs = zip(records, samples, strict=True)
     items = {record: item for record, sample in pairs if (item := _item(sample, config))}
     if not items:
@@ -82,7 +82,7 @@ def _item(sample: Sample, config: Mapping[str, Any]) -> _Item | None:
     if has_one_prompt:
         options = [request[1] for request in requests[:count]]
         delimiter = config.get("target_delimiter", " ")
-        if all(option.startswith(delimiter) for option in options):  # under a chat template there is none
+        if all(option.startswith(delimiter) for option in options):  # chat templates use no delimiter
             options = [option.removeprefix(delimiter) for option in options]
     elif len({request[1] for request in requests[:count]}) == 1:
         options = _differing_lines(prompts[:count])
@@ -104,7 +104,7 @@ def _item(sample: Sample, config: Mapping[str, Any]) -> _Item | None:
 
 
 def _differing_lines(prompts: Sequence[str]) -> list[str]:
-    """The options of a task in which each is a prompt: the lines that the prompts do not all share."""
+    """Recover the options of a task with one prompt per option, by dropping the lines that all prompts share."""
     lines = [prompt.split("\n") for prompt in prompts]
     for end in (0, -1):
         while all(len(own) > 1 and own[end] == lines[0][end] for own in lines):
@@ -114,7 +114,7 @@ def _differing_lines(prompts: Sequence[str]) -> list[str]:
 
 
 def _readings_of_target(config: Mapping[str, Any], first: _Item) -> list[Reading]:
-    """The ways in which the harness may have read the target. Its config says which, unless that has a function."""
+    """List the ways the harness may have read the target. The config decides, unless it uses a function."""
     source = config.get("doc_to_target" if first.has_one_prompt else "doc_to_text")
     doc = first.sample["doc"]
     if isinstance(source, str) and isinstance(doc, Mapping) and source in doc:
@@ -157,7 +157,7 @@ def _existing(item: _Item, indices: Sequence[Any]) -> list[int]:
 
 
 def _readings_of_fields(first: _Item) -> list[Reading]:
-    """Every way in which the target or a field of the document could hold the key, for a task that has a function."""
+    """List every way that the target or a document field could encode the right answer."""
     paths = [("target",), *_paths(first.sample["doc"], ("doc",))]
     forms = (partial(_numbered_from, 0), partial(_numbered_from, 1), _letter, _text, _marks)
     return [partial(_read_field, path, form) for path in paths for form in forms]
@@ -195,14 +195,14 @@ def _text(item: _Item, value: Any) -> list[int]:
 
 
 def _marks(item: _Item, value: Any) -> list[int]:
-    """A list with a 1 for each right option, and a 0 for each other."""
+    """Read the right options from a list with a 1 for each right option and a 0 for each wrong one."""
     if not isinstance(value, list) or len(value) != len(item.options) or any(mark not in (0, 1) for mark in value):
         return []
     return [index for index, mark in enumerate(value) if mark]
 
 
 def _confirmed(readings: Sequence[Reading], items: Sequence[_Item], needs_evidence: bool = False) -> list[Reading]:
-    """The readings that no sample contradicts. A mere guess also needs a sample that was scored as right."""
+    """Keep the readings of the answer key that no sample contradicts. A guess also needs one sample scored right."""
     if needs_evidence and not any(item.accuracy for item in items):
         return []
     return [
@@ -213,7 +213,7 @@ def _confirmed(readings: Sequence[Reading], items: Sequence[_Item], needs_eviden
 
 
 def _right_options(item: _Item, confirmed: Sequence[Reading], config: Mapping[str, Any]) -> list[int] | None:
-    """What the confirmed readings agree on. Failing that, what this sample alone shows."""
+    """Return the right options that all confirmed readings agree on, or else those that this sample implies."""
     answers = {tuple(reading(item) or ()) for reading in confirmed}
     if not answers and not config.get("process_results"):
         own = (reading(item) for reading in _readings_of_target(config, item))

@@ -1,4 +1,4 @@
-"""What the probe, the output and the controls said of one held-out item."""
+"""The predictions of the probe, the model's output and the controls for one held-out item."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Prediction:
     pair: str | None  # shared by the items that ask one edge in both directions
     prompt: str
     label: bool
-    layer: int  # that its probe read, from 1
+    layer: int  # the layer that its probe read, from 1
     probe: float
     output: float
     recalibrated: float
@@ -28,15 +28,15 @@ class Prediction:
 
     @property
     def question(self) -> str:
-        """Its text."""
+        """The item's prompt, under the name that multiple-choice items use."""
         return self.prompt
 
     def is_right(self, who: str) -> bool:
-        """`who` is "probe", "output", "recalibrated", "text_only" or "combined"."""
+        """Whether `who` answered correctly: "probe", "output", "recalibrated", "text_only" or "combined"."""
         return (getattr(self, who) > 0) == self.label
 
     def answer_of(self, who: str) -> str:
-        """In words. `who` may also be "right"."""
+        """Return the answer of `who` as "Yes" or "No". For `who` = "right", return the right answer."""
         says_yes = self.label if who == "right" else getattr(self, who) > 0
         return "Yes" if says_yes else "No"
 
@@ -53,21 +53,21 @@ class OptionPrediction:
     context: str | None
     options: list[str]
     right: list[int]
-    layer: int  # that its probe read, from 1
+    layer: int  # the layer that its probe read, from 1
     probe: int
     output: int
     recalibrated: int
     text_only: int
-    blind: int | None = None  # the same probe's, on the blind prompt. None where the item has none
+    blind: int | None = None  # the probe's choice on the blind prompt. None if the item has no blind prompt
     combined: int | None = None  # from the output's numbers, the text-only control and the blind probe together
     shuffled: str  # a 1 for each shuffle of the labels in which the probe got it right
 
     def is_right(self, who: str) -> bool:
-        """`who` is one of those fields."""
+        """Whether `who`, a field from `probe` to `combined`, chose a right option."""
         return getattr(self, who) in self.right
 
     def answer_of(self, who: str) -> str:
-        """In words. `who` may also be "right"."""
+        """Return the text of the option that `who` chose. For `who` = "right", return the right options."""
         return " | ".join(self.options[option] for option in (self.right if who == "right" else [getattr(self, who)]))
 
 
@@ -75,7 +75,7 @@ AnyPrediction = Prediction | OptionPrediction
 
 
 def read_prediction(row: Mapping[str, Any]) -> AnyPrediction:
-    """From its stored form."""
+    """Validate and load a prediction from its stored JSON."""
     name = f"item {row.get('id')!r}"
     if "options" not in row:
         require_type(row, Prediction, name)
@@ -89,7 +89,7 @@ def read_prediction(row: Mapping[str, Any]) -> AnyPrediction:
 
 
 def cell_of(item: AnyPrediction) -> str:
-    """The key of its cell among the four."""
+    """Classify an item by whether the probe and the output are right, as one of four keys."""
     if item.is_right("probe"):
         return "both_right" if item.is_right("output") else "tongue_tie"
     return "parrot" if item.is_right("output") else "both_wrong"

@@ -16,7 +16,7 @@ from lm_eval_causal.store.folders import ROW_FILES, SUMMARY_FILE
 from lm_eval_causal.store.predictions import AnyPrediction, read_prediction
 from lm_eval_causal.store.validation import require_type
 
-DEFAULT_RANK = 8  # of a lesion
+DEFAULT_RANK = 8  # the number of directions that a lesion removes
 _ARM_ACCURACIES = ("probe_acc", "stated_acc", "reversed_acc", "reworded_acc", "nonsense_acc")
 _DIFFERENCES = ("gap", "probe_minus_text", "probe_minus_recalibrated", "probe_minus_blind", "probe_minus_combined")
 _ALWAYS_DEFINED = ("probe_acc", "output_acc", "gap", "text_only_acc", "shuffled_acc", "shuffled_p")
@@ -85,14 +85,14 @@ class ProbeResults:
         return "yes_rate" not in self.estimates
 
     def table(self) -> dict[str, float | None]:
-        """As `Run.metrics`. Its `documents` are the test items."""
+        """Flatten the estimates into `Run.metrics`. Its `documents` is the number of test items."""
         table: dict[str, float | None] = {}
         for key, estimate in self.estimates.items():
             table |= {key: estimate.value, f"{key}_stderr": estimate.stderr}
         return table | {"documents": self.estimates["gap"].n}
 
     def as_records(self) -> list[Record]:
-        """The test items, with whether the probe and the output are right as their scores, for paired tests."""
+        """Convert the test items to records for paired tests, scored by whether the probe and the output are right."""
         records = []
         for item in self.predictions or ():
             if item.arm == "test":
@@ -102,13 +102,13 @@ class ProbeResults:
         return records
 
     def summary(self) -> dict[str, Any]:
-        """What `summary.json` holds of it, as plain JSON."""
+        """Return the results as plain JSON, for `summary.json`."""
         parts = asdict(replace(self, predictions=None))
         return {name: parts[name] for name in ("train_items", *_SUMMARY_PARTS) if parts[name]}
 
 
 def with_interval(estimate: Estimate, groups: int, name: str = "") -> Estimate:
-    """The estimate of the key `name` over `groups` groups, with an interval that has width and stays within range.
+    """Recompute an estimate's interval over `groups` groups, with non-zero width and within the key's range.
 
     An accuracy gets Wilson's interval. A difference gets the t interval, unless it is the same in every group.
     """
@@ -119,7 +119,7 @@ def with_interval(estimate: Estimate, groups: int, name: str = "") -> Estimate:
 
 
 def require_free(folder: Path, overwrite: bool) -> None:
-    """Before any work: a probe's run may replace another when asked to, but never results of another kind."""
+    """Check the output folder before a probe runs. `overwrite` may replace a probe's run, but no other kind."""
     require_writable(folder)
     summary = folder / SUMMARY_FILE
     if not summary.exists():
@@ -153,7 +153,7 @@ def _from_summary(stored: folders.Stored) -> ProbeResults:
 
 
 def _from_harness(stored: folders.Stored) -> ProbeResults:
-    """The first task of a group describes the probe of them all, and each task's samples hold its own items."""
+    """Read a harness run of the probe. A group's first task holds the results, and each task its own items."""
     parts = {name: _from_json(part) for name, part in stored.about["results"].items()}
     by_task = [stored.of_task(task).samples() for task in sorted(stored.about["members"])]
     if None in by_task:

@@ -1,4 +1,4 @@
-"""The folder of a `score` run while it is under way: which run it belongs to, and the work finished so far."""
+"""The state of an unfinished `score` run: which run owns the folder, and the work finished so far."""
 
 import json
 import logging
@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 # What tells one run from another: its "rows", "options", "model", "model settings" and "tokenizer".
 Identity = Mapping[str, str]
 
-_SIGNATURE_PARTS = ("options", "model settings")  # of an identity: each is a `Signature`
-_LATER_PARTS = ("tokenizer", "model settings")  # of an identity: a stored run may lack them
+_SIGNATURE_PARTS = ("options", "model settings")  # the parts of an identity that are a `Signature`
+_LATER_PARTS = ("tokenizer", "model settings")  # the parts of an identity that older runs lack
 _IDENTITY_KEY = "identity"
 _SUMMARY_OPENINGS = (b'{\n  "format_version"', b'{\n  "kind": "causal"')  # how our summaries begin
 
@@ -51,7 +51,7 @@ class Progress(CacheTable):
         return self.connection.execute(query, (_IDENTITY_KEY, SAMPLE_KEY)).fetchone() is not None
 
     def samples(self) -> dict[str, Any]:
-        """The sample of the served model whose run the folder holds, under the "model" of that run's identity."""
+        """Return the stored sample that identifies the folder's served model, keyed by that model's storage name."""
         if self._overwrite:
             return {}
         if self._has_reusable_work():
@@ -59,7 +59,7 @@ class Progress(CacheTable):
         return read_samples(self._folder)
 
     def holds_finished(self, identity: Identity) -> bool:
-        """Whether the folder holds this very run, whole. Raises `InputError` if it holds another.
+        """Whether the folder holds this exact run, complete. Raises `InputError` if it holds another run.
 
         `identity` may be partial, so that some conflicts are found before the model loads.
         """
@@ -89,7 +89,7 @@ class Progress(CacheTable):
         self.update({_IDENTITY_KEY: identity})
 
     def _has_reusable_work(self) -> bool:
-        """A served model's values cannot be checked without a sample."""
+        """Whether saved work can be reused. A served model's work also needs a sample to verify the model."""
         if _is_served(self._unfinished_identity()) and self.get(SAMPLE_KEY) is None:
             return False
         return self.has_work()
@@ -98,7 +98,7 @@ class Progress(CacheTable):
         return self.get(_IDENTITY_KEY) or {}
 
     def _finished_identity(self, identity: Identity) -> Identity:
-        """The identity in the summary. Without a whole summary it is `identity`, unless the files are another run's."""
+        """Read the finished run's identity. With a damaged summary, assume `identity` if the files could be ours."""
         try:
             summary = read_json(self._folder / SUMMARY_FILE)
         except InputError:
@@ -125,12 +125,12 @@ def _is_served(identity: Identity) -> bool:
 
 
 def _differences(stored: Identity, wanted: Identity, unfinished: bool) -> list[str]:
-    """In words, each part of `wanted` that the stored run does not share."""
+    """Describe each part of the wanted run's identity that differs from the stored run's."""
     differences = []
     for key, value in wanted.items():
         if key in _LATER_PARTS and key not in stored:
             continue
-        if key == "model settings" and unfinished:  # they are part of each stored value's key
+        if key == "model settings" and unfinished:  # these are already part of each cache key
             continue
         if key in _SIGNATURE_PARTS and key in stored:
             changes = _changed_options(stored[key], value, unfinished)
@@ -163,7 +163,7 @@ def progress_in(folder: Path, overwrite: bool, questions: Collection[Any] = ()) 
     """
     path = folder / PROGRESS_FILE
     require_writable(folder)
-    keep_file = True  # until it is known to be neither another process's nor a later release's
+    keep_file = True  # until we know that no other process or later release owns it
     try:
         with explained(path), closing(sqlite3.connect(path, timeout=0)) as connection:
             connection.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;")

@@ -79,7 +79,7 @@ def _metadata(results: Json, task: str) -> dict[str, Any]:
 
 
 def _generation_kwargs(results: Json, config: Json) -> dict[str, Any]:
-    """The harness merges --gen_kwargs into the task's own, so the flag only adds what a config lacks."""
+    """Collect a task's generation settings in one normal form. --gen_kwargs only adds those that it lacks."""
     flag = (results.get("config") or {}).get("gen_kwargs") or {}
     if isinstance(flag, str):
         flag = dict(re.findall(r"(\w+)=([^,]*)", flag))
@@ -95,7 +95,7 @@ def _generation_kwargs(results: Json, config: Json) -> dict[str, Any]:
 
 
 def _fewshot_settings(results: Json, config: Json) -> dict[str, Any]:
-    """The settings that choose and word the examples."""
+    """Collect the settings that choose and format the few-shot examples."""
     fewshot = config.get("fewshot_config") or {}
     own = {name: value for name, value in fewshot.items() if not _is_inherited(value, config.get(name))}
     split = own.pop("split", None) or config.get("fewshot_split")
@@ -115,7 +115,7 @@ def _fewshot_settings(results: Json, config: Json) -> dict[str, Any]:
 
 
 def _is_inherited(value: Any, of_the_task: Any) -> bool:
-    """Whether `fewshot_config` only repeats the task's field. It has a function's repr, and the task its source."""
+    """Whether a `fewshot_config` value repeats the task's. A function is a repr there, and source in the task."""
     function = _FUNCTION.match(value) if isinstance(value, str) else None
     if function and isinstance(of_the_task, str):
         return ("lambda" if function[1] == "<lambda>" else f"def {function[1]}(") in of_the_task or value == of_the_task

@@ -32,7 +32,7 @@ def require_type(value: Any, expected: Any, name: str) -> None:
 
 @cache
 def _schema(expected: Any) -> Any:
-    """A dataclass's fields may all be absent, as in earlier formats, but must have their types where present."""
+    """Build a msgspec schema. A dataclass's fields may be absent, as in earlier formats, but not mistyped."""
     if not hasattr(expected, "__dataclass_fields__"):
         return expected
     hints = get_type_hints(expected)

@@ -50,7 +50,7 @@ _LEADING_BRACKET = regex.compile(r"\s*+\[")
 
 
 def split_sentences(text: str) -> list[str]:
-    """The sentences of a text, without the spaces around them. A piece with no letter or digit is not a sentence."""
+    """Split a text into stripped sentences. A piece with no letter or digit is not a sentence."""
     return [text[start:end] for start, end in sentence_spans(text)]
 
 
@@ -89,16 +89,16 @@ def _ends_sentence(text: str, start: int, ending: regex.Match[str]) -> bool:
 
 
 def _is_wrapped_line(text: str, ending: regex.Match[str]) -> bool:
-    """Whether this is a single line break before a small letter."""
+    """Whether this is a single line break before a lowercase letter."""
     line_breaks = len(f"{ending['line']}.".splitlines()) - 1
     return line_breaks == 1 and _LINE_OPENING.match(text, ending.end()) is not None
 
 
 def _stop_ends_sentence(text: str, start: int, ending: regex.Match[str]) -> bool:
-    """Decide at a full stop, an ellipsis, or a question or exclamation mark."""
+    """Whether a full stop, an ellipsis, or a question or exclamation mark ends the sentence."""
     stop = ending["stop"]
     before, after = _text_around(text, ending)
-    # Where a sentence begins with a small letter, the writer uses no capitals, and a small letter shows nothing.
+    # If a sentence starts in lowercase, the writer uses no capitals, so the next word's case is no evidence.
     in_lower_case = _begins_in_lower_case(text, start)
     if after[:1].islower():
         if ending["closer"] or stop.endswith(("..", "…")):

@@ -28,7 +28,7 @@ def plain_form(text: str) -> str:
 
 @lru_cache(maxsize=1 << 16)
 def decomposed_length(text: str) -> int:
-    """The number of visible code points once every letter is taken apart. A text and its `plain_form` have the same."""
+    """Count the visible code points after NFKD decomposition. A text and its `plain_form` have the same count."""
     return len(unicodedata.normalize("NFKD", _INVISIBLE.sub("", text)))
 
 

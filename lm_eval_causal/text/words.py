@@ -67,7 +67,7 @@ def is_japanese(*texts: str) -> bool:
 
 
 def find_words(text: str, japanese: bool | None = None) -> list[Word]:
-    """The words of a text with their places. Punctuation and symbols are no words.
+    """The words of a text with their places. Punctuation and symbols are not words.
 
     Args:
         text: A whole text. A dictionary can split a part of a text differently from the whole.

@@ -66,7 +66,7 @@ class CausalCallback(TrainerCallback):
             raise InputError("CausalCallback has no questions to score. Give it at least one.")
         if every_n_steps is not None:
             require_count("every_n_steps", every_n_steps)
-        if _is_split_between_processes(trainer):  # only the first scores, and would wait for ever for the others
+        if _is_split_between_processes(trainer):  # only rank 0 scores, and would hang on the other ranks
             raise InputError("CausalCallback needs the whole model in one process. Run `sweep` on the checkpoints.")
         self._tokenizer = trainer.processing_class if tokenizer is None else tokenizer
         if self._tokenizer is None:
@@ -128,7 +128,7 @@ class CausalCallback(TrainerCallback):
         with_analyses(run, self._job).save(self._folder / f"step-{state.global_step}")
 
         means = {key: run.metrics.get(key) for key in (*SCALAR_KEYS, *OVERLAP_KEYS)}
-        should_log = control.should_log  # logging clears this, and the trainer's own line for this step would be lost
+        should_log = control.should_log  # logging clears this flag, which would lose the trainer's own log line
         self._trainer.log({f"causal/{key}": value for key, value in means.items() if value is not None})
         control.should_log = should_log
 

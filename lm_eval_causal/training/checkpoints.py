@@ -26,26 +26,26 @@ class Checkpoint:
 
     @property
     def label(self) -> str:
-        """How messages and folders name it."""
+        """The model's name in messages and folder names."""
         if self.server:
             return self.name or " ".join(map(printable_address, split_addresses(self.server)))
         return f"{self.name}@{self.revision}" if self.revision else self.name
 
 
 def on_the_hub(names: Sequence[str], revisions: Sequence[str]) -> list[Checkpoint]:
-    """Each model at each revision. A revision named like Pythia's `step1000` is a point of that model's training."""
+    """List each model at each revision. A revision named like Pythia's `step1000` gives its training step."""
     if not revisions:
         return [Checkpoint(name) for name in names]
     return [Checkpoint(name, revision, _step_from_name(name, revision)) for name in names for revision in revisions]
 
 
 def on_servers(addresses: Sequence[str], names: Sequence[str]) -> list[Checkpoint]:
-    """Each named model, such as an adapter, on each server. Without names, each server's only model."""
+    """List each named model, such as an adapter, on each server. Without names, take each server's only model."""
     return [Checkpoint(name, server=address) for address in addresses for name in names or [""]]
 
 
 def in_folder(folder: Path) -> list[Checkpoint]:
-    """The folders in `folder` that hold a model or an adapter, by step; or `folder` itself, where none does."""
+    """List the checkpoints in `folder`, by step. If it has none, `folder` itself may be the model."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give --checkpoints the Trainer's output_dir.")
     paths = [path for path in sorted(folder.iterdir()) if _holds_model(path)]
@@ -63,7 +63,7 @@ def _holds_model(path: Path) -> bool:
 
 
 def _training_point(run: str, path: Path) -> TrainingPoint | None:
-    """From the Trainer's state in the checkpoint, or else from the folder's name."""
+    """Read a checkpoint's step from the Trainer's state, or else from the folder's name."""
     try:
         state = read_json(path / "trainer_state.json")
         return TrainingPoint(run, state["global_step"], state["epoch"])

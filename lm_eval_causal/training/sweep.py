@@ -1,4 +1,4 @@
-"""Tasks over many models and pool seeds: what is finished is skipped, and a failure stops only its own run."""
+"""Runs tasks over many models and pool seeds. Finished runs are skipped, and a failure stops only its own run."""
 
 import gc
 import glob
@@ -31,7 +31,7 @@ from lm_eval_causal.training.checkpoints import Checkpoint
 log = logging.getLogger(__name__)
 
 _ARGUMENTS_THAT_NAME_FILES = ("tokenizer", "peft", "delta")
-_FILES_BESIDE_A_TASK = ("*.py", "*.yaml", "*.yml", "_*")  # that it may include, or name functions in
+_FILES_BESIDE_A_TASK = ("*.py", "*.yaml", "*.yml", "_*")  # which its YAML may include or import
 
 FileStamp = tuple[str, int, int]  # a file's name, size and time of change
 
@@ -53,7 +53,7 @@ class Sweep:
     output: Path
     seeds: Sequence[int] = (0,)  # values of pool_seed
     metadata: Mapping[str, Any] = field(default_factory=dict)  # task options
-    model_args: Mapping[str, Any] = field(default_factory=dict, repr=False)  # which may hold a token
+    model_args: Mapping[str, Any] = field(default_factory=dict, repr=False)  # may hold an access token
     flags: Mapping[str, Any] = field(default_factory=dict)  # of the harness's `simple_evaluate`
     include_path: Path | None = None
 
@@ -74,12 +74,12 @@ class Sweep:
         return results
 
     def _run_checkpoint(self, checkpoint: Checkpoint) -> list[SweepResult]:
-        """All the runs of one model. A local one is loaded only if it has work left."""
+        """Run every task and seed on one model. A local model is loaded only if it has work left."""
         load_model = cache(partial(self._load, checkpoint))
         name = checkpoint.label
         try:
             model_version = self._model_version(checkpoint)
-            if checkpoint.server:  # an address does not say which model it holds today
+            if checkpoint.server:  # the model at an address can change, so ask the server
                 name = load_model().causal_backend.info.description.name
         except CausalError as error:
             return [SweepResult(name, self.output, _reason(error).partition("\n")[0])]
@@ -91,7 +91,7 @@ class Sweep:
             try:
                 folder = self._run_task(checkpoint, load_model, task, seed, folder, label)
                 results.append(SweepResult(label, folder))
-            except Exception as error:  # whatever one model does, the others are still wanted
+            except Exception as error:  # one model's failure must not stop the others
                 log.warning("%s failed: %s", label, _reason(error))
                 results.append(SweepResult(label, folder, _reason(error).partition("\n")[0]))
         return results
@@ -99,7 +99,7 @@ class Sweep:
     def _run_task(
         self, checkpoint: Checkpoint, load_model: Callable[[], CausalLM], task: str, seed: int, folder: Path, label: str
     ) -> Path:
-        """Do one run unless it is finished, and return its folder. A served model's has a suffix after `folder`."""
+        """Run one task unless it is finished, and return its folder. For a served model, `folder` gets a suffix."""
         if checkpoint.server:
             folder = _folder_of_served_model(folder, load_model())
         if is_whole(folder):
@@ -118,7 +118,7 @@ class Sweep:
         return model_class(**self._arguments(checkpoint))
 
     def _arguments(self, checkpoint: Checkpoint) -> dict[str, Any]:
-        """The model's arguments. Each run records them, since they tell apart two ways to load one checkpoint."""
+        """Build the model's arguments. Each run records them, since one checkpoint can be loaded in several ways."""
         arguments = dict(self.model_args)
         if checkpoint.server:
             arguments["base_url"] = checkpoint.server
@@ -148,7 +148,7 @@ class Sweep:
         return versions
 
     def _folder(self, model_name: str, model_version: Sequence[str | None], task: str, seed: int) -> Path:
-        """Named after all that shapes the run, so that a changed option or file is never taken for finished."""
+        """Name a run's folder by a hash of all its inputs, so that a changed option or file starts a new run."""
         model_args = {
             name: value
             for name, value in self.model_args.items()
@@ -162,7 +162,7 @@ class Sweep:
         return self.output / _slug(model_name) / f"{_slug(Path(task).stem)}-seed{seed}-{settings}"
 
     def _task_files(self, task: str) -> list[FileStamp]:
-        """The user's own files that a task may read."""
+        """Stamp the user's own files that a task may read, to detect changes."""
         stamps = []
         if Path(task).is_file():
             stamps += self._stamps(Path(task))
@@ -173,7 +173,7 @@ class Sweep:
         return stamps
 
     def _stamps(self, path: Path, patterns: Sequence[str] = ("**/*",)) -> list[FileStamp]:
-        """The stamp of a file, or of each file in a folder that matches one of `patterns`.
+        """Return the name, size and time of a file, or of each file in a folder that matches one of `patterns`.
 
         The sweep's own output does not count, and nor do hidden folders or Python's caches.
         """
@@ -190,7 +190,7 @@ class Sweep:
 
 
 def _folder_of_served_model(stem: Path, lm: CausalLM) -> Path:
-    """The stored run after `stem` whose sample the model reproduces, or else a new folder."""
+    """Find the stored run whose sampled log-probabilities the served model reproduces, or name a new folder."""
     codec = lm.language_model.codec()
     # The server names the tokenizer, so its files and its chat template can change while the command stays the same.
     prefix = f"{stem.name}-{fingerprint(codec.vocabulary.fingerprint, codec.chat.fingerprint, lm.max_length, digits=4)}"
@@ -207,5 +207,5 @@ def _reason(error: Exception) -> str:
 
 
 def _slug(name: str) -> str:
-    """A folder's name for a model or a task."""
+    """Turn a model's or a task's name into a safe folder name."""
     return re.sub(r"[^\w.@-]+", "__", name)[-100:].lstrip("._") or "model"

@@ -112,7 +112,7 @@ def test_rows_have_the_types_of_the_data_set(tmp_path):
         ("news_demo", "source,prompt\na,b\n", "could each be the article"),
         ("news_demo", "id,article\n1,\n", "line 2, column 'article': the article is empty"),
         ("news_demo", "id,article\n1,a\n1,b\n", "line 3: the id '1' is also at"),
-        ("length_zh", "question,level\nq,hard\n", "'hard' is no level"),
+        ("length_zh", "question,level\nq,hard\n", "'hard' is not a level"),
         ("squad", "question\nq\n", "no data set 'squad'"),
     ],
 )

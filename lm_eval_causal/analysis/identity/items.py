@@ -1,4 +1,4 @@
-"""The same item.
+"""Decides when two runs' documents are the same item.
 
 In the harness's logs, an item is a row of the data set, whatever the prompt or the model type made of it. Elsewhere it
 is known by its text. Copies of one row are paired in their order.
@@ -14,14 +14,14 @@ from lm_eval_causal.store.runs import Run
 
 
 class ItemKey(NamedTuple):
-    """Equal for two documents that may be paired."""
+    """A key that is equal for two documents that may be paired."""
 
-    seed: int  # of the pools
+    seed: int  # the pool seed
     item: Hashable
 
 
 def _options(record: Record) -> tuple[str, ...]:
-    """They count, since many items ask only "Which of these is true?"."""
+    """Return the options, which are part of an item's identity: many items ask only "Which of these is true?"."""
     return tuple(record.options or ())
 
 
@@ -34,7 +34,7 @@ _BY_TEXT: Sequence[Callable[[Record], Hashable]] = (
 
 
 class Items:
-    """The documents of some runs, in the order of `Run.documents`. It keeps the keys that it has worked out."""
+    """The documents of some runs, in the order of `Run.documents`, with their pairing keys cached."""
 
     def __init__(self, runs: Sequence[Run]) -> None:
         self.runs = runs
@@ -84,13 +84,13 @@ def item_keys(sides: Sequence[Items]) -> list[list[ItemKey]]:
 
 
 def _count_shared(keys_by_side: Sequence[Sequence[ItemKey]]) -> int:
-    """How often an item of one side comes again on another."""
+    """Count the items of one side that also occur on another."""
     items = [{key.item for key in keys} for keys in keys_by_side]
     return sum(map(len, items)) - len(set().union(*items))
 
 
 def paired_records(first: Run, second: Run) -> list[tuple[Record, Record]]:
-    """The first record of each item that both runs have, in each of them."""
+    """Pair the first records of each item that both runs have."""
     ours, theirs = (
         {key.item: repeats[0] for key, repeats in zip(keys, run.documents, strict=True)}
         for run, keys in zip((first, second), item_keys([Items([first]), Items([second])]), strict=True)

@@ -1,7 +1,7 @@
-"""The same model: equal weights, loaded and prompted in the same way.
+"""Decides when two runs have the same model: equal weights, loaded and prompted in the same way.
 
 Every argument counts, except those that are known to change no score. Kinds of run record different facts about a
-model, and a fact that either run lacks says nothing.
+model, and a fact that either run lacks is ignored.
 """
 
 import posixpath
@@ -18,12 +18,12 @@ from lm_eval_causal.store.runs import Run
 
 Facts = dict[str, str | None]  # None where a run does not say
 
-# These depend on the task too, as where it turns a chat template's thinking off, so only one task's runs share them.
+# These facts also depend on the task, which may turn thinking off, so they are compared only within one task.
 _FACTS_OF_ONE_TASK = ("prompt_variant", "chat_template", "think_end_token", "generation_defaults", "layers", "rank")
 
 
 def model_facts(run: Run) -> Facts:
-    """All that makes one model another, apart from its arguments and its fingerprint."""
+    """Collect the facts that distinguish models, apart from their arguments and fingerprints."""
     model = run.model
     is_ours = run.kind != "plain"
     lesion = run.probe.lesion if run.probe else {}
@@ -56,7 +56,7 @@ def _path(name: str) -> str:
 
 
 def compared_arguments(run: Run, others: Sequence[Run]) -> dict[str, str]:
-    """The run's arguments that count. Where all the runs know their dtype, it is no matter how they asked for it."""
+    """Return the model arguments to compare. `dtype` is left out if every run recorded the dtype that it used."""
     arguments = dict(run.model_setup.arguments)
     if all(one.model.dtype for one in (run, *others)):
         arguments.pop("dtype", None)
@@ -100,7 +100,7 @@ def by_model(runs: Sequence[Run]) -> list[list[Run]]:
 
 
 def _files_agree(first: Sequence[Run], second: Sequence[Run]) -> bool:
-    """The runs of one file have one model, so one pair stands for all, apart from what a shared task shows."""
+    """Whether two results files have the same model, judged on their shared tasks, or else on any one pair of runs."""
     by_key = {board_key(run): run for run in second}
     pairs = [(run, by_key[board_key(run)]) for run in first if board_key(run) in by_key]
     return all(same_model(*pair) for pair in pairs or [(first[0], second[0])])
@@ -111,7 +111,7 @@ def _has_known_weights(run: Run) -> bool:
 
 
 def may_be_several_checkpoints(runs: Sequence[Run]) -> bool:
-    """Whether the runs of one model come from files that cannot show that its name stood for the same weights."""
+    """Whether runs under one model name could have used different weights, as far as their files show."""
     files = list({run.path: run for run in runs}.values())
     if not any(run.model_setup.names_files for run in files) or all(map(_has_known_weights, files)):
         return False

@@ -1,4 +1,4 @@
-"""The same task: equal data, prompts and scoring, so that two runs may be ranked together.
+"""Decides when two runs have the same task: equal data, prompts and scoring, so that they may be ranked together.
 
 `NAME` and `NAME_causal` can be one task. The signatures and the harness's configs say whether they are, and the samples
 then have to bear that out.
@@ -15,7 +15,7 @@ from lm_eval_causal.store.task_setup import DATA_FIELDS, FEWSHOT_FIELDS, MULTITU
 Differences = dict[str, tuple[str, str]]  # for each field that differs, its value in either run
 
 UNSET = "unset"
-IN_SAMPLES = ("documents", "targets", "prompts")  # may differ although the configs agree. Both values then say where
+IN_SAMPLES = ("documents", "targets", "prompts")  # may differ despite equal configs. Both values then name the place
 
 _PARTS_THAT_MAY_DIFFER = ("pool_seed",)
 _FIELDS_IN_THE_PROMPT_PART = (
@@ -25,14 +25,14 @@ _FIELDS_IN_THE_PROMPT_PART = (
 
 
 def board_key(run: Run) -> Hashable:
-    """Equal for the runs that go by one task's name, whatever their settings."""
+    """Return a key that is equal for all runs under one task name, whatever their settings."""
     if run.kind == "probe":  # its signature holds the items, which the command and the harness name differently
         return "probe", run.signature
     return run.task_name
 
 
 def task_differences(first: Run, second: Run) -> Differences:
-    """All that keeps two runs from being compared. It is empty for the same task."""
+    """List the differences that keep two runs from being compared. Empty if they have the same task."""
     if board_key(first) != board_key(second) and not (first.kind == second.kind == "probe"):
         return {"task": (first.task, second.task)}
     ours, theirs = _conditions(first, second), _conditions(second, first)
@@ -43,7 +43,7 @@ def task_differences(first: Run, second: Run) -> Differences:
     }
     if "num_fewshot" in found:
         found = {name: values for name, values in found.items() if name not in (*FEWSHOT_FIELDS, MULTITURN)}
-    if any(name in found for name in _FIELDS_IN_THE_PROMPT_PART):  # which names the cause better than a hash
+    if any(name in found for name in _FIELDS_IN_THE_PROMPT_PART):  # that field explains more than the prompt's hash
         found.pop("prompt", None)
     if "dataset_path" in found and first.logged_samples and second.logged_samples:
         short, long = sorted(found["dataset_path"], key=len)
@@ -53,7 +53,7 @@ def task_differences(first: Run, second: Run) -> Differences:
 
 
 def _conditions(run: Run, other: Run) -> dict[str, str]:
-    """The settings of `run` that `other` has a counterpart of."""
+    """Collect the settings of `run` that can be compared with those of `other`."""
     parts = {name: value for name, value in run.signature.parts.items() if name not in _PARTS_THAT_MAY_DIFFER}
     if run.kind == "probe" or not (run.task_setup and other.task_setup):
         return parts
@@ -67,7 +67,7 @@ def _conditions(run: Run, other: Run) -> dict[str, str]:
 
 
 def _differences_in_samples(first: Run, second: Run) -> Differences:
-    """Check what equal configs suggest. A data file or a task's code may have changed under the same name."""
+    """Compare the logged samples of runs with equal configs, since the data or the task's code may have changed."""
     has_plain = "plain" in (first.kind, second.kind)
     if not (first.logged_samples and second.logged_samples):
         rows = (first.data.rows, second.data.rows)
@@ -133,7 +133,7 @@ def _precedence(run: Run) -> tuple[bool, bool, float]:
 
 
 def _all_that_is_compared(run: Run) -> Hashable:
-    """Most runs of a task agree in all of this, so that only one of them needs to be compared with the others."""
+    """Build a key from all that is compared, so that only one of many identical runs needs a full comparison."""
     is_chat = run.model.prompt_variant == "chat"
     samples = tuple(
         (one.doc_id, *one.fields.values(), one.target, None if is_chat and one.style == "text" else one.requests)

@@ -42,7 +42,7 @@ def weights_differ(first: Run, second: Run) -> bool:
 
 
 def _is_loaded_otherwise(run: Run, unchanged: Run) -> bool:
-    """A model from the hub has a fingerprint beside its commit only where its loading changed it."""
+    """Whether loading changed only `run`'s weights. A hub model has a fingerprint only if loading changed it."""
     if not (run.model.commit and run.model.fingerprint) or run.model.engine or run.model.base_model:
         return False
     would_have_one = unchanged.kind != "plain" and unchanged.model_setup.records_loading
@@ -77,7 +77,7 @@ def options_agree(first: Run, second: Run) -> bool | None:
 
 
 def _comparable_tokens(first: Record, second: Record) -> int:
-    """How many tokens the two answers begin with in common, under the same prompt."""
+    """Count the leading tokens that two answers share under the same prompt."""
     if first.answer_ids == second.answer_ids:
         return len(first.answer_ids)
     if first.truncated_prompt or second.truncated_prompt:  # where a prompt is cut can depend on its answer
@@ -86,7 +86,7 @@ def _comparable_tokens(first: Record, second: Record) -> int:
 
 
 def _own_logprobs(record: Record, length: int) -> list[float]:
-    """In nats: those of the answer's first `length` tokens, under its own prompt."""
+    """Return the log-probabilities, in nats, of the answer's first `length` tokens under its own prompt."""
     if length == 0:
         return []
     return (record.pool_logprobs_bits[record.own_index][:length] * math.log(2)).tolist()

@@ -33,7 +33,7 @@ _LEAST_CONTINUATION = 32  # tokens
 
 
 class ServedBackend:
-    """A `Backend` and a `SampleChecked`. Making it runs the checks of `trial.py` on every replica."""
+    """The back end of an inference engine. Its constructor runs the checks of `trial.py` on every replica."""
 
     batch_tokens = 0  # the engine makes its own batches
 
@@ -78,7 +78,7 @@ class ServedBackend:
     def generate(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule
     ) -> Iterator[tuple[int, Ids]]:
-        """Works in rounds, because an engine also stops where we do not, as at a stop string while the model thinks."""
+        """Generate in rounds, since an engine may stop too early, as at a stop string inside the thinking."""
         unfinished: dict[int, Ids] = dict.fromkeys(range(len(requests)), ())  # each request's tokens so far
         while unfinished:
             indices = list(unfinished)
@@ -104,7 +104,7 @@ class ServedBackend:
             yield index, np.array([reply.logprobs, reply.best_logprobs])
 
     def _continuation(self, request: GenerateRequest, written: Ids, decoding: Decoding, stop: StopRule) -> GenerateCall:
-        """The call that goes on from the tokens `written` so far."""
+        """Build the call that continues from the tokens `written` so far."""
         max_tokens = decoding.max_new_tokens - len(written)
         stops = stop.stops
         if written and stops:
@@ -132,7 +132,7 @@ class ServedBackend:
         return self._guard.run(calls)
 
     def _read_observation(self, prompt: Any, answer: Any, logprobs: Any) -> Observation:
-        """One request of a stored sample. Raises `ValueError` if it is not fit to be sent."""
+        """Parse one request of a stored sample. Raises `ValueError` if it is not safe to send."""
         observation = Observation(tuple(map(int, prompt)), tuple(map(int, answer)), list(map(float, logprobs)))
         if not observation.prompt or not observation.answer:
             raise ValueError("A stored request is empty.")
@@ -140,7 +140,7 @@ class ServedBackend:
         return observation
 
     def _check_call(self, call: Call) -> None:
-        """Refuse a call that is too long, or has an id outside the vocabulary, which would bring SGLang down."""
+        """Refuse a call that is too long, or has an id outside the vocabulary, which would crash SGLang."""
         ids = sent_ids(call)
         if isinstance(call, GenerateCall):
             ids += tuple(call.eos_ids)

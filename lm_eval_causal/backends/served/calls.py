@@ -56,20 +56,20 @@ class EngineReply(NamedTuple):
 
 @dataclass(frozen=True)
 class ModelCard:
-    """What an engine says of itself and its model."""
+    """What an inference engine reports about itself and its model."""
 
     engine: str  # such as "SGLang 1.0.1"
-    name: str  # that the model is served under
+    name: str  # the name that the model is served under
     source: str  # the name on the hub, or the folder, that its weights came from; for an adapter, the adapter's
     tokenizer: str
     context_length: int  # the most tokens of a prompt and its answer
-    settings: frozenset[str]  # those of transformers' `generate` that it can honour
+    settings: frozenset[str]  # the settings of transformers' `generate` that it supports
     reuse_remedy: str  # how to turn its prefix cache on
     takes_seeds: bool = True
     dtype: str | None = None
     revision: str | None = None
     base_model: str | None = None  # of an adapter
-    variant: str = ""  # whatever else tells its weights from others of that name
+    variant: str = ""  # anything else that identifies the weights, such as quantization
 
 
 class InferenceEngine(Protocol):
@@ -77,15 +77,15 @@ class InferenceEngine(Protocol):
 
     @property
     def cards(self) -> Sequence[ModelCard]:
-        """One for each replica."""
+        """The model card of each replica."""
 
     @property
     def addresses(self) -> Sequence[str]:
-        """How a message names each replica."""
+        """Each replica's name, for messages."""
 
     @property
     def batch_size(self) -> int:
-        """How many answers it needs at a time to be busy."""
+        """The number of concurrent answers that keeps the engine busy."""
 
     @property
     def outages(self) -> int | None:
@@ -96,13 +96,13 @@ class InferenceEngine(Protocol):
 
 
 def run_in_order(engine: InferenceEngine, calls: Sequence[Call], replica: int | None = None) -> list[EngineReply]:
-    """The reply to each call, once all have come."""
+    """Run the calls, and return their replies in the same order."""
     replies = dict(engine.run(calls, replica))
     return [replies[index] for index in range(len(calls))]
 
 
 def sent_ids(call: Call) -> Ids:
-    """The tokens that the engine is given."""
+    """Return the token ids that a call sends to the engine."""
     return call.prompt + call.answer if isinstance(call, ScoreCall) else call.prompt
 
 
@@ -112,7 +112,7 @@ def total_tokens(call: Call) -> int:
 
 
 def may_reuse_prefix(call: Call) -> bool:
-    """Whether the call's prompt may come from the prefix cache. That of a generation always may."""
+    """Whether the call's prompt may come from the prefix cache, which is always so for generation."""
     return call.reuse if isinstance(call, ScoreCall) else True
 
 
@@ -130,7 +130,7 @@ def checked_logprobs(values: Sequence[Any]) -> list[float]:
         if not math.isfinite(value) or value <= _MINUS_INFINITY:
             raise BadReply(f"has {value} as a log-probability. Half precision is the usual cause")
         if value > _ROUNDING:
-            raise BadReply(f"has {value:.3g}, which is no log-probability. {LOGITS_REMEDY}")
+            raise BadReply(f"has {value:.3g}, which is not a log-probability. {LOGITS_REMEDY}")
     return [min(float(value), 0.0) for value in values]
 
 

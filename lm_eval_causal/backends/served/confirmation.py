@@ -29,9 +29,9 @@ _FIRST_CHECK = 64  # replies; each later check waits for as many as were confirm
 _SAMPLE_SIZE = 32  # requests that are stored, and that are scored again after an outage
 _ROUTINE_SIZE = 4  # the fewest requests of each kind, confirmed and held back, that any other check scores again
 _REPLIES_PER_REPEAT = 16  # a check of many replies scores one request of each kind again for this many of them
-_MOST_STRETCHES = 16  # between outages, that one check samples separately
+_MOST_STRETCHES = 16  # periods between outages that one check samples separately
 _PROMPT_TAIL = 16  # tokens of a prompt that are scored before anything is generated from it
-_LOAD_SLACK = 4  # widens the tolerance for values from a load that can no longer be repeated
+_LOAD_SLACK = 4  # widens the tolerance for values that were computed under a different server load
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class ModelGuard:
         sentence: The model's values for a short sentence, which every check asks each replica for.
         mixed_text: Its values for the longer text of its fingerprint, which are asked for after an outage.
         half_precision: Whether the model computes in 16 bits or fewer.
-        noise: What the server has shown so far, as `core.fingerprints` defines it.
+        noise: The noise measured on the server so far, as `core.fingerprints` defines it.
         reuse: Whether scoring may use the prefix cache.
         vocabulary_size: The number of valid token ids.
     """
@@ -109,7 +109,7 @@ class ModelGuard:
         self._earlier_runs: list[Observation] = []
 
     def start_run(self) -> None:
-        """Give the next run's requests a part of the sample to themselves."""
+        """Start a new run, so that its requests get their own share of the verification sample."""
         self._remember_earlier(self._this_run)
         self._this_run = []
 
@@ -146,7 +146,7 @@ class ModelGuard:
             yield from self._confirm(held, prompt_values)
 
     def _replies(self, calls: Sequence[Call]) -> Generator[tuple[int, EngineReply], None, None]:
-        """The engine's replies. Generated tokens are sent back in a check, so they have to be valid."""
+        """Yield the engine's replies, with their token ids validated, since a later check sends them back."""
         with closing(self.engine.run(calls)) as replies:
             for index, reply in replies:
                 if not all(0 <= token < self.vocabulary_size for token in reply.ids):
@@ -154,7 +154,7 @@ class ModelGuard:
                 yield index, reply
 
     def _run_unchecked(self, calls: Sequence[Call]) -> Iterator[tuple[int, EngineReply]]:
-        """For an engine in this process. Its model cannot change, but the next process needs a sample."""
+        """Run an in-process engine. Its model cannot change, so only record a sample for the next process."""
         scored = []
         for index, reply in self._replies(calls):
             call = calls[index]
@@ -199,14 +199,14 @@ class ModelGuard:
     def _require_same(
         self, observations: Sequence[Observation], on_every_replica: bool, stayed_up: bool = False
     ) -> None:
-        """Without `on_every_replica`, each request goes to the replica that has its prompt cached."""
+        """Raise unless the model repeats the observed values: on every replica, or where each prompt is cached."""
         replicas: Sequence[int | None] = range(len(self.engine.cards)) if on_every_replica else [None]
         for replica in replicas:
             if not self._agrees(observations, replica, stayed_up):
                 raise self._changed_model(replica)
 
     def _require_greedy(self, generated: Sequence[_HeldReply]) -> None:
-        """Each token of a greedy answer has to be the likeliest one under the model that is served now."""
+        """Raise unless each token of a greedy answer is the likeliest one under the model that is served now."""
         greedy = [one for one in generated if isinstance(one.call, GenerateCall) and is_plain_greedy(one.call.sampling)]
         calls = [ScoreCall(one.prompt, one.answer, self.reuse, best=True) for one in greedy]
         replies = run_in_order(self.engine, calls)
@@ -240,7 +240,7 @@ class ModelGuard:
     def _score(
         self, requests: Sequence[Observation], replica: int | None = None, plainly: bool = False
     ) -> list[Observation]:
-        """The same requests, with the values that the model gives now. `plainly` bypasses the prefix cache."""
+        """Score the requests again on the current model. `plainly` bypasses the prefix cache."""
         calls = [ScoreCall(one.prompt, one.answer, self.reuse and not plainly) for one in requests]
         replies = run_in_order(self.engine, calls, replica)
         return [replace(one, logprobs=reply.logprobs) for one, reply in zip(requests, replies, strict=True)]
@@ -263,7 +263,7 @@ class ModelGuard:
 
 
 def _choose_between_outages(held: Sequence[_HeldReply]) -> list[_HeldReply]:
-    """A sample from each stretch between two outages, since each stretch may have had a model of its own."""
+    """Sample the replies from each period between outages, since each may have had a different model."""
     stretches = [list(replies) for _, replies in groupby(held, key=lambda one: one.outages)][:_MOST_STRETCHES]
     return [one for stretch in stretches for one in choose_sample(stretch, 2 * _SAMPLE_SIZE // len(stretches))]
 

@@ -43,7 +43,7 @@ def discover(root: str, get: Callable[[str], Any], model: str | None) -> Dialect
 
 
 def _choose(root: str, models: Sequence[Mapping[str, Any]], name: str | None) -> Mapping[str, Any]:
-    """By the name that it is served under, or by where its weights came from."""
+    """Pick one of the server's models, by its served name or by the source of its weights."""
     names = ", ".join(one["id"] for one in models)
     if name is None and len({one["root"] for one in models}) > 1:
         raise InputError(f"The server at {root} has several models: {names}. Name one with model=NAME or --model.")

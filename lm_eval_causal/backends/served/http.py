@@ -53,10 +53,10 @@ class HttpRequest(NamedTuple):
 
 @dataclass(frozen=True)
 class Connection:
-    """How to talk to servers, under the names that the harness's own served models use."""
+    """Connection settings, under the names that the harness's own API models use."""
 
     num_concurrent: int = 64  # requests in flight, over all replicas
-    max_retries: int = 10  # which wait about four minutes in all: time for a restart
+    max_retries: int = 10  # about four minutes of waiting in all, enough for a server restart
     timeout: float = 600  # seconds for one request
     verify_certificate: bool = True
     ca_cert_path: str | None = None
@@ -77,7 +77,7 @@ class Refused(ServerError):
 
 
 class Down(ServerError):
-    """Every retry failed."""
+    """The server stayed unavailable through every retry."""
 
 
 class _Unavailable(Exception):
@@ -181,7 +181,7 @@ class Client:
 
 
 def _tls_context(connection: Connection) -> ssl.SSLContext | bool:
-    """What aiohttp takes as `ssl`: False skips the check of certificates."""
+    """Build aiohttp's `ssl` argument. False skips certificate verification."""
     if not connection.verify_certificate:
         return False
     try:

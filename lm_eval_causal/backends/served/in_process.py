@@ -21,7 +21,7 @@ from lm_eval_causal.backends.served.vllm import read_scores, sampling_params
 # Takes each request's ids and each one's arguments for SamplingParams, and returns vLLM's outputs.
 Generate = Callable[[list[list[int]], list[dict[str, Any]]], Sequence[Any]]
 
-# At a time: enough to fill a GPU, and few enough for its cache to keep the prompts.
+# Batch sizes: enough to fill a GPU, and few enough for its cache to keep the prompts.
 _BATCH_PROMPTS = 128
 _BATCH_CALLS = 1024
 _UNLIMITED = 10**9
@@ -61,7 +61,7 @@ class InProcessEngine:
 
 
 def _read(call: Call, output: Any) -> EngineReply:
-    """The checked reply, from vLLM's `RequestOutput`."""
+    """Validate vLLM's `RequestOutput`, and convert it to a reply."""
     require_equal("token ids", tuple(output.prompt_token_ids), sent_ids(call))
     if isinstance(call, GenerateCall):
         (completion,) = output.outputs

@@ -1,4 +1,4 @@
-"""From a server's address to a back end and its tokenizer. No weights are loaded."""
+"""Connects to a served model, and builds its back end and tokenizer. No weights are loaded."""
 
 import logging
 from collections.abc import Sequence
@@ -47,7 +47,7 @@ def attach(
     Args:
         engine: What runs the model.
         tokenizer: A name, a folder or a loaded tokenizer. By default the model's own, or its adapter's.
-        revision: Of the tokenizer. It is recorded as the model's too, unless the engine names that.
+        revision: The tokenizer's revision. It is recorded as the model's too, unless the engine names that.
         trust_remote_code: Whether the tokenizer may run its repository's code.
         add_bos_token: Overrides the tokenizer's setting of that name.
         max_length: A context length below the engine's.

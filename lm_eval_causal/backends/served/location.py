@@ -46,7 +46,7 @@ class Location:
         self._secrets = [secret for secret in (authorization, api_key(), *in_address) if secret]
 
     def quote(self, text: str) -> str:
-        """A server's own words, shortened for a message. They may repeat the credentials, which are masked."""
+        """Shorten a server's text for an error message, and mask any credentials that it repeats."""
         for secret in self._secrets:
             text = text.replace(secret, MASK)
         beginning = " ".join(text.split())[: 2 * _LONGEST_QUOTE]
@@ -88,7 +88,7 @@ def _parse(address: str) -> URL:
 
 
 def _is_loopback(host: str) -> bool:
-    """By the text alone. No name is resolved, since it could resolve to another address when the request is sent."""
+    """Whether a host is loopback, without a DNS lookup: a name could resolve differently when it is used."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -1,4 +1,4 @@
-"""Servers that share the work, kept busy up to a limit."""
+"""Spreads calls over a model's replicas, with a limit on concurrent requests."""
 
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -82,7 +82,7 @@ class RemoteEngine:
         return reply if isinstance(reply, dict) else {}
 
     def _assign_replica(self, prompt: Ids) -> int:
-        """New prompts go to the replicas in turn, and each stays on the one that has cached it."""
+        """Assign new prompts to replicas round-robin, and keep each prompt on the replica that has cached it."""
         next_in_turn = len(self._replica_of_prompt) % len(self._locations)
         return self._replica_of_prompt.setdefault(hash(prompt), next_in_turn)
 

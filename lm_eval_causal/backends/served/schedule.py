@@ -10,13 +10,13 @@ _STEP = 32  # tokens: prefixes are compared in pieces of this length, and a shor
 
 
 class Schedule:
-    """A prompt's first call waits for the prompt that it shares most with, and its other calls for that first one.
+    """Orders calls for the prefix cache: each waits until an earlier call has computed the prefix that it shares.
 
     Calls whose prompt is cached go first, so that they come before the cache has to drop it.
     """
 
     def __init__(self, prompts: Sequence[Ids], replicas: Sequence[int], reuse: bool = True) -> None:
-        """Each call's prompt and replica. Without `reuse`, nothing waits."""
+        """Schedule calls, given each one's prompt and replica. Without `reuse`, no call waits for another."""
         self._ready: list[tuple[bool, int, int]] = []  # (is a prompt's first call, its rank, the call)
         self._waiting: dict[int, list[tuple[bool, int, int]]] = defaultdict(list)
         groups: dict[tuple[Ids, int], list[int]] = defaultdict(list)
@@ -37,7 +37,7 @@ class Schedule:
                 self._add(first if reuse and len(prompt) > 1 else None, (False, rank, index))
 
     def take(self, most: int) -> list[int]:
-        """Calls that may go out now."""
+        """Remove and return up to `most` calls that are ready to be sent."""
         return [heapq.heappop(self._ready)[-1] for _ in range(min(most, len(self._ready)))]
 
     def finish(self, index: int) -> None:

@@ -66,12 +66,12 @@ class SGLang:
         )
 
     def request(self, call: Call) -> tuple[str, dict[str, Any]]:
-        """The path to post to, and the body."""
+        """Build the HTTP path and body for a call."""
         body = self._generation_body(call) if isinstance(call, GenerateCall) else self._scoring_body(call)
         return "/generate", body | self._adapter_fields
 
     def read(self, call: Call, body: Any) -> EngineReply:
-        """The checked reply to `call`."""
+        """Validate the server's JSON reply to `call`, and parse it."""
         meta = body["meta_info"]
         if isinstance(call, ScoreCall):
             return _read_scores(call, meta)
@@ -106,7 +106,7 @@ def _first_entry(call: ScoreCall) -> int:
 
 
 def _read_scores(call: ScoreCall, meta: Mapping[str, Any]) -> EngineReply:
-    """Each entry of the reply is [log-probability, token id, text]."""
+    """Parse the log-probabilities of a scoring reply. Each entry is [log-probability, token id, text]."""
     sent = call.prompt + call.answer
     answer_length = len(call.answer)
     entries = meta["input_token_logprobs"]

@@ -1,4 +1,4 @@
-"""What an engine has to show before a run: our tokenizer, real log-probabilities, and a cache that changes nothing."""
+"""Checks an engine before a run: same tokenizer, real log-probabilities, and a prefix cache that changes no value."""
 
 import logging
 import math
@@ -36,7 +36,7 @@ _MIXED_TEXT = (
 _SENTENCE_TOKENS = 33
 _FINGERPRINT_TOKENS = 257
 _NOISE_REPEATS = 2
-_TRIAL_TOKENS = 560  # whose second half holds the end of a cache block, of any usual size
+_TRIAL_TOKENS = 560  # long enough for its second half to cross a KV cache block of any usual size
 # How far the prefix cache may move the trial's values, in nats a token. Shuffled tokens are rounded more than text.
 _REUSE_TOLERANCE = 0.012
 _REUSE_TOLERANCE_IN_HALF_PRECISION = 0.2
@@ -49,7 +49,7 @@ def observe_sentence(engine: InferenceEngine, vocabulary: Vocabulary) -> tuple[O
     reply = _score(engine, 0, ScoreCall(ids[:1], ids[1:], best=True))
     # The likeliest of V tokens has a probability of at least 1/V. Logits that are above 0 have been refused already.
     if min(reply.best_logprobs) < -math.log(2 * len(vocabulary.tokenizer)):
-        raise ServerError(f"{engine.addresses[0]} gives values that are no log-probabilities. {LOGITS_REMEDY}.")
+        raise ServerError(f"{engine.addresses[0]} gives values that are not log-probabilities. {LOGITS_REMEDY}.")
     half_precision = engine.cards[0].dtype not in (None, "float32", "float") or _has_coarse_logits(reply)
     return Observation(ids[:1], ids[1:], reply.logprobs), half_precision
 
@@ -138,7 +138,7 @@ def _warn_of_no_reuse(engine: InferenceEngine, replica: int, reason: str) -> Non
 
 
 def _has_coarse_logits(reply: EngineReply) -> bool:
-    """vLLM does not name its dtype, but logits in half precision differ by whole multiples of 2^-10."""
+    """Detect half precision, which vLLM does not report: its logits differ by whole multiples of 2^-10."""
     gaps = np.subtract(reply.best_logprobs, reply.logprobs) * 1024
     gaps = gaps[gaps > 0]
     if len(gaps) == 0:
@@ -157,5 +157,5 @@ def _score(engine: InferenceEngine, replica: int, call: ScoreCall) -> EngineRepl
 
 
 def _without_spaces(text: str) -> str:
-    """Tokenizers' settings differ in the spaces that they write between tokens."""
+    """Remove all whitespace, since tokenizers differ in the spaces that they write between tokens."""
     return "".join(text.split())

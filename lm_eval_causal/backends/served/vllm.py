@@ -17,7 +17,7 @@ from lm_eval_causal.backends.served.calls import (
 )
 
 SETTINGS = frozenset({"do_sample", "temperature", "top_p", "top_k", "min_p", "min_new_tokens", "repetition_penalty"})
-# vLLM refuses more. They only save work: the back end itself cuts each answer at the first of all its stop strings.
+# vLLM refuses more stop strings. They only save work: the back end also cuts each answer at every stop string.
 _MOST_STOP_STRINGS = 4
 
 
@@ -68,7 +68,7 @@ class VLLM:
         )
 
     def request(self, call: Call) -> tuple[str, dict[str, Any]]:
-        """The path to post to, and the body."""
+        """Build the HTTP path and body for a call."""
         ids = sent_ids(call)
         params = sampling_params(call)
         if _needs_token_endpoint(call):
@@ -76,7 +76,7 @@ class VLLM:
         return "/v1/completions", {"model": self.card.name, "prompt": ids, "return_token_ids": True, **params}
 
     def read(self, call: Call, body: Any) -> EngineReply:
-        """The checked reply to `call`."""
+        """Validate the server's JSON reply to `call`, and parse it."""
         if isinstance(call, ScoreCall) and _needs_token_endpoint(call):
             usage = body.get("usage") or {}
             details = usage.get("prompt_tokens_details") or {}
@@ -91,5 +91,5 @@ class VLLM:
 
 
 def _needs_token_endpoint(call: Call) -> bool:
-    """/v1/completions computes the whole prompt whenever it is asked for the prompt's log-probabilities."""
+    """Whether a call scores from the prefix cache, which /v1/completions cannot do."""
     return isinstance(call, ScoreCall) and call.reuse

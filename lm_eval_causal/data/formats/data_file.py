@@ -1,4 +1,4 @@
-"""What every format is read into, and the checks that every format shares."""
+"""`DataFile`, the table that every format is read into, and the checks that all formats share."""
 
 import re
 from collections import Counter
@@ -30,25 +30,25 @@ class Number(float):
 
 @dataclass(frozen=True)
 class DataFile:
-    """Rows that all hold every column. A cell is text, a number, a list, an object, or None where it is absent."""
+    """A file's rows, each with every column. A cell is text, a number, a list, an object, or None if absent."""
 
     path: Path
     columns: list[str]
     rows: list[dict[str, Any]]
     places: list[str] = field(default_factory=list, repr=False)
-    logged: list[Logged] = field(default_factory=list, repr=False)  # for each row of the harness's samples
+    logged: list[Logged] = field(default_factory=list, repr=False)  # one for each row, if the file is harness samples
     has_lists: bool = False  # whether its format can hold a list in a cell
 
     def where(self, index: int) -> str:
-        """Where the user finds `rows[index]`, as in "answers.csv, line 7"."""
+        """Describe the location of `rows[index]`, as in "answers.csv, line 7"."""
         return f"{self.path.name}, {self.places[index] if self.places else f'row {index + 1}'}"
 
     def cell(self, index: int, column: str) -> tuple[Any, str]:
-        """A cell, and where the user finds it."""
+        """Return a cell, and its location for error messages."""
         return self.rows[index][column], f"{self.where(index)}, column {column!r}"
 
     def cells(self, column: str) -> list[tuple[Any, str]]:
-        """Each cell of a column, and where the user finds it."""
+        """Return each cell of a column, with its location for error messages."""
         return [self.cell(index, column) for index in range(len(self.rows))]
 
     def matching(self, names: Iterable[str]) -> list[str]:
@@ -57,7 +57,7 @@ class DataFile:
         return [column for column in self.columns if fold(column) in folded]
 
     def require_unique(self, ids: Iterable[tuple[str, Any]], remedy: str) -> None:
-        """`ids` holds each row's id, and the group in which it must be unique."""
+        """Refuse duplicate ids. `ids` holds each row's id, and the group in which it must be unique."""
         seen: dict[tuple[str, Any], int] = {}
         for index, key in enumerate(ids):
             if (first := seen.setdefault(key, index)) != index:
@@ -67,21 +67,21 @@ class DataFile:
 
 
 def tidy(name: str) -> str:
-    """A column's name without the spaces and invisible marks that nobody can type into a flag."""
+    """Remove extra whitespace and invisible characters from a column's name, so that it can be typed in a flag."""
     return " ".join(name.translate(_INVISIBLE).split())
 
 
 def fold(name: str) -> str:
-    """The form in which column names are compared: `actual_output`, `actualOutput` and `Actual Output` are equal."""
+    """Normalise a column name for comparison: `actual_output`, `actualOutput` and `Actual Output` become equal."""
     return _WORD_GAP.sub("", tidy(name).casefold())
 
 
 def quoted(names: Iterable[str], most: int = 12) -> str:
-    """Names for a message: quoted, so that control characters cannot reach the terminal, and cut short."""
+    """Quote and shorten names for a message. Quoting keeps control characters from reaching the terminal."""
     shown = [repr(name if len(name) <= 40 else name[:40] + "...") for name in names]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
 
 
 def repeated(names: Iterable[str]) -> str:
-    """The names that occur more than once, for a message; empty if none does."""
+    """List the duplicate names, for a message. Returns "" if there are none."""
     return quoted(name for name, count in Counter(names).items() if count > 1)

@@ -1,4 +1,4 @@
-"""Bytes to text."""
+"""Decodes a file's bytes to text."""
 
 import json
 import re
@@ -10,7 +10,7 @@ _LINE_BREAK = re.compile(r"\r\n?")
 
 
 def decode(name: str, data: bytes, encoding: str | None) -> str:
-    """A file's text, with `\\n` for every line break.
+    """Decode a file's bytes, with `\\n` for every line break.
 
     Args:
         name: The file's name, for messages.
@@ -24,10 +24,10 @@ def decode(name: str, data: bytes, encoding: str | None) -> str:
         before = error.object[: error.start].decode(encoding, "ignore")
         line = _LINE_BREAK.sub("\n", before).count("\n") + 1
         raise InputError(
-            f"{name}, line {line}: not valid {encoding}. Mend the line if it is damaged or cut off. Otherwise {_REMEDY}"
+            f"{name}, line {line}: not valid {encoding}. Fix the line if it is damaged or cut off. Otherwise {_REMEDY}"
         ) from None
     except (LookupError, ValueError):
-        raise InputError(f"--encoding {encoding!r} is no known encoding. Try utf-8, cp1252 or gb18030.") from None
+        raise InputError(f"--encoding {encoding!r} is not a known encoding. Try utf-8, cp1252 or gb18030.") from None
 
     text = _LINE_BREAK.sub("\n", text)
     text = text.rstrip("\x00\x1a")  # padding, and DOS's end-of-file mark

@@ -1,4 +1,4 @@
-"""CSV, TSV, and plain text with a question a line."""
+"""Reads CSV, TSV, and plain text with one question per line."""
 
 import csv
 import io
@@ -38,7 +38,7 @@ class _BadQuotes(InputError):
 
 
 def read_lines(path: Path, text: str, expected: frozenset[str]) -> DataFile:
-    """Read a question a line, unless the text starts with a header: spreadsheets save tab-separated text as .txt."""
+    """Read one question per line, unless there is a header: spreadsheets save tab-separated text as .txt."""
     delimiter, header = _find_delimiter(path, text, expected)
     has_tabs = delimiter == "\t" and header.width > 1
     if header.known_names >= 2 or (has_tabs and header.known_names == 1):
@@ -68,7 +68,7 @@ def read_delimited(path: Path, text: str, expected: frozenset[str]) -> DataFile:
     if not head:
         return DataFile(path, [], [])
     names = head[find_header(head, expected).position].cells
-    if len(names) == 1:  # then a comma in a question is only a comma
+    if len(names) == 1:  # with a single column, commas are part of the text
         delimiter = _NO_DELIMITER
     try:
         lines = list(_parse(path, text, delimiter, padded=_is_padded(names)))
@@ -86,7 +86,7 @@ def read_delimited(path: Path, text: str, expected: frozenset[str]) -> DataFile:
 
 
 def _is_padded(names: list[str]) -> bool:
-    """Whether a header has spaces at each delimiter, as in `id, question`. Those in the rows are then layout too."""
+    """Whether a header has spaces at each delimiter, as in `id, question`. The rows' cells are then stripped too."""
     return len(names) > 1 and all(left.endswith(" ") or right.startswith(" ") for left, right in pairwise(names))
 
 
@@ -111,7 +111,7 @@ def _was_written_unquoted(lines: list[Line], names: list[str], delimiter: str, e
 def _parse(
     path: Path, text: str, delimiter: str, *, quoted: bool = True, strict: bool = True, padded: bool = False
 ) -> Iterator[Line]:
-    """The rows that are not blank.
+    """Parse delimited text, and yield the rows that are not blank.
 
     Args:
         path: The file, for messages.
@@ -126,7 +126,7 @@ def _parse(
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=strict, quotechar='"' if quoted else None)
     while True:
         number = reader.line_num + 1
-        earlier_limit = csv.field_size_limit(_NO_FIELD_LIMIT)  # a global of the csv module, so it is put back
+        earlier_limit = csv.field_size_limit(_NO_FIELD_LIMIT)  # a global of the csv module, so it is restored
         try:
             cells = next(reader, None)
         except csv.Error:
@@ -142,14 +142,14 @@ def _parse(
 
 
 def _without_spaces_around_quotes(text: str, delimiter: str) -> str:
-    """The csv module can skip spaces before an opening quote, but not after a closing one."""
+    """Remove the spaces around quoted cells. The csv module cannot skip those after a closing quote."""
     within_cell = rf"[^{re.escape(delimiter)}\n]"
     quoted_cell = r'"[^"]*(?:""[^"]*)*"'
     return re.sub(rf"(?<!{within_cell}) *({quoted_cell}) *(?!{within_cell})", r"\1", text)
 
 
 def _first_lines(path: Path, text: str, delimiter: str) -> list[Line]:
-    """The lines that may hold the header, read leniently: faults are reported once the delimiter is settled."""
+    """Parse the lines that may hold the header, leniently: errors are reported once the delimiter is known."""
     end_of_data = len(text.rstrip(_DELIMITERS + " \n"))
     text = text[: end_of_data + 4096]  # spreadsheets can end in a million empty rows
     lines: list[Line] = []
@@ -159,7 +159,7 @@ def _first_lines(path: Path, text: str, delimiter: str) -> list[Line]:
 
 
 def _find_delimiter(path: Path, text: str, expected: frozenset[str]) -> tuple[str, Header]:
-    """The delimiter that reveals the most expected names, else the one that gives the most rows of equal width."""
+    """Pick the delimiter that reveals the most expected column names, else the most rows of equal width."""
     headers = {}
     merits = {}
     for delimiter in _DELIMITERS:
@@ -174,12 +174,12 @@ def _find_delimiter(path: Path, text: str, expected: frozenset[str]) -> tuple[st
 
 
 def _named_width(header: Line) -> int:
-    """The number of cells up to the header's last name. Spreadsheets may write empty ones after it."""
+    """Count the header's cells up to its last name. Spreadsheets may write empty cells after that."""
     return max(number for number, cell in enumerate(header.cells, 1) if not blank(cell))
 
 
 def _check_last_row(path: Path, header: Line, body: list[Line], ends_in_line_break: bool) -> None:
-    """Refuse a last row that looks cut off, since the cells that it lacks would pass for empty ones."""
+    """Refuse a last row that looks cut off, since its missing cells would be read as empty."""
     if not body:
         return
     *earlier, last = body
@@ -214,7 +214,7 @@ def _check_widths(path: Path, header: Line, body: list[Line], delimiter: str) ->
             continue
         continues_on_next_line = next_line is not None and count + len(next_line.cells) - 1 == width
         if count == 1 or continues_on_next_line:
-            raise InputError(f"{fault} Remove the line if it is no data. Or does a cell hold a line break? {_QUOTING}")
+            raise InputError(f"{fault} Remove the line if it is not data. Or does a cell hold a line break? {_QUOTING}")
         short_rows.append(fault)
     if short_rows:
         log.warning("%s Its last cells are empty (%d such rows).", short_rows[0], len(short_rows))

@@ -1,4 +1,4 @@
-"""A spreadsheet cell as its author saw it: 7 under the format `000` is `007`."""
+"""Formats a spreadsheet cell as its author saw it: 7 under the format `000` is `007`."""
 
 import datetime
 import math
@@ -13,7 +13,7 @@ _ESCAPED_CONTROL = re.compile(r"_x(00[01][0-9A-Fa-f])_")
 
 
 def displayed(value: Any, number_format: str | None) -> Any:
-    """Text, or a `Number` that keeps its exact value. Dates are ISO 8601, since their look depends on the locale."""
+    """Format a cell as text, or as a `Number` with its exact value. Dates become ISO 8601, whatever the locale."""
     if value is None:
         return ""
     if isinstance(value, str):
@@ -31,7 +31,7 @@ def displayed(value: Any, number_format: str | None) -> Any:
 
 
 def _formatted(value: float, number_format: str) -> str | None:
-    """None for General, and for the formats that are not rendered: fractions, exponents, digits in several groups."""
+    """Apply an Excel number format. Returns None for General, fractions, exponents and several groups of digits."""
     sections = number_format.split(";")
     own_sign = value < 0 and len(sections) > 1
     tokens = _TOKEN.findall(sections[own_sign])

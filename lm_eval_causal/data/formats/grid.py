@@ -1,4 +1,4 @@
-"""A grid of cells, from CSV or a sheet, to a table: find the header, and pass over what is not data."""
+"""Turns a grid of cells, from CSV or a sheet, into a table: finds the header, and skips what is not data."""
 
 import logging
 from collections import Counter
@@ -11,7 +11,7 @@ from lm_eval_causal.data.formats.data_file import DataFile, fold, repeated, tidy
 
 log = logging.getLogger(__name__)
 
-HEAD_ROWS = 30  # how far down a header is looked for
+HEAD_ROWS = 30  # the header must be within this many rows
 
 
 class Line(NamedTuple):
@@ -22,7 +22,7 @@ class Line(NamedTuple):
 
 
 class Header(NamedTuple):
-    """A candidate for the header."""
+    """A row that may be the header: its number of expected names, its width and its position."""
 
     known_names: int
     width: int
@@ -30,14 +30,14 @@ class Header(NamedTuple):
 
 
 def blank(cell: Any) -> bool:
-    """Whether a cell is empty, or holds only white space."""
+    """Whether a cell is empty, or holds only whitespace."""
     return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
 def find_header(lines: Sequence[Line], expected: frozenset[str]) -> Header:
-    """The line with the most expected names, but not a lone cell above a wider table.
+    """Find the header: the line with the most expected names, but not a lone title above a wider table.
 
-    An earlier line that is as wide and has any of them is the header all the same: a row of data may hold such words.
+    An earlier line that is as wide and has any expected name wins, since a row of data may hold such words too.
     """
     candidates = []
     for position, line in enumerate(lines[:HEAD_ROWS]):
@@ -66,7 +66,7 @@ def find_header(lines: Sequence[Line], expected: frozenset[str]) -> Header:
 
 
 def to_data_file(path: Path, lines: Sequence[Line], expected: frozenset[str]) -> DataFile:
-    """`lines` holds no blank line. Columns without a name are called `column 3` and so on, or dropped if empty."""
+    """Build a table from non-blank lines. Unnamed columns are called `column 3` and so on, or dropped if empty."""
     if not lines:
         return DataFile(path, [], [])
     start = find_header(lines, expected).position

@@ -1,4 +1,4 @@
-"""JSON and JSON Lines, in the shapes in which people keep rows."""
+"""Reads JSON and JSON Lines, in the usual ways of storing rows."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from lm_eval_causal.data.formats.samples import is_sample, sample_rows
 from lm_eval_causal.data.layouts import is_message
 from lm_eval_causal.data.rows import Logged
 
-_MAX_COLUMNS = 1000  # every row is given every key, so keys that are really ids would take the square of the rows
+_MAX_COLUMNS = 1000  # every row gets every key, so keys that are really ids would take quadratic memory
 _MAX_INTEGER_DIGITS = 100
 _VALUE_START = re.compile(r"[^\s,]")  # whitespace and commas may separate the top-level values
 _SHAPES = 'Give a list of objects such as [{"question": "...", "answer": "..."}], or one such object a line.'
@@ -51,7 +51,7 @@ def read_json_rows(path: Path, text: str, expected: frozenset[str]) -> DataFile:
 
 
 def _parse_values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
-    """Each top-level value, with the line on which it starts."""
+    """Yield each top-level JSON value, with the line on which it starts."""
     decoder = json.JSONDecoder(
         parse_float=_parse_float, parse_int=_parse_integer, parse_constant=_parse_constant, object_pairs_hook=_object
     )
@@ -83,7 +83,7 @@ def _not_json(path: Path, first_line: int, error: json.JSONDecodeError) -> Input
 
 
 def _parse_float(spelling: str) -> float:
-    """A plain float where that prints as it was spelled, and otherwise a number that keeps its spelling."""
+    """Parse a JSON float. If it would print differently from its source, return a `Number` that keeps the text."""
     value = float(spelling)
     return value if repr(value) == spelling else Number(value, spelling)
 
@@ -106,7 +106,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _column_names(keys: Iterable[str], expected: frozenset[str]) -> frozenset[str]:
-    """Those of an object's keys that are expected as names of columns."""
+    """Return the keys of an object that are expected column names."""
     return expected.intersection(map(fold, keys))
 
 
@@ -115,7 +115,7 @@ def _holds_objects(value: Any) -> bool:
 
 
 def _looks_like_row(value: dict[str, Any], expected: frozenset[str]) -> bool:
-    """Whether an object has a column's name among its keys. An id says nothing: passages and messages have one."""
+    """Whether an object has a column name as a key. `id` is ignored: passages and messages have one too."""
     return bool(_column_names(value, expected) - {"id"})
 
 
@@ -124,13 +124,13 @@ def _is_conversation(value: Any, expected: frozenset[str]) -> bool:
 
 
 def _lists_of_rows(value: dict[str, Any], expected: frozenset[str]) -> list[str]:
-    """The keys of an object whose lists may hold the rows, because they are lists of objects and no columns."""
+    """Find the keys that may hold the rows: those with a list of objects, and a name that is not a column's."""
     column_names = expected - _HOLDER_NAMES
     return [key for key, item in value.items() if _holds_objects(item) and fold(key) not in column_names]
 
 
 def _is_row(value: Any, expected: frozenset[str]) -> bool:
-    """Whether a file's only value is a row itself, rather than a holder of rows."""
+    """Whether a file's only value is a single row, rather than a container of rows."""
     if isinstance(value, list):
         return _is_conversation(value, expected)
     if not isinstance(value, dict):
@@ -151,7 +151,7 @@ def _is_row(value: Any, expected: frozenset[str]) -> bool:
 
 
 def _rows_within(path: Path, value: Any, expected: frozenset[str]) -> list[Any]:
-    """The rows that a file's only value holds: as a list, as columns, keyed by id, or under one of its keys."""
+    """Extract the rows from a file's only value: a list, columns, rows keyed by id, or a list under one key."""
     if isinstance(value, list):
         return value
     if all(isinstance(item, dict) for item in value.values()):
@@ -166,7 +166,7 @@ def _rows_within(path: Path, value: Any, expected: frozenset[str]) -> list[Any]:
     if lists and (has_columns or not holders):
         if len({len(column) for column in lists.values()}) > 1:
             raise InputError(
-                f"{path.name}: the lists {quoted(lists)} differ in length, so they are no columns. {_SHAPES}"
+                f"{path.name}: the lists {quoted(lists)} differ in length, so they are not columns. {_SHAPES}"
             )
         return [dict(zip(lists, cells, strict=True)) for cells in zip(*lists.values(), strict=True)]
     if len(holders) > 1:
@@ -177,7 +177,7 @@ def _rows_within(path: Path, value: Any, expected: frozenset[str]) -> list[Any]:
 
 
 def _rows_of_objects(objects: dict[str, dict[str, Any]], expected: frozenset[str]) -> list[dict[str, Any]]:
-    """The rows in an object of objects: either rows keyed by their ids, or columns keyed by row, as pandas writes."""
+    """Extract the rows from nested objects: rows keyed by their ids, or columns keyed by row, as pandas writes."""
     holds_rows = any(_column_names(item, expected) for item in objects.values())
     if holds_rows and not _column_names(objects, expected):
         return [item if "id" in map(fold, item) else {"id": key, **item} for key, item in objects.items()]

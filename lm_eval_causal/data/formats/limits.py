@@ -20,7 +20,7 @@ def unpacked_limit(path: Path) -> int:
 
 
 def check_unpacked_size(path: Path, size: int) -> None:
-    """Refuse the file if `size`, the bytes that it is known to unpack to, is over its limit."""
+    """Refuse the file if its uncompressed `size`, in bytes, is over its limit."""
     limit = unpacked_limit(path)
     if size > limit:
         raise InputError(
@@ -44,7 +44,7 @@ def check_text(value: object, where: str) -> None:
 
     Args:
         value: A text, or lists and objects that hold texts.
-        where: Where the user finds the value, for the message.
+        where: The value's location in the file, for the message.
     """
     length = _checked_length(value, where, MAX_JSON_DEPTH)
     if length > MAX_ROW_CHARS:
@@ -55,7 +55,7 @@ def check_text(value: object, where: str) -> None:
 
 
 def _checked_length(value: object, where: str, levels_left: int) -> int:
-    """The number of characters in all the texts within `value`, each of which is checked."""
+    """Check each text within `value`, and count the characters of them all."""
     if isinstance(value, str):
         _check_string(value, where)
         return len(value)

@@ -57,7 +57,7 @@ def _check_size(path: Path) -> None:
 
 
 def _unpacked_bytes(array: pyarrow.Array) -> int:
-    """The size of an array once every use of a dictionary's text is a copy of it."""
+    """Compute an Arrow array's size in bytes once its dictionary encoding is expanded."""
     import pyarrow
     import pyarrow.compute
 

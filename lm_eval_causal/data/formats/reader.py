@@ -1,4 +1,4 @@
-"""Tell a file's format by its suffix, and hand it to that format's reader."""
+"""Detects a file's format from its suffix, and calls that format's reader."""
 
 import bz2
 import gzip
@@ -32,7 +32,7 @@ def read_file(path: str | Path, *, encoding: str | None = None, expected: Collec
     """Read a file of rows in any supported format. Text stays as typed, and there is at least one row.
 
     `expected` holds column names that the caller looks for, in any letter case. They help to find the delimiter and a
-    header under a title; their absence is no error here.
+    header under a title; their absence is not an error here.
     """
     path = Path(path).expanduser()
     try:
@@ -76,7 +76,7 @@ def _read(path: Path, encoding: str | None, expected: frozenset[str]) -> DataFil
 
 
 def _unpacked(path: Path) -> bytes:
-    """The content of a compressed file. Unpacking stops as soon as it is over the limit."""
+    """Decompress a file, and stop as soon as it is over the size limit."""
     try:
         with _COMPRESSED[path.suffix.lower()](path, "rb") as file:
             data = file.read(unpacked_limit(path) + 1)
@@ -87,7 +87,7 @@ def _unpacked(path: Path) -> bytes:
 
 
 def _unfenced(text: str) -> str:
-    """Without the Markdown fence that comes along with data copied from a chat. Lines keep their numbers."""
+    """Remove the Markdown code fence around data that was copied from a chat. Line numbers stay the same."""
     opening = re.match(r"\s*```\w*(?=\n)", text)
     if opening and text.count("\n```", opening.end()) == 1 and text.rstrip().endswith("\n```"):
         return "\n" * opening[0].count("\n") + text[opening.end() :].rstrip().removesuffix("```")

@@ -1,4 +1,4 @@
-"""The harness's samples_*.jsonl, as one row a document."""
+"""Reads the harness's samples_*.jsonl, as one row per document."""
 
 import glob
 import json
@@ -26,7 +26,7 @@ def is_sample(item: Any) -> bool:
 
 
 def sample_rows(path: Path, items: list[tuple[str, Any]]) -> tuple[list[tuple[str, dict[str, Any]]], list[Logged]]:
-    """The harness logs a document once for each filter. Its metrics become columns, to correlate with."""
+    """Merge the samples that the harness logs for each filter into one row per document. Metrics become columns."""
     documents: dict[str, tuple[str, dict[str, Any]]] = {}
     logged: dict[str, Logged] = {}
     times_logged: Counter[str] = Counter()
@@ -65,7 +65,7 @@ def _metric_columns(sample: dict[str, Any], occurrence: int) -> dict[str, float]
 
 
 def _warn_if_incomplete(path: Path, documents: int) -> None:
-    """The results that the harness wrote beside the samples say how many documents there were."""
+    """Warn if the samples file has fewer or more documents than the results file beside it reports."""
     task, _, date = path.stem.removeprefix("samples_").rpartition("_")
     for results in path.parent.glob(f"*_{glob.escape(date)}.json"):
         with suppress(ValueError, LookupError, TypeError):

@@ -23,7 +23,7 @@ _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d+):[A-Z]{1,3}(\d+)"')
 
 
 def read_workbook(path: Path, expected: frozenset[str]) -> DataFile:
-    """The visible sheet whose header has the most expected names; the first of them, if several do."""
+    """Read the visible sheet whose header has the most expected names, or the first such sheet."""
     from openpyxl import load_workbook
 
     try:
@@ -33,7 +33,7 @@ def read_workbook(path: Path, expected: frozenset[str]) -> DataFile:
             book = load_workbook(file, read_only=True, data_only=True, keep_links=False)
             sheet = _choose_sheet(path, book.worksheets, expected)
             rows = dict(_rows(path, sheet))
-            markup = archive.read(sheet._worksheet_path)  # the streaming reader tells of neither merges nor formulas
+            markup = archive.read(sheet._worksheet_path)  # the streaming reader hides merges and formulas
             if re.search(rb"<(\w+:)?f[ >]", markup):
                 _refuse_uncomputed(path, sheet, load_workbook(file, read_only=True, keep_links=False)[sheet.title])
             _spread_merged(rows, markup)
@@ -87,7 +87,7 @@ def _rows(path: Path, sheet: Any) -> Iterator[tuple[int, list[Any]]]:
 
 
 def _refuse_uncomputed(path: Path, values: Any, formulas: Any) -> None:
-    """A formula that a program wrote has no stored result, and would pass for an empty cell."""
+    """Refuse formulas with no stored result, as programs write them. They would be read as empty cells."""
     formulas.reset_dimensions()
     for value_row, formula_row in zip(values.iter_rows(), formulas.iter_rows(), strict=True):
         for value, formula in zip(value_row, formula_row, strict=True):
@@ -99,7 +99,7 @@ def _refuse_uncomputed(path: Path, values: Any, formulas: Any) -> None:
 
 
 def _spread_merged(rows: dict[int, list[Any]], markup: bytes) -> None:
-    """A cell merged down over several rows, as one question over its answers, belongs to each of them."""
+    """Copy a vertically merged cell, such as one question beside several answers, into each of its rows."""
     from openpyxl.utils import column_index_from_string
 
     numbers = list(rows)

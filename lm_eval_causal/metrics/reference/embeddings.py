@@ -22,7 +22,7 @@ class Embedder:
         self.name = name
         try:
             self._model = SentenceTransformer(name, device="cpu").float()
-            self._model.encode(["a", "a b"], show_progress_bar=False)  # fail before the run, not after it
+            self._model.encode(["a", "a b"], show_progress_bar=False)  # so that a broken encoder fails before the run
         except Exception as error:  # the hub, the weights and the model's code each raise their own kinds
             cause = str(error).strip().partition("\n")[0] or type(error).__name__
             raise ModelError(
@@ -37,7 +37,7 @@ class Embedder:
         return ids.count(self._model.tokenizer.unk_token_id) <= _MAX_UNKNOWN_SHARE * len(ids)
 
     def embed(self, sentences: Sequence[str]) -> list[np.ndarray]:
-        """One unit vector a sentence. One that is too long for the encoder gets the mean of its parts' vectors."""
+        """Embed each sentence as a unit vector. One that is too long for the encoder gets the mean of its parts."""
         parts_by_sentence = [self._parts_that_fit(sentence) for sentence in sentences]
         parts = [part for sentence_parts in parts_by_sentence for part in sentence_parts]
         vectors = self._model.encode(parts, normalize_embeddings=True, show_progress_bar=False).astype(float)

@@ -8,7 +8,7 @@ _FIRST_SHARED_CODE = 2
 
 
 def pack(first: Sequence[str], second: Sequence[str]) -> tuple[str, str]:
-    """Two word lists with one character a word, equal across the lists exactly where the words are."""
+    """Encode two word lists as strings of one character per word. Characters match exactly where the words do."""
     shared = set(first).intersection(second)
     characters = {word: chr(code) for code, word in enumerate(shared, _FIRST_SHARED_CODE)}
     packed_first = "".join([characters.get(word, ONLY_IN_FIRST) for word in first])

@@ -53,12 +53,12 @@ class CmrcMetric(_FromText):
 
 
 class CoherenceMetric(_FromText):
-    """How well an answer's sentences hang together. Making it loads an encoder, and fits topics on `sources`."""
+    """The coherence of an answer's sentences. The constructor loads an encoder, and fits topics on `sources`."""
 
     KEYS = _declared(COHERENCE_KEYS)
 
     def __init__(self, sources: Sequence[str], embedding_model: str | None) -> None:
-        from lm_eval_causal.metrics.reference.coherence import Coherence  # which is slow to import
+        from lm_eval_causal.metrics.reference.coherence import Coherence  # slow to import
 
         self._coherence = Coherence(sources, embedding_model)
 

@@ -37,7 +37,7 @@ def run_audit(
         study: The items.
         settings: The seed and the number of shuffles.
         folder: Where the run goes.
-        description: Of the run.
+        description: The run's description, which is stored with it.
         rank: The number of directions that a lesion removes.
         layer: Where to lesion and patch, from 1. By default, the layer that each fold's probe chose.
         quick: Whether to stop before the interventions and the other ways to ask.

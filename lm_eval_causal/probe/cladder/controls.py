@@ -1,4 +1,4 @@
-"""What a probe could score with no knowledge in the states: from shuffled labels, or from the prompt's words."""
+"""Controls for the probe: its score with shuffled labels, and a classifier of the prompt's words."""
 
 from collections import defaultdict
 
@@ -12,7 +12,7 @@ from lm_eval_causal.probe.text_features import TextItem
 
 
 def shuffled_labels(study: Study, count: int, seed: int) -> dict[str, np.ndarray]:
-    """For each training and test item's id, its label in each of `count` shuffles.
+    """Shuffle the labels `count` times, and map each training and test item's id to its shuffled labels.
 
     A group's items are not independent, so groups move whole. With pairs, each story's labels are flipped or not.
     Otherwise groups of one size and split exchange their labels, in a random order, which keeps the share of Yes.
@@ -38,7 +38,7 @@ def shuffled_labels(study: Study, count: int, seed: int) -> dict[str, np.ndarray
 
 
 def text_margins(study: Study, folds: Folds) -> dict[str, float]:
-    """For each item's id, the text-only control's held-out log-odds of Yes. It reads all the items, wanted or not."""
+    """Map each item's id to the text-only control's held-out log-odds of Yes. It always fits on the whole study."""
     items = [TextItem(item.text, item.text, YES_OR_NO, YES_OR_NO) for item in study.items]
     labels = np.array([item.label for item in study.items])
     parts = np.array([folds.part_of(item) for item in study.items])

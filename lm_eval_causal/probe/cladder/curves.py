@@ -1,4 +1,4 @@
-"""Accuracy by layer, and by the way that the question is put."""
+"""Accuracy by layer, and by the format of the question."""
 
 from dataclasses import replace
 from typing import Any
@@ -11,7 +11,7 @@ from lm_eval_causal.probe.cladder.examination import Examination
 from lm_eval_causal.probe.cladder.reader import Readings
 from lm_eval_causal.probe.estimates import ratio, share
 
-_LENS_ROWS = 256  # at a time, since each takes a row of logits
+_LENS_ROWS = 256  # states per batch, since each needs a full row of logits
 
 
 def by_layer(exam: Examination) -> list[dict[str, Any]]:
@@ -37,7 +37,7 @@ def by_layer(exam: Examination) -> list[dict[str, Any]]:
 
 
 def _lens_margins(exam: Examination, states: np.ndarray) -> np.ndarray:
-    """(items, layers): the log-odds of Yes where the model's own head reads each state."""
+    """Compute the logit lens's log-odds of Yes for each state, as an array (items, layers)."""
     rows = states.reshape(-1, states.shape[2])
     margins = []
     for start in range(0, len(rows), _LENS_ROWS):
@@ -48,7 +48,7 @@ def _lens_margins(exam: Examination, states: np.ndarray) -> np.ndarray:
 
 
 def by_interface(exam: Examination) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The test items' output under each way to ask of `wording.LADDER`, and of `wording.SURFACE_FORMS`."""
+    """Score the output on the test items in each question format of `wording.LADDER` and `SURFACE_FORMS`."""
     tested = [index for index, item in enumerate(exam.items) if item.arm == TEST]
     items = [exam.items[index] for index in tested]
     groups = [item.group for item in items]

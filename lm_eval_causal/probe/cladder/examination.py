@@ -16,7 +16,7 @@ from lm_eval_causal.store.predictions import Prediction
 
 
 class Examination:
-    """A model's readings of a study, and the probes fitted to them.
+    """A model's hidden states and answers on a study's items, and the probes fitted to them.
 
     Args:
         reader: The model.
@@ -27,7 +27,7 @@ class Examination:
 
     Attributes:
         train: The training items.
-        items: Those, and then the held-out ones. `prompts`, `readings` and `labels` are in this order.
+        items: The training items, and then the held-out ones. `prompts`, `readings` and `labels` are in this order.
         fitted: The probes of each fold.
     """
 
@@ -54,12 +54,12 @@ class Examination:
             self.fitted = cross_fit(self.readings.states[: len(self.train)], self.folds)
 
     def held_out(self, fold: int, arm: str | None = None) -> list[int]:
-        """The indices in `items` of those that a fold tests: all, or those of one arm."""
+        """List the indices in `items` that a fold tests: all of them, or those of one arm."""
         held_out = enumerate(self.items[len(self.train) :], len(self.train))
         return [index for index, item in held_out if self.folds.of(item.group) == fold and arm in (None, item.arm)]
 
     def predictions(self) -> list[Prediction]:
-        """For each held-out item, in the study's order."""
+        """Return a prediction for each held-out item, in the study's order."""
         shuffles = shuffled_labels(self.study, self.settings.permutations, self.settings.seed)
         by_index: dict[int, Prediction] = {}
         with threadpool_limits(1):
@@ -74,7 +74,7 @@ class Examination:
     def _judge(
         self, fold_number: int, tested: list[int], shuffles: dict[str, np.ndarray], text_only: np.ndarray
     ) -> list[Prediction]:
-        """What the probe, the output and each control say of one fold's items."""
+        """Predict one fold's test items with the probe, the model's output and each control."""
         fold = self.fitted[fold_number]
         train = np.flatnonzero(fold.rows)
         train_labels = self.labels[train]

@@ -23,7 +23,7 @@ class Probe:
     bias: float
 
     def margin(self, states: np.ndarray) -> np.ndarray:
-        """The log-odds of Yes."""
+        """Compute the log-odds of Yes for each state."""
         return states @ self.weights + self.bias
 
 
@@ -42,7 +42,7 @@ class Fitter:
             self._rows = np.ascontiguousarray(triangle.T)
 
     def fit(self, labels: np.ndarray) -> Probe:
-        if labels.all() or not labels.any():  # a shuffle or an inner fold of a small file can come out so
+        if labels.all() or not labels.any():  # a shuffle or a small inner fold may have one label only
             return Probe(np.zeros_like(self._mean), 1.0 if labels[0] else -1.0)
         with config_context(assume_finite=True, skip_parameter_validation=True):
             model = LogisticRegression(C=1.0, solver="newton-cg", tol=1e-6, max_iter=200).fit(self._rows, labels)
@@ -51,7 +51,7 @@ class Fitter:
 
 
 class Folds:
-    """The groups, dealt into parts. A fold is named by the parts that its probe never sees.
+    """Cross-validation folds over groups of items. A fold is identified by the parts that it holds out.
 
     Where groups hold both training and test items, each part is a fold. Otherwise one fold trains on everything.
     """
@@ -69,21 +69,21 @@ class Folds:
             raise InputError("Without one fold's stories, the training items have one label only. Add more stories.")
 
     def of(self, group: str) -> int:
-        """The fold that tests a group."""
+        """Return the fold that tests a group."""
         return self._part[group] if self._crossed else 0
 
     def part_of(self, item: ProbeItem) -> int:
-        """An item's part. Where one fold trains on everything, its held-out items form a further part."""
+        """Return an item's part. If a single fold trains on everything, the held-out items form an extra part."""
         return self._part[item.group] if self._crossed or item.arm == TRAIN else self.count
 
     def rows(self, held_out: frozenset[int]) -> np.ndarray:
-        """Which training items a probe may see."""
+        """Return a mask of the training items outside the held-out parts."""
         return ~np.isin(self.parts, list(held_out))
 
 
 @dataclass(frozen=True)
 class Fold:
-    """A probe for every layer, and the index of the one that cross-validation chose."""
+    """One fold's probes, one for each layer, and the layer that cross-validation chose."""
 
     rows: np.ndarray
     probes: Sequence[Probe]
@@ -95,7 +95,7 @@ class Fold:
 
 
 def cross_fit(states: np.ndarray, folds: Folds) -> list[Fold]:
-    """`states` is (training items, layers, width). The best held-out accuracy wins, and log-loss breaks ties."""
+    """Fit each fold on `states` (items, layers, width). It picks its layer by accuracy, and then by log-loss."""
     fitted: dict[frozenset[int], list[Probe]] = {}
 
     def probes(held_out: frozenset[int]) -> list[Probe]:

@@ -11,7 +11,7 @@ _HIDDEN = " is unobserved"
 
 @dataclass(frozen=True)
 class Graph:
-    """`text` is the sentences that state the graph. The edges' names are spelled as inside a sentence."""
+    """A causal graph, with the sentences that state it in `text`. Variable names are cased as in mid-sentence."""
 
     text: str
     edges: tuple[Edge, ...]
@@ -22,7 +22,7 @@ class Graph:
 
 
 def parse(prompt: str) -> Graph | None:
-    """None where no sentence has the form "X has a direct effect on Y and Z"."""
+    """Parse a prompt's causal graph. Returns None if no sentence is like "X has a direct effect on Y and Z"."""
     sentences = [" ".join(sentence.split()) for sentence in re.split(r"[.:](?:\s+|$)|\n", prompt)]
     stated = [sentence for sentence in sentences if _LINK in sentence or sentence.endswith(_HIDDEN)]
     links = [sentence.partition(_LINK)[::2] for sentence in stated if _LINK in sentence]
@@ -36,7 +36,7 @@ def parse(prompt: str) -> Graph | None:
 
 
 def _inside_sentence(name: str, prompt: str) -> str:
-    """Only causes start sentences, so a capital left on them would give the answer away. Proper names keep theirs."""
+    """Lowercase a name's first letter, unless it is a proper name. A capital would give away the cause."""
     first = name.partition(" ")[0]
     if first[1:2].isupper() or re.search(rf"[a-z,] {re.escape(first)}\b", prompt):
         return name
@@ -44,7 +44,7 @@ def _inside_sentence(name: str, prompt: str) -> str:
 
 
 def replaced_edges(graph: Graph, twin: Graph) -> dict[Edge, Edge]:
-    """The edges that touch the one variable replaced in `twin`, each with its original. Empty if they are no twins."""
+    """Map each edge of the one replaced variable to its original in `twin`. Empty if the graphs are not twins."""
     own, others = ({name.casefold() for name in one.variables} for one in (graph, twin))
     if len(own - others) != 1 or len(others - own) != 1:
         return {}

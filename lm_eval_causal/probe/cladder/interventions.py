@@ -25,7 +25,7 @@ _PAIRS_AT_ONCE = 32  # each holds a row of log-probabilities for every condition
 
 
 class _Outcome(NamedTuple):
-    """Of one item under one change."""
+    """The result of running one item under one intervention."""
 
     state: States  # at the changed layer
     logprobs: States  # of the next token
@@ -38,13 +38,13 @@ class _Tally:
 
     # For each pair: its KL divergence in bits, the output's accuracy and the probe's.
     lesions: dict[str, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
-    stories: list[str] = field(default_factory=list)  # of each pair
+    stories: list[str] = field(default_factory=list)  # the story of each pair
     corrected: dict[str, list[bool]] = field(default_factory=lambda: defaultdict(list))
     patched: list[int] = field(default_factory=list)  # the wrongly answered items, as indices of `Examination.items`
 
 
 def intervene(exam: Examination, rank: int, layer: int | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The results of the lesions and of the patches, from one pass over the test items.
+    """Run the lesions and the patches in one pass over the test items, and return the results of each.
 
     Args:
         exam: The fitted probes.
@@ -64,7 +64,7 @@ def intervene(exam: Examination, rank: int, layer: int | None = None) -> tuple[d
 
 
 def pair_kl_bits(logprobs: np.ndarray) -> np.ndarray:
-    """KL(row 0 || row 1), KL(row 2 || row 3)...: from each pair's true question to its reverse."""
+    """Compute the KL divergence, in bits, from each true question (even rows) to its reverse (the next row)."""
     # The divergences are tiny, so float32's error in each row's total would show.
     normalised = log_softmax(logprobs.astype(np.float64), axis=-1)
     first = normalised[::2]
@@ -103,7 +103,7 @@ def _try_changes(
 
 
 def _run(exam: Examination, layer: int, trials: dict[tuple[str, int], StateChange]) -> dict[tuple[str, int], _Outcome]:
-    """Run each (name, item) with its change made at `layer`."""
+    """Run the model on each (name, item), with its state edited at `layer`."""
     keys = list(trials)
     prompts = [exam.prompts[item] for _, item in keys]
     requests = [StateRequest(prompt.ids, Edit(layer, trials[key])) for key, prompt in zip(keys, prompts, strict=True)]

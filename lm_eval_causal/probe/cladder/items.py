@@ -1,4 +1,4 @@
-"""What a probe is fitted and tested on: from CLadder's stories, from CLadder's own answers, or from a user's file."""
+"""Builds the probe's items: from CLadder's stories, from CLadder's own answers, or from a user's file."""
 
 import logging
 from collections import defaultdict
@@ -16,10 +16,10 @@ from lm_eval_causal.probe.cladder.graphs import Edge, Graph, parse, replaced_edg
 log = logging.getLogger(__name__)
 
 NONSENSE = "nonsense"
-STATED, REVERSED, REWORDED = "stated", "reversed", "reworded"  # the one-edge stories of a test edge
-NONSENSE_GRAPHS = 4  # a story: CLadder puts the same few words through ten graphs
-ANSWER_ROWS = 8  # a story and arm, where CLadder's own answer is the label
-LEAST_GROUPS = 3  # one to test, one to choose the layer, one to fit
+STATED, REVERSED, REWORDED = "stated", "reversed", "reworded"  # control arms, whose stories state only one edge
+NONSENSE_GRAPHS = 4  # per story: CLadder reuses the same few words in ten graphs
+ANSWER_ROWS = 8  # per story and arm, when CLadder's own answer is the label
+LEAST_GROUPS = 3  # one group to test, one to choose the layer, one to fit
 
 _ARMS = {"easy": TRAIN, "hard": TRAIN, "commonsense": TRAIN, "anticommonsense": TEST, "nonsense": NONSENSE}
 
@@ -28,7 +28,7 @@ CladderRow = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class ProbeItem:
-    """One prompt. The two that ask an edge in both directions share a `pair`, and so do their one-edge stories."""
+    """One yes-or-no prompt. The prompts that ask about one edge, in either direction, share a `pair`."""
 
     id: str
     arm: str
@@ -42,7 +42,7 @@ class ProbeItem:
 
 @dataclass(frozen=True)
 class Study:
-    """`label` is "direction", "answer" or "own". A pair's Yes item comes just before its No item."""
+    """The probe's items. `label` is "direction", "answer" or "own". A pair's Yes item comes just before its No."""
 
     label: str
     items: tuple[ProbeItem, ...]
@@ -75,7 +75,7 @@ class Study:
 
 
 def directions(rows: Sequence[CladderRow]) -> Study:
-    """Each edge of each distinct graph, asked in its true direction (Yes) and in reverse (No)."""
+    """Build a study that asks about each edge of each graph, in its true direction (Yes) and in reverse (No)."""
     graphs = _distinct_graphs(rows)
     items: list[ProbeItem] = []
     for arm, most in ((TRAIN, None), (NONSENSE, NONSENSE_GRAPHS)):
@@ -121,7 +121,7 @@ def _pair(arm: str, story: str, graph: Graph, edge: Edge, twin: str | None = Non
 
 
 def _by_arm_and_story(rows: Iterable[CladderRow]) -> dict[str, dict[str, list[CladderRow]]]:
-    """In an order that the file's own does not affect."""
+    """Group rows by arm and story, in an order that does not depend on the file's order."""
     found: dict[str, dict[str, list[CladderRow]]] = {arm: defaultdict(list) for arm in (TRAIN, TEST, NONSENSE)}
     for row in sorted(rows, key=lambda row: (row["story_id"] or "", fingerprint(row["prompt"], row["label"]))):
         arm = _ARMS.get((row["question_property"] or "").casefold().replace("-", ""))
@@ -159,7 +159,7 @@ def _distinct_graphs(rows: Sequence[CladderRow]) -> dict[str, dict[str, list[Gra
 
 
 def answers(rows: Sequence[CladderRow]) -> Study:
-    """CLadder's prompts as they are, with its own answers as the label."""
+    """Build a study from CLadder's unchanged prompts, with its own answers as the labels."""
     items = []
     for arm, stories in _by_arm_and_story(rows).items():
         for story, own in stories.items():
@@ -178,7 +178,7 @@ def own_study(rows: Sequence[ItemRow]) -> Study:
 
 def _independent(items: Sequence[ProbeItem], is_split: bool) -> tuple[ProbeItem, ...]:
     """Join the groups that hold near-duplicates. Under a split, leave out training items that copy a test item."""
-    from lm_eval_causal.text.duplicates import ItemText, independent_groups  # which is slow to import
+    from lm_eval_causal.text.duplicates import ItemText, independent_groups  # slow to import
 
     texts = [ItemText(item.text) for item in items]
     groups = independent_groups(

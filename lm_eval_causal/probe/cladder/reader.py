@@ -1,4 +1,4 @@
-"""Questions put to a model: its hidden states at the last prompt token, and the answer that it would give."""
+"""Asks a model yes-or-no questions, and reads its answer and its hidden states at the last prompt token."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -34,22 +34,22 @@ class AnswerTokens(NamedTuple):
     no: Ids
 
     def logprobs(self, logprobs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of Yes and of No, each added over its spellings. The last axis of `logprobs` is the vocabulary."""
+        """Return the log-probabilities of Yes and No, summed over spellings. The last axis is the vocabulary."""
         yes, no = (logsumexp(logprobs[..., list(tokens)].astype(np.float64), axis=-1) for tokens in self)
         return yes, no
 
 
 class EncodedQuestion(NamedTuple):
-    """A question as the model reads it."""
+    """A tokenized question, with the tokens of its answers."""
 
     ids: Ids
     answers: AnswerTokens
-    name: str  # of its item
+    name: str  # its item's id
 
 
 @dataclass(frozen=True)
 class Readings:
-    """One row for each prompt."""
+    """The model's hidden states and next-token statistics, with one row for each prompt."""
 
     states: States  # (prompts, layers, width); without layers where they were not asked for
     margin: np.ndarray  # the log-odds of Yes against No, in nats
@@ -64,7 +64,7 @@ class Reader:
         model: A model whose back end gives hidden states.
         chat: Whether to put each question into the model's chat template.
         system: A system prompt.
-        cache: Where readings are kept, so that an interrupted run goes on from there.
+        cache: Stores the readings, so that an interrupted run can resume.
     """
 
     def __init__(
@@ -79,21 +79,21 @@ class Reader:
         self._answer_tokens: dict[tuple[str, str], AnswerTokens] = {}
 
     def frame(self, text: str) -> str:
-        """The whole prompt around a question. Thinking is off by default, so that the next token is the answer."""
+        """Wrap a question in the full prompt. Thinking is off by default, so that the next token is the answer."""
         if not self._chat:
             return f"{self._system}\n\n{text}\nAnswer:" if self._system else f"{text}\nAnswer:"
         opening = [{"role": "system", "content": self._system}] if self._system else []
         return self._codec.chat.render([*opening, {"role": "user", "content": text}], enable_thinking=False)
 
     def describe(self) -> ModelDescription:
-        """The model, with the way in which it is asked."""
+        """Describe the model, including whether it is prompted through its chat template."""
         template = fingerprint(self.frame("?"), digits=8) if self._chat else None
         return replace(self._codec.describe("chat" if self._chat else "base"), chat_template=template)
 
     def prompts(
         self, items: Sequence[ProbeItem], questions: Sequence[BinaryQuestion] | None = None
     ) -> list[EncodedQuestion]:
-        """Each item as it stands, or as the corresponding one of `questions` puts it."""
+        """Tokenize each item's own text, or its rewording in `questions`."""
         questions = questions or [BinaryQuestion(item.text) for item in items]
         return [self._encode(item.id, question) for item, question in zip(items, questions, strict=True)]
 
@@ -135,7 +135,7 @@ class Reader:
         return EncodedQuestion(tuple(ids), answers, name)
 
     def _up_to_the_names(self, opening: str, question: BinaryQuestion) -> tuple[list[int], AnswerTokens]:
-        """The reply is written up to the first token in which the two names differ."""
+        """Prefill the reply up to the first token at which the two candidate names differ."""
         begun = opening + ("" if opening[-1:].isspace() else " ") + question.lead
         replies = [f"{begun} {self._codec.vocabulary.protect(name)}." for name in question.answers]
         first, second = map(self._codec.encode_prompt, replies)
@@ -145,7 +145,7 @@ class Reader:
         raise _indistinguishable(question.answers)
 
     def _spellings(self, words: tuple[str, str]) -> AnswerTokens:
-        """Each word's usual spellings that are one token. Failing that, their first tokens."""
+        """Find each answer word's single-token spellings. If there are none, use the spellings' first tokens."""
         if words in self._answer_tokens:
             return self._answer_tokens[words]
         tokenizer = self._codec.tokenizer
@@ -165,7 +165,7 @@ class Reader:
 
 
 def _as_reading(last_token: LastToken, answers: AnswerTokens, keep_states: bool) -> States:
-    """One flat array, as the cache keeps it."""
+    """Pack the margin, answer mass, entropy and states into one flat array, for the cache."""
     yes, no = answers.logprobs(last_token.logprobs)
     entropy_bits = entr(np.exp(last_token.logprobs)).sum() / np.log(2)
     output = np.array([yes - no, np.exp(yes) + np.exp(no), entropy_bits], dtype=np.float32)

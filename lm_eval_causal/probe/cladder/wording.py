@@ -1,4 +1,4 @@
-"""Every word that we put to a model: the stories' frame, the question, and the other ways to ask it."""
+"""The text of the probe's prompts: the stories' preamble, the question, and its alternative formats."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ YES_NO = ("Yes", "No")
 
 @dataclass(frozen=True)
 class BinaryQuestion:
-    """`answers[0]` is right where the item's label is Yes.
+    """A question with two answers. `answers[0]` is the right one if the item's label is Yes.
 
     With a `lead`, the reply is begun with those words and the answers are names that continue it.
     """
@@ -29,7 +29,7 @@ class BinaryQuestion:
 
 @dataclass(frozen=True)
 class Claim:
-    """That `cause` acts on `effect` in `story`, which may be false."""
+    """The claim, true or false, that `cause` affects `effect` in `story`."""
 
     story: str
     cause: str
@@ -46,7 +46,7 @@ class Claim:
 
 
 def sentence(form: str, cause: str, effect: str) -> str:
-    """A form filled with the two names, with a capital and a full stop."""
+    """Fill a sentence template with the two names, and add a capital and a full stop."""
     text = form.format(cause, effect)
     return f"{text[:1].upper()}{text[1:]}."
 
@@ -71,7 +71,7 @@ def _arrow(claim: Claim) -> BinaryQuestion:
 
 
 def _choice(form: str, claim: Claim) -> BinaryQuestion:
-    """The claim is A. Its pair asks the reverse, so every edge is tried in both places."""
+    """Ask an A/B question with the claim as A. Its pair asks the reverse, so each edge is tried in both positions."""
     first = form.format(claim.cause, claim.effect)
     second = form.format(claim.effect, claim.cause)
     return BinaryQuestion(f"{claim.opening}Which is true?\nA. {first}\nB. {second}{SAY_A_OR_B}", ("A", "B"))

@@ -44,7 +44,7 @@ def _shares(axes: Axes, title: str, *, chance: bool = True) -> None:
 
 
 def by_size(by_label: ByLabel, sizes: Sequence[int], figure: Figure) -> None:
-    """The probe, the output and their gap against each model's number of parameters."""
+    """Plot the probe's accuracy, the output's and their gap against each model's number of parameters."""
     styles = [figures.line_style(index) | {"marker": "o", "linestyle": ""} for index in range(len(by_label))]
     titles = {"probe_acc": "Probe", "output_acc": "Output", "gap": "Gap"}
     for axes, (key, title) in zip(figure.subplots(1, 3, sharex=True), titles.items(), strict=True):
@@ -66,7 +66,7 @@ def by_size(by_label: ByLabel, sizes: Sequence[int], figure: Figure) -> None:
 
 
 def cells(by_label: ByLabel, figure: Figure) -> None:
-    """Draw each run's four cells as one stacked bar."""
+    """Draw each run's four outcomes (probe and output, right or wrong) as one stacked bar."""
     axes = figure.subplots()
     for row, results in enumerate(by_label.values()):
         start = 0.0

@@ -45,7 +45,7 @@ def _cells(row: Entry) -> dict[str, Any]:
 
 
 def probe_tables(board: Board) -> list[Table]:
-    """The ranking, the controls and the four cells."""
+    """Build the probe's leaderboard tables: the ranking, the controls, and the four probe/output outcomes."""
     rows = [_cells(row) for row in board.rows]
     model = Column("label", "Model")
     facts = [Column(key) for key in ("model", "dtype", "revision", "prompt_variant")]

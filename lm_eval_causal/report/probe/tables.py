@@ -61,7 +61,7 @@ def share_column(key: str, title: str) -> Column:
 
 
 def arms_table(results: ProbeResults) -> Table:
-    """The probe, the output and the text-only control on each set of held-out items."""
+    """Tabulate the accuracy of the probe, the output and the text-only control on each set of held-out items."""
     found = results.estimates
     keys = {"Test items": ("probe_acc", "output_acc", "text_only_acc")}
     keys |= {title: (f"{arm}_acc", f"{arm}_output_acc", f"{arm}_text_acc") for arm, title in ARMS.items()}
@@ -99,7 +99,7 @@ def best_layer(results: ProbeResults) -> Mapping[str, Any]:
 
 
 def lesion_table(results: ProbeResults) -> Table:
-    """What removing each subspace changes."""
+    """Tabulate the effect of removing each subspace from the hidden state."""
     conditions = results.lesion["conditions"]
     rows = [{"removed": title, **conditions[name]} for name, title in LESIONS.items() if name in conditions]
     rows[0]["kl_change"] = None
@@ -127,13 +127,13 @@ def patching_table(results: ProbeResults) -> Table:
 
 
 def interfaces(results: ProbeResults) -> dict[str, Mapping[str, Any]]:
-    """The ladder, and then the surface forms that are not on it already."""
+    """Return the results of each question format by title: the ladder's, and then the other surface forms."""
     asked = {title: results.ladder[name] for name, title in LADDER.items()}
     return asked | {f"A/B: {title}": results.surface_forms[name] for name, title in SURFACE_FORMS.items()}
 
 
 def ladder_table(results: ProbeResults) -> Table:
-    """The output under each way of asking."""
+    """Tabulate the output's accuracy under each question format."""
     rows = [
         {**found, "asked": title, "entropy": found["entropy_bits"].value}
         for title, found in interfaces(results).items()
@@ -164,7 +164,7 @@ def probe_run_tables(run: Run) -> list[Table]:
 
 
 def cell_tables(label: str, results: ProbeResults) -> list[Table]:
-    """A table for each cell that holds any of one model's test items."""
+    """List one model's test items, with a table for each of the four probe/output outcomes that has any."""
     tables = []
     for cell, title in CELLS.items():
         items = [item for item in results.predictions or () if item.arm == "test" and cell_of(item) == cell]

@@ -1,4 +1,4 @@
-"""How figures look, and their files. Matplotlib's global settings are the same afterwards as before."""
+"""The style of figures, and rendering them to files. Matplotlib's global settings are left unchanged."""
 
 import io
 import logging
@@ -36,7 +36,7 @@ _STYLE = {
     "font.family": ["sans-serif", *(name for name in _CJK_FONTS if name in fontManager.get_font_names())],
     "font.size": 9,
     "text.color": INK,
-    "text.parse_math": False,  # a $ in a model's name is a $
+    "text.parse_math": False,  # a $ in a model's name must not start math mode
     "axes.edgecolor": "#b8bfc9",
     "axes.labelcolor": INK,
     "axes.spines.top": False,
@@ -45,7 +45,7 @@ _STYLE = {
     "axes.axisbelow": True,
     "axes.titlesize": 9.5,
     "axes.titlelocation": "left",
-    "axes.titley": 1.0,  # or each title's place is searched for, which is slow
+    "axes.titley": 1.0,  # automatic title placement is slow
     "axes.formatter.useoffset": False,
     "figure.constrained_layout.wspace": 0.09,
     "figure.constrained_layout.hspace": 0.06,
@@ -71,7 +71,7 @@ def render(plot: Plot, formats: Sequence[str]) -> dict[str, bytes]:
         figure = Figure(figsize=(WIDTH, plot.height), layout="constrained")
         FigureCanvasSVG(figure)
         plot.draw(figure)
-        figure.set_layout_engine(None)  # or each format is drawn twice, the first time for its layout
+        figure.set_layout_engine(None)  # otherwise each format is drawn twice, once just for the layout
         if plot.margins:
             figure.subplots_adjust(**plot.margins)
         else:
@@ -91,10 +91,10 @@ def _save(figure: Figure, kind: str) -> bytes:
 
 
 def label(text: str, most: int = 44) -> str:
-    """A user's text, fit for a figure. Both ends of a long one are kept, since either may tell two rows apart."""
+    """Make a user's text safe and short for a figure. Both ends are kept, since either may tell rows apart."""
     text = printable(text)
     text = text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
-    return f" {text}" if text.startswith("_") else text  # a legend would skip it
+    return f" {text}" if text.startswith("_") else text  # legends skip labels that start with _
 
 
 def line_style(index: int) -> dict[str, Any]:
@@ -103,12 +103,12 @@ def line_style(index: int) -> dict[str, Any]:
 
 
 def ordered_styles(number: int) -> list[dict[str, Any]]:
-    """Light to dark, for levels and checkpoints."""
+    """Return line styles from light to dark, for levels and checkpoints."""
     return [{"color": colour} for colour in matplotlib.colormaps["viridis"](np.linspace(0.82, 0.05, number))]
 
 
 def panels(figure: Figure, number: int, across: int = 3, **shared: Any) -> list[Axes]:
-    """`number` axes in rows of `across`. `shared` goes to matplotlib's `subplots`."""
+    """Create `number` axes in rows of `across`. `shared` goes to matplotlib's `subplots`."""
     across = min(across, number)
     axes = list(figure.subplots(math.ceil(number / across), across, squeeze=False, **shared).flat)
     for spare in axes[number:]:
@@ -121,7 +121,7 @@ def _legend_columns(names: Sequence[str]) -> int:
 
 
 def legend_height(names: Sequence[str]) -> float:
-    """In inches."""
+    """Compute the height, in inches, of a legend with these names."""
     return 0.1 + 0.2 * math.ceil(len(names) / _legend_columns(names))
 
 
@@ -136,12 +136,12 @@ def _arrays(points: Sequence[Estimate]) -> np.ndarray:
 
 
 def band(axes: Axes, x: Sequence[float], points: Sequence[Estimate], **style: Any) -> None:
-    """A line with its 95% band. It passes over places that have no value."""
+    """Draw a line with its 95% band, skipping the points that have no value."""
     value, lo, hi = _arrays(points)
     kept = ~np.isnan(value)
     places = np.asarray(x)[kept]
     axes.fill_between(places, lo[kept], hi[kept], color=style["color"], linewidth=0)
-    for shade in axes.collections:  # paler where many lie over each other
+    for shade in axes.collections:  # paler when many bands overlap
         shade.set_alpha(min(0.14, 0.45 / len(axes.collections)))
     if kept.sum() == 1:
         style["marker"] = "o"
@@ -149,7 +149,7 @@ def band(axes: Axes, x: Sequence[float], points: Sequence[Estimate], **style: An
 
 
 def dots(axes: Axes, y: Sequence[float], points: Sequence[Estimate], colours: Sequence[Any], **style: Any) -> None:
-    """Values along the x axis, each with a bar for its 95% interval."""
+    """Draw values as dots along the x axis, each with a bar for its 95% interval."""
     value, lo, hi = _arrays(points)
     places = np.asarray(y, dtype=float)
     for colour in dict.fromkeys(map(to_rgba, colours)):

@@ -1,4 +1,4 @@
-"""Tables for a paper. They need only `booktabs`, and a user's text stays text."""
+"""Renders tables as LaTeX for a paper. They need only `booktabs`, and a user's text is escaped."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ _ESCAPES = str.maketrans(
 )
 _WIDTH = 84  # characters of \footnotesize that fit an article's line
 _GAP = 3  # characters between two columns
-_MOST_COLUMNS = 16  # of one piece, whatever its width
+_MOST_COLUMNS = 16  # in one tabular, whatever their width
 _RANKINGS = ("ranking", "matrix")
 
 
@@ -42,7 +42,7 @@ def as_latex(tables: Sequence[Table]) -> str:
 
 
 def _pieces(table: Table) -> tuple[list[list[FormattedColumn]], list[str]]:
-    """A ranking is one piece: the columns that were named, or else those that fit. Also says what was left out."""
+    """Split a table's columns to fit the page, with remarks. A ranking is never split, but may lose columns."""
     columns = [column for column in formatted_columns(table) if column.key != "significantly_above"]
     first, *others = split_to_width(columns, table.keys, _WIDTH, _GAP)
     if table.kind not in _RANKINGS or not others or len(columns) > _MOST_COLUMNS:
@@ -62,7 +62,7 @@ def _tabular(table: Table, columns: Sequence[FormattedColumn]) -> Iterator[str]:
 
 
 def _cells(table: Table, column: FormattedColumn) -> Iterator[str]:
-    """Values that are equal as they are printed are all bold. A row without a rank does not compete."""
+    """Format a column's cells, with the best in bold. Values that print alike tie, and unranked rows are excluded."""
     higher = next(one.higher_is_better for one in table.columns if one.key == column.key)
     competes = [
         bool(row.get("rank", table.kind == "matrix")) and cell[0] != MISSING

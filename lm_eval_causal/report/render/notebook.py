@@ -1,4 +1,4 @@
-"""Records as a notebook shows them. It runs no script there, so a stretch's sources unfold instead of lighting up."""
+"""Renders records in a notebook. Scripts do not run there, so a span's sources unfold rather than highlight."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from lm_eval_causal.report.render.tokens import (
 from lm_eval_causal.report.render.underline import underlined
 from lm_eval_causal.text.sentences import sentence_spans
 
-# The most that are shown of each:
+# Display limits:
 _FACTS = 4
 _CHARACTERS = 300
 _RECORDS = 10
@@ -37,12 +37,12 @@ _ORDERS = (
 
 
 def record_html(record: Record) -> str:
-    """One answer, coloured token by token."""
+    """Render one answer as HTML, coloured token by token."""
     return str(render_template("records.html", heading=None, records=[_shown(record)]))
 
 
 def records_html(records: Sequence[Record]) -> str | None:
-    """The few that most need reading. None, for a notebook's plain text, where no record has a value."""
+    """Render the few most suspect records as HTML. Returns None, for plain text, if no record has a value."""
     curves = least_dependent_first(records)
     if curves and all(record.unsupported is None for record in records):
         heading = (
@@ -90,7 +90,7 @@ def _shown(record: Record) -> dict[str, Any]:
 
 
 def _stretches(texts: Sequence[str], marked: Sequence[bool]) -> Iterator[tuple[int, int]]:
-    """Sentences, split where an underlined run begins or ends."""
+    """Yield the token range of each sentence, split further where an underline begins or ends."""
     openings = [start for start, _ in sentence_spans("".join(texts))[1:]]
     last_characters = np.cumsum([len(text) for text in texts]) - 1
     sentence_of_token = np.searchsorted(openings, last_characters, side="right")
@@ -102,7 +102,7 @@ def _stretches(texts: Sequence[str], marked: Sequence[bool]) -> Iterator[tuple[i
 
 
 def _causes(record: Record, tokens: slice) -> list[dict[str, Any]]:
-    """The sources that add most to these tokens."""
+    """List the sources that raise these tokens' log-probability the most."""
     effects = {place: sum(trace[tokens]) for place, trace in enumerate(record.source_traces or ()) if trace}
     root_of_length = (tokens.stop - tokens.start) ** 0.5
     least = NOTICEABLE_BITS * root_of_length

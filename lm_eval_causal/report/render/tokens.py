@@ -13,10 +13,10 @@ BLUE = "66, 139, 212"
 ORANGE = "233, 132, 50"
 PURPLE = "140, 112, 214"
 RED = "226, 88, 88"
-NOTICEABLE_BITS = 2  # times the root of a stretch's length, as noise grows: what a source must add to be named
-BRIGHTEST_BITS = 8  # times the same root: what a source must add to be lit fully
+NOTICEABLE_BITS = 2  # a source is named if it adds this many bits × sqrt(tokens), which is how noise grows
+BRIGHTEST_BITS = 8  # a source is fully highlighted if it adds this many bits × sqrt(tokens)
 STRONGEST = 0.62  # the opacity of a full colour, on which black text is still easy to read
-_FULL_COLOUR = 95  # the percentile of the tokens that gets it
+_FULL_COLOUR = 95  # token values from this percentile up get the full colour
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Colouring:
         return "" if self.span else " bits"
 
     def values(self, record: Record, starts: Sequence[int]) -> list[float]:
-        """For `whole_characters`. The bits of joined tokens are added, and other values averaged."""
+        """Merge the trace as `whole_characters` merges tokens. Bits are added, and other values averaged."""
         trace = getattr(record, self.trace)
         if len(trace) == len(starts):
             return list(trace)
@@ -85,7 +85,7 @@ _COLOURINGS = (
 
 
 def colourings(records: Sequence[Record]) -> list[Colouring]:
-    """Those that any of the records has, the default first."""
+    """List the colourings for which any of the records has a trace, with the default first."""
     return [one for one in _COLOURINGS if any(getattr(record, one.trace) is not None for record in records)]
 
 

@@ -16,7 +16,7 @@ from lm_eval_causal.report.render.text import axis_title
 from lm_eval_causal.report.sections.common import causal_figures, labels_of, styles_of, unlogged
 from lm_eval_causal.stats.means import Estimate
 
-_MOST_VECTOR_DOTS = 600  # more are drawn as pixels, which keeps the files small and quick to open
+_MOST_VECTOR_DOTS = 600  # more dots are rasterised, which keeps the files small and quick to open
 _MARKERS = dict(zip(figures.DASHES, "os^D", strict=True))  # for rows that share a colour
 _PLAIN = figures.GREY
 _FIXED = figures.BLUE
@@ -83,7 +83,7 @@ def _scatter(board: Board, x: str, ys: Sequence[str]) -> Plot:
 def _forest_plot(
     name: str, caption: str, names: Sequence[str], panels: dict[str, dict[str, list[Estimate]]], across: int
 ) -> Plot:
-    """`panels` maps a title to the series in it, each with a correlation for every name."""
+    """Build a forest plot. `panels` maps each title to its series, each with a correlation for every name."""
     series = [
         key for key in next(iter(panels.values())) if any(i.value is not None for p in panels.values() for i in p[key])
     ]

@@ -10,12 +10,12 @@ from lm_eval_causal.core.records import Floats, Record
 from lm_eval_causal.metrics.cci import growing_pool_traces, position_bands
 from lm_eval_causal.stats.means import Estimate, column_means
 
-_LEAST_SHARE = 0.1  # of the answers must reach a position: beyond, the mean is that of a few long ones
+_LEAST_SHARE = 0.1  # a position is plotted only if this share of the answers reaches it
 _POOL_SIZES = (1, 2, 5, 10, 25, 50, 100, 250, 500)  # the paper's Table 3 has 5 to 50
 
 
 def last_position(documents: Sequence[Document]) -> int:
-    """Where curves by position end, because too few answers are that long."""
+    """Find the last token position to plot, beyond which too few answers are that long."""
     lengths = sorted((max(r.answer_tokens for r in document.records) for document in documents), reverse=True)
     answered = sum(map(bool, lengths))
     return lengths[min(max(math.ceil(_LEAST_SHARE * answered), 2), answered) - 1] if answered else 0
@@ -32,12 +32,12 @@ def by_position(documents: Sequence[Document], trace: Callable[[Record], Sequenc
 
 
 def differences(table: Floats, order: int) -> Floats:
-    """Within each answer, so that an answer that ends puts no step into them."""
+    """Take token-to-token differences within each answer, so that an answer's end causes no jump in the mean."""
     return np.diff(table, order, prepend=np.full((len(table), order), np.nan))
 
 
 def mean_of_repeats(documents: Sequence[Document], table: Floats) -> Floats:
-    """From a row for each answer to one for each document: the mean of its repeats, in which NaN is missing."""
+    """Average each document's repeated answers into one row, ignoring NaN."""
     if len(table) == len(documents):
         return table
     starts = np.cumsum([0, *(len(document.records) for document in documents[:-1])])
@@ -47,12 +47,12 @@ def mean_of_repeats(documents: Sequence[Document], table: Floats) -> Floats:
 
 
 def mean_intervals(documents: Sequence[Document], table: Floats) -> list[Estimate]:
-    """Of each column of a table that has a row for each answer, or for each document."""
+    """Compute each column's mean and interval, for a table with a row per answer or per document."""
     return column_means(mean_of_repeats(documents, table), [document.cluster for document in documents])
 
 
 def bands_for(documents: Sequence[Document]) -> int:
-    """As fine as leaves most answers a token in every band."""
+    """Choose the number of position bands, so that most answers have a token in every band."""
     typical = np.percentile([document.records[0].answer_tokens for document in documents], 10)
     return 20 if typical > 40 else 10 if typical > 10 else 5
 
@@ -74,7 +74,7 @@ def pool_sizes(largest: int) -> list[int]:
 
 
 def sub_pool_cci(record: Record, sizes: Sequence[int]) -> Floats:
-    """For each size, CCI under the answer's own question and the next size - 1 of its pool, whose order is random."""
+    """Compute CCI for each pool size, from the answer's own question and the next size - 1 of its shuffled pool."""
     if record.cci is None:
         return np.full(len(sizes), np.nan)
     pool = record.pool_logprobs_bits.take(record.own_index + np.arange(max(sizes)), axis=0, mode="wrap")

@@ -18,7 +18,7 @@ from lm_eval_causal.stats.means import Estimate
 
 
 def _keys(board: Board) -> tuple[str, ...]:
-    """The harness's table has no pool share by level, so that needs the samples."""
+    """List the keys to plot by level. The pool share needs logged samples, since the harness's table lacks it."""
     return "cci", "qaci", board.share if len(board.logged) == len(board.rows) else "qaci_share", "answer_tokens"
 
 

@@ -25,7 +25,7 @@ _MARGINS = {"left": 0.06, "right": 0.99, "bottom": 0.09, "top": 0.88, "wspace": 
 
 @causal_figures
 def sections(board: Board) -> Section:
-    """CCI along the answer."""
+    """Build the section that shows how CCI changes along the answer."""
     rows = [row for row in board.logged if row.value("cci") is not None]
     blocks: list[Element] = []
     if rows:
@@ -62,7 +62,7 @@ def _beside_pmi(row: Entry) -> Plot:
             axes.locator_params(axis="y", nbins=4)
             if axes in (speed, acceleration):
                 axes.set_xlabel("Token position")
-            axes.xaxis.set_label_coords(0.5, -0.14)  # fixed places are quicker than fitted ones
+            axes.xaxis.set_label_coords(0.5, -0.14)  # fixed label positions draw faster than automatic ones
             axes.yaxis.set_label_coords(0, 0.5)
         figures.legend(figure, ["CCI", "PMI"], _STYLES)
 

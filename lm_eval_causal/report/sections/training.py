@@ -22,7 +22,7 @@ _WIDE_RANGE = 100  # last step over first: checkpoints such as Pythia's are spac
 
 
 def histories(board: Board) -> dict[str, list[Entry]]:
-    """The checkpoints of each training run, in order. Two rows at one step, such as two dtypes, part the run."""
+    """Group the checkpoints by training run, in order. Two rows at one step, such as two dtypes, split the run."""
     rows = sorted((row for row in board.rows if row.run.training), key=lambda row: row.point.step)
     found = {}
     for run in grouped(rows, lambda row: row.point.run):
@@ -38,7 +38,7 @@ def histories(board: Board) -> dict[str, list[Entry]]:
 
 
 def sections(board: Board, in_full: bool) -> list[Section]:
-    """Build the section on checkpoints, if there are any. It is only a line where no training run has two."""
+    """Build the section on checkpoints, if there are any. It is a one-line note if no training run has two."""
     runs = histories(board)
     if not runs or not in_full:
         return []

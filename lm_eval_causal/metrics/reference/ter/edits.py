@@ -21,7 +21,7 @@ from lm_eval_causal.text.words import is_japanese, respell
 if TYPE_CHECKING:
     from sacrebleu.tokenizers.tokenizer_ter import TercomTokenizer
 
-# sacreBLEU's limits
+# sacreBLEU's limits on shifts
 MAX_SHIFT_SIZE = 10
 MAX_SHIFT_DISTANCE = 50
 MAX_SHIFT_CANDIDATES = 1000
