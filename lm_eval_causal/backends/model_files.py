@@ -10,7 +10,7 @@ from lm_eval_causal.store.files import read_json
 
 
 def find_model_file(name: str, filename: str, revision: str | None = None) -> Path | None:
-    """One file of a model in a folder or on the hub. None if it does not exist, or cannot be reached."""
+    """Find one of a model's files, in a folder or on the hub. None if it does not exist, or cannot be reached."""
     try:
         path = cached_file(name, filename, revision=revision, _raise_exceptions_for_missing_entries=False)
     except (OSError, ValueError):  # loading the model will say what is wrong with the name
@@ -19,7 +19,7 @@ def find_model_file(name: str, filename: str, revision: str | None = None) -> Pa
 
 
 def files_version(name: str, revision: str | None = None) -> str | None:
-    """A text that changes when the files do: a hash of a folder's names, sizes and times, or a commit on the hub."""
+    """Identify the version of a model's files: a hash of a folder's names, sizes and times, or a hub commit."""
     path = Path(name)
     if path.exists():
         files = sorted(path.iterdir()) if path.is_dir() else [path]

@@ -121,6 +121,6 @@ class ProbeCommand:
 
 
 def show(run: Run, output: Path) -> None:
-    """Print the results, and where they are."""
+    """Print the probe's results, and the folder that they are stored in."""
     print_tables(probe_run_tables(run), Console())
     typer.echo(printable(f"Stored in {output}. Next: lm-eval-causal report {output}"))

@@ -28,7 +28,7 @@ class Pools:
         return self.position[question] // self.size
 
     def members(self, block: int) -> list[str]:
-        """A block's questions. A short last block is filled from the start of the order."""
+        """List the questions of one pool. A short last pool is filled from the start of the order."""
         return [self.order[(block * self.size + offset) % len(self.order)] for offset in range(self.size)]
 
 

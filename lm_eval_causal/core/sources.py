@@ -22,7 +22,7 @@ class Sources:
         return [source for source, (start, end) in enumerate(self.spans) if start < length or end <= length]
 
     def only(self, question: Question, kept: Collection[int]) -> Question:
-        """`question` without the sources that are not in `kept`."""
+        """Return `question` with only the sources in `kept`."""
         value = question.fields[self.field]
         if not kept:
             return without(question, self.field)
@@ -46,7 +46,7 @@ class Sources:
 
 
 def without(question: Question, field: str) -> Question:
-    """`question` without a field. A context takes its separator with it, and any other text is left empty."""
+    """Remove a field from a question. A context's separator is removed too, and any other text is left empty."""
     value = question.fields[field]
     if isinstance(value, list):
         return question.with_fields({field: [None] * len(value)})

@@ -24,7 +24,7 @@ _PRINTED_TEXTS = re.compile(r"\s*[\[{]\s*[^\]}\s]")  # excludes a lone `[]`, whi
 
 
 def read_questions(table: DataFile, column: str) -> list[list[Message]]:
-    """Each row's conversation. A plain question is a conversation of one message."""
+    """Read each row's conversation. A plain question becomes a conversation of one message."""
     cells = _parsed_cells(table, column, layouts.CONVERSATION_COLUMNS, lambda value, _: holds_messages(value))
     has_conversations = any(holds_messages(value) for value, _ in cells)
     needs_conversations = has_conversations and _is_named(column, layouts.CONVERSATION_COLUMNS)
@@ -44,7 +44,7 @@ def read_histories(table: DataFile, column: str) -> list[list[Message]]:
 
 
 def read_contexts(table: DataFile, column: str) -> list[str | list[str]]:
-    """Each row's context: a text, which is blank where the row has none, or a list of passages, which may be empty."""
+    """Read each row's context: a text, which is empty if there is none, or a list of passages, which may be empty."""
     cells = _parsed_cells(table, column, layouts.PASSAGE_COLUMNS, _holds_passages)
     has_lists = any(isinstance(value, list) for value, _ in cells)
     file_joins_passages = any(_is_named(name, layouts.BAR_JOINED_COLUMNS[:1]) for name in table.columns)

@@ -37,7 +37,7 @@ class Row:
 
 
 def context_fields(context: str | list[str] | None) -> dict[str, Any]:
-    """A row's `context` and `passages`, for a text, a list of passages, or None.
+    """Build a row's `context` and `passages` fields from a text, a list of passages, or None.
 
     A blank text is a missing context. A list without any text is an empty retrieval: a context that supports nothing.
     A blank passage among others keeps its place, so that `top_source` indexes the user's list.

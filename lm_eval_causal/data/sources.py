@@ -155,14 +155,14 @@ def _find(name: str, dataset: Dataset) -> tuple[DataFile, str]:
 
 
 def _rows(name: str, dataset: Dataset, table: DataFile) -> list[dict[str, Any]]:
-    """A file's rows under the data set's own column names, and with its types."""
+    """Convert a file's rows to the data set's own column names and types."""
     columns = {own: _column(name, dataset, table, own) for own in dataset.columns + dataset.optional}
     values = {own: _values(table, column, own, required=own in dataset.columns) for own, column in columns.items()}
     return [dict(zip(values, cells, strict=True)) for cells in zip(*values.values(), strict=True)]
 
 
 def _values(table: DataFile, column: str | None, own: str, required: bool) -> list[Any]:
-    """Each row's value for the data set's column `own`, from the file's `column`, or None where the file has none."""
+    """Read the data set's column `own` from the file's `column`. If the file lacks it, every value is None."""
     if column is None:
         return [None] * len(table.rows)
     if own == "retrieved_contexts":

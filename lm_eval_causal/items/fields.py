@@ -38,7 +38,7 @@ def renderer(templates: Sequence[Any], first_doc: Doc, compile_text: Callable[[s
 
 
 def find_fields(render: RenderAll, docs: Sequence[Doc]) -> list[FieldPaths]:
-    """Each document's fields. A nested one is named by its keys, as `translation.fr`."""
+    """Find each document's prompt fields. A nested field is named by its keys, as in `translation.fr`."""
     shapes = [tuple(_paths(doc)) for doc in docs]
     used_by_shape: dict[tuple[KeyPath, ...], set[KeyPath]] = defaultdict(set)
     for doc, shape in zip(docs, shapes, strict=True):
@@ -52,7 +52,7 @@ def find_fields(render: RenderAll, docs: Sequence[Doc]) -> list[FieldPaths]:
 
 
 def read(doc: Doc, paths: FieldPaths) -> dict[str, Any]:
-    """The value of each field."""
+    """Read each field's value from a document."""
     values = {}
     for name, path in paths.items():
         values[name] = [_get(doc, item) for item in path] if isinstance(path, list) else _get(doc, path)

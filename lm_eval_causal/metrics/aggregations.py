@@ -21,7 +21,7 @@ _LARGEST_EXPONENT = 700  # exp() overflows a little above this
 
 @dataclass(frozen=True)
 class Aggregation:
-    """One way to turn the documents' parts into a metric.
+    """One way to aggregate the documents' logged values ("parts") into a metric.
 
     Attributes:
         statistics: Turns parts into an array (documents, statistics). It raises TypeError, ValueError or LookupError
@@ -103,7 +103,7 @@ def _ratio(sums: np.ndarray, factor: float = 1.0) -> np.ndarray:
 
 
 def _label_counts(parts: Sequence[Any]) -> np.ndarray:
-    """For each label: whether it is both right and predicted, right, and predicted. The label 1 comes first."""
+    """Count true positives, gold labels and predictions for each label. The positive label, 1, comes first."""
     numbers = {"1": 0}
     pairs = [[numbers.setdefault(_label(one), len(numbers)) for one in _as_list(part)] for part in parts]
     if len(numbers) > _MOST_LABELS or any(len(pair) != 2 for pair in pairs):

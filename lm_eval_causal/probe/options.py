@@ -155,7 +155,7 @@ def _shuffled(design: Design, real: OptionReadings, probe: Fitted, settings: Pro
 
 
 def _layers(design: Design, probe: Fitted, blind: Fitted | None, cluster_of: dict[int, str]) -> list[dict[str, Any]]:
-    """Each layer's accuracy on the items whose indices are the keys of `cluster_of`."""
+    """Compute the probe's accuracy at each layer, on the items whose indices are the keys of `cluster_of`."""
     tested, clusters = list(cluster_of), list(cluster_of.values())
     rows = []
     for layer in range(len(probe.scores_by_layer)):

@@ -22,7 +22,7 @@ _STACKING_PENALTY = 0.5
 def text_scores(
     items: Sequence[TextItem], is_right: np.ndarray, parts: np.ndarray, trains: np.ndarray | None = None
 ) -> np.ndarray:
-    """A held-out score for each option of each item. Within an item, differences of scores are log-odds in nats.
+    """Score each option with a held-out text classifier. Within an item, score differences are log-odds in nats.
 
     Args:
         items: The items.
@@ -70,7 +70,7 @@ class _Rows:
 def _learners(
     blocks: Sequence[Sparse], rows: _Rows, is_trained: np.ndarray, targets: np.ndarray
 ) -> Iterator[np.ndarray]:
-    """Each regression's scores, as an array (rows, fits). `is_trained` is (items, fits), and `targets` (rows, fits)."""
+    """Yield each regression's scores (rows, fits). `is_trained` is (items, fits), and `targets` is (rows, fits)."""
     target_variance = (targets**2).sum(axis=0) / ((rows.sizes - 1) @ is_trained).clip(1)
     screened = []
     for block in blocks:
@@ -121,7 +121,7 @@ def _ridge(
 
 
 def _stacking_weights(scores: np.ndarray, is_right: np.ndarray, rows: _Rows) -> np.ndarray:
-    """A weight of at least 0 for each column of `scores`, by a softmax regression. Rows of zeros have no effect."""
+    """Fit a non-negative stacking weight for each column of `scores`, by softmax regression. Zero rows are ignored."""
     spread = np.sqrt((scores**2).sum(axis=0) / max(scores.any(axis=1).sum(), 1))
     scale = np.where(spread > 1e-4, spread, np.inf)
     scores = scores / scale

@@ -40,7 +40,7 @@ class TextItem(NamedTuple):
 
 
 def feature_blocks(items: Sequence[TextItem]) -> list[Sparse]:
-    """Blocks of features, with a row for each option of each item. No right answer is used.
+    """Build the feature matrices, with a row for each option of each item. The right answers are not used.
 
     The first two describe the option. The others cross prompt features with a label, an option's text or its words.
     """
@@ -166,7 +166,7 @@ def _most_variable(values: Sparse, count: int) -> np.ndarray:
 
 
 def _interactions(word_counts: Sparse) -> np.ndarray:
-    """For pairs of words, whether just one of them occurs. No sum of single words can express that."""
+    """Build XOR features for pairs of words, which no linear model of single words can express."""
     present = _most_variable(word_counts.sign(), _INTERACTING_WORDS)
     first, second = np.array(list(combinations(range(present.shape[1]), 2)), dtype=int).reshape(-1, 2).T
     return present[:, first] != present[:, second]

@@ -23,7 +23,7 @@ class Cache(Protocol):
         """The value of `key`, or None."""
 
     def update(self, entries: dict[str, Any], /) -> None:
-        """Store all the entries, or none of them."""
+        """Store the entries atomically: all of them, or none."""
 
 
 def cached(

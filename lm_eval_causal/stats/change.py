@@ -130,7 +130,7 @@ class FlipTest:
         return replace(self, gains=(both + net) / 2, losses=(both - net) / 2, size=size)
 
     def _losses_needed(self, gains: np.ndarray, tolerance: float, level: float) -> np.ndarray:
-        """For each number of gains, the fewest losses that are significant, or one more than is possible."""
+        """Find the fewest significant losses for each number of gains, or the maximum plus 1 if there are none."""
         low, high = np.zeros_like(gains), int(self.total) - gains + 1
         while (high - low > 1).any():
             middle = (low + high) // 2

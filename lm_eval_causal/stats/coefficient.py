@@ -88,7 +88,7 @@ def dense_ranks(table: np.ndarray) -> np.ndarray:
 
 
 def midranks(column: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-    """For each row, the number of rows below it, where ties and the row itself count half.
+    """Compute each row's midrank: the number of rows below it, where ties and the row itself count half.
 
     Args:
         column: One column of `dense_ranks`.

@@ -29,7 +29,7 @@ class _RowPairs(NamedTuple):
 
 
 def leave_one_out_coefficients(table: np.ndarray, cluster_ids: np.ndarray, method: Method) -> np.ndarray | None:
-    """For each cluster, the correlation of the other rows. None if any of these is undefined, 1 or -1.
+    """Compute the correlation with each cluster left out in turn. None if any result is undefined, 1 or -1.
 
     Args:
         table: As for `coefficient`.
@@ -96,7 +96,7 @@ def _rank_scatter(table: np.ndarray, cluster_ids: np.ndarray, wanted: np.ndarray
 
 
 def _rank_squares(column: np.ndarray, cluster_ids: np.ndarray) -> np.ndarray:
-    """Without each cluster, the ranks' sum of squared deviations. For n rows with ties of sizes t: (n³ - Σt³) / 12."""
+    """Compute the ranks' sum of squares with each cluster left out: (n³ - Σt³) / 12, for n rows and tie sizes t."""
     tie_sizes = np.bincount(column).astype(float)
     num_values = len(tie_sizes)
     # Count each cluster's rows for each of its values. Leaving the cluster out shrinks that tie by so many.
@@ -109,7 +109,7 @@ def _rank_squares(column: np.ndarray, cluster_ids: np.ndarray) -> np.ndarray:
 
 
 def _rank_products(x: np.ndarray, y: np.ndarray, cluster_ids: np.ndarray, pairs: _RowPairs) -> np.ndarray:
-    """Without each cluster, the sum of products of the deviations of x's ranks and y's ranks.
+    """Compute the sum of products of x's and y's centred ranks, with each cluster left out in turn.
 
     Ranks are counted from the top: a row's rank R is the number of rows above it, where ties count half. Without a
     cluster it is R - C, where C counts only that cluster's rows. So over all rows, the products sum to

@@ -98,7 +98,7 @@ def clustered_mean(values: np.ndarray, cluster_ids: np.ndarray) -> Estimate:
 
 
 def column_means(table: np.ndarray, clusters: Labels) -> list[Estimate]:
-    """`mean` of many columns at once, which is much faster than one at a time.
+    """Compute `mean` for many columns at once, which is much faster than one at a time.
 
     Args:
         table: The values, as (rows, columns). NaN is missing, and drops only its own cell.

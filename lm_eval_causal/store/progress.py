@@ -142,7 +142,7 @@ def _differences(stored: Identity, wanted: Identity, unfinished: bool) -> list[s
 
 
 def _changed_options(stored: str, wanted: str, unfinished: bool) -> list[str]:
-    """Each option that differs, such as "baseline none against template"."""
+    """Describe each option that differs between two runs, such as "baseline none against template"."""
     old = Signature(stored).parts
     new = Signature(wanted).parts
     names = list(old | new)

@@ -131,7 +131,7 @@ def _begins_in_lower_case(text: str, start: int) -> bool:
 
 
 def _end_of_sentence(text: str, ending: regex.Match[str]) -> int:
-    """Where a sentence ends, with the emphasis and citations after its mark that belong to it, and not to the next."""
+    """Find where a sentence ends, including the closing emphasis and citations that follow its final mark."""
     end = ending.end()
     if ending["line"] or ending["thai_space"]:
         return end

@@ -49,7 +49,7 @@ class Items:
         return frozenset(name for run in runs for sample in run.logged_samples.values() for name in sample.fields)
 
     def by_fields(self, fields: frozenset[str], with_seeds: bool) -> list[ItemKey]:
-        """Key each document by these fields of its row."""
+        """Build each document's pairing key from these fields of its data set row."""
         if (fields, with_seeds) not in self._by_fields:
             names = sorted(fields)
             keys = []

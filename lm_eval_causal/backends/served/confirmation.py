@@ -57,7 +57,7 @@ Sampled = TypeVar("Sampled", bound=Observation)
 
 
 def choose_sample(requests: Sequence[Sampled], size: int) -> list[Sampled]:
-    """At most `size` requests that together hold as many different tokens as possible, the most telling first.
+    """Choose up to `size` requests that cover as many distinct tokens as possible, the most informative first.
 
     A model that differs only for a few tokens is then noticed too. Where several requests hold a token, the earliest is
     taken, because it is the likeliest to come from before a change of model.
@@ -269,7 +269,7 @@ def _choose_between_outages(held: Sequence[_HeldReply]) -> list[_HeldReply]:
 
 
 def _distinct(observations: Sequence[Observation]) -> list[Observation]:
-    """The first observation of each request."""
+    """Remove duplicate requests, keeping the first observation of each."""
     by_request: dict[tuple[Ids, Ids], Observation] = {}
     for one in observations:
         by_request.setdefault((one.prompt, one.answer), one)

@@ -52,7 +52,7 @@ def check_served_settings(decoding: Decoding, card: ModelCard) -> None:
 def served_hf_decoding(
     own: Decoding, gen_kwargs: Mapping[str, Any], card: ModelCard, info: ModelInfo, tokenizer_name: str
 ) -> HFDecoding:
-    """`HFDecoding.combine` for a served model, as far as its files can be read here and the engine can apply them."""
+    """Merge a served model's generation defaults as `hf` would, as far as we can read and it can apply them."""
     # Older models keep their generation defaults in config.json.
     files = product([card.base_model or card.source, tokenizer_name], ["generation_config.json", "config.json"])
     configs = (read_model_json(name, filename, info.description.revision) for name, filename in files)

@@ -147,7 +147,7 @@ def _has_coarse_logits(reply: EngineReply) -> bool:
 
 
 def _first_tokens(engine: InferenceEngine, vocabulary: Vocabulary, text: str, count: int) -> Ids:
-    """At most `count` tokens of `text`, and no more than every replica takes."""
+    """Tokenize `text`, and cut it to `count` tokens or to the replicas' shortest context length."""
     limit = min(card.context_length for card in engine.cards)
     return tuple(vocabulary.encode(text, wrapped=True))[: min(count, limit)]
 

@@ -22,7 +22,7 @@ _MOST_STOP_STRINGS = 4
 
 
 def sampling_params(call: Call) -> dict[str, Any]:
-    """The call as fields of vLLM's `SamplingParams`."""
+    """Convert a call to the fields of vLLM's `SamplingParams`."""
     if isinstance(call, GenerateCall):
         return {
             **call.sampling,

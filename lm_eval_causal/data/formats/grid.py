@@ -48,7 +48,7 @@ def find_header(lines: Sequence[Line], expected: frozenset[str]) -> Header:
     usual_width = Counter(header.width for header in reversed(candidates)).most_common(1)[0][0]
 
     def lacks_first_name(header: Header) -> bool:
-        """pandas leaves its index column without a name."""
+        """Whether the header's first cell is empty, as it is above the index column that pandas writes."""
         return blank(lines[header.position].cells[0])
 
     def merit(header: Header) -> tuple[int, bool, int]:

@@ -33,7 +33,7 @@ def _normalise(text: str) -> str:
 
 
 def _tokens(text: str) -> list[str]:
-    """Each Han character, and NLTK's words of the text between them."""
+    """Split a text into single Han characters, and NLTK's words for the text between them."""
     from nltk.tokenize import NLTKWordTokenizer
 
     tokens: list[str] = []

@@ -34,7 +34,7 @@ class Coherence:
         self._reported_unreadable = False
 
     def score(self, answer: str) -> dict[str, float | None]:
-        """`cosine`, `jaccard` and `topic_js`. Each is a mean over adjacent sentences, and None without such a pair."""
+        """Compute `cosine`, `jaccard` and `topic_js` as means over adjacent sentences. Each is None without a pair."""
         sentences = split_sentences(answer)
         if len(sentences) < 2:
             return dict.fromkeys(COHERENCE_KEYS)
@@ -85,7 +85,7 @@ def jensen_shannon_bits(p: np.ndarray, q: np.ndarray) -> float:
 
 
 def _jaccard_indices(sentences: Sequence[str]) -> list[float]:
-    """For each pair of adjacent sentences, their shared words as a part of all their words."""
+    """Compute the Jaccard index of the words of each pair of adjacent sentences."""
     japanese = is_japanese(*sentences)
     word_sets = [set(split_words(sentence, japanese)) for sentence in sentences]
     return [len(first & second) / len(first | second) for first, second in pairwise(word_sets) if first or second]

@@ -41,7 +41,7 @@ class TopicModel:
         self._lda.fit(self._counter.transform(sample))
 
     def mixtures(self, sentences: Sequence[str]) -> list[np.ndarray | None]:
-        """Each sentence's distribution over topics; None where it has no known term, and so would get the prior."""
+        """Infer each sentence's topic distribution. It is None if the sentence has no known term."""
         if self._lda is None:
             return [None] * len(sentences)
         counts = self._counter.transform(sentences)
@@ -50,7 +50,7 @@ class TopicModel:
         return [mixture if known else None for mixture, known in zip(mixtures, known_terms, strict=True)]
 
     def _most_widespread_terms(self, sample: Sequence[str]) -> list[str]:
-        """The terms that stand in the most sources.
+        """Choose the vocabulary: the terms that occur in the most sources.
 
         Ties are broken by spelling. CountVectorizer's own limit leaves them to a sort that varies by processor.
         """

@@ -52,7 +52,7 @@ def sentence(form: str, cause: str, effect: str) -> str:
 
 
 def yes_no(claim: Claim) -> BinaryQuestion:
-    """A claim as a question to be answered with Yes or No."""
+    """Phrase a claim as a yes-or-no question."""
     return BinaryQuestion(claim.opening + claim.question + SAY_YES_OR_NO)
 
 

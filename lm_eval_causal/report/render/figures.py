@@ -98,7 +98,7 @@ def label(text: str, most: int = 44) -> str:
 
 
 def line_style(index: int) -> dict[str, Any]:
-    """A line's colour, and its dashes once the colours are used up."""
+    """Pick a line's colour by its index, and add dashes once the colours are used up."""
     return {"color": PALETTE[index % len(PALETTE)], "linestyle": DASHES[index // len(PALETTE) % len(DASHES)]}
 
 

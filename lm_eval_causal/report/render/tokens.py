@@ -97,6 +97,6 @@ def whole_characters(record: Record) -> tuple[list[str], list[int]]:
 
 
 def full_colour(traces: Iterable[Sequence[float]]) -> float:
-    """The value that gets the strongest colour."""
+    """Choose the top of the colour scale: the token value that gets the strongest colour."""
     sizes = np.abs([value for trace in traces for value in trace] or [0])
     return max(float(f"{np.percentile(sizes, _FULL_COLOUR):.2g}"), 0.1)

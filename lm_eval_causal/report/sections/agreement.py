@@ -25,7 +25,7 @@ _WITHIN = figures.ORANGE
 
 @causal_figures
 def sections(board: Board) -> Section:
-    """How the causal metrics agree with the user's ratings and with the reference metrics."""
+    """Build the section that correlates the causal metrics with the user's ratings and the reference metrics."""
     rated = with_ratings(board)
     plots = [(table.rows[0]["model"], plot) for table in rated for plot in _ratings(table)]
     blocks: list[Element] = [Gallery(plots)] if plots else []

@@ -69,7 +69,7 @@ def by_relative_position(documents: Sequence[Document], bands: int) -> list[Esti
 
 
 def pool_sizes(largest: int) -> list[int]:
-    """The sizes of pool to show, up to the run's own."""
+    """List the pool sizes to plot, up to the run's own."""
     return [*(size for size in _POOL_SIZES if size < largest), largest]
 
 
@@ -82,5 +82,5 @@ def sub_pool_cci(record: Record, sizes: Sequence[int]) -> Floats:
 
 
 def by_pool_size(documents: Sequence[Document], sizes: Sequence[int]) -> Floats:
-    """Each document's CCI at each size."""
+    """Compute each document's CCI at each pool size."""
     return mean_of_repeats(documents, np.array([sub_pool_cci(r, sizes) for one in documents for r in one.records]))

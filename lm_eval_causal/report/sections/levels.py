@@ -38,7 +38,7 @@ def sections(board: Board) -> Section | None:
 
 
 def level_mean(row: Entry, key: str, level: int) -> Estimate:
-    """A key's mean at one level: from the documents, or without samples from the stored table."""
+    """Compute a key's mean at one level, from the documents. Without logged samples, use the stored table."""
     if row.documents:
         documents = [document for document in row.documents if document.level == level]
         return sample_mean(

@@ -17,7 +17,7 @@ _TITLE = "Pool size"
 
 @causal_figures
 def sections(board: Board) -> Section | None:
-    """How CCI changes with the pool's size."""
+    """Build the section that shows how CCI changes with the pool size."""
     sizes = curves.pool_sizes(int(board.signature.parts["pool_size"]))
     if len(sizes) == 1:
         return Section(_TITLE, [Missing("With pools of one, CCI equals PMI. Raise pool_size to see what it changes.")])

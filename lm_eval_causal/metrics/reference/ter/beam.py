@@ -157,7 +157,7 @@ class BeamTable:
 
 
 def overwritten(text: str, start: int, words: str) -> str:
-    """`text` with `words` in place of as many of its own, from index `start` on."""
+    """Return `text` with `words` written over it from index `start`."""
     return text[:start] + words + text[start + len(words) :]
 
 
