@@ -7,12 +7,12 @@ from tiny import save_tiny
 from typer.testing import CliRunner
 
 from lm_eval_causal import load_runs
+from lm_eval_causal.backends.hf.backend import TransformersBackend
 from lm_eval_causal.cli.main import app
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.data.sources import load
 from lm_eval_causal.harness.model import CausalHFLM
 from lm_eval_causal.harness.requests import FOR_THE_TABLE
-from lm_eval_causal.probe.cladder.reader import Reader
 
 TASK = "cladder_tongue_tie"
 ROWS = load("tongue_tie_demo").rows
@@ -87,8 +87,10 @@ def test_processes_share_the_documents_and_give_the_same_table(run, options, tin
 
 
 def test_the_cache_serves_only_the_same_model_and_prompts(run, tmp_path, monkeypatch):
-    reads, read, cache = [], Reader.last_tokens, str(tmp_path / "cache")
-    monkeypatch.setattr(Reader, "last_tokens", lambda *args, **kwargs: reads.append(1) or read(*args, **kwargs))
+    reads, read, cache = [], TransformersBackend.hidden_states, str(tmp_path / "cache")
+    monkeypatch.setattr(
+        TransformersBackend, "hidden_states", lambda *args, **kwargs: reads.append(1) or read(*args, **kwargs)
+    )
     assert table(run(use_cache=cache, limit=2)) == table(run(use_cache=cache, limit=2))
     assert len(reads) == 1
     run(use_cache=cache, limit=2, apply_chat_template=True)

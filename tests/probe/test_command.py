@@ -96,7 +96,7 @@ def test_an_interrupted_audit_reads_no_prompt_twice(probe, stories, monkeypatch)
     with monkeypatch.context() as patch:
         patch.setattr("lm_eval_causal.probe.cladder.examination.cross_fit", interrupt)
         assert probe(*flags).exit_code == 130
-    monkeypatch.setattr("lm_eval_causal.probe.cladder.reader.Reader.last_tokens", interrupt)
+    monkeypatch.setattr("lm_eval_causal.backends.hf.backend.TransformersBackend.hidden_states", interrupt)
     assert probe(*flags).exit_code == 0
 
 

@@ -73,7 +73,7 @@ def test_unknown_words_are_not_one_topic(coherence):
 
 
 def test_topics_ignore_the_order_and_repeats_of_sources(monkeypatch):
-    monkeypatch.setattr(topics, "MAX_SOURCES", 10)
+    monkeypatch.setattr(topics, "SAMPLE_SIZE", 10)
     first, second = (topics.TopicModel(rows).mixtures(["goal bank"]) for rows in (SOURCES, SOURCES[::-1] + SOURCES[:5]))
     assert first[0].tolist() == second[0].tolist()
 
