@@ -11,9 +11,9 @@ from statistics import mean
 from typing import Any, NamedTuple
 
 from benchmarks.common import print_table
-from lm_eval_causal.grading.kinds import Document, find_kind
+from lm_eval_causal.core.answer_forms import AnswerForm
+from lm_eval_causal.grading.kinds import PromptedDoc, find_kind
 from lm_eval_causal.grading.outcomes import Grade, grade
-from lm_eval_causal.grading.question import Question
 from lm_eval_causal.store.files import write_jsonl
 from studies.lost_points_runs import replay_all
 from studies.replay import data_folder, read_rows
@@ -38,7 +38,7 @@ class Answer(NamedTuple):
     filter: str
     task: str
     doc_id: int
-    document: Document
+    document: PromptedDoc
     response: str
     extracted: str
     marked_right: bool
@@ -54,7 +54,7 @@ class Answer(NamedTuple):
 
 class Graded(NamedTuple):
     answer: Answer
-    question: Question
+    form: AnswerForm
     grade: Grade
 
 
@@ -67,7 +67,7 @@ def read_run(folder: Path) -> list[Answer]:
             filter=row["filter"],
             task=file.stem.removeprefix("samples_").rpartition("_")[0],
             doc_id=row["doc_id"],
-            document=Document(row["doc"], row["arguments"]["gen_args_0"]["arg_0"], [row["target"]]),
+            document=PromptedDoc(row["doc"], row["arguments"]["gen_args_0"]["arg_0"], [row["target"]]),
             response=row["resps"][0][0],
             extracted=row["filtered_resps"][0],
             marked_right=bool(row["exact_match"]),
@@ -82,10 +82,10 @@ def grade_all(answers: Sequence[Answer]) -> list[Graded]:
     graded = []
     for task in dict.fromkeys(answer.task for answer in answers):
         own = [answer for answer in answers if answer.task == task]
-        for answer, question in zip(own, find_kind([one.document for one in own]).questions, strict=True):
+        for answer, form in zip(own, find_kind([one.document for one in own]).forms, strict=True):
             targets = answer.document.targets
-            result = grade(answer.response, question, targets, answer.marked_right, extracted=answer.extracted)
-            graded.append(Graded(answer, question, result))
+            result = grade(answer.response, form, targets, answer.marked_right, extracted=answer.extracted)
+            graded.append(Graded(answer, form, result))
     return graded
 
 
@@ -119,7 +119,7 @@ def with_shuffled_keys(run: Sequence[Graded]) -> tuple[float, float]:
         generator.shuffle(targets)
         pairs = zip(run, targets, strict=True)
         shares.append(
-            mean(grade(one.answer.response, one.question, keys, False).outcome == "misread" for one, keys in pairs)
+            mean(grade(one.answer.response, one.form, keys, False).outcome == "misread" for one, keys in pairs)
         )
     keys = Counter(keys[0].rpartition("####")[2].strip().replace(",", "") for keys in targets)
     return mean(shares), sum(keys[one.grade.stated.text] for one in run if one.grade.stated) / len(run) ** 2
@@ -173,7 +173,7 @@ def print_speed(graded: Sequence[Graded]) -> None:
         texts = {one.answer.id: (one.answer.response[:-100] * 200 + one.answer.response)[-length:] for one in usable}
         start = time.process_time()
         for one in chosen:
-            grade(texts[one.answer.id], one.question, one.answer.document.targets, one.answer.marked_right)
+            grade(texts[one.answer.id], one.form, one.answer.document.targets, one.answer.marked_right)
         rows.append([f"{count:,}", f"{length:,}", f"{time.process_time() - start:.1f}"])
     print_table(["Answers", "Characters each", "CPU seconds"], rows)
 

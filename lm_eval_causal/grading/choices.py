@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from functools import lru_cache
 
+from lm_eval_causal.core.answer_forms import SEVERAL, Stated
 from lm_eval_causal.grading.phrases import AND, OR
-from lm_eval_causal.grading.question import SEVERAL, Stated
 from lm_eval_causal.items.texts import SPACED_LETTER, line_end
 
 _LONGEST = 600  # characters of an option's text

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from lm_eval_causal.core.answer_forms import AnswerForm
 from lm_eval_causal.grading.parts import find_parts
 from lm_eval_causal.grading.phrases import language_of
-from lm_eval_causal.grading.question import Question
 
 
 class Forcing(NamedTuple):
@@ -14,13 +14,13 @@ class Forcing(NamedTuple):
     cue: str
 
 
-def force(response: str, question: Question, think_end: str = "") -> Forcing | None:
+def force(response: str, form: AnswerForm, think_end: str = "") -> Forcing | None:
     """Keep a response up to any question of the model's own, with a cue in its language. None for free text."""
-    if question.kind == "text":
+    if form.kind == "text":
         return None
-    parts = find_parts(response, question.text, think_end)
+    parts = find_parts(response, form.text, think_end)
     kept = response[: parts.end].rstrip()
-    cue = language_of(kept[-1000:] if len(kept) > 20 else question.text[-1000:] + kept).cue
+    cue = language_of(kept[-1000:] if len(kept) > 20 else form.text[-1000:] + kept).cue
     if parts.unclosed == "<|channel|>final<|message|>":
         return Forcing(kept, f"<|end|><|start|>assistant{parts.unclosed}{cue}")
     if parts.unclosed:

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any, NamedTuple
 
+from lm_eval_causal.core.answer_forms import AnswerForm, AnswerKind
 from lm_eval_causal.grading.choices import yes_no_at
 from lm_eval_causal.grading.quantities import canonical, is_mathematics
-from lm_eval_causal.grading.question import Kind, Question
 from lm_eval_causal.grading.reader import statements
 from lm_eval_causal.items.item import Item, texts_in
 from lm_eval_causal.items.labels import bare_labels, behind_labels
@@ -21,7 +21,7 @@ _ALPHABETS = (
 _LABELLED_LINE = re.compile(r"^[ \t]?[(\[（]?(\w)[.):：．、）\]][ \t]*(?=\S)(.*)", re.M)
 
 
-class Document(NamedTuple):
+class PromptedDoc(NamedTuple):
     """A document as a log holds it: its fields, its whole prompt, and each accepted target as text."""
 
     doc: Mapping[str, Any]
@@ -34,19 +34,19 @@ class TaskAnswers(NamedTuple):
 
     Attributes:
         kind: The task's kind of answer.
-        questions: One for each document. A document whose target is not of the task's kind has the kind "text".
+        forms: One for each document. A document whose target is not of the task's kind has the kind "text".
         reason: Why the answers are not readable, where the kind is "text".
     """
 
-    kind: Kind
-    questions: list[Question]
+    kind: AnswerKind
+    forms: list[AnswerForm]
     reason: str = ""
 
 
-def find_kind(documents: Sequence[Document]) -> TaskAnswers:
+def find_kind(documents: Sequence[PromptedDoc]) -> TaskAnswers:
     """Decide a task's kind of answer, which nearly all of its targets must be readable as."""
     texts = [_own_question(document) for document in documents]
-    unreadable = [Question("text", text=text) for text in texts]
+    unreadable = [AnswerForm("text", text=text) for text in texts]
     targets = {target.strip() for document in documents for target in document.targets}
     if targets <= {"", "0"}:  # tasks that check a format or run code have a placeholder
         return TaskAnswers("text", unreadable, "the task has no targets to compare answers with")
@@ -55,43 +55,41 @@ def find_kind(documents: Sequence[Document]) -> TaskAnswers:
     own_labels = sorted({bare_labels([target, ""])[0] for target in targets})
     if len(own_labels) > 1 and all(len(label) == 1 and not label.isascii() for label in own_labels):
         alphabets.append("".join(own_labels))
-    candidates: list[tuple[Kind, str]] = [("option", alphabet) for alphabet in alphabets]
+    candidates: list[tuple[AnswerKind, str]] = [("option", alphabet) for alphabet in alphabets]
     candidates += [("yes_no", ""), ("number", "")]
     everything = range(len(documents))
     for kind, alphabet in candidates:
         sample = everything[:: len(documents) // _SAMPLE + 1]
         if 2 * sum(bool(_question(documents[i], texts[i], kind, alphabet)) for i in sample) < len(sample):
             continue
-        questions = [_question(documents[i], texts[i], kind, alphabet) for i in everything]
-        if sum(map(bool, questions)) >= _READABLE_SHARE * len(documents):
-            return TaskAnswers(kind, [one or other for one, other in zip(questions, unreadable, strict=True)])
+        forms = [_question(documents[i], texts[i], kind, alphabet) for i in everything]
+        if sum(map(bool, forms)) >= _READABLE_SHARE * len(documents):
+            return TaskAnswers(kind, [one or other for one, other in zip(forms, unreadable, strict=True)])
     return TaskAnswers("text", unreadable, "its targets are not listed options, numbers, expressions, or yes or no")
 
 
-def read_target(target: str, question: Question) -> str | None:
+def read_target(target: str, form: AnswerForm) -> str | None:
     """Write a target in the canonical form of a stated answer. It may be a worked solution."""
     target = target.strip()
-    if question.kind == "text":
+    if form.kind == "text":
         return None
-    if question.kind == "option":
+    if form.kind == "option":
         label = bare_labels([target, ""])[0]
-        if label in question.options:
+        if label in form.options:
             return label
-        labels = [
-            key for key, text in question.options.items() if target in (text, f"{key}. {text}", f"({key}) {text}")
-        ]
+        labels = [key for key, text in form.options.items() if target in (text, f"{key}. {text}", f"({key}) {text}")]
         if len(labels) == 1:
             return labels[0]
-    elif question.kind == "yes_no":
+    elif form.kind == "yes_no":
         if (stated := yes_no_at(target, 0)) and stated.span == (0, len(target.rstrip(".。"))):
             return stated.text
     elif is_mathematics(target) and "\\boxed" not in target:
         return canonical(target) or None
-    solution = [stated.text for _, stated in statements(target, question)]
+    solution = [stated.text for _, stated in statements(target, form)]
     return solution[-1] or None if solution else None
 
 
-def _own_question(document: Document) -> str:
+def _own_question(document: PromptedDoc) -> str:
     """Cut the few-shot examples off a prompt, at the blank line before the document's longest text in it."""
     prompt = document.prompt
     for text in sorted(texts_in(document.doc), key=len, reverse=True):
@@ -100,16 +98,16 @@ def _own_question(document: Document) -> str:
     return prompt
 
 
-def _question(document: Document, text: str, kind: Kind, alphabet: str) -> Question | None:
+def _question(document: PromptedDoc, text: str, kind: AnswerKind, alphabet: str) -> AnswerForm | None:
     """Make a document's question of this kind, if one of its targets can be read as such."""
     options = _listed_options(document, text, alphabet) if alphabet else {}
     if alphabet and not options:
         return None
-    question = Question(kind, options, text)
-    return question if any(read_target(target, question) for target in document.targets) else None
+    form = AnswerForm(kind, options, text)
+    return form if any(read_target(target, form) for target in document.targets) else None
 
 
-def _listed_options(document: Document, text: str, alphabet: str) -> dict[str, str]:
+def _listed_options(document: PromptedDoc, text: str, alphabet: str) -> dict[str, str]:
     """Find the last list of options. One with a line for each comes first, since options may hold lists too."""
     options: dict[str, str] = {}
     run: dict[str, str] = {}

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
+from lm_eval_causal.core.answer_forms import AnswerForm, Ending, Stated
 from lm_eval_causal.grading.equivalence import same_value
 from lm_eval_causal.grading.kinds import read_target
-from lm_eval_causal.grading.question import Ending, Question, Stated
 from lm_eval_causal.grading.reader import Reading, is_finished, read_answer, statements
 
-Outcome = Literal["right", "miscredited", "misread", "wrong", "cut_off", "no_answer"]
+AnswerOutcome = Literal["right", "miscredited", "misread", "wrong", "cut_off", "no_answer"]
 Cause = Literal[
     "length_limit",
     "stop_string",
@@ -28,14 +28,14 @@ _SHORT_ANSWER = 80  # characters up to which an answer often has no final punctu
 class Grade(NamedTuple):
     """An answer's outcome, the answer that it states, and the cause of a lost or miscredited point if one shows."""
 
-    outcome: Outcome
+    outcome: AnswerOutcome
     stated: Stated | None = None
     cause: Cause | None = None
 
 
 def grade(
     response: str,
-    question: Question,
+    form: AnswerForm,
     targets: Sequence[str],
     marked_right: bool,
     ending: Ending = "unknown",
@@ -46,29 +46,29 @@ def grade(
 
     Args:
         response: What the model wrote.
-        question: From `find_kind`.
+        form: From `find_kind`.
         targets: The document's accepted answers, as text.
         marked_right: Whether the task gave it the point.
         ending: How the response ended. Where that is unknown, `cut_off` is judged from the text.
         think_end: The user's `think_end_token`.
         extracted: What the task's filter took. It only helps to tell the cause.
     """
-    reading = read_answer(response, question, ending, think_end)
+    reading = read_answer(response, form, ending, think_end)
     stated = reading.stated
     if stated is None:
-        return Grade("right") if marked_right else _without_answer(response, question, reading, ending)
-    is_right = matches(stated.text, question, targets, is_percent="%" in response[stated.span[0] : stated.span[1] + 1])
+        return Grade("right") if marked_right else _without_answer(response, form, reading, ending)
+    is_right = matches(stated.text, form, targets, is_percent="%" in response[stated.span[0] : stated.span[1] + 1])
     if is_right is None or is_right == marked_right:
         return Grade("right" if marked_right else "wrong", stated)
-    return Grade("misread" if is_right else "miscredited", stated, _misreading(response, question, reading, extracted))
+    return Grade("misread" if is_right else "miscredited", stated, _misreading(response, form, reading, extracted))
 
 
-def matches(stated: str, question: Question, targets: Sequence[str], is_percent: bool = False) -> bool | None:
+def matches(stated: str, form: AnswerForm, targets: Sequence[str], is_percent: bool = False) -> bool | None:
     """Whether a canonical answer is one of the targets, or None if that cannot be decided. 50% is both 50 and 0.5."""
-    keys = [key for target in targets if (key := read_target(target, question))]
-    if question.kind != "number":
+    keys = [key for target in targets if (key := read_target(target, form))]
+    if form.kind != "number":
         # Options with the same text are one answer to a reader, but not to the key.
-        has_twin = any(question.options.get(key, key) == question.options.get(stated, stated) for key in keys)
+        has_twin = any(form.options.get(key, key) == form.options.get(stated, stated) for key in keys)
         return stated in keys or (None if has_twin or not keys else False)
     values = [stated]
     if is_percent and re.fullmatch(r"-?\d+(?:\.\d+)?", stated):
@@ -77,7 +77,7 @@ def matches(stated: str, question: Question, targets: Sequence[str], is_percent:
     return any(verdicts) or (None if None in verdicts or not verdicts else False)
 
 
-def _misreading(response: str, question: Question, reading: Reading, extracted: str | None) -> Cause:
+def _misreading(response: str, form: AnswerForm, reading: Reading, extracted: str | None) -> Cause:
     """Tell which part of the response misled the filter."""
     start, end = reading.parts[:2]
     taken = (extracted or "").strip()
@@ -86,24 +86,24 @@ def _misreading(response: str, question: Question, reading: Reading, extracted: 
         "own_question": response[end:] if reading.parts.goes_on else "",
     }
     for cause, text in elsewhere.items():
-        others = {one.text for _, one in statements(text, question)} - {reading.stated and reading.stated.text}
+        others = {one.text for _, one in statements(text, form)} - {reading.stated and reading.stated.text}
         if not taken:
             is_misled = bool(others)
         else:
             is_there = taken in text or (text.strip() and text.strip() in taken)
-            is_misled = read_target(taken, question) in others or bool(is_there and taken not in response[start:end])
+            is_misled = read_target(taken, form) in others or bool(is_there and taken not in response[start:end])
         if is_misled:
             return cause
     return "filter"
 
 
-def _without_answer(response: str, question: Question, reading: Reading, ending: Ending) -> Grade:
+def _without_answer(response: str, form: AnswerForm, reading: Reading, ending: Ending) -> Grade:
     """Grade a response that is marked wrong and states nothing that can be read."""
     parts = reading.parts
     text = response[parts.start : parts.end].rstrip()
-    is_free_text = question.kind == "text" and bool(text)
+    is_free_text = form.kind == "text" and bool(text)
     if parts.unclosed:
-        outcome: Outcome = "no_answer" if ending == "itself" else "cut_off"
+        outcome: AnswerOutcome = "no_answer" if ending == "itself" else "cut_off"
         return Grade(outcome, cause="stop_string" if ending == "stop_string" else "unclosed_thinking")
     if reading.several:
         return Grade("no_answer", cause="several_answers")

@@ -3,8 +3,8 @@
 import re
 import unicodedata
 
+from lm_eval_causal.core.answer_forms import SEVERAL, Stated
 from lm_eval_causal.grading.phrases import AND, OR, language_of
-from lm_eval_causal.grading.question import SEVERAL, Stated
 
 LONGEST = 400  # characters of one answer
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from lm_eval_causal.core.answer_forms import SEVERAL, AnswerForm, Ending, Stated
 from lm_eval_causal.grading import phrases
 from lm_eval_causal.grading.choices import labels_in, option_at, option_on_line, yes_no_at
 from lm_eval_causal.grading.parts import Parts, find_parts
 from lm_eval_causal.grading.quantities import LONGEST, number_at, number_in
-from lm_eval_causal.grading.question import SEVERAL, Ending, Question, Stated
 
 _FRESH_REASONING = 200  # characters between two statements, from which on the second counts as a correction
 _SENTENCE_BREAK = re.compile(r"[.!?]\s+(?=\S)|[。！？]\s*(?=\S)|(?<![:：\n])\n+(?=\S)")
@@ -32,33 +32,33 @@ class Reading(NamedTuple):
     several: bool = False
 
 
-def read_answer(response: str, question: Question, ending: Ending = "unknown", think_end: str = "") -> Reading:
+def read_answer(response: str, form: AnswerForm, ending: Ending = "unknown", think_end: str = "") -> Reading:
     """Read the stated answer of a response.
 
     Args:
         response: What the model wrote.
-        question: The kind of answer, and the options.
+        form: The kind of answer, and the options.
         ending: How the response ended. At the length limit, its last sentence is not taken as a conclusion.
         think_end: The user's `think_end_token`.
     """
-    parts = find_parts(response, question.text, think_end)
+    parts = find_parts(response, form.text, think_end)
     text = response[parts.start : parts.end].rstrip()
-    if question.kind == "text" or not text:
+    if form.kind == "text" or not text:
         return Reading(None, parts)
     is_truncated = ending == "length" and parts.end == len(response)
-    stated = _final_answer(text, question, is_truncated)
+    stated = _final_answer(text, form, is_truncated)
     if stated is None or stated is SEVERAL:
         return Reading(None, parts, several=stated is SEVERAL)
-    if is_truncated and question.kind == "number" and parts.start + stated.span[1] == len(response):
+    if is_truncated and form.kind == "number" and parts.start + stated.span[1] == len(response):
         return Reading(None, parts)  # more digits may have followed
     return Reading(Stated(stated.text, (parts.start + stated.span[0], parts.start + stated.span[1])), parts)
 
 
-def value_at(text: str, start: int, question: Question) -> Stated | None:
+def value_at(text: str, start: int, form: AnswerForm) -> Stated | None:
     """Read the answer of the question's kind that follows `start`."""
-    if question.kind == "option":
-        return option_at(text, start, question.options)
-    return yes_no_at(text, start) if question.kind == "yes_no" else number_at(text, start)
+    if form.kind == "option":
+        return option_at(text, start, form.options)
+    return yes_no_at(text, start) if form.kind == "yes_no" else number_at(text, start)
 
 
 def is_finished(text: str) -> bool:
@@ -66,46 +66,46 @@ def is_finished(text: str) -> bool:
     return bool(_FINISHED.search(text.rstrip()[-24:]))
 
 
-def statements(text: str, question: Question) -> Iterator[tuple[int, Stated]]:
+def statements(text: str, form: AnswerForm) -> Iterator[tuple[int, Stated]]:
     """Yield each answer that follows a cue such as "The answer is", with the cue's offset."""
     low = phrases.lowered(text)
     for cue in phrases.STATEMENT.finditer(low):
-        stated = value_at(text, cue.end(), question)
+        stated = value_at(text, cue.end(), form)
         is_json = '"' in cue[0]
         if (
             is_json
-            and question.kind == "number"
+            and form.kind == "number"
             and (field := re.match(r' ?"[^"]+"', text[cue.end() : cue.end() + LONGEST]))
         ):
-            stated = stated or number_in(text, cue.end(), cue.end() + field.end(), question.text)
+            stated = stated or number_in(text, cue.end(), cue.end() + field.end(), form.text)
         if stated is None or phrases.HYPOTHETICAL.search(low[max(cue.start() - 32, 0) : cue.start()]):
             continue
         rest = text[stated.span[1] : stated.span[1] + LONGEST]
         is_heading = cue[0] == "####" and re.search(r"[^\W\d]", rest.partition("\n")[0])
         # "Answer:" may open a worked solution, as in "Answer: 16 - 3 = 13 eggs are left. 13 * 2 = 26".
         opens_work = (
-            question.kind == "number"
+            form.kind == "number"
             and cue[0].endswith((":", "："))
             and not is_json
             and (re.match(r"[^\n]*=|[.)] \w", rest) or ("=" in text[slice(*stated.span)] and re.search(r"\d", rest)))
         )
-        opens_list = stated.text in question.options and _lists_options(text, stated, question)
+        opens_list = stated.text in form.options and _lists_options(text, stated, form)
         if stated is SEVERAL or not (is_heading or opens_work or opens_list or _AFTER_A_DOUBT.match(rest)):
             yield cue.start(), stated
 
 
-def _lists_options(text: str, stated: Stated, question: Question) -> bool:
+def _lists_options(text: str, stated: Stated, form: AnswerForm) -> bool:
     """Whether the first label begins a line, and so does the second one soon after it."""
-    first, second = list(question.options)[:2]
+    first, second = list(form.options)[:2]
     start, end = stated.span
     begins_line = stated.text == first and "\n" in text[max(start - 4, 0) : start]
     return begins_line and bool(re.search(rf"\n\W{{0,3}}{re.escape(second)}[.):、]", text[end : end + LONGEST]))
 
 
-def _final_answer(text: str, question: Question, is_truncated: bool) -> Stated | None:
+def _final_answer(text: str, form: AnswerForm, is_truncated: bool) -> Stated | None:
     low = phrases.lowered(text)
     final, end = None, 0
-    for start, stated in statements(text, question):
+    for start, stated in statements(text, form):
         if final is not None and final.text != stated.text:
             between = low[end:start]
             is_corrected = phrases.CORRECTION.search(between)
@@ -117,15 +117,15 @@ def _final_answer(text: str, question: Question, is_truncated: bool) -> Stated |
                     stated = SEVERAL
         final, end = stated, max(start, stated.span[1])
     if final is None:
-        opening = _opening(text, question)
-        conclusion = None if is_truncated else _conclusion(text, 0, question)
+        opening = _opening(text, form)
+        conclusion = None if is_truncated else _conclusion(text, 0, form)
         if opening and conclusion and opening.text != conclusion.text:
             return conclusion if phrases.CORRECTION.search(low, opening.span[1]) else SEVERAL
         if opening and phrases.RETRACTION.search(low, opening.span[1]):
             return conclusion
         return opening or conclusion
     if phrases.CORRECTION.search(low, end):
-        later = None if is_truncated else _conclusion(text, end, question)
+        later = None if is_truncated else _conclusion(text, end, form)
         if phrases.RETRACTION.search(low, end):
             return later
         if later and later.text != final.text:
@@ -133,11 +133,11 @@ def _final_answer(text: str, question: Question, is_truncated: bool) -> Stated |
     return final
 
 
-def _opening(text: str, question: Question) -> Stated | None:
+def _opening(text: str, form: AnswerForm) -> Stated | None:
     """Read an answer that the response begins with."""
-    if question.kind == "yes_no":
+    if form.kind == "yes_no":
         return yes_no_at(text, 0)
-    if question.kind == "number":
+    if form.kind == "number":
         stated = number_at(text, 0)
         if stated is None or stated is SEVERAL:
             return stated if len(text) < 40 else None
@@ -145,44 +145,44 @@ def _opening(text: str, question: Question) -> Stated | None:
         is_alone = re.fullmatch(r"[^\w\n]{0,4}(?:[^\W\d]{1,15} ?){0,2}\W{0,4}", rest[:60])
         heads_explanation = re.match(r"[.*]{0,3}\n", rest) and "=" not in text[: stated.span[1]]
         return stated if is_alone or heads_explanation else None
-    stated = option_on_line(text, 0, question.options)
+    stated = option_on_line(text, 0, form.options)
     if stated and stated is not SEVERAL:
-        others = labels_in(text, stated.span[1], len(text), question.options)
+        others = labels_in(text, stated.span[1], len(text), form.options)
         is_bare = re.match(r"\W{0,4}\n\n", text[stated.span[1] :][:8])
         if not is_bare and any(one.text != stated.text for one in others):
             return None  # it goes through the options
     return stated
 
 
-def _conclusion(text: str, start: int, question: Question) -> Stated | None:
+def _conclusion(text: str, start: int, form: AnswerForm) -> Stated | None:
     """Read an answer that the response ends with, where no cue announces it."""
     text = text.rstrip('`}" \n') if text.endswith(("```", "\n}")) else text
     start = max(start, len(text) - LONGEST)
     start = max((match.end() for match in _SENTENCE_BREAK.finditer(text, start)), default=start)
     sentence = phrases.lowered(text[start:])
-    if question.kind == "option":
-        return _concluding_option(text, start, question)
-    if question.kind == "yes_no":
+    if form.kind == "option":
+        return _concluding_option(text, start, form)
+    if form.kind == "yes_no":
         lead = phrases.CONCLUSION.match(sentence)
         return yes_no_at(text, start + lead.end() + 1) if lead else None
     if not is_finished(text) or _PLANNING.search(sentence) or phrases.NEGATION.search(sentence):
         return None
-    return number_in(text, start, len(text), question.text)
+    return number_in(text, start, len(text), form.text)
 
 
-def _concluding_option(text: str, sentence_start: int, question: Question) -> Stated | None:
+def _concluding_option(text: str, sentence_start: int, form: AnswerForm) -> Stated | None:
     """Read the option that the last lines prefer, unless they go through several."""
     start = max(len(text) - LONGEST, 0)
     low = phrases.lowered(text[start:])
     for cue in reversed(list(phrases.PREFERENCE.finditer(low))):
-        stated = option_at(text, start + cue.end(), question.options)
+        stated = option_at(text, start + cue.end(), form.options)
         if stated is None or phrases.HYPOTHETICAL.search(low[max(cue.start() - 32, 0) : cue.start()]):
             continue
-        later = labels_in(text, stated.span[1], len(text), question.options)
-        is_doubted = phrases.CORRECTION.search(low, stated.span[1] - start + len(question.options.get(stated.text, "")))
+        later = labels_in(text, stated.span[1], len(text), form.options)
+        is_doubted = phrases.CORRECTION.search(low, stated.span[1] - start + len(form.options.get(stated.text, "")))
         return None if is_doubted or any(one.text != stated.text for one in later) else stated
     line_start = text.rfind("\n") + 1
-    named = labels_in(text, min(line_start, sentence_start), len(text), question.options)
+    named = labels_in(text, min(line_start, sentence_start), len(text), form.options)
     if len({one.text for one in named}) != 1:
         return None
     stated = named[-1]
@@ -193,5 +193,5 @@ def _concluding_option(text: str, sentence_start: int, question: Question) -> St
     lead_in = phrases.lowered(before.rpartition("\n")[2].rpartition(". ")[2])
     is_announced = before.endswith((":", "：")) and not phrases.NEGATION.search(lead_in)
     if is_announced and re.search(r"\b(?:is|be)\W*\Z|[是为][:：]\Z", lead_in):
-        return option_on_line(text, line_start, question.options)
+        return option_on_line(text, line_start, form.options)
     return None

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lm_eval_causal.grading.kinds import Document, find_kind, read_target
+from lm_eval_causal.grading.kinds import PromptedDoc, find_kind, read_target
 
 OPTIONS = ["Cities", "Suburbs", "Farms", "Ports"]
 SHOT = "Which is a metal?\nA. Oak\nB. Tin\nC. Wool\nD. Silk\nE. Clay\nAnswer: B"
@@ -10,7 +10,7 @@ SHOT = "Which is a metal?\nA. Oak\nB. Tin\nC. Wool\nD. Silk\nE. Clay\nAnswer: B"
 
 def task(template, targets, **fields):
     doc = {"question": "Where do most people live?", **fields}
-    return [Document(doc, template.format(**doc), [target]) for target in targets]
+    return [PromptedDoc(doc, template.format(**doc), [target]) for target in targets]
 
 
 @pytest.mark.parametrize(
@@ -32,15 +32,13 @@ def task(template, targets, **fields):
 def test_each_document_gets_the_options_of_its_own_question(template, targets, labels):
     found = find_kind(task(template, targets, o=OPTIONS))
     assert found.kind == "option"
-    assert [question.options for question in found.questions] == [dict(zip(labels, OPTIONS, strict=True))] * len(
-        targets
-    )
+    assert [form.options for form in found.forms] == [dict(zip(labels, OPTIONS, strict=True))] * len(targets)
 
 
 def test_options_may_be_part_of_one_field_and_hold_lists_of_their_own():
     text = "Find (a) x and (b) y.\nOptions:\n(A) (a) 1 (b) 2\n(B) (a) 3 (b) 4\n(C) (a) 5 (b) 6"
     found = find_kind(task("Q: {input}\nA: Let's think step by step.\n", ["(A)", "(C)"], input=text))
-    assert found.questions[0].options == {"A": "(a) 1 (b) 2", "B": "(a) 3 (b) 4", "C": "(a) 5 (b) 6"}
+    assert found.forms[0].options == {"A": "(a) 1 (b) 2", "B": "(a) 3 (b) 4", "C": "(a) 5 (b) 6"}
 
 
 @pytest.mark.parametrize(
@@ -56,7 +54,7 @@ def test_options_may_be_part_of_one_field_and_hold_lists_of_their_own():
 def test_targets_are_read_as_their_kind(targets, kind, keys):
     found = find_kind(task("Question: {question}\nAnswer:", targets))
     assert found.kind == kind
-    assert list(map(read_target, targets, found.questions)) == keys
+    assert list(map(read_target, targets, found.forms)) == keys
 
 
 @pytest.mark.parametrize(
@@ -77,9 +75,9 @@ def test_other_targets_are_not_readable_and_a_reason_is_given(targets):
     found = find_kind(task("Question: {question}\nAnswer:", targets))
     assert found.kind == "text"
     assert found.reason
-    assert [question.kind for question in found.questions] == ["text"] * len(targets)
+    assert [form.kind for form in found.forms] == ["text"] * len(targets)
 
 
 def test_a_rare_target_of_another_kind_makes_only_its_own_document_unreadable():
     found = find_kind(task("Problem: {question}\nAnswer:", [*map(str, range(19)), "\\text{Evelyn}"]))
-    assert [question.kind for question in found.questions] == ["number"] * 19 + ["text"]
+    assert [form.kind for form in found.forms] == ["number"] * 19 + ["text"]

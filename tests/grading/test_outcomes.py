@@ -2,14 +2,14 @@
 
 import pytest
 
+from lm_eval_causal.core.answer_forms import AnswerForm
 from lm_eval_causal.grading.forced import force
 from lm_eval_causal.grading.outcomes import grade
 from lm_eval_causal.grading.pointing import options_point_at_each_other
-from lm_eval_causal.grading.question import Question
 
-OPTION = Question("option", {"A": "Cities", "B": "Suburbs", "C": "Farms"})
-NUMBER = Question("number")
-TEXT = Question("text")
+OPTION = AnswerForm("option", {"A": "Cities", "B": "Suburbs", "C": "Farms"})
+NUMBER = AnswerForm("number")
+TEXT = AnswerForm("text")
 UNFINISHED = "Most people live where there is work. " * 5 + "That means that they"
 
 
@@ -69,7 +69,7 @@ def test_a_percentage_matches_its_number_and_its_fraction():
 
 
 def test_an_option_with_the_same_text_as_the_key_is_not_regraded():
-    twins = Question("option", {"A": "Cities", "B": "Cities"})
+    twins = AnswerForm("option", {"A": "Cities", "B": "Cities"})
     assert [grade("A", twins, ["B"], mark).outcome for mark in (True, False)] == ["right", "wrong"]
 
 

@@ -7,19 +7,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lm_eval_causal.core.answer_forms import AnswerForm
 from lm_eval_causal.grading.parts import THINKING
-from lm_eval_causal.grading.question import Question
 from lm_eval_causal.grading.reader import read_answer
 from lm_eval_causal.prompts.thinking import KNOWN_MARKERS
 
 PLACES = ["Cities", "Suburbs", "Farms", "B cells", "I and II", "4.5 km", "Ports", "Mines", "Islands"]
-OPTION = Question("option", dict(zip(string.ascii_uppercase, PLACES, strict=False)), "Where do most people live?")
-NUMBER = Question("number", text="Ann sells 9 eggs on 2 days. How much does she earn?")
-YES_NO = Question("yes_no")
+OPTION = AnswerForm("option", dict(zip(string.ascii_uppercase, PLACES, strict=False)), "Where do most people live?")
+NUMBER = AnswerForm("number", text="Ann sells 9 eggs on 2 days. How much does she earn?")
+YES_NO = AnswerForm("yes_no")
 
 
-def stated(response, question, **keywords):
-    found = read_answer(response, question, **keywords).stated
+def stated(response, form, **keywords):
+    found = read_answer(response, form, **keywords).stated
     return found and found.text
 
 
@@ -168,7 +168,7 @@ def test_an_answer_that_the_length_limit_may_have_cut_is_not_read():
 def test_thinking_ends_at_the_users_own_marker_and_may_be_opened_by_the_prompt():
     assert stated("The answer is A. DONE B", OPTION, think_end="DONE") == "B"
     assert stated("<reason>The answer is A.", OPTION, think_end="</reason>") is None
-    assert stated("The answer is A.", Question("option", OPTION.options, "Where?\n<think>\n")) is None
+    assert stated("The answer is A.", AnswerForm("option", OPTION.options, "Where?\n<think>\n")) is None
 
 
 def test_every_known_family_of_thinking_is_skipped():
@@ -196,15 +196,15 @@ BEFORE += ["The answer is {other}. Wait, I misread it.\n"]
 AFTER = ["", "\n", "\n\nI hope that helps.", "\n\nQuestion: And then?\nThe answer is {other}.", "<|im_end|>{other}"]
 
 
-@pytest.mark.parametrize("question", [OPTION, NUMBER, YES_NO], ids=lambda question: question.kind)
-def test_a_known_answer_is_found_in_any_wording_and_markup(question):
+@pytest.mark.parametrize("question", [OPTION, NUMBER, YES_NO], ids=lambda form: form.kind)
+def test_a_known_answer_is_found_in_any_wording_and_markup(form):
     generator = random.Random(0)
     values = {"option": list(OPTION.options), "number": ["7", "-12", "0.25", "31415", "3/8"], "yes_no": ["yes", "no"]}
     for _ in range(3000):
-        value, other = generator.sample(values[question.kind], 2)
+        value, other = generator.sample(values[form.kind], 2)
         before, after = (generator.choice(texts).format(other=other) for texts in (BEFORE, AFTER))
         response = before + generator.choice(WORDINGS).format(generator.choice(MARKUP).format(value)) + after
-        found = read_answer(response, question).stated
+        found = read_answer(response, form).stated
         assert found, response
         assert found.text == value, response
         assert value in response[slice(*found.span)], response
@@ -217,8 +217,8 @@ PIECES = [*WORDINGS, *MARKUP, *AFTER, *PLACES, *"AB(){}$\\*\n.:=1/", "\\boxed{",
 @settings(max_examples=600, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.text(max_size=8) | st.sampled_from(PIECES), max_size=12).map("".join))
 def test_arbitrary_text_gives_no_answer_or_one_that_lies_in_the_answering_part(response):
-    for question in (OPTION, NUMBER, YES_NO):
-        found, parts, _ = read_answer(response, question)
+    for form in (OPTION, NUMBER, YES_NO):
+        found, parts, _ = read_answer(response, form)
         assert 0 <= parts.start <= parts.end <= len(response)
         if found:
             assert found.text

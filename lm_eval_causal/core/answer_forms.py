@@ -6,13 +6,13 @@ from typing import Literal, NamedTuple
 
 from lm_eval_causal.core.questions import Span
 
-Kind = Literal["option", "number", "yes_no", "text"]  # "number" includes expressions, and "text" is not readable
+AnswerKind = Literal["option", "number", "yes_no", "text"]  # "number" includes expressions, and "text" is not readable
 Ending = Literal["length", "stop_string", "itself", "unknown"]
 
 
 @dataclass(frozen=True)
-class Question:
-    """One document's question, with nothing about its right answer.
+class AnswerForm:
+    """The form of answer that a document asks for. It holds nothing about the right answer.
 
     Attributes:
         kind: The kind of answer that it asks for.
@@ -20,7 +20,7 @@ class Question:
         text: The prompt from its own question on, without the few-shot examples.
     """
 
-    kind: Kind
+    kind: AnswerKind
     options: Mapping[str, str] = field(default_factory=dict)
     text: str = ""
 
