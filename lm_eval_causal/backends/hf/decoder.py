@@ -1,7 +1,6 @@
 """The fast path for decoder-only models: whatever requests begin with in common is computed once."""
 
 import sys
-from bisect import bisect
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -18,12 +17,13 @@ from lm_eval_causal.backends.hf.generation_loop import Generated, GenerationLoop
 from lm_eval_causal.backends.hf.head import Head, StopPass
 from lm_eval_causal.backends.hf.kernels import AttentionSpec, KeysAndValues, attend_to_self, final_output
 from lm_eval_causal.backends.hf.prefill import Prefill
-from lm_eval_causal.backends.hf.prefix_tree import Branch, Limits, Pass, plan_passes, shared_length
+from lm_eval_causal.backends.hf.prefix_tree import Branch, Limits, Pass, closest_sequence, plan_passes
 from lm_eval_causal.backends.hf.slots import AttentionCall
 from lm_eval_causal.backends.hf.tree_attention import StoredPrefixes, TreeAttention
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.prompts.stopping import StopRule
 
+_SHORT_CONTINUATION = 16  # tokens, as in the `forced` check. A longer one is better off with the whole budget
 _LONG_PREFIX_PER_LAYER = 80  # tokens: skipping the last layer for this many, for each layer, pays for two more passes
 
 
@@ -47,12 +47,12 @@ class DecoderPath(BranchPath):
         self._most_pass_tokens = pass_tokens
         self.pass_tokens = min(pass_tokens, profile.pass_tokens)
         self._limits = Limits(self.pass_tokens, profile.group_tokens, _LONG_PREFIX_PER_LAYER * len(self.calls))
-        # After generating: each prompt that still lies in a slot, without its last token. Those are scored next.
+        # After generating: each prompt and answer that still lies in a slot. Those are scored or continued next.
         self._kept_from_generation: StoredPrefixes = {}
+        self._kept_tokens = 0  # the size of those slots
 
     def steps(self, branches: Sequence[Branch]) -> Iterator[Step]:
         planned, stored = _after_stored_prompts(branches, self._kept_from_generation)
-        self._kept_from_generation = {}
         path: list[KeysAndValues | None] = [None] * len(self.calls)
         for step in plan_passes(planned, self._limits):
             attention = TreeAttention(step, path, stored, has_outputs=bool(step.outputs))
@@ -64,17 +64,28 @@ class DecoderPath(BranchPath):
     def generate(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule, budget: int, shared: int
     ) -> Iterator[Generated]:
-        """Generate within `budget` tokens, and keep the last prompts' keys and values for `score`.
+        """Generate within `budget` tokens, and keep the last answers' keys and values for the next call.
 
         All the prompts must have their first `shared` tokens in common.
         """
-        self._kept_from_generation = {}
+        earlier, self._kept_from_generation = self._kept_from_generation, {}
         longest = max(len(request.prompt) for request in requests) - shared
+        in_order = sorted(earlier)
+        prompts = [request.prompt for request in requests]
+        continues = decoding.max_new_tokens <= _SHORT_CONTINUATION and any(
+            closest_sequence(prompt, in_order)[0] > len(prompt) - 2 * _SHORT_CONTINUATION for prompt in prompts
+        )
+        if continues and self._kept_tokens + shared + longest + decoding.max_new_tokens <= budget:
+            budget -= self._kept_tokens
+        else:
+            earlier = {}
         pass_tokens = min(max(self.pass_tokens, longest, shared), self._most_pass_tokens)
         limits = self._limits._replace(pass_tokens=pass_tokens, long_prefix=sys.maxsize)
-        prefill = Prefill(self._run_for_keys, limits, requests[0].prompt[:shared])
-        yield from GenerationLoop(self, prefill, requests, decoding, budget, shared).run(stop)
-        self._kept_from_generation = prefill.stored
+        prefill = Prefill(self._run_for_keys, limits, requests[0].prompt[:shared], earlier)
+        for answer in GenerationLoop(self, prefill, requests, decoding, budget, shared).run(stop):
+            prefill.add_answer(answer.slot, requests[answer.request].prompt + answer.ids[:-1])
+            yield answer
+        self._kept_from_generation, self._kept_tokens = prefill.stored, prefill.tokens
 
     def attention_calls(self, length: int) -> list[AttentionCall]:
         """As `FastPath.attention_calls`."""
@@ -119,9 +130,7 @@ def _after_stored_prompts(branches: Sequence[Branch], prompts: StoredPrefixes) -
     stored = {}
     for branch in branches:
         prefix = branch.ids[: branch.first_output]
-        place = bisect(in_order, prefix)
-        neighbours = in_order[max(0, place - 1) : place + 1]
-        length, prompt = max(((shared_length(prompt, prefix), prompt) for prompt in neighbours), default=(0, ()))
+        length, prompt = closest_sequence(prefix, in_order)
         if length and length >= min(LEAST_REUSED, len(prefix)):
             stored[prefix[:length]] = prompts[prompt]
             branch = branch._replace(stored_prefix=prefix[:length])

@@ -50,6 +50,7 @@ class Generated(NamedTuple):
     """A finished answer."""
 
     request: int  # its index
+    slot: int  # which holds its keys and values, less those of its last token, until another prompt takes it
     ids: Ids
     logprobs: list[float]  # of each token under its own prompt, before any sampling setting
 
@@ -133,7 +134,7 @@ class GenerationLoop:
                 has_ended = self._append(answer, tokens, stop)
                 if has_ended:
                     del by_slot[answer.feed.slot]
-                    yield Generated(answer.request, tuple(answer.ids), answer.logprobs)
+                    yield Generated(answer.request, answer.feed.slot, tuple(answer.ids), answer.logprobs)
 
     def _begin(self, index: int, slot: int) -> _Unfinished:
         """Begin a request's answer in the slot that holds its prompt."""

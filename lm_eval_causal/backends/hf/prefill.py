@@ -10,7 +10,7 @@ from lm_eval_causal.backends.hf.attention import Attend
 from lm_eval_causal.backends.hf.batching import LEAST_REUSED
 from lm_eval_causal.backends.hf.devices import to_device
 from lm_eval_causal.backends.hf.kernels import AttentionSpec, KeysAndValues
-from lm_eval_causal.backends.hf.prefix_tree import Branch, Limits, Pass, plan_passes, shared_length
+from lm_eval_causal.backends.hf.prefix_tree import Branch, Limits, Pass, closest_sequence, plan_passes, shared_length
 from lm_eval_causal.backends.hf.slots import Slots
 from lm_eval_causal.backends.hf.tree_attention import StoredPrefixes, TreeAttention
 from lm_eval_causal.core.questions import Ids
@@ -23,22 +23,38 @@ class Prefill:
         run: Runs a pass with the given attention.
         limits: The sizes of passes.
         shared: The prefix of all the prompts, which is stored once.
+        earlier: The sequences in the slots of an earlier loop, which these prompts may continue.
     """
 
-    def __init__(self, run: Callable[[Pass, Attend], None], limits: Limits, shared: Ids) -> None:
+    def __init__(
+        self, run: Callable[[Pass, Attend], None], limits: Limits, shared: Ids, earlier: StoredPrefixes
+    ) -> None:
         self._run = run
         self._limits = limits
         self._shared = shared
-        self._prompts: dict[int, Ids] = {}  # by slot
-        self._readers: dict[int, Callable[[int], KeysAndValues]] = {}
+        self._earlier = earlier
+        self._prompts: dict[int, Ids] = {}  # by slot, with the answer once that has ended
+        self._slots: Slots | None = None
 
     @property
     def stored(self) -> StoredPrefixes:
-        """The prompts that lie in the slots now."""
-        return {self._prompts[slot]: read for slot, read in self._readers.items()}
+        """The sequences that lie in the slots now."""
+        slots, offset = self._slots, len(self._shared)
+        return {ids: partial(slots.read, slot, len(ids) - offset) for slot, ids in self._prompts.items() if slots}
+
+    @property
+    def tokens(self) -> int:
+        """How many tokens the slots and the shared prefix have room for."""
+        shape = self._slots.buffers[0].key.shape if self._slots else (0, 0, 0)
+        return len(self._shared) + shape[0] * shape[2]
+
+    def add_answer(self, slot: int, sequence: Ids) -> None:
+        """Note that a slot holds a whole `sequence`: a prompt, and the part of its answer that was fed."""
+        self._prompts[slot] = sequence
 
     def __call__(self, requests: Mapping[int, GenerateRequest], slots: Slots) -> None:
         """Put each request's prompt into the slot that is its key."""
+        self._slots = slots
         if self._shared and not slots.shared:
             path: list[KeysAndValues | None] = [None] * len(slots.buffers)
             for step in plan_passes([Branch(self._shared, len(self._shared))], self._limits):
@@ -49,7 +65,19 @@ class Prefill:
         leaders = {self._opening(ids) or slot: slot for slot, ids in prompts.items()}
         first = {slot: prompts.pop(slot) for slot in leaders.values()}
         for wave in (first, prompts):
-            self._compute(wave, self._copy_from_slots(wave, slots), slots)
+            known = self._copy_from_slots(wave, slots)
+            self._compute(wave, known | self._copy_from_earlier(wave, known, slots), slots)
+
+    def _copy_from_earlier(self, prompts: Mapping[int, Ids], known: Mapping[int, int], slots: Slots) -> dict[int, int]:
+        """Copy the earlier sequence that each prompt continues, where that gives more than its `known` tokens."""
+        in_order = sorted(self._earlier)
+        copied = {}
+        for slot, ids in prompts.items():
+            length, sequence = closest_sequence(ids, in_order)
+            if length > known[slot]:
+                copied[slot] = length
+                slots.put(slot, self._earlier[sequence], len(self._shared), length)
+        return copied
 
     def _opening(self, ids: Ids) -> Ids:
         """The first tokens after the shared prefix, or none if they are too few to be worth copying."""
@@ -77,7 +105,6 @@ class Prefill:
         branches = {}
         for slot, ids in prompts.items():
             self._prompts[slot] = ids
-            self._readers[slot] = partial(slots.read, slot, len(ids) - offset)
             if known[slot] < len(ids):
                 stored[ids[: known[slot]]] = partial(slots.read, slot, known[slot] - offset)
                 branches[slot] = Branch(ids, known[slot], ids[: known[slot]])

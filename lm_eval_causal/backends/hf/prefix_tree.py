@@ -9,6 +9,7 @@ The new tokens of many sequences are laid end to end in one **pass**, with no pa
 ancestors within the group.
 """
 
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -230,3 +231,9 @@ class _Planner:
         self._pass.groups.append(group)
         self._group = None
         self._before_group = self._length
+
+
+def closest_sequence(ids: Ids, in_order: Sequence[Ids]) -> tuple[int, Ids]:
+    """Find which of some sorted sequences shares the longest prefix with `ids`, and that prefix's length."""
+    place = bisect(in_order, ids)
+    return max(((shared_length(one, ids), one) for one in in_order[max(0, place - 1) : place + 1]), default=(0, ()))

@@ -4,7 +4,7 @@ A step's tokens enter the model as N sequences of one token, so nothing outside 
 that all the prompts share is stored once, and positions in a slot count from its end.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -81,6 +81,13 @@ class Slots:
         if not self.shared:
             return KeysAndValues(keys, values)
         return self.shared[call].followed_by(KeysAndValues(keys, values)) if length else self.shared[call]
+
+    def put(self, slot: int, read: Callable[[int], KeysAndValues], start: int, end: int) -> None:
+        """Begin a slot with tokens `start` to `end` of a sequence, whose keys and values `read` gives by call."""
+        positions = torch.arange(end - start, device=self.buffers[0].key.device)
+        for call in range(len(self.buffers)):
+            key, value = (one[0, :, start:end].transpose(0, 1) for one in read(call))
+            self.write(call, torch.full_like(positions, slot), positions, key, value)
 
     def step(self, feeds: Sequence[Feed], device: torch.device) -> tuple[Tensor, Attend]:
         """The positions (N,) of the tokens of `feeds`, which are in the order of their slots, and their attention."""
