@@ -1,15 +1,16 @@
 """An `Example`: one document, as every entry point hands it to the pipeline."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
+from lm_eval_causal.core.answer_forms import AnswerForm, Ending
 from lm_eval_causal.core.errors import LeftOut
-from lm_eval_causal.core.questions import Question
+from lm_eval_causal.core.questions import Ids, Question
 from lm_eval_causal.core.sources import Sources
 
 # Where an answer's text comes from, which says whether its leading space may have been lost:
@@ -48,6 +49,7 @@ class Choices:
         rule: The accuracy that decides which option is chosen: acc, acc_norm, acc_bytes or acc_mutual_info. In a
             log-likelihood task it is "target".
         majority: The option that is most often right, where all the documents have the same labels.
+        edit_prompt: A change to the prompt's tokens that no text can express.
     """
 
     labels: Sequence[str]
@@ -56,6 +58,7 @@ class Choices:
     queries: Sequence[TextQuery]
     rule: str = "acc"
     majority: int | None = None
+    edit_prompt: Callable[[Ids], Ids] | None = None
 
     def choose(self, logprobs: Sequence[float]) -> int:
         """The index of the option that `rule` chooses, from the log-probability of each of `queries`."""
@@ -92,6 +95,11 @@ class Example:
         question: Its fields with their roles, and how they render.
         given: The answer, where the user gave one.
         choices: The options, where the model is to choose one.
+        form: The form of answer that it asks for, where the model writes one that the task marks.
+        checks: The names of the checks that it gets.
+        order: Where a check has moved its options: for each place, the option's index in the document.
+        labels_stay: Whether the moved options are scored by their labels, and so by place, rather than by their texts.
+        change: Whether a check has "added" or "removed" a part of its format, or "rewritten" its options.
         references: The right answers, for ROUGE-L and the like. None where the job has no such metrics.
         cluster: Shared by documents that are not independent. None leaves it to the context or the question.
         level: Its grade, in a graded task.
@@ -108,6 +116,11 @@ class Example:
     question: Question
     given: GivenText | None = None
     choices: Choices | None = None
+    form: AnswerForm | None = None
+    checks: Collection[str] = ("blind",)
+    order: Sequence[int] | None = None
+    labels_stay: bool = True
+    change: str = ""
     references: Sequence[str] | None = None
     cluster: str | None = None
     level: int | None = None
@@ -123,6 +136,20 @@ class Example:
     def is_generated(self) -> bool:
         """Whether the model writes the answer."""
         return self.given is None and self.choices is None
+
+    @property
+    def labels(self) -> Sequence[str]:
+        """What stands for each option: its label, or else its text. Empty where it has no options."""
+        if self.choices:
+            return self.choices.labels
+        return list(self.form.options) if self.form else []
+
+    @property
+    def option_texts(self) -> Sequence[str]:
+        """The text of each option. Empty where it has no options."""
+        if self.choices:
+            return self.choices.texts
+        return list(self.form.options.values()) if self.form else []
 
     @property
     def removable_fields(self) -> Sequence[str]:
@@ -142,13 +169,17 @@ class Example:
         """List the options in another order: `order` has the index of the option for each place. Labels stay put."""
         raise LeftOut(_NO_TASK)
 
+    def reformatted(self, name: str) -> Self:
+        """Change one part of the set-up, in the few-shot examples too. `metrics/formats.py` lists the names."""
+        raise LeftOut(_NO_TASK)
+
     def with_prompt(self, prompt: str) -> Self:
         """Replace the whole prompt."""
         question = replace(self.question, render=lambda _: prompt, render_option=None)
         return replace(self, question=question, choices=self.choices and self.choices.after(prompt), pool=None)
 
     def grade(self, reply: "Reply") -> Mapping[str, float]:
-        """Compute the task's own accuracies for a reply to this example."""
+        """Compute the task's own accuracies for a reply. Under each further filter, a name ends in ",FILTER"."""
         return {}
 
 
@@ -160,12 +191,14 @@ class Reply:
         example: The example, which may be a changed one.
         text: The visible answer, with the spaces around it. Empty for a choice.
         prompt: The prompt as the model read it, where it generated the answer.
+        ending: How a generated text ended.
         likelihoods: For each of `Choices.queries`: its natural-log probability, and whether it is the greedy text.
     """
 
     example: Example
     text: str = ""
     prompt: str | None = None
+    ending: Ending = "unknown"
     likelihoods: Sequence[tuple[float, bool]] = ()
 
     @property

@@ -41,6 +41,9 @@ class Key:
         source: The metric or the field that fills that template: "acc" for `acc_blind`.
         column: Its place among the columns that `--columns all` shows.
         needs: What a run must have for its table to list this key.
+        by_filter: Whether each of a task's filters has its own value. That always holds for a task's own metrics, and
+            for keys that are derived from them. Under any filter but the first, the name ends in ",FILTER".
+        is_sampled: Whether only some documents have it, as the option `check_docs` says.
         by_level: Whether graded tasks also report it for each level.
         version: Rises when the definition changes. Values of different versions are never ranked together.
     """
@@ -58,6 +61,8 @@ class Key:
     source: str | None = None
     column: int | None = None
     needs: Literal["context", "reasoning"] | None = None
+    by_filter: bool = False
+    is_sampled: bool = False
     by_level: bool = False
     version: int = 1
 
@@ -65,11 +70,23 @@ class Key:
         object.__setattr__(self, "label", self.label or self.name)
 
     def of(self, source: str) -> str:
-        """Fill this template's name with a metric or a field."""
-        return self.name.format(metric=source, field=source)
+        """Fill this template's name with a metric or a field. The result keeps the metric's filter."""
+        source, comma, filter_name = source.partition(",")
+        return self.name.format(metric=source, field=source) + comma + filter_name
+
+    def under(self, filter_name: str) -> Self | None:
+        """Return the same key under another of the task's filters. None if no filter changes its value."""
+        if not (self.by_filter or self.role == "task" or "{metric}" in (self.template or "")):
+            return None
+        source = self.source and f"{self.source},{filter_name}"
+        return replace(self, name=f"{self.name},{filter_name}", label=f"{self.label} ({filter_name})", source=source)
 
     def match(self, name: str) -> Self | None:
         """Return the key called `name` if this is that key or its template, and otherwise None."""
+        if "," in name:
+            name, _, filter_name = name.partition(",")
+            key = self.match(name)
+            return key and key.under(filter_name)
         if "{" not in self.name:
             return self if name == self.name else None
         found = re.fullmatch(self.of("(.+)"), name)
@@ -77,7 +94,7 @@ class Key:
             return None
         source = found[1]
         label = self.label.format(field=source)
-        if "{metric}" in self.name and source != "acc":
+        if "{metric}" in self.name and source not in ("acc", "exact_match"):
             label += f" ({source})"
         return replace(self, name=name, label=label, template=self.name, source=source)
 

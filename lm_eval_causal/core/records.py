@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pkgutil import resolve_name
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
+
+from lm_eval_causal.core.answer_forms import Ending
 
 Floats = NDArray[np.float64]
 
@@ -19,6 +21,15 @@ _OTHER_LISTS = ("option_logprobs_bits", "blind_logprobs_bits", "answer_curve")
 # These mark the fields that hold one number for the answer, or one for each token. Tables follow the fields' order.
 _SCALAR = {"kind": "scalar"}
 _TRACE = {"kind": "trace"}
+
+
+class Variant(TypedDict):
+    """What the model chose under another order or format. Options are numbered as in the document."""
+
+    change: str  # "added", "removed" or "rewritten" for another format, and "" for another order
+    order: list[int] | None  # the option in each place, where they were moved
+    chosen: int | None  # None for a written answer that states no option
+    logprobs_bits: list[float] | None
 
 
 @dataclass(eq=False, repr=False, kw_only=True, slots=True)  # a run may hold a hundred thousand
@@ -71,10 +82,19 @@ class Record:
         options: In multiple choice, the text of each option.
         option_labels: What the task scores for each option, such as a letter. None where that is its text.
         right_options: The indices of the right options.
-        chosen_option: The index of the option that the model chose, which is `answer`.
+        chosen_option: The index of the option that the model chose, or that its written answer states.
         blind_option: The index of the one that it chose under the blind prompt, which lacks the question.
         option_logprobs_bits: Each option's log-probability under the real prompt.
         blind_logprobs_bits: The same under the blind prompt.
+        variants: What the model chose in each other order ("order 1" and so on) and format ("bos" and so on).
+        outcome: For a generated answer that the task marks: right, miscredited, misread, wrong, cut_off or no_answer.
+        cause: Why a point was lost or miscredited, where that shows, such as "length_limit" or "filter".
+        extracted: What the task's filter took from the answer.
+        filters: The `outcome`, `cause` and `extracted` under each further filter of the task.
+        stated_answer: The final answer that a careful reader would find: an option's label, a number, yes or no.
+        stated_span: Where that stands in `answer`.
+        forced_answer: What the model answered when the `forced` check made it.
+        ending: How a generated answer ended: "length", "stop_string" or "itself". A plain log leaves it "unknown".
         left_out: For each check that could not be made on this document, such as `blind`, the reason why.
         answer_ids: The scored tokens.
         token_texts: The text of each. It is "" for a token that only begins a character, which a later one completes.
@@ -150,6 +170,15 @@ class Record:
     blind_option: int | None = None
     option_logprobs_bits: list[float] | None = None
     blind_logprobs_bits: list[float] | None = None
+    variants: dict[str, Variant] = field(default_factory=dict)
+    outcome: str | None = None
+    cause: str | None = None
+    extracted: str | None = None
+    filters: dict[str, dict[str, str | None]] = field(default_factory=dict)
+    stated_answer: str | None = None
+    stated_span: tuple[int, int] | None = None
+    forced_answer: str | None = None
+    ending: Ending = "unknown"
     left_out: dict[str, str] = field(default_factory=dict)
 
     answer_ids: list[int] = field(default_factory=list)
@@ -224,9 +253,24 @@ class Record:
                 return index
         return len(self.token_texts)
 
+    @property
+    def is_choice(self) -> bool:
+        """Whether the model chose among scored options, and wrote nothing."""
+        return self.option_logprobs_bits is not None
+
     def values(self) -> dict[str, float | None]:
         """The causal metrics and the scores, by their keys."""
         return {**self.scores, **{key: getattr(self, key) for key in SCALAR_KEYS}}
+
+    def under(self, filter_name: str) -> Self:
+        """The record as it stands under one of the task's further filters. "" names the first."""
+        if not filter_name:
+            return self
+        suffix = f",{filter_name}"
+        scores = {key: value for key, value in self.scores.items() if "," not in key}
+        scores |= {key.removesuffix(suffix): value for key, value in self.scores.items() if key.endswith(suffix)}
+        changes: dict[str, Any] = {**self.filters.get(filter_name, {}), "scores": scores, "filters": {}}
+        return replace(self, **changes)
 
     def to_dict(self) -> dict[str, Any]:
         """The stored form: strict JSON, with the scores also as keys of their own and the arrays rounded."""
@@ -239,7 +283,7 @@ class Record:
             row[name] = _rounded(row[name], 6)
         if self.source_traces:
             row["source_traces"] = [_rounded(trace, 4) for trace in self.source_traces]
-        return row | {key: value for key, value in self.scores.items() if key not in row}
+        return row | {key: value for key, value in self.scores.items() if key not in row and "," not in key}
 
     @classmethod
     def from_dict(cls, row: Mapping[str, Any]) -> Self:
@@ -252,7 +296,7 @@ class Record:
         for name in ("source_spans", "step_spans"):
             if known.get(name):
                 known[name] = [tuple(span) for span in known[name]]
-        for name in ("thinking_span", "closing_span", "final_answer_span"):
+        for name in ("thinking_span", "closing_span", "final_answer_span", "stated_span"):
             if known.get(name):
                 known[name] = tuple(known[name])
         return cls(**known)

@@ -54,6 +54,19 @@ def grade(
         extracted: What the task's filter took. It only helps to tell the cause.
     """
     reading = read_answer(response, form, ending, think_end)
+    return grade_reading(response, reading, form, targets, marked_right, ending, extracted)
+
+
+def grade_reading(
+    response: str,
+    reading: Reading,
+    form: AnswerForm,
+    targets: Sequence[str],
+    marked_right: bool,
+    ending: Ending,
+    extracted: str | None,
+) -> Grade:
+    """Do the same for a response that has been read already, as it is once for all of a task's filters."""
     stated = reading.stated
     if stated is None:
         return Grade("right") if marked_right else _without_answer(response, form, reading, ending)

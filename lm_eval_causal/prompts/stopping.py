@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
+from lm_eval_causal.core.answer_forms import Ending
 from lm_eval_causal.core.decoding import END_TOKENS, Decoding
 from lm_eval_causal.core.questions import Span
 from lm_eval_causal.prompts.codec import Codec
@@ -72,6 +73,12 @@ class StopRule:
             if self.reached(ids[:end]):
                 return end
         return None
+
+    def ending(self, ids: Sequence[int], limit: int) -> Ending:
+        """Tell why the generation of `ids`, which could have had `limit` tokens, ended."""
+        if not ids or not self.eos_ids.isdisjoint(ids):
+            return "itself"
+        return "stop_string" if len(ids) < limit or self.reached(ids) else "length"
 
     def trim(self, ids: Sequence[int]) -> Answer:
         """The answer within `ids`. A token that runs into a stop string is not scored, but its text is kept."""

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
+from lm_eval_causal.core.answer_forms import Ending
 from lm_eval_causal.core.questions import Span
 from lm_eval_causal.core.records import Record
 
@@ -121,12 +122,14 @@ class Answer(NamedTuple):
         text: The response, which a task's filters get. It is the visible answer, unless `without_thinking` is set.
         split: Where the parts lie in the text that `ids` decode to. None for an answer without thinking.
         without_thinking: The visible answer, where the response keeps its thinking.
+        ending: How a generated answer ended.
     """
 
     ids: tuple[int, ...]
     text: str
     split: Split | None = None
     without_thinking: str | None = None
+    ending: Ending = "unknown"
 
     @property
     def unfinished_thinking(self) -> bool:

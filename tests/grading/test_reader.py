@@ -196,7 +196,7 @@ BEFORE += ["The answer is {other}. Wait, I misread it.\n"]
 AFTER = ["", "\n", "\n\nI hope that helps.", "\n\nQuestion: And then?\nThe answer is {other}.", "<|im_end|>{other}"]
 
 
-@pytest.mark.parametrize("question", [OPTION, NUMBER, YES_NO], ids=lambda form: form.kind)
+@pytest.mark.parametrize("form", [OPTION, NUMBER, YES_NO], ids=lambda form: form.kind)
 def test_a_known_answer_is_found_in_any_wording_and_markup(form):
     generator = random.Random(0)
     values = {"option": list(OPTION.options), "number": ["7", "-12", "0.25", "31415", "3/8"], "yes_no": ["yes", "no"]}
