@@ -66,6 +66,11 @@ class Job:
         """For a progress bar: its task, or the user's file."""
         return Path(self.data.source).name if self.task == "score" else self.task
 
+    @property
+    def think_end(self) -> str:
+        """The user's `think_end_token`, or "" unless that is a text."""
+        return self.decoding.think_end if isinstance(self.decoding.think_end, str) else ""
+
     def codec(self, model: LanguageModel) -> Codec:
         """What turns this job's questions into the model's token ids."""
         return model.codec(self.settings.chat_template_args, self.thinking_off_by_default)

@@ -3,6 +3,7 @@
 from lm_eval_causal.core.examples import Example, Reply
 from lm_eval_causal.core.pools import unrelated_others
 from lm_eval_causal.core.records import Floats, Record
+from lm_eval_causal.metrics.option_scores import add_option_scores
 from lm_eval_causal.prompts.thinking import Answer
 from lm_eval_causal.scoring.job import Job
 from lm_eval_causal.scoring.prompting import Prepared
@@ -41,6 +42,7 @@ def add_options(record: Record, reply: Reply) -> None:
     record.right_options = list(choices.right)
     record.chosen_option = reply.option
     record.option_logprobs_bits = reply.option_bits
+    add_option_scores(record, has_options=choices.rule != "target")
 
 
 def add_answer(record: Record, job: Job, prepared: Prepared, answer: Answer) -> None:
@@ -50,6 +52,7 @@ def add_answer(record: Record, job: Job, prepared: Prepared, answer: Answer) -> 
     record.answer_ids = list(answer.ids)
     record.answer_tokens = len(answer.ids)
     record.token_texts = prepared.codec.vocabulary.token_texts(answer.ids)
+    record.ending = answer.ending
     answer.mark_thinking_in(record)
 
     record.pool_ids = prepared.pool_ids

@@ -10,6 +10,7 @@ Examples go through it in chunks, and each chunk through three steps:
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -20,11 +21,14 @@ from lm_eval_causal.core.description import RunDescription
 from lm_eval_causal.core.examples import Example, Reply
 from lm_eval_causal.core.hf_decoding import HFDecoding
 from lm_eval_causal.core.progress import progress_bar
+from lm_eval_causal.core.questions import Ids
 from lm_eval_causal.core.records import Floats, Record, Records, by_document
-from lm_eval_causal.metrics.base import Case, Metric, Query, store_values
+from lm_eval_causal.metrics.base import Case, Continuation, Metric, Query, store_values
 from lm_eval_causal.metrics.reasoning_steps import mark_scored_match
 from lm_eval_causal.metrics.registry import keys_of, task_key
 from lm_eval_causal.metrics.summary import Layout, summarize
+from lm_eval_causal.prompts.answers import encode_protected_answer
+from lm_eval_causal.prompts.codec import Codec
 from lm_eval_causal.prompts.thinking import Answer
 from lm_eval_causal.scoring import new_records
 from lm_eval_causal.scoring.cache import Cache
@@ -77,6 +81,9 @@ def run_job(job: Job, model: LanguageModel, cache: Cache | None = None, progress
 
     records = [finished[index][0] for index in range(len(job.examples))]
     replies = [finished[index][1] for index in range(len(job.examples))]
+    unscored = dict.fromkeys(key for record in records for key in record.scores)
+    for record in records:  # a check's keys are null in the documents that did not get it
+        record.scores = unscored | record.scores
     warn_about_records(records, job, prompter.codec.info)
     table = summarize(by_document(records), Layout.for_records(records, job.settings.final_answer))
     keys = keys_of(table, {name: task_key(name, True) for name in replies[0].grades}, job.metrics)
@@ -190,6 +197,12 @@ class _Steps:
         for prepared, record, reply in zip(chunk, records, replies, strict=True):
             pool = [prompt.question for prompt in prepared.pool]
             case = Case(reply, record, self.job.settings, prepared.own.question, pool, prepared.baseline.question)
+            case = replace(
+                case,
+                encode=partial(_encode_continuation, prepared.codec),
+                is_seq2seq=prepared.codec.info.seq2seq,
+                think_end=self.job.think_end,
+            )
             for metric in self.job.metrics:
                 groups = metric.queries(case)
                 asked = {name: [self._encode(query, prepared) for query in group] for name, group in groups.items()}
@@ -228,13 +241,20 @@ class _Steps:
             results = {name: list(map(result, group)) for name, group in groups.items()}
             store_values(metric, metric.compute(case, results), case.record)
 
-    def _encode(self, query: Query | Example, prepared: Prepared | None = None) -> _Asked:
+    def _encode(self, query: Query | Continuation | Example, prepared: Prepared | None = None) -> _Asked:
         if isinstance(query, Query):
             assert prepared
             return _Asked([self.prompter.request(query, prepared)])
+        if isinstance(query, Continuation):
+            assert prepared
+            return _Asked(example=prepared.example, prepared=self.prompter.continuing(query, prepared))
         if query.choices is None:
             return _Asked(example=query, prepared=self.prompter.prepare_alone(query))
-        return _Asked([self.model.encode_option(option) for option in query.choices.queries], query)
+        requests = [self.model.encode_option(option) for option in query.choices.queries]
+        if edit := query.choices.edit_prompt:
+            count = len(query.choices.labels)
+            requests[:count] = [request._replace(prompt=edit(request.prompt)) for request in requests[:count]]
+        return _Asked(requests, query)
 
     @staticmethod
     def _choice(asked: _Asked, with_best: Mapping[ScoreRequest, Floats]) -> Reply:
@@ -243,7 +263,12 @@ class _Steps:
 
 
 def _written_reply(prepared: Prepared, answer: Answer) -> Reply:
-    return Reply(prepared.example, answer.text, prepared.own.text if prepared.example.is_generated else None)
+    prompt = prepared.own.text if prepared.example.is_generated else None
+    return Reply(prepared.example, answer.text, prompt, answer.ending)
+
+
+def _encode_continuation(codec: Codec, text: str) -> Ids:
+    return tuple(encode_protected_answer(codec, text, "", "exact"))
 
 
 def _share_of_measuring(example: Example) -> float:

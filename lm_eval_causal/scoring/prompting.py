@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from lm_eval_causal.backends.base import ScoreRequest
 from lm_eval_causal.core.errors import MAX_POOL_SIZE, CausalError, InputError
 from lm_eval_causal.core.examples import Example
 from lm_eval_causal.core.questions import NO_PROMPT, Ids, Question
-from lm_eval_causal.metrics.base import Query
+from lm_eval_causal.metrics.base import Continuation, Query
 from lm_eval_causal.prompts.answers import decoder_start
 from lm_eval_causal.prompts.codec import Codec
 from lm_eval_causal.prompts.given import fit_given_answer
@@ -33,6 +33,7 @@ class Prepared:
     room: int  # the tokens that these prompts leave for the answer
     codec: Codec  # renders this example's prompts, whose end has to fit a given answer
     variants: dict[Question, Prompt] = field(default_factory=dict)  # the other prompts that metrics have asked for
+    continued: Ids = ()  # for a `Continuation`: the prompt and the start of the answer, after which the model writes
 
     @property
     def own_index(self) -> int:
@@ -98,6 +99,13 @@ class Prompter:
         with _in_document(f"In document {example.id!r}"):
             own = self._prompt(example.question, room, self.codec)
         return Prepared(example, [example.question.id], [own], own, None, room, self.codec)
+
+    def continuing(self, query: Continuation, prepared: Prepared) -> Prepared:
+        """Prepare the model to write on after the start of an answer. What is too long loses its first tokens."""
+        ids = prepared.own.ids + query.prefix
+        limit = self.codec.info.description.context_length
+        ids = ids[query.most_tokens - limit :] if limit and len(ids) + query.most_tokens > limit else ids
+        return replace(prepared, continued=ids, room=query.most_tokens)
 
     def baseline(self, question: Question, codec: Codec, room: int = 0) -> Prompt:
         """The prompt that QACI compares `question` with."""

@@ -44,13 +44,13 @@ class GenerationRequests:
             seed = int(
                 fingerprint(self.decoding.seed, example.question.id, example.draw, example.repeat, digits=15), 16
             )
-        return GenerateRequest(prepared.own.ids, seed, self._start)
+        return GenerateRequest(prepared.continued or prepared.own.ids, seed, self._start)
 
     def stop_rule(self, prepared: Prepared) -> StopRule:
         """Where the answer ends. That depends on whether its prompt leaves a block of thinking open."""
         codec = self._prompter.codec
         decoding = self._user_decoding
-        opened = open_thinking(codec, decoding, prepared.own)
+        opened = None if prepared.continued else open_thinking(codec, decoding, prepared.own)
         encoder_tokens = self._encoder_tokens(prepared)
         if (opened, encoder_tokens) not in self._stop_rules:
             if isinstance(decoding, HFDecoding):
@@ -62,6 +62,8 @@ class GenerationRequests:
 
     def length_limit(self, prepared: Prepared) -> int:
         """The most tokens of the answer."""
+        if prepared.continued:
+            return prepared.room
         if not isinstance(self.decoding, HFDecoding):
             return self.decoding.max_new_tokens
         limit = self.decoding.most_tokens(self._encoder_tokens(prepared))
@@ -105,7 +107,7 @@ class Requester:
                 generate, documents, progress / len(by_ending), requests.cache_settings(stop, limit)
             )
             for request, ids in generated.items():
-                answers[stop, request] = stop.trim(ids.tolist())
+                answers[stop, request] = stop.trim(ids.tolist())._replace(ending=stop.ending(ids.tolist(), limit))
         return [answers[stop, requests.request(prepared)] for prepared, (stop, _) in zip(chunk, endings, strict=True)]
 
     def score(self, documents: Mapping[ScoreRequest, str], progress: float) -> dict[ScoreRequest, Floats]:
