@@ -4,12 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from lm_eval_causal.core.errors import LeftOut
 from lm_eval_causal.core.examples import Example, Reply
 from lm_eval_causal.core.keys import Key
 from lm_eval_causal.core.questions import NO_PROMPT, Ids, Question
-from lm_eval_causal.core.records import FIELD_NAMES, Floats, Record
+from lm_eval_causal.core.records import FIELD_NAMES, Floats, Record, Variant
 from lm_eval_causal.core.settings import Settings
+from lm_eval_causal.grading.reader import read_answer
 
 
 class Query(NamedTuple):
@@ -20,8 +23,15 @@ class Query(NamedTuple):
     target: Ids  # scored: the answer, a part of it, or any other tokens
 
 
+class Continuation(NamedTuple):
+    """Asks the model to write on after `prefix`, which follows the example's own prompt. The result is a `Reply`."""
+
+    prefix: Ids
+    most_tokens: int
+
+
 # An `Example` as a query asks the model to answer it: by choosing among its options, or else by generating.
-Queries = Mapping[str, Sequence[Query | Example]]  # in groups that the metric names
+Queries = Mapping[str, Sequence[Query | Continuation | Example]]  # in groups that the metric names
 Bits = Mapping[str, Sequence[Floats]]  # the result of each `Query`: the log2-probability of each token
 Replies = Mapping[str, Sequence[Reply]]  # the result of each `Example`
 Values = dict[str, Any]  # by the name of a key, or of a field of `Record`
@@ -37,6 +47,9 @@ class Case:
     own: Question
     pool: Sequence[Question] = ()
     baseline: Question = NO_PROMPT
+    encode: Callable[[str], Ids] | None = None  # gives the tokens of a text that continues the answer
+    is_seq2seq: bool = False
+    think_end: str = ""  # the user's `think_end_token`, where that is a text
 
     @property
     def example(self) -> Example:
@@ -86,3 +99,31 @@ def store_values(metric: Metric, values: Values, record: Record) -> None:
         else:
             declared = ", ".join(key.name for key in metric.KEYS)
             raise KeyError(f"A metric returned {name!r}, but its KEYS declare only: {declared}.")
+
+
+def chosen_option(reply: Reply) -> int | None:
+    """Find the option that a reply chooses, or that its text states, as numbered in the document."""
+    example = reply.example
+    if example.choices:
+        place = reply.option
+    elif (
+        example.form and example.form.options and (stated := read_answer(reply.text, example.form, reply.ending).stated)
+    ):
+        place = example.labels.index(stated.text)
+    else:
+        return None
+    return example.order[place] if example.order and example.labels_stay else place
+
+
+def variant_of(reply: Reply) -> Variant:
+    """Describe the reply to a changed example, for `Record.variants`."""
+    example = reply.example
+    bits = reply.option_bits if example.choices else None
+    if bits and example.order and example.labels_stay:
+        bits = [bits[place] for place in np.argsort(example.order)]
+    return Variant(
+        change=example.change,
+        order=list(example.order) if example.order else None,
+        chosen=chosen_option(reply),
+        logprobs_bits=bits and [round(value, 6) for value in bits],
+    )

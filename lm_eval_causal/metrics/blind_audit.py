@@ -1,7 +1,7 @@
 """The blind audit of a multiple-choice document: does the model need the question?
 
 The **blind prompt** holds the options where the real prompt shows them, and nothing of the question (`items/blind.py`).
-Every option is scored under the real and the blind prompt. Three baselines need no model at all.
+Every option is scored under the real and the blind prompt.
 """
 
 import re
@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lm_eval_causal.core.examples import Choices
+from lm_eval_causal.core.examples import Reply
 from lm_eval_causal.core.keys import GAIN, Key, share_key
 from lm_eval_causal.core.records import Floats
-from lm_eval_causal.metrics.base import Case, Queries, Replies, Values
+from lm_eval_causal.metrics.base import Case, Queries, Replies, Values, chosen_option
 
 CHECK = "blind"  # its name in `Record.left_out`
 BLIND = share_key("{metric}_blind", "Blind", "Accuracy without the question.", version=2)
@@ -35,16 +35,14 @@ KEYS = (
         version=2,
     ),
     WITHOUT,
-    share_key("acc_chance", "Chance", "The accuracy of a random option.", is_outcome=False),
     share_key("acc_majority", "Majority", "The accuracy of always giving the option that is most often right."),
-    share_key("acc_longest", "Longest", "The accuracy of always giving the longest option."),
     share_key("own_example", "Own example", "How often an item is among its own few-shot examples, with its answer."),
 )
 
 
 def queries(case: Case) -> Queries:
     example = case.example
-    if example.choices is None or example.choices.rule == "target":
+    if CHECK not in example.checks or not example.labels or (example.choices and example.choices.rule == "target"):
         return {}
     # The harness splits its keys at commas.
     fields = {WITHOUT.of(re.sub(r"[\s,]+", "_", field)): field for field in example.removable_fields}
@@ -52,27 +50,33 @@ def queries(case: Case) -> Queries:
 
 
 def compute(case: Case, replies: Replies) -> Values:
+    values = _audit(case.reply, replies) if replies else {}
     choices = case.example.choices
-    if not replies or choices is None:
-        return {}
-    real = case.reply
+    if choices is None or choices.rule == "target":
+        return values
+    if (is_own_example := case.example.is_own_example) is not None:
+        values["own_example"] = float(is_own_example)
+    has_majority = choices.majority is not None and len(choices.labels) > 1
+    return values | {"acc_majority": float(choices.majority in choices.right) if has_majority else None}
+
+
+def _audit(real: Reply, replies: Replies) -> Values:
     blind = next(iter(replies[CHECK]), None)
     values: Values = {}
     for name, real_value in real.grades.items():
         blind_value = blind.grades.get(name) if blind else None
         values[BLIND.of(name)] = blind_value
         values[QUESTION_GAIN.of(name)] = None if blind_value is None else real_value - blind_value
-    values |= {"same_choice": None, "qaci_margin": None}
+    values["same_choice"] = None
     if blind:
-        values["same_choice"] = float(blind.option == real.option)
-        values["qaci_margin"] = _margin(np.subtract(real.option_bits, blind.option_bits), choices.right)
-        values |= {"blind_option": blind.option, "blind_logprobs_bits": blind.option_bits}
+        option = values["blind_option"] = chosen_option(blind)
+        values["same_choice"] = float(option is not None and option == chosen_option(real))
+    if choices := real.example.choices:
+        values["qaci_margin"] = blind and _margin(np.subtract(real.option_bits, blind.option_bits), choices.right)
+        values["blind_logprobs_bits"] = blind and blind.option_bits
     for name in sorted(replies.keys() - {CHECK}) if "acc" in real.grades else ():
         values[name] = replies[name][0].grades.get("acc") if replies[name] else None
-    if (is_own_example := case.example.is_own_example) is not None:
-        values["own_example"] = float(is_own_example)
-    baselines = _baselines(choices)
-    return values | (baselines if len(choices.labels) > 1 else dict.fromkeys(baselines))
+    return values
 
 
 def _margin(qaci: Floats, right: Sequence[int]) -> float | None:
@@ -81,14 +85,3 @@ def _margin(qaci: Floats, right: Sequence[int]) -> float | None:
     if is_right.all() or not is_right.any():
         return None
     return float(qaci[is_right].mean() - qaci[~is_right].mean())
-
-
-def _baselines(choices: Choices) -> Values:
-    """Options that tie for the longest share the credit, since no model could go by their order."""
-    lengths = [len(text.strip()) for text in choices.texts]
-    longest = [index for index, length in enumerate(lengths) if length == max(lengths)]
-    return {
-        "acc_chance": len(choices.right) / len(choices.labels),
-        "acc_majority": None if choices.majority is None else float(choices.majority in choices.right),
-        "acc_longest": sum(index in choices.right for index in longest) / len(longest),
-    }

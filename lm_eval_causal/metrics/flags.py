@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
 from lm_eval_causal.core.records import Record
+from lm_eval_causal.metrics.check_counts import count_checks
 from lm_eval_causal.metrics.plain_copies import asks_for_a_copy, is_plain_copy
 from lm_eval_causal.stats.intervals import effective_clusters
 from lm_eval_causal.stats.means import average, mean
@@ -75,7 +76,8 @@ def count_scores(documents: Documents) -> dict[str, int]:
     counts = {**_count_coverage(documents), **_describe_scores(documents), "answers": len(records)}
     if without_key := sum(record.right_options == [] for record in records):
         counts[WITHOUT_KEY] = without_key
-    return counts | _count_labels(records)
+    counts |= Counter(f"{LEFT_OUT}{check}: {why}" for record in records for check, why in record.left_out.items())
+    return counts | _count_labels(records) | count_checks(records)
 
 
 def _describe_scores(documents: Documents) -> dict[str, int]:
@@ -96,12 +98,12 @@ def _describe_scores(documents: Documents) -> dict[str, int]:
 
 
 def _count_blind(records: Sequence[Record]) -> dict[str, int]:
-    """Count the items that each check left out, by reason, and what guessing gets right under the blind prompts."""
-    counts = Counter(f"{LEFT_OUT}{check}: {why}" for record in records for check, why in record.left_out.items())
+    """Count what guessing gets right under the blind prompts."""
+    counts: Counter[str] = Counter()
     keys_by_labels = defaultdict(list)
     for record in records:
         labels = record.option_labels or record.options
-        if labels and record.blind_option is not None:
+        if labels and record.scores.get("same_choice") is not None:
             right = record.right_options or []
             counts[f"{BLIND_ODDS}{len(right)}/{len(labels)}"] += 1
             keys_by_labels[frozenset(labels)].append({labels[option] for option in right})

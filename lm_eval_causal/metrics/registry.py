@@ -10,6 +10,11 @@ from lm_eval_causal.metrics import (
     blind_audit,
     cci,
     copied,
+    forced,
+    formats,
+    option_scores,
+    order,
+    outcomes,
     qaci,
     qaci_context,
     qaci_pool,
@@ -20,7 +25,10 @@ from lm_eval_causal.metrics.base import Metric
 from lm_eval_causal.metrics.reference.keys import REFERENCE_KEYS
 
 # Each asks for nothing where it does not apply.
-METRICS: list[Metric] = [qaci, qaci_pool, cci, qaci_context, unsupported, attribution, copied, reasoning, blind_audit]
+METRICS: list[Metric] = [
+    *(qaci, qaci_pool, cci, qaci_context, unsupported, attribution, copied, reasoning),
+    *(blind_audit, order, formats, forced),
+]
 
 _DECLARED = {key.name: key for metric in METRICS for key in metric.KEYS}
 CAUSAL_KEYS = {name: replace(_DECLARED[name], role="causal") for name in SCALAR_KEYS}
@@ -56,11 +64,17 @@ def task_key(name: str, higher_is_better: bool | None, values: Iterable[float | 
 
 def keys_of(table: Mapping[str, object], known: Keys, metrics: Sequence[Metric] = METRICS) -> dict[str, Key]:
     """Find the key of each mean in a run's table. The `known` ones, such as the task's own, come first."""
-    declared = [*CAUSAL_KEYS.values(), *REFERENCE_KEYS, *(key for metric in metrics for key in metric.KEYS)]
+    declared = [*CAUSAL_KEYS.values(), *REFERENCE_KEYS, *outcomes.KEYS, *option_scores.KEYS]
+    declared += [key for metric in metrics for key in metric.KEYS]
     keys = {name: key for name, key in known.items() if name in table}
+    means = [name.partition(",") for name in table if not name.endswith("_stderr")]
+    names = dict.fromkeys(name for name, comma, _ in means if not comma)
     for template in declared:
-        for name in table if "{" in template.name else table.keys() & {template.name}:
+        for name in names if "{" in template.name else names.keys() & {template.name}:
             key = template.match(name)
-            if key and not name.endswith("_stderr") and ("{metric}" not in template.name or key.source in known):
+            if key and ("{metric}" not in template.name or key.source in known):
                 keys.setdefault(name, key)
+    for name, _, filter_name in means:
+        if filter_name and name in keys and (key := keys[name].under(filter_name)):
+            keys.setdefault(key.name, key)
     return keys

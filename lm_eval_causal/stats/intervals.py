@@ -157,3 +157,16 @@ def combined(means: Sequence[SampleMean], weights: Sequence[float]) -> SampleMea
     if all(one.value == means[0].value for one in means):
         value = means[0].value  # rounding must not take a mean of ones past 1
     return SampleMean(value, stderr, sum(one.n for one in means), round(1 / spread), bounds, is_outcome)
+
+
+def pooled(means: Sequence[SampleMean]) -> SampleMean:
+    """Compute the mean of all the documents of several samples, as if they were one. It suits many tiny samples."""
+    known = [(one.n, one.value, one.stderr or 0) for one in means if one.value is not None]
+    total = sum(n for n, _, _ in known)
+    if not total:
+        return SampleMean(None)
+    value = math.fsum(n * mean for n, mean, _ in known) / total
+    squares = sum(n * ((n - 1) * stderr**2 + (mean - value) ** 2) for n, mean, stderr in known)
+    first = next(one for one in means if one.value is not None)
+    stderr = math.sqrt(squares / (total - 1) / total) if total > 1 else None
+    return replace(first, value=value, stderr=stderr, n=total, clusters=sum(one.clusters for one in means))

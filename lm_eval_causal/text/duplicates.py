@@ -97,11 +97,16 @@ def _keys(texts: Sequence[ItemText]) -> list[tuple[str, str]]:
     plain = [(_folded(text.question), sorted(map(_folded, text.options))) for text in texts]
     exact = [(" ".join(question.split()), " ".join(" ".join(options).split())) for question, options in plain]
     loose = [
-        (_words(_NUMBERING.sub("", question)), " ".join(sorted(map(_words, options)))) for question, options in plain
+        (_words(without_numbering(question)), " ".join(sorted(map(_words, options)))) for question, options in plain
     ]
     variants = Counter(dict(zip(exact, loose, strict=True)).values())
     most_variants = max(_TEMPLATE_SHARE * variants.total(), _EDITED_COPIES[0])
     return [key if variants[key] <= most_variants else own for own, key in zip(exact, loose, strict=True)]
+
+
+def without_numbering(question: str) -> str:
+    """Remove a leading "3." or "question 12:" from each line of a lower-case text."""
+    return _NUMBERING.sub("", question)
 
 
 def _folded(text: str) -> str:

@@ -1,0 +1,92 @@
+"""The counts that the findings about checks rest on. They add up over a group's tasks, and need no samples once stored.
+
+A count's name is its kind, followed by the values that it is for, as `count_name` joins them.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from lm_eval_causal.core.records import Record
+
+Counts = Counter[str]
+
+KEY_LABEL = "key"  # LABEL: the items whose one right option has this label
+OFFERED = "offered"  # LABEL, K: the items with one right option that have this label among their K
+PLACE_EXCESS = "place excess"  # LABEL, E: the items whose choices fall on this place E parts more often than expected
+KEY_DROP = (
+    "key drop"  # K, PLACE, D: the items with K options and the key at this place that lose D parts when reordered
+)
+CHANGED = "changed"  # VARIANT, HOW: the items whose format had this part "added" or "removed"
+CAUSE = "cause"  # OUTCOME, CAUSE, FILTER: the answers with this outcome and cause under this filter
+OWN_OPTIONS = "own_options"  # the items whose options' texts no earlier item has
+UNKNOWN_ENDINGS = "unknown_endings"  # the graded answers whose log does not say how they ended
+PARTS = 144  # of 1. The shares of two, three or four orders, and their products, are whole numbers of parts
+_SEPARATOR = "\t"
+_MOST_LABELS = 26
+
+
+def count_name(kind: str, *values: object) -> str:
+    """Name the count of one kind for some values."""
+    return _SEPARATOR.join(map(str, (kind, *values)))
+
+
+def counts_of(counts: Mapping[str, int], kind: str) -> dict[tuple[str, ...], int]:
+    """Select the counts of one kind, by their values."""
+    prefix = kind + _SEPARATOR
+    return {tuple(name.split(_SEPARATOR)[1:]): n for name, n in counts.items() if name.startswith(prefix)}
+
+
+def count_checks(records: Sequence[Record]) -> Counts:
+    """Count the key's labels, the effects of reordering, the formats' directions and the causes of lost points."""
+    counts = _count_key(records)
+    for record in records:
+        if record.variants:
+            _count_orders(record, counts)
+            counts.update(
+                count_name(CHANGED, name, one["change"]) for name, one in record.variants.items() if one["change"]
+            )
+        if record.outcome:
+            counts[UNKNOWN_ENDINGS] += record.ending == "unknown"
+            for name, one in {"": {"outcome": record.outcome, "cause": record.cause}, **record.filters}.items():
+                if one.get("cause"):
+                    counts[count_name(CAUSE, one["outcome"], one["cause"], name)] += 1
+    return counts
+
+
+def _count_key(records: Sequence[Record]) -> Counts:
+    """A place matters only where the items share their labels, as with letters or yes and no."""
+    keyed = Counter(
+        (tuple(record.option_labels or record.options), record.right_options[0])
+        for record in records
+        if record.options and len(record.options) > 1 and record.right_options and len(record.right_options) == 1
+    )
+    counts: Counts = Counter()
+    if keyed:
+        counts[OWN_OPTIONS] = len({frozenset(record.options or ()) for record in records})
+    if len({label for labels, _ in keyed for label in labels}) <= min(_MOST_LABELS, keyed.total()):
+        for (labels, right), items in keyed.items():
+            counts[count_name(KEY_LABEL, labels[right].strip())] += items
+            for label in labels:
+                counts[count_name(OFFERED, label.strip(), len(labels))] += items
+    return counts
+
+
+def _count_orders(record: Record, counts: Counts) -> None:
+    size = len(record.options or ())
+    others = [(one["order"], one["chosen"]) for one in record.variants.values() if one["order"]]
+    if not others:
+        return
+    orders = [(list(range(size)), record.chosen_option), *others]
+    # If the order did not matter, each choice would as likely have been made in any other of the orders.
+    excess: Counter[int] = Counter()
+    for own_order, chosen in orders:
+        if chosen is None:
+            continue
+        for order, _ in orders:
+            excess[order.index(chosen)] += ((len(orders) if order is own_order else 0) - 1) * PARTS // len(orders) ** 2
+    for place, label in enumerate(record.option_labels or [f"#{number + 1}" for number in range(size)]):
+        counts[count_name(PLACE_EXCESS, label.strip(), excess[place])] += 1
+    if record.right_options and len(record.right_options) == 1:
+        (key,) = record.right_options
+        drop = PARTS * (record.chosen_option == key) - PARTS * sum(chosen == key for _, chosen in others) // len(others)
+        counts[count_name(KEY_DROP, size, key, drop)] += 1

@@ -1,0 +1,50 @@
+"""The `forced` check: make the model answer where it stated nothing. `outcomes.py` turns that into scores.
+
+The answer's own tokens are kept, so a back end can reuse their keys and values.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from lm_eval_causal.grading.forced import force
+from lm_eval_causal.grading.reader import read_answer, value_at
+from lm_eval_causal.metrics.base import Case, Continuation, Queries, Query, Values
+
+CHECK = "forced"
+KEYS = ()
+_MOST_TOKENS = 16
+_SPELLINGS = (" {}", " ({}")  # of a label after the cue
+_NO_PREFIX = "an encoder-decoder model cannot be made to continue its answer"
+
+
+def queries(case: Case) -> Queries:
+    record, form, encode = case.record, case.example.form, case.encode
+    if CHECK not in case.example.checks or form is None or encode is None:
+        return {}
+    if not record.unfinished_thinking and read_answer(record.answer, form, record.ending).stated:
+        return {}
+    forcing = force("".join(record.token_texts), form, case.think_end)
+    if forcing is None:
+        return {}
+    prefix = case.answer[: record.token_at(len(forcing.kept))] + encode(forcing.cue)
+    if form.options:
+        return {
+            label: [Query(case.own, prefix, encode(spelling.format(label))) for spelling in _SPELLINGS]
+            for label in form.options
+        }
+    if case.is_seq2seq:
+        record.left_out[CHECK] = _NO_PREFIX
+        return {}
+    return {CHECK: [Continuation(prefix, _MOST_TOKENS)]}
+
+
+def compute(case: Case, results: Any) -> Values:
+    form = case.example.form
+    if not results or form is None:
+        return {}
+    if form.options:
+        bits = {label: np.logaddexp2.reduce([tokens.sum() for tokens in results[label]]) for label in form.options}
+        return {"forced_answer": max(bits, key=bits.__getitem__)}
+    stated = value_at(results[CHECK][0].text, 0, form)
+    return {"forced_answer": (stated.text or None) if stated else None}
