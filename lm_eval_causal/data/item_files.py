@@ -1,5 +1,6 @@
 """A user's own multiple-choice items, from a file. Yes-or-no items have the options No and Yes."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
@@ -9,7 +10,8 @@ from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.data.cells import text
 from lm_eval_causal.data.formats import DataFile
-from lm_eval_causal.data.formats.data_file import quoted
+from lm_eval_causal.data.formats.data_file import quoted, tidy
+from lm_eval_causal.data.multiple_choice import option_columns_of
 from lm_eval_causal.data.printed import unprinted
 
 TRAIN = "train"
@@ -19,7 +21,8 @@ _LABELS = {"yes": True, "true": True, "1": True, "1.0": True, "no": False, "fals
 _NAMES = {
     "prompt": ("prompt", "question"),
     "options": ("options", "choices"),
-    "label": ("label", "answer"),
+    "label": ("label", "answer", "key", "gold", "correct", "answer_key", "answerKey", "correct_answer"),
+    "id": ("id",),
     "split": ("split",),
     "group": ("group",),
 }
@@ -35,13 +38,16 @@ class ItemRow:
     right: int
     group: str
     split: str | None
+    id: str  # its own, or else its place in the file
 
 
 def read_item_rows(table: DataFile) -> list[ItemRow]:
-    """The columns prompt and label are needed. options, group and split are not."""
+    """Read the items. A prompt and a label are needed. The options are a list, or columns such as A to D."""
     columns = {}
     for role, names in _NAMES.items():
         found = table.matching(names)
+        if role == "label":  # the two usual names win over the others
+            found = table.matching(names[:2]) or found
         if len(found) > 1 or (not found and role in ("prompt", "label")):
             raise InputError(
                 f"{table.path.name} needs one column named {' or '.join(names)}, and has {quoted(table.columns)}."
@@ -57,9 +63,15 @@ def read_item_rows(table: DataFile) -> list[ItemRow]:
 
     prompts = cells("prompt")
     places = [table.where(index) for index in range(len(prompts))]
-    if "options" in columns:
-        options = [_options(*table.cell(index, columns["options"])) for index in range(len(prompts))]
-        rights = _right_options(cells("label"), options, places)
+    series = option_columns_of(table, [column for column in table.columns if column not in columns.values()])
+    if "options" in columns and series:
+        raise InputError(
+            f"{table.path.name} has options in {quoted([columns['options']])} and in {quoted(series)}. Keep one."
+        )
+    if "options" in columns or series:
+        series = sorted(series, key=lambda name: tidy(name).casefold()) or [columns["options"]]
+        options = [_options_of_row(table, index, series) for index in range(len(prompts))]
+        rights = _right_options(cells("label"), options, places, series)
     else:
         options = [YES_OR_NO] * len(prompts)
         rights = [int(yes_or_no(label, place)) for label, place in zip(cells("label"), places, strict=True)]
@@ -67,7 +79,25 @@ def read_item_rows(table: DataFile) -> list[ItemRow]:
     groups = cells("group") if "group" in columns else contents
     splits = _checked_splits(cells("split"), groups, contents, places) if "split" in columns else [None] * len(prompts)
     as_written = [text(*table.cell(index, columns["prompt"])) for index in range(len(prompts))]
-    return [ItemRow(*row) for row in zip(as_written, options, rights, groups, splits, strict=True)]
+    ids = [text(*table.cell(index, columns["id"])).strip() for index in range(len(prompts))] if "id" in columns else []
+    if "" in ids or len(set(ids)) < len(prompts):
+        ids = [place.removeprefix(table.path.name).strip(" ,:") for place in places]
+    return [ItemRow(*row) for row in zip(as_written, options, rights, groups, splits, ids, strict=True)]
+
+
+def _options_of_row(table: DataFile, index: int, columns: Sequence[str]) -> Sequence[str]:
+    """An item with fewer options leaves its last columns empty. A gap would shift the letters."""
+    if len(columns) == 1:
+        return _options(*table.cell(index, columns[0]))
+    options = [text(*table.cell(index, column)).strip() for column in columns]
+    while options and not options[-1]:
+        options.pop()
+    if len(options) < 2 or "" in options:
+        missing = columns[[*options, ""].index("")]
+        raise InputError(
+            f"{table.where(index)}: the option {quoted([missing])} is empty. Only the last options may be."
+        )
+    return options
 
 
 def _options(cell: Any, where: str) -> Sequence[str]:
@@ -80,7 +110,9 @@ def _options(cell: Any, where: str) -> Sequence[str]:
     return options
 
 
-def _right_options(labels: Sequence[str], options: Sequence[Sequence[str]], places: Sequence[str]) -> list[int]:
+def _right_options(
+    labels: Sequence[str], options: Sequence[Sequence[str]], places: Sequence[str], columns: Sequence[str]
+) -> list[int]:
     """The labels are all texts, all letters or all numbers. Where several of those fit, they have to agree."""
     ways: dict[str, Callable[[Sequence[str]], Sequence[str]]] = {
         "the options' texts": lambda own: own,
@@ -88,6 +120,8 @@ def _right_options(labels: Sequence[str], options: Sequence[Sequence[str]], plac
         "numbers from 0": lambda own: [str(number) for number in range(len(own))],
         "numbers from 1": lambda own: [str(number + 1) for number in range(len(own))],
     }
+    if len(columns) > 1 and not all(tidy(column).isascii() and len(tidy(column)) == 1 for column in columns):
+        ways["the columns' names"] = lambda own: [tidy(column) for column in columns[: len(own)]]
     readings = {
         way: [_matches(label, names_of(own)) for label, own in zip(labels, options, strict=True)]
         for way, names_of in ways.items()
@@ -116,7 +150,8 @@ def _right_options(labels: Sequence[str], options: Sequence[Sequence[str]], plac
 def _matches(label: str, names: Sequence[str]) -> list[int]:
     """The indices of the names that equal the label. Letter case is ignored only where none equals it exactly."""
     exact = [index for index, name in enumerate(names) if name == label]
-    return exact or [index for index, name in enumerate(names) if name.casefold() == label.casefold()]
+    bare = re.sub(r"\A\(?(\w)[).]\Z|\A(\d+)\.0\Z", r"\1\2", label).casefold()  # "(B)" is B, and a sheet's 2.0 is 2
+    return exact or [index for index, name in enumerate(names) if name.casefold() in (label.casefold(), bare)]
 
 
 def _checked_splits(

@@ -1,5 +1,6 @@
 """Recognising a file of multiple-choice items, which `score` would misread as questions with written answers."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -32,7 +33,7 @@ def refuse_multiple_choice(table: DataFile, roles: ColumnRoles, answer_is_named:
         answer_is_named: Whether the user named the answer column. Then only labels of unused options are refused.
     """
     used = {column for columns in roles.values() for column in columns}
-    option_columns = _option_columns(table, [column for column in table.columns if column not in used])
+    option_columns = option_columns_of(table, [column for column in table.columns if column not in used])
     for column in roles["answer"] or [*roles["reference"], *table.matching(_KEY_NAMES)]:
         keys = [str(row[column]).strip() for row in table.rows]
         if option_columns:
@@ -49,16 +50,17 @@ def refuse_multiple_choice(table: DataFile, roles: ColumnRoles, answer_is_named:
         else:
             return
         if sum(is_key) >= _MOST * len(keys):
+            metadata = json.dumps({"data_file": str(table.path)})
             raise InputError(
                 f"{table.path.name} holds multiple-choice items, with options in {place} and a key in {column!r}. "
-                "`score` is for written answers, and would take the key for one. To audit the items, write a "
-                "multiple_choice task NAME for them and run `lm_eval --model hf-causal --tasks NAME_causal` "
-                "(docs/tasks.md). To probe them, give `lm-eval-causal probe --items` the columns question, options "
-                "and label. If a column does hold written answers, name it with --answer-column."
+                "`score` is for written answers, and would take the key for one. To audit the items, run "
+                f"`lm_eval --model hf-causal --tasks multiple_choice_causal --metadata '{metadata}'`. To probe them, "
+                "use `lm-eval-causal probe --items`. If a column does hold written answers, name it with "
+                "--answer-column."
             )
 
 
-def _option_columns(table: DataFile, unused: Sequence[str]) -> list[str]:
+def option_columns_of(table: DataFile, unused: Sequence[str]) -> list[str]:
     """The column that holds a list of options, or the series of columns that hold one each. Empty if there is none."""
     lists = [column for column in table.matching(_LIST_NAMES) if column in unused]
     if lists:
