@@ -15,10 +15,12 @@ from lm_eval_causal.analysis.grouping import grouped, label_rows, told_apart
 from lm_eval_causal.analysis.identity.models import by_model
 from lm_eval_causal.core.hashing import numbered
 from lm_eval_causal.core.keys import Key, Keys
-from lm_eval_causal.stats.intervals import SampleMean, combined
+from lm_eval_causal.stats.intervals import SampleMean, combined, pooled
 from lm_eval_causal.store.groups import WEIGHTINGS, GroupDefinition, Weighting
 from lm_eval_causal.store.runs import Run
 from lm_eval_causal.text.phrases import count
+
+_FEWEST_FOR_A_TASK = 5  # documents, for a mean with a usable standard error
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +104,9 @@ class Cell:
         """Average a key over the part's tasks, as the group defines. `per_board` may name another key for each."""
         key = self.keys.get(name, Key(name))
         weights = self.weights(key)
+        own_means = [entry.mean(name) for entry in self.entries.values()] if key.role == "control" else []
+        if own_means and is_sparse(key, own_means, [entry.size for entry in self.entries.values()]):
+            return pooled(own_means)
         if key.role == "control" and not per_board:  # a check's finding covers the tasks that it could be made on
             weights = {
                 board: weight for board, weight in weights.items() if self.entries[board].value(name) is not None
@@ -117,6 +122,12 @@ class Cell:
             if reported
             else SampleMean(None)
         )
+
+
+def cells_of(board: Board) -> list[Cell]:
+    """View each row of a board as a cell on a part that has only that board."""
+    part = Part(board.title, [board])
+    return [Cell(Model(row.label, {board: row}), part) for row in board.rows]
 
 
 def models_of(boards: Sequence[Board]) -> list[Model]:
@@ -197,3 +208,11 @@ def _named(groups: Sequence[Part]) -> list[Part]:
         shots = f"{part.boards[0].rows[0].run.shots}-shot"
         details.append([count(len(part.boards), "task"), shots, f"variant {namesakes.index(number) + 1}"])
     return [replace(part, name=name) for part, name in zip(groups, told_apart(names, details), strict=True)]
+
+
+def is_sparse(key: Key, means: Sequence[SampleMean], sizes: Sequence[int]) -> bool:
+    """Whether a check got so few documents of some of a group's tasks that the group's value must pool them all."""
+    fewest = 0 if key.is_sampled else 1
+    return key.role == "control" and any(
+        fewest <= one.n < min(_FEWEST_FOR_A_TASK, size) for one, size in zip(means, sizes, strict=True)
+    )

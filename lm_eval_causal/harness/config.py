@@ -1,7 +1,7 @@
 """A task's `causal:` section, and the options that reach it through `--metadata`."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from lm_eval_causal.harness.task_index import stock_tasks
 
 CHOICE_TYPES = ("multiple_choice", "loglikelihood")
 PROBE_OPTIONS = ("data_file", "encoding", "probe_seed", "permutations")
+CHECKS = ("blind", "order", "format", "forced")
 _OUR_KEYS = ("class", "causal", "causal_data", "tag", "task_list", "group")  # which a `TaskConfig` would refuse
 
 
@@ -50,16 +51,30 @@ class TaskOptions:
     shared_examples: bool = True
     coherence: bool = False
     embedding_model: str | None = None
+    checks: Sequence[str] | str | None = None
+    check_docs: int | str = 200
 
     def __post_init__(self) -> None:
-        if self.num_docs != "all":
-            require_count('num_docs, unless it is "all",', self.num_docs)
+        for name in ("num_docs", "check_docs"):
+            if getattr(self, name) != "all":
+                require_count(f'{name}, unless it is "all",', getattr(self, name))
+        is_list = isinstance(self.checks, list | tuple) and all(name in CHECKS for name in self.checks)
+        if not is_list and self.checks not in (None, "all", *CHECKS):
+            raise InputError(f'checks must be "all" or a list of any of {json.dumps(CHECKS)}, not {self.checks!r}.')
         for name in ("coherence", "shared_examples"):
             if not isinstance(getattr(self, name), bool):
                 raise InputError(f"{name} must be true or false, not {getattr(self, name)!r}.")
         for name in ("data_file", "encoding", "embedding_model"):
             if not isinstance(getattr(self, name), str | Path | None):
                 raise InputError(f"{name} must be a string, not {getattr(self, name)!r}.")
+
+    def chosen_checks(self, has_options: bool) -> Sequence[str]:
+        """Name the checks to run. By default they are those that write no answer again in full."""
+        if self.checks is None:
+            return CHECKS if has_options else ["forced"]
+        if isinstance(self.checks, str):
+            return CHECKS if self.checks == "all" else [self.checks]
+        return self.checks
 
 
 _OWN_OPTIONS = [item.name for item in fields(TaskOptions) if item.name != "settings"]

@@ -1,6 +1,6 @@
 """`NAME_causal` and `NAME_tongue_tie` for any task, group or tag NAME that the harness knows, with no file written."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,15 +8,19 @@ from lm_eval.api.group import Group
 from lm_eval.api.task import ConfigurableTask
 from lm_eval.config.group import AggMetricConfig
 
+from lm_eval_causal.analysis.table import is_sparse
 from lm_eval_causal.core.description import PROBE_SUFFIX
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.harness.base_task import BaseTask
+from lm_eval_causal.harness.check_sample import CheckSample
 from lm_eval_causal.harness.config import require_question_and_answer
 from lm_eval_causal.harness.documents import checking_first_options
 from lm_eval_causal.harness.option_probe import OptionProbeTask, SharedProbe
 from lm_eval_causal.harness.probe_task import ProbeTask
 from lm_eval_causal.harness.registration import split_name
 from lm_eval_causal.harness.task import CausalTask
+from lm_eval_causal.stats.aggregators import UNKNOWN
+from lm_eval_causal.stats.intervals import SampleMean, pooled
 
 
 class DerivedGroup(Group):
@@ -36,7 +40,24 @@ class DerivedGroup(Group):
             configs += [
                 replace(own.get(key.source, configs[0]), metric=key.name) for key in added if key.role != "task"
             ]
-        return Group.aggregate(replace(self, aggregate_metric_list=configs), task_metrics)
+        table = Group.aggregate(replace(self, aggregate_metric_list=configs), task_metrics)
+        return table | _pooled_checks(tasks, task_metrics) if own and not isinstance(tasks[0], ProbeTask) else table
+
+
+def _pooled_checks(tasks: Sequence[CausalTask], task_metrics: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """Average the checks that got only a few documents of each task, over all those documents."""
+    sizes = [task_metrics[task.task_name].get("sample_len", 0) for task in tasks]
+    rows: dict[str, Any] = {}
+    for name, key in {name: key for task in tasks for name, key in task.keys.items()}.items():
+        means = [task.means.get(name, SampleMean(None)) for task in tasks]
+        if is_sparse(key, means, sizes) and (found := pooled(means)).value is not None:
+            metric, _, filter_name = name.partition(",")
+            suffix = f",{filter_name or tasks[0].first_filter}"
+            rows |= {
+                metric + suffix: found.value,
+                f"{metric}_stderr{suffix}": UNKNOWN if found.stderr is None else found.stderr,
+            }
+    return rows
 
 
 def _means_in(table: Mapping[str, Any]) -> list[str]:
@@ -49,19 +70,21 @@ def derive(name: str, build: Callable[[str], Any]) -> Any:
     stock_name, suffix = split_name(name)
     with checking_first_options():
         built = build(stock_name)
-    return _derive(built, suffix, SharedProbe(name) if suffix == PROBE_SUFFIX else None, is_member=False)
+    return _derive(built, suffix, SharedProbe(name) if suffix == PROBE_SUFFIX else None, group_sample=None)
 
 
-def _derive(built: Any, suffix: str, probe: SharedProbe | None, is_member: bool) -> Any:
-    """A member of a group keeps its alias, since the group's name already says which kind it is."""
+def _derive(built: Any, suffix: str, probe: SharedProbe | None, group_sample: CheckSample | None) -> Any:
+    """`group_sample` is that of the outermost group. Its members keep their aliases, as its name says what they are."""
+    is_member = group_sample is not None
+    sample = group_sample or CheckSample()
     if isinstance(built, list):
-        return [_derive(task, suffix, probe, is_member=False) for task in built]
+        return [_derive(task, suffix, probe, None) for task in built]
     if isinstance(built, Group):
         alias = built.alias if is_member else None
         group = DerivedGroup(built.name + suffix, alias, built.aggregate_metric_list)
         group.metadata = built.metadata
         for member in built:
-            group.add(_derive(member, suffix, probe, is_member=True))
+            group.add(_derive(member, suffix, probe, sample))
         return group
     if isinstance(built, BaseTask) and not probe:
         return built
@@ -73,6 +96,7 @@ def _derive(built: Any, suffix: str, probe: SharedProbe | None, is_member: bool)
     else:
         task = CausalTask.from_stock(built)
     task.config.task += suffix
+    task.check_sample = sample
     if not is_member:
         task.config.task_alias = None
     return task

@@ -72,6 +72,7 @@ class Documents:
         hashed: The same in the pools' order, so that the first few are a random sample of whole pools.
         first_of_question: For each question's id, the first document in that order that asks it.
         ids: For each of `as_listed`, its own id where those are unique, and otherwise a hash of its content.
+        digests: For each of `as_listed`, a hash of its content.
         fingerprint: A hash of them all.
     """
 
@@ -82,7 +83,7 @@ class Documents:
         self.blinder = Blinder(finder or OptionFinder([]), roles)
         self.as_listed = documents
         self.pools = Pools((document.question_id for document in documents), settings.pool_size, settings.pool_seed)
-        digests = [fingerprint(document.source, digits=12) for document in documents]
+        self.digests = digests = [fingerprint(document.source, digits=12) for document in documents]
         self.hashed = sorted(documents, key=lambda one: (self.pools.position[one.question_id], digests[one.number]))
         self.first_of_question = {document.question_id: document for document in reversed(self.hashed)}
         self.fingerprint = fingerprint(sorted(digests), digits=12)
@@ -135,6 +136,11 @@ class Documents:
             documents.append(Document(doc, source, {name: paths[name] for name in names}, number))
         return cls(documents, roles, settings, finder)
 
+    @cached_property
+    def sample(self) -> list[Document]:
+        """A few documents from the whole split, whose prompts show what is template."""
+        return [self.as_listed[number] for number in _sampled([document.fields for document in self.as_listed])]
+
     def shard(self, selected: Sequence[Document], rank: int, world_size: int) -> list[int]:
         """One process's indices in `selected`. It takes whole pools if there are enough, so no prompt runs twice."""
         if self.pools.size == 1:  # as the harness deals them
@@ -147,9 +153,9 @@ class Documents:
         return sorted(index for pool in pools[rank::world_size] for index in pool)
 
 
-def item_of(task: Any, document: Document) -> Item:
-    """Pair a document of a multiple-choice or log-likelihood task with the task's way to render it."""
-    choices = scored_options(task, document) if task.OUTPUT_TYPE == "multiple_choice" else []
+def item_of(task: Any, document: Document, labels: Sequence[str] = ()) -> Item:
+    """Pair a document with the task's way to render it. `labels` stand for the options of a task that generates."""
+    choices = scored_options(task, document) if task.OUTPUT_TYPE == "multiple_choice" else labels
     return Item(document.doc, document.paths, choices, partial(_own_text, task))
 
 

@@ -5,6 +5,7 @@ Importing the harness runs the start-up hook, which needs this module whole. So 
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from copy import copy
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -61,6 +62,8 @@ def load_config(entry: Any) -> dict[str, Any]:
 class TaskInternals:
     """Plain names for the private attributes of a `ConfigurableTask`."""
 
+    fewshot_cfg: Any
+    _config: Any
     _instances: list[Any]
     _filters: list[Any]
     _metric_fn_list: dict[str, Any]
@@ -71,19 +74,30 @@ class TaskInternals:
         """Those that the evaluator will hand to the model."""
         self._instances = requests
 
+    def use_own_delimiter(self, delimiter: str) -> None:
+        """Give a copy of a task another `target_delimiter`, for its few-shot examples too."""
+        self._config, self.fewshot_cfg = copy(self._config), copy(self.fewshot_cfg)
+        self._config.target_delimiter = self.fewshot_cfg.target_delimiter = delimiter
+
     @property
     def first_filter(self) -> str:
         """The name of the filter that leaderboards read."""
         return self._filters[0].name
 
-    def filtered(self, docs: Sequence[Any], responses: Sequence[str]) -> list[Any]:
-        """Apply that filter to a response for each document. It may vote among repeats, so each stands for them all."""
-        repeats = self.config.repeats  # type: ignore[attr-defined]
+    @property
+    def filter_suffixes(self) -> dict[str, str]:
+        """By each filter's name, what ends the names of its keys: nothing for the first, and otherwise ",FILTER"."""
+        return {one.name: f",{one.name}" if place else "" for place, one in enumerate(self._filters)}
+
+    def filtered(self, docs: Sequence[Any], responses: Sequence[str], name: str) -> list[Any]:
+        """Apply a filter to a response for each document. It may vote among repeats, so each stands for them all."""
         pairs = zip(docs, responses, strict=True)
-        instances = [SimpleNamespace(resps=[text] * repeats, doc=doc, filtered_resps={}) for doc, text in pairs]
+        instances = [
+            SimpleNamespace(resps=[text] * self._config.repeats, doc=doc, filtered_resps={}) for doc, text in pairs
+        ]
         if instances:
-            self._filters[0].apply(instances)
-        return [instance.filtered_resps[self.first_filter] for instance in instances]
+            next(one for one in self._filters if one.name == name).apply(instances)
+        return [instance.filtered_resps[name] for instance in instances]
 
     @property
     def own_metrics(self) -> list[str]:

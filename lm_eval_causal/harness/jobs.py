@@ -10,6 +10,7 @@ from typing import Any
 
 from lm_eval.utils import warning_once
 
+from lm_eval_causal.core.answer_forms import AnswerForm
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.description import DataDescription, ModelInfo, Signature
 from lm_eval_causal.core.errors import InputError
@@ -20,15 +21,20 @@ from lm_eval_causal.core.questions import Question
 from lm_eval_causal.core.settings import Settings
 from lm_eval_causal.data.cells import texts
 from lm_eval_causal.data.sources import Loaded
+from lm_eval_causal.grading.kinds import PromptedDoc, TaskAnswers, find_kind
 from lm_eval_causal.harness.base_task import Selection
+from lm_eval_causal.harness.check_sample import CheckSample
 from lm_eval_causal.harness.config import CHOICE_TYPES, Setup, TaskOptions
-from lm_eval_causal.harness.documents import Document, Documents
-from lm_eval_causal.harness.examples import Source, TaskExample, choice_rule, majority_option
+from lm_eval_causal.harness.documents import Document, Documents, item_of
+from lm_eval_causal.harness.examples import TaskExample
 from lm_eval_causal.harness.fewshot import FewShot
+from lm_eval_causal.harness.judging import choice_rule, majority_option, targets_of
 from lm_eval_causal.harness.prompting import PromptBuilder
 from lm_eval_causal.harness.requests import TaskRequest
 from lm_eval_causal.harness.scored_match import first_filter_steps, pattern_of, scored_matches
-from lm_eval_causal.items.fields import Doc
+from lm_eval_causal.harness.source import Source
+from lm_eval_causal.items.blind import Blinder
+from lm_eval_causal.items.options import OptionFinder
 from lm_eval_causal.metrics.base import Metric
 from lm_eval_causal.metrics.reference.scores import CmrcMetric, CoherenceMetric, OverlapMetric
 from lm_eval_causal.metrics.registry import METRICS
@@ -57,6 +63,7 @@ class JobBuilder:
         selection: How the harness selected them, and its flags for prompts.
         fewshot_seed: The harness's seed for few-shot examples.
         user_named_stops: Whether `until` is the user's. A variant of the prompt may replace only the task's own.
+        check_sample: Chooses the documents that get the sampled checks.
     """
 
     task: Any
@@ -68,6 +75,7 @@ class JobBuilder:
     selection: Selection
     fewshot_seed: int | None
     user_named_stops: bool
+    check_sample: CheckSample
 
     def requests(self, doc_id: int) -> list[TaskRequest]:
         """A document's requests. With options, they have the arguments and the order of the harness's own."""
@@ -78,9 +86,7 @@ class JobBuilder:
             prompt = self._harness_prompts.prompt(document)
             pool = fingerprint(self.documents.pools.pool_of(document.question_id))
             return [TaskRequest.of(task, doc_id, document.doc, (prompt, task.config.generation_kwargs, pool))]
-        flags = {name: self.selection.flags.get(name) for name in ("apply_chat_template", "chat_template")}
-        built = task.construct_requests(document.doc, self._harness_prompts.prompt(document), **flags)
-        instances = built if isinstance(built, list) else [built]
+        instances = self._harness_prompts.requests(document)
         return [TaskRequest.of(task, doc_id, document.doc, one.args, one.idx) for one in instances]
 
     def generation_kwargs(self, lm: Any) -> dict[str, Any]:
@@ -105,7 +111,7 @@ class JobBuilder:
         examples = []
         for doc_id, group in groupby(requests, key=lambda request: request.doc_id):
             own_requests = list(group)
-            source = Source(self._harness_prompts, self.selected[doc_id], lm.encode_text_query)
+            source = self._source(self.selected[doc_id], lm, prompts)
             example = self._example(doc_id, source, prompts, questions)
             if self._has_options:
                 by_index = {request.idx: TextQuery(request.args[0], str(request.args[1])) for request in own_requests}
@@ -148,6 +154,24 @@ class JobBuilder:
     def has_references(self) -> bool:
         """Whether any document has a reference answer."""
         return any(self.column(self.setup.references))
+
+    @cached_property
+    def answers(self) -> TaskAnswers | None:
+        """How to read the answers of a task that generates and marks them. A vote among repeats is not one answer."""
+        task = self.task
+        if self._has_options or not task.has_own_metrics or task.predicts_only or task.config.repeats > 1:
+            return None
+        prompts = [str(self._harness_prompts.prompt(document)) for document in self._read_documents]
+        docs = [document.doc for document in self._read_documents]
+        return find_kind(
+            [PromptedDoc(doc, prompt, targets_of(task, doc)) for doc, prompt in zip(docs, prompts, strict=True)]
+        )
+
+    @cached_property
+    def forms(self) -> dict[int, AnswerForm]:
+        """The form of answer that each document asks for, by its number. Empty without `answers`."""
+        numbers = [document.number for document in self._read_documents] if self.answers else []
+        return dict(zip(numbers, self.answers.forms if self.answers else [], strict=True))
 
     def column(self, name: str | None) -> list[Any]:
         """Every document's value of a field that the task's `causal:` section names. Empty where it names none."""
@@ -211,6 +235,37 @@ class JobBuilder:
         fewshot = FewShot.draw(self.task, self.fewshot_seed, in_turn)
         return PromptBuilder(self.task, self.documents.roles, self.selection.flags, fewshot, self.setup.as_stock)
 
+    @cached_property
+    def _read_documents(self) -> list[Document]:
+        """The selected documents with a sample of all, so that a small --limit does not hide the kind of answer."""
+        return list({document.number: document for document in (*self.selected, *self.documents.sample)}.values())
+
+    @cached_property
+    def _checked_numbers(self) -> set[int]:
+        return self.check_sample.numbers(self.task.config.task, self.options.check_docs)
+
+    def _checks(self, document: Document) -> list[str]:
+        """Name a document's checks. The cheap one of each kind of task covers every document."""
+        checks = self.options.chosen_checks(self._has_options)
+        cheap = "blind" if self._has_options else "forced"
+        return [name for name in checks if name == cheap or document.number in self._checked_numbers]
+
+    def _source(self, document: Document, lm: Any, prompts: PromptBuilder) -> Source:
+        if self._has_options:
+            return Source(self._harness_prompts, document, lm, self.documents.blinder)
+        labels = self._labels(document)
+        is_changed = labels and {"blind", "order"} & {*self._checks(document)} and not prompts.doc_to_text
+        return Source(prompts, document, lm, self._label_blinder if is_changed else None, labels)
+
+    def _labels(self, document: Document) -> list[str]:
+        return list(self.forms[document.number].options) if self.forms else []
+
+    @cached_property
+    def _label_blinder(self) -> Blinder:
+        """The blinder of a task that generates, which knows the labels that its answers are read by."""
+        sample = [item_of(self.task, one, self._labels(one)) for one in self.documents.sample if self._labels(one)]
+        return Blinder(OptionFinder(sample), self.documents.roles)
+
     def _example(
         self, doc_id: int, source: Source, prompts: PromptBuilder, questions: Mapping[str, Question]
     ) -> Example:
@@ -226,8 +281,9 @@ class JobBuilder:
         )
         if setup.references and self.has_references:
             example = replace(example, references=texts(doc[setup.references], f"document {name!r}"))
+        example = replace(example, form=self.forms.get(document.number), checks=self._checks(document))
         if self._decodes_as_hf:
-            example = replace(example, references=self._targets(doc))
+            example = replace(example, references=targets_of(self.task, doc))
         if setup.level:
             example = replace(example, level=self._levels[document.number])
         if setup.cluster and self._has_clusters and doc[setup.cluster] is not None:
@@ -240,15 +296,6 @@ class JobBuilder:
             members = [self.documents.first_of_question[one] for one in self.documents.pools.pool_of(question.id)]
             example = replace(example, pool=[prompts.question(member, in_pool_of=document) for member in members])
         return example
-
-    def _targets(self, doc: Doc) -> list[str]:
-        """The answers that the harness takes for right in a task that generates."""
-        task = self.task
-        target = task.doc_to_target(doc)
-        if task.config.doc_to_choice is not None and isinstance(target, int):
-            target = task.doc_to_choice(doc)[target]
-        targets = target if isinstance(target, list) else [target]
-        return [str(one) for one in targets if one is not None and str(one).strip()]
 
     @cached_property
     def _levels(self) -> list[int]:

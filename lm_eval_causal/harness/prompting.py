@@ -64,9 +64,15 @@ class PromptBuilder:
         with rendering(self.task, document):
             return self.render(document, self.fewshot.examples(document, document), document.fields)
 
+    def requests(self, document: Document) -> list[Any]:
+        """The harness's requests for a document's options, or for its target."""
+        flags = {name: self.flags.get(name) for name in ("apply_chat_template", "chat_template")}
+        built = self.task.construct_requests(document.doc, self.prompt(document), **flags)
+        return built if isinstance(built, list) else [built]
+
     def around(self, text: str, examples: Sequence[Doc]) -> str:
         """Build the whole prompt around the text of an `Item`, or around a changed one."""
-        description, turn, gen_prefix = text.split(PART_BREAK)
+        description, turn, gen_prefix = self.protect(text.split(PART_BREAK))
         task = self.task
         doc: Doc = {}
         view = self._view(doc, examples)

@@ -35,7 +35,7 @@ def scored_matches(task: Any, replies: Sequence[Reply]) -> list[ScoredMatch | st
     steps = first_filter_steps(task)
     traces = {index: trace for index, reply in enumerate(replies) if (trace := _trace(steps, reply.text))}
     docs = [task.doc_at(replies[index].example.doc_id) for index in traces]
-    extracted = task.filtered(docs, [replies[index].text for index in traces])
+    extracted = task.filtered(docs, [replies[index].text for index in traces], task.first_filter)
     found: list[ScoredMatch | str] = [NO_MATCH] * len(replies)
     for (index, (match, value)), filtered in zip(traces.items(), extracted, strict=True):
         while isinstance(filtered, list) and filtered:

@@ -5,7 +5,7 @@ into the harness's samples and table.
 """
 
 import logging
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, Self
@@ -13,24 +13,29 @@ from typing import Any, Self
 import datasets
 from lm_eval.api.task import ConfigurableTask
 
+from lm_eval_causal.analysis.entries import Entry
 from lm_eval_causal.core.decoding import LENGTH_NAMES
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.keys import Keys
 from lm_eval_causal.core.records import Record, Records
 from lm_eval_causal.data import sources
 from lm_eval_causal.data.cells import texts
+from lm_eval_causal.data.own_items import own_items
 from lm_eval_causal.harness import results
 from lm_eval_causal.harness.base_task import Answering, BaseTask, Selection
+from lm_eval_causal.harness.check_sample import CheckSample
 from lm_eval_causal.harness.config import CHOICE_TYPES, Setup, split_config, task_options
 from lm_eval_causal.harness.documents import Document, Documents, checking_first_options
 from lm_eval_causal.harness.jobs import JobBuilder
 from lm_eval_causal.harness.requests import NumberedDoc, SampleResult, TaskRequest
 from lm_eval_causal.items.fields import Doc
 from lm_eval_causal.metrics.base import Metric
+from lm_eval_causal.metrics.duplicates import DUPLICATES
 from lm_eval_causal.metrics.registry import keys_of
 from lm_eval_causal.prompts.stopping import can_think
 from lm_eval_causal.scoring.job import Job
 from lm_eval_causal.scoring.pipeline import check_job, run_job
+from lm_eval_causal.stats.intervals import SampleMean
 from lm_eval_causal.store.keys import own_keys_of
 from lm_eval_causal.store.runs import Run
 
@@ -67,8 +72,12 @@ class CausalTask(BaseTask):
         self._user_named_stops = False
         self._records: dict[int, list[Record]] = {}  # by doc_id, one for each repeat
         self._can_think = False
+        self._think_end = ""
         self._metrics: Sequence[Metric] = ()
+        self._samples: dict[int, deque[SampleResult]] = {}  # by doc_id, one for each filter that is still to be logged
+        self.check_sample = CheckSample()  # a group replaces it with one for all its tasks
         self.keys: Keys = {}
+        self.means: dict[str, SampleMean] = {}  # of the checks' keys, for its group
 
     # The documents
 
@@ -83,7 +92,7 @@ class CausalTask(BaseTask):
             super().download(dataset_kwargs, **kwargs)
 
     def _refuse_data_file(self) -> None:
-        if self.options.data_file:
+        if self.options.data_file and self.config.custom_dataset is not own_items:
             raise InputError(f"{self.config.task} loads its own data set, so data_file cannot be used with it.")
 
     @cached_property
@@ -163,7 +172,9 @@ class CausalTask(BaseTask):
             selection=selection,
             fewshot_seed=self._fewshot_seed,
             user_named_stops=self._user_named_stops,
+            check_sample=self.check_sample,
         )
+        self.check_sample.add(self.config.task, self.documents, self._builder.selected)
         return [request for doc_id in doc_ids for request in self._builder.requests(doc_id)]
 
     def prepare(self, lm: Any, requests: Sequence[TaskRequest]) -> Answering:
@@ -186,6 +197,8 @@ class CausalTask(BaseTask):
         has_options = self.OUTPUT_TYPE in CHOICE_TYPES
         doc_ids = [request.doc_id for request in requests]
         example_doc_ids = list(dict.fromkeys(doc_ids)) if has_options else doc_ids
+        self._think_end = job.think_end
+        self._samples = {}
         self._records = defaultdict(list)
         for doc_id, record in zip(example_doc_ids, run.records or (), strict=True):
             self._records[doc_id].append(record)
@@ -201,7 +214,7 @@ class CausalTask(BaseTask):
         return [reply.text for reply in run.replies]
 
     def process_results(self, doc: NumberedDoc, responses: list[Any]) -> SampleResult:
-        """One document's sample under one filter, from its filtered responses and its records.
+        """One document's sample under the next filter. The harness asks for each document under each in turn.
 
         The result holds the sample to log, the metrics that the harness aggregates, the records that go on to `table`,
         and the names that the sample lists as its metrics.
@@ -211,8 +224,9 @@ class CausalTask(BaseTask):
             no_metric = {"bypass": None}  # the harness's stand-in metric under --predict_only
             logged = {"id": records[0].id, **no_metric}
             return SampleResult(logged, metrics=no_metric, for_the_table=None, listed=[])
-        own_metrics = super().process_results(doc, responses) if self.has_own_metrics else {}
-        return results.sample(records, own_metrics, self.own_aggregators, str(self.description_of_run.signature))
+        if not self._samples:  # the first call, by when every filter has been applied
+            self._samples = results.samples(self._builder, self._records, self._think_end)
+        return self._samples[doc.doc_id].popleft()
 
     def table(self, documents: Sequence[Any], own_table: Mapping[str, Any], filter_name: str) -> dict[str, Any]:
         """The table's rows, from what every process's `process_results` returned as `for_the_table`.
@@ -232,13 +246,17 @@ class CausalTask(BaseTask):
             self.keys = keys_of(numbers, own_keys, self._metrics)
             metrics = numbers | {"documents": len(documents)}
             run = Run.of(self.description_of_run, metrics=metrics, records=records, keys=self.keys).with_causal_means()
-            self.store_conclusion(run, counts=run.counts)
-        return table
+            self.store_conclusion(
+                run, counts={**run.counts} | ({} if run.duplicates is None else {DUPLICATES: run.duplicates})
+            )
+            entry = Entry("", [run])
+            self.means = {name: entry.mean(name) for name, key in self.keys.items() if key.role == "control"}
+        return {key: value for key, value in table.items() if "," not in key}  # each filter has its own table
 
     def higher_is_better(self) -> dict[str, Any]:
         """The arrows of the harness's table. The causal metrics describe a model, so they have none."""
         scores = [key for key in self.keys.values() if key.role != "causal" and key.higher_is_better is not None]
-        return self.own_directions | {key.name: key.higher_is_better for key in scores}
+        return self.own_directions | {key.name: key.higher_is_better for key in scores if "," not in key.name}
 
     def _check_selection(self, selection: Selection) -> None:
         total = len(self.documents.as_listed)

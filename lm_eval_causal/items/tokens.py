@@ -44,6 +44,16 @@ def check_tokens(prompt: str, real: Sequence[TextQuery], encode: Encode) -> None
         raise LeftOut(reasons.QUESTION_TRUNCATED)
 
 
+def check_requests(changed: Sequence[TextQuery], real: Sequence[TextQuery], encode: Encode) -> None:
+    """Do the same for requests whose options may have changed too."""
+    for query, own in zip(changed, real, strict=True):
+        end, own_end = (one._replace(prompt=one.prompt[-2 * _REACH :]) for one in (query, own))
+        if _merges(end, encode) and not (_has_tokens(end, encode) and _merges(own_end, encode)):
+            raise LeftOut(reasons.OPTION_MERGES)
+    if encode(changed[0]) == encode(real[0]):
+        raise LeftOut(reasons.NO_EFFECT)
+
+
 def _has_tokens(query: TextQuery, encode: Encode) -> bool:
     try:
         encode(query)
