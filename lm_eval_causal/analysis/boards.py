@@ -1,6 +1,6 @@
 """A board: the entries of one task, which may be ranked together. `analysis/identity` says which those are."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -267,10 +267,24 @@ def _place_among_boards(run: Run) -> tuple[Any, ...]:
     return run.kind == "probe", run.task_name, run.shots or 0, values, run.date
 
 
+def known_metrics(names: Iterable[str], boards: Sequence[Board], purpose: str) -> list[str]:
+    """Find the keys that a user's lists of metrics stand for. A filter's name belongs to the metric before it."""
+    filters = {name for board in boards for run in board.runs for name in run.filters}
+    joined: list[str] = []
+    for name in filter(None, (part.strip() for names_text in names for part in names_text.split(","))):
+        if joined and name in filters and "," not in joined[-1]:
+            joined[-1] += f",{name}"
+        else:
+            joined.append(name)
+    return list(dict.fromkeys(known_metric(name, boards, purpose) for name in joined))
+
+
 def known_metric(name: str, boards: Sequence[Board], purpose: str) -> str:
     """Find the key that a user's name for a metric stands for."""
     known = list(dict.fromkeys(key for board in boards for row in board.rows for key in row.keys))
-    if found := next((key for key in (name, RATING + name) if key in known), None):
+    metric, _, filter_name = name.partition(",")
+    is_first_filter = any(filter_name in run.filters[:1] for board in boards for run in board.runs)
+    if found := next((key for key in (name, RATING + name, metric if is_first_filter else name) if key in known), None):
         return found
     hint = f"Did you mean {guess}? " if (guess := nearest(name, known)) else ""
     raise InputError(f"These runs have no metric {name!r} to {purpose}. {hint}They have: {', '.join(known)}.")

@@ -16,8 +16,8 @@ Sort = Annotated[
     str | None,
     typer.Option(
         metavar="METRIC",
-        help="The metric to rank by. By default the task's accuracy in multiple choice, unsupported in a retrieval "
-        "log, and otherwise qaci_pool_share: how specific the answers are to their questions.",
+        help="The metric to rank by, such as acc_norm or exact_match,flexible-extract. By default the task's own "
+        "first metric, unsupported in a retrieval log, and otherwise qaci_pool_share.",
     ),
 ]
 Task = Annotated[str | None, typer.Option(metavar="NAME", help="Show only this task or group, in full.")]
@@ -49,7 +49,7 @@ def leaderboard(
     form = chosen_format(form, output)
     if form == "csv" and kind == selection.ALL:
         raise InputError("A CSV file holds one kind of table. Name one with --table, or use another --format.")
-    names = [name.strip() for listed in columns or () for name in listed.split(",") if name.strip()]
+    names = [listed for listed in columns or () if listed.strip(", ")]
     with collecting_seldom():
         tables = selection.leaderboard(runs, sort, names, task, kind or _default_kind(form, bool(names)))
     if form == "latex" and not kind and not task:

@@ -3,10 +3,11 @@
 import gc
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, Generic, TypedDict, TypeVar
 
@@ -59,39 +60,51 @@ class Stored:
         return replace(self, about={**self.about, "task": task}, rows=_samples_file(self.path, task))
 
     def table(self) -> dict[str, float | None]:
-        """The harness's metrics. A task with several filters is read under its first."""
+        """The harness's metrics. Under any filter but the first, a name ends in ",FILTER" or ",FILTER_stderr"."""
         assert self.harness
         task = self.about["task"]
-        suffix = f",{self._first_filter}"
-        results = self.harness["results"][task]
-        table = {key.removesuffix(suffix): value for key, value in results.items() if key.endswith(suffix)}
+        table = {}
+        for name, value in self.harness["results"][task].items():
+            metric, comma, filter_name = name.partition(",")
+            if comma and filter_name == self.filters[0]:
+                table[metric] = value
+            elif comma:
+                table[
+                    f"{metric.removesuffix('_stderr')},{filter_name}"
+                    + ("_stderr" if metric.endswith("_stderr") else "")
+                ] = value
         table["documents"] = self.harness["n-samples"][task]["effective"]
         return {key: value if isinstance(value, int | float) else None for key, value in table.items()}
 
-    def filters(self) -> set[str]:
-        """The names of the harness task's filters. It logs each document once under each."""
+    @cached_property
+    def filters(self) -> list[str]:
+        """The names of the harness task's filters, in its order. It logs each document once under each."""
         assert self.harness
-        return {key.partition(",")[2] for key in self.harness["results"][self.about["task"]] if "," in key}
+        names = [key.partition(",")[2] for key in self.harness["results"][self.about["task"]] if "," in key]
+        return list(dict.fromkeys([self.about.get("filter", "none"), *names]))
 
     def samples(self) -> list[dict[str, Any]] | None:
-        """The harness's samples under that filter, in order; None where it logged none."""
+        """The harness's samples under its first filter, in order. None where it logged none.
+
+        Each also gets its metrics and its `filtered_resps` under every other filter, by names that end in ",FILTER".
+        """
         assert self.harness
         if not self.rows.exists():
             return None
         rows = list(self.read_rows())
         documents = self.harness["n-samples"][self.about["task"]]["effective"]
-        self.require_rows(len(rows), len(self.filters()) * documents)
-        by_doc_id: dict[int, dict[str, Any]] = {}
+        self.require_rows(len(rows), len(self.filters) * documents)
+        by_doc_id: dict[int, dict[str, dict[str, Any]]] = defaultdict(dict)
         for row in rows:
-            # lm-eval 0.4.3 to 0.4.5 name no filter. They log a document under its first filter first.
-            if row.get("filter", self._first_filter) == self._first_filter:
-                by_doc_id.setdefault(row["doc_id"], row)
-        self.require_rows(len(by_doc_id), documents)
-        return [by_doc_id[doc_id] for doc_id in sorted(by_doc_id)]
-
-    @property
-    def _first_filter(self) -> str:
-        return self.about.get("filter", "none")
+            own = by_doc_id[row["doc_id"]]  # lm-eval 0.4.3 to 0.4.5 name no filter, but log them in their order
+            own[row.get("filter") or self.filters[len(own)]] = row
+        self.require_rows(sum(own.keys() == {*self.filters} for own in by_doc_id.values()), documents)
+        further = [name.partition(",") for name in self.table() if "," in name and not name.endswith("_stderr")]
+        further += [("filtered_resps", ",", name) for name in self.filters[1:]]
+        return [
+            own[self.filters[0]] | {f"{key},{name}": own[name].get(key) for key, _, name in further}
+            for _, own in sorted(by_doc_id.items())
+        ]
 
     def shots(self) -> int | None:
         """The number of few-shot examples, where the harness says."""

@@ -35,7 +35,9 @@ def load_keys(stored: Sequence[Mapping[str, Any]]) -> dict[str, Key]:
 def own_keys_of(directions: Mapping[str, Any], table: Mapping[str, Any], records: Sequence[Record]) -> dict[str, Key]:
     """Build the keys of a task's own metrics: those with `directions`, and then any other mean in its `table`."""
     keys = {}
-    for name in dict.fromkeys([*directions, *(name for name in table if f"{name}_stderr" in table)]):
+    for name in dict.fromkeys(
+        [*directions, *(name for name in table if f"{name}_stderr" in table and "," not in name)]
+    ):
         values = [record.scores.get(name) for record in records]
         if not records and is_binomial(table.get(name), table.get(f"{name}_stderr"), table.get("documents") or 0):
             values = [0, 1]

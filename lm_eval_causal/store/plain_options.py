@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from string import ascii_uppercase
 from typing import Any
 
@@ -19,6 +19,8 @@ from lm_eval_causal.store.logged_samples import Sample, continuation_of, prompt_
 
 _ACCURACIES = ("acc", "acc_norm", "acc_bytes", "acc_mutual_info")
 _METRICS_WITH_THE_KEY = ("f1", "mcc", "brier_score", "likelihood")  # these log the right index first
+_LONGEST_LABEL = 3  # characters, as in "(A)"
+_LONGEST_LIST = 2000
 _INDICES = re.compile(r"-?\d+|\[\s*(-?\d+\s*,\s*)*-?\d+\s*\]", re.ASCII)
 
 
@@ -63,6 +65,8 @@ def add_logged_options(records: Sequence[Record], samples: Sequence[Sample], con
         record.option_logprobs_bits = [logprob / math.log(2) for logprob in item.logprobs]
         record.chosen_option = item.chosen
         record.answer = record.options[item.chosen]
+        if texts := item.has_one_prompt and _listed_texts(prompt_text(requests_of(item.sample)[0][0]), record.options):
+            record.option_labels, record.options = record.options, texts
         record.right_options = _right_options(item, readings, config)
 
 
@@ -101,6 +105,23 @@ def _item(sample: Sample, config: Mapping[str, Any]) -> _Item | None:
     chosen = int(np.argmax(scores)) if math.isnan(sum(scores)) else scores.index(max(scores))
     accuracy = sample[rule] if rule else None
     return _Item(sample, options, logprobs[:count], chosen, accuracy, has_one_prompt)
+
+
+def _listed_texts(prompt: str, labels: Sequence[str]) -> list[str] | None:
+    """Read the options that the end of a prompt lists behind these labels, one to a line."""
+    if any(len(label) > _LONGEST_LABEL for label in labels):
+        return None
+    first, whole = _list_patterns(tuple(labels))
+    starts = [found.start() for found in first.finditer(prompt, max(len(prompt) - _LONGEST_LIST, 0))]
+    listed = whole.match(prompt, starts[-1]) if starts else None
+    return [text.strip() for text in listed.groups()] if listed else None
+
+
+@lru_cache(maxsize=64)
+def _list_patterns(labels: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """Build the patterns of a list's first label, and of the whole list."""
+    starts = [rf"\n ?[(\[]?{re.escape(label.strip('()[].:'))}[.:)\]] ?" for label in labels]
+    return re.compile(starts[0]), re.compile("".join(f"{start}(.+)" for start in starts))
 
 
 def _differing_lines(prompts: Sequence[str]) -> list[str]:

@@ -16,6 +16,7 @@ from lm_eval_causal.store.folders import HARNESS_KEYS
 from lm_eval_causal.store.logged_samples import logged_sample, prompt_text, requests_of
 from lm_eval_causal.store.model_setup import NAMING_ARGUMENTS, engine_of, model_arguments, model_type
 from lm_eval_causal.store.plain_options import add_logged_options
+from lm_eval_causal.store.responses import response_texts
 from lm_eval_causal.store.sample_metrics import add_sample_metrics
 from lm_eval_causal.store.task_setup import DATA_FIELDS, read_task_setup
 
@@ -88,11 +89,15 @@ def records_of(samples: Sequence[Json], table: Mapping[str, float | None], confi
     boilerplate = {text for text, times in occurrences.items() if times > max(1, len(docs) / 4)}
     for record, sample, own_texts in zip(records, samples, texts, strict=True):
         prompt = prompt_text(requests_of(sample)[0][0])
-        record.question = _question(sample["doc"], own_texts, prompt, boilerplate, record.options or ())
-        response = sample["filtered_resps"][0]
-        if isinstance(response, str):
-            record.answer = response
-            record.references = _references(sample, config)
+        options = record.options or ()
+        record.question = _question(sample["doc"], own_texts, prompt, boilerplate, options)
+        if options:
+            others = [text for text in own_texts if " " in text and text not in options and text not in boilerplate]
+            shown = [text for text in others if text not in record.question and text in prompt]
+            record.context = "\n".join(dict.fromkeys(shown)) or None
+        elif config.get("output_type", "generate_until") == "generate_until":
+            record.answer = next(iter(response_texts(sample)), "")
+            record.references = logged_targets(sample, config)
     add_sample_metrics(records, samples, table)
     return records
 
@@ -120,7 +125,7 @@ def _texts_in(value: Any) -> list[str]:
     return [text for item in values if isinstance(item, str) and (text := item.strip())]
 
 
-def _references(sample: Json, config: Json) -> list[str]:
+def logged_targets(sample: Json, config: Json) -> list[str]:
     """The right answers of a generating task. Its target may be a list, or an index into `doc_to_choice`."""
     target = str(sample["target"])
     choices = config.get("doc_to_choice")

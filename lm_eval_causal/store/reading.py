@@ -6,9 +6,10 @@ from pathlib import Path
 
 from lm_eval_causal.core.description import RunDescription
 from lm_eval_causal.core.keys import Keys
-from lm_eval_causal.core.records import Record, Records
+from lm_eval_causal.core.records import FORMAT_VERSION, Record, Records
 from lm_eval_causal.metrics.registry import keys_of
 from lm_eval_causal.store import folders, plain_runs
+from lm_eval_causal.store.added_scores import add_scores
 from lm_eval_causal.store.folders import Stored
 from lm_eval_causal.store.keys import load_keys, own_keys_of
 from lm_eval_causal.store.legacy.descriptions import migrate_description
@@ -63,7 +64,7 @@ def read_run(stored: Stored) -> list[Run]:
         run = _read_harness_task(stored) if stored.harness else _read_summary(stored)
     if stored.harness:
         groups = [group for group in stored.read_groups() if run.task in group.stored_tasks]
-        run = replace(run, shots=stored.shots(), model_setup=read_model_setup(stored.harness))
+        run = replace(run, shots=stored.shots(), filters=stored.filters, model_setup=read_model_setup(stored.harness))
         run = replace(run, groups=[group.shown_name for group in groups], group_definitions=groups)
     return [migrate_run(replace(run, path=stored.path))]
 
@@ -94,8 +95,12 @@ def _read_harness_task(stored: Stored) -> Run:
     else:
         description = RunDescription.from_dict(stored.about)
         require_type(stored.about.get("counts"), dict[str, int] | None, "counts")
-        records = [record for sample in samples for record in records_in_sample(sample, len(stored.filters()))]
+        records = [record for sample in samples for record in records_in_sample(sample, len(stored.filters))]
     keys = _keys(stored, table, records)
+    table = {name: value for name, value in table.items() if "," not in name or name.removesuffix("_stderr") in keys}
+    if records and (stored.kind == "plain" or description.format_version < FORMAT_VERSION):
+        table |= add_scores(stored, samples, records, table, keys)
+        keys = keys_of(table, keys)
     firsts = [record for record in records if record.repeat == 0] if all("doc" in one for one in samples) else []
     return Run.of(
         description,
@@ -118,5 +123,7 @@ def _keys(stored: Stored, table: Metrics, records: Sequence[Record]) -> Keys:
     task = stored.about["task"]
     directions = stored.harness.get("higher_is_better", {}).get(task) or {}
     if stored.kind == "plain":
-        return {name: key for name, key in own_keys_of(directions, table, records).items() if name in table}
+        own = {name: key for name, key in own_keys_of(directions, table, records).items() if name in table}
+        further = (own[name].under(filter_name) for filter_name in stored.filters[1:] for name in own)
+        return own | {key.name: key for key in further if key and key.name in table}
     return legacy_keys(table, records, directions, stored.harness["configs"][task])

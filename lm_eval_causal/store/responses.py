@@ -23,7 +23,7 @@ def count_responses(stored: Stored, samples: Sequence[Sample] | None) -> dict[st
         return {"nan_documents": sum(map(_has_no_probabilities, samples))}
     if stored.kind != "plain":
         return {}
-    texts = [[_text(response) for response in _responses(sample)] for sample in samples]
+    texts = list(map(response_texts, samples))
     by_prompt = {str(sample.get("arguments")): own[0] for sample, own in zip(samples, texts, strict=True) if own}
     written = Counter(text for text in by_prompt.values() if text)
     commonest, alike = written.most_common(1)[0] if written else ("", 0)
@@ -33,6 +33,11 @@ def count_responses(stored: Stored, samples: Sequence[Sample] | None) -> dict[st
         "alike_answers": alike,
         "alike_length": len(commonest),
     }
+
+
+def response_texts(sample: Sample) -> list[str]:
+    """What the model wrote for a document, once for each repeat."""
+    return [_text(response) for response in _responses(sample)]
 
 
 def _responses(sample: Sample) -> list[Any]:

@@ -12,6 +12,7 @@ from lm_eval_causal.core.examples import Reply
 from lm_eval_causal.core.findings import Finding
 from lm_eval_causal.core.keys import Keys
 from lm_eval_causal.core.records import Record, Records, by_document
+from lm_eval_causal.metrics.duplicates import DUPLICATES, find_duplicates, has_option_texts
 from lm_eval_causal.metrics.flags import count_answers, count_scores
 from lm_eval_causal.metrics.registry import CAUSAL_KEYS, keys_of
 from lm_eval_causal.stats.means import average, mean
@@ -45,6 +46,7 @@ class Run(RunDescription):
         records: One for each answer. None where the harness ran without `--log_samples`. The probe's runs have none.
         groups: The harness's groups that the task was run in, the outermost first.
         shots: The number of few-shot examples. None outside the harness.
+        filters: The names of the harness task's filters. A key under any but the first ends in ",FILTER".
         path: The file that describes the run. None for a run that has not been saved.
         system: Whose answers these are, for one system's part of a file that holds several.
         findings: What the run shows, as a list of `Finding`. `load_runs` fills it in.
@@ -73,6 +75,7 @@ class Run(RunDescription):
     probe: ProbeResults | None = None
     groups: Sequence[str] = ()
     shots: int | None = None
+    filters: Sequence[str] = ()
     path: Path | None = None
     system: str | None = None
     systems: Mapping[str, Metrics] = field(default_factory=dict)
@@ -128,6 +131,18 @@ class Run(RunDescription):
         if self.records:
             return count_answers(self.documents) | dict(self.response_counts)
         return {"answers": int(self.metrics.get("documents") or 0), **self.stored_counts}
+
+    @cached_property
+    def duplicate_of(self) -> dict[str, str]:
+        """By the id of each multiple-choice item that repeats an earlier one, that item's id."""
+        return find_duplicates([repeats[0] for repeats in self.documents])
+
+    @property
+    def duplicates(self) -> int | None:
+        """How many items repeat an earlier one. None where that is not known."""
+        if not self.records:
+            return self.stored_counts.get(DUPLICATES)
+        return len(self.duplicate_of) if any(map(has_option_texts, self.records)) else None
 
     @property
     def pool_seed(self) -> int:

@@ -57,7 +57,7 @@ def read_metric_parts(stored: Stored, samples: Samples, keys: Keys) -> dict[str,
     for key, reported in stored.table().items():
         if key in keys and keys[key].role == "task" and any(key in sample for sample in samples):
             parts = {sample["doc_id"]: sample.get(key) for sample in samples}
-            found[key] = MetricParts(parts, reported, declared.get(key), stored.rows)
+            found[key] = MetricParts(parts, reported, declared.get(key.partition(",")[0]), stored.rows)
     return found
 
 

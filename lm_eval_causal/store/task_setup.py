@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from lm_eval_causal.core.decoding import LENGTH_NAMES
@@ -24,7 +25,7 @@ _NEUTRAL_DATASET_KWARGS = ("trust_remote_code", "cache_dir", "download_mode", "n
 # The signature covers our options, and a plain task ignores them.
 _OUR_METADATA = (
     *("causal_run", "probe_run", "probe_member", "num_docs", "data_file", "encoding", "shared_examples"),
-    *("coherence", "embedding_model", "probe_seed", "permutations", *Settings.names()),
+    *("coherence", "embedding_model", "checks", "check_docs", "probe_seed", "permutations", *Settings.names()),
 )
 _FUNCTION = re.compile(r"<function (?:\S*\.)?(\w+|<lambda>) at ")
 
@@ -49,6 +50,8 @@ def read_task_setup(results: Json, task: str, is_chat: bool) -> dict[str, str]:
     }
     if config.get("output_type", "generate_until") == "generate_until":
         settings["generation_kwargs"] = _generation_kwargs(results, config)
+    if "def own_items(" in str(config.get("custom_dataset")):  # the task `multiple_choice`, whose data is a user's file
+        settings["dataset_name"] = Path(str(config["metadata"].get("data_file"))).name
     if settings["num_fewshot"]:
         settings |= _fewshot_settings(results, config)
         if is_chat:

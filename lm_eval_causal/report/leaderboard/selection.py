@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lm_eval_causal.analysis.boards import Board, boards_of, known_metric
+from lm_eval_causal.analysis.boards import Board, boards_of, known_metrics
 from lm_eval_causal.analysis.findings.verdicts import incomplete_runs
 from lm_eval_causal.analysis.loading import stored_under
 from lm_eval_causal.analysis.matrix import matrix_of
@@ -44,7 +44,7 @@ def leaderboard(
     if list(columns) == [ALL]:
         columns = list(dict.fromkeys(key for board in boards for key in all_keys(board)))
     else:
-        columns = [known_metric(name, boards, "show") for name in columns]
+        columns = known_metrics(columns, boards, "show")
     if kind == OVERVIEW:
         tables = _overview(boards, columns, in_full=task is not None)
     elif kind == "matrix":

@@ -8,7 +8,7 @@ from typing import Any
 
 from lm_eval_causal.core.keys import Keys
 from lm_eval_causal.core.records import FORMAT_VERSION, Record
-from lm_eval_causal.metrics import blind_audit
+from lm_eval_causal.metrics import blind_audit, option_scores
 from lm_eval_causal.metrics.reasoning import UNLIKELY, WITHOUT_CURVE
 from lm_eval_causal.metrics.reference.keys import REFERENCE_KEYS
 from lm_eval_causal.metrics.registry import CAUSAL_KEYS, keys_of
@@ -56,7 +56,7 @@ def legacy_keys(table: Metrics, records: Sequence[Record], directions: Mapping[s
     """Find the keys of a harness task that stored none. A score that we do not declare is the task's own."""
     listed = {metric.get("metric") for metric in config.get("metric_list") or ()}
     scores = dict.fromkeys([*directions, *(records[0].scores if records else ())])
-    ours = [*CAUSAL_KEYS.values(), *REFERENCE_KEYS, *blind_audit.KEYS]
+    ours = [*CAUSAL_KEYS.values(), *REFERENCE_KEYS, *blind_audit.KEYS, *option_scores.KEYS]
     own = {name: directions.get(name) for name in scores if name in listed or not any(key.match(name) for key in ours)}
     return keys_of(table, {name: key for name, key in own_keys_of(own, table, records).items() if name in own})
 
