@@ -11,6 +11,7 @@ from lm_eval_causal.cli.output import FormatFlag, OutputFlag, chosen_format, col
 from lm_eval_causal.core.errors import InputError
 
 WORSE = 3  # the exit code; 1 is an error, and 2 a mistake in the flags
+CANNOT_TELL = 4
 _MOST_GAPS = 10
 
 
@@ -27,6 +28,9 @@ def compare(
             metavar="LOSS", help="The loss to allow, in each metric's own units: 0.02, or rougeL=1. Repeatable."
         ),
     ] = None,
+    non_inferiority: Annotated[
+        bool, typer.Option("--non-inferiority", help="Exit with 4 unless NEW is shown to be within --tolerance.")
+    ] = False,
     form: FormatFlag = None,
     output: OutputFlag = None,
 ) -> None:
@@ -40,10 +44,11 @@ def compare(
 
     form = chosen_format(form, output)
     tolerances = dict(map(_tolerance, tolerance or ()))
-    names = [name.strip() for listed in metric or () for name in listed.split(",")]
+    if non_inferiority and not any(tolerances.values()):
+        raise InputError("--non-inferiority needs the loss that you accept. Add --tolerance, such as 0.01.")
     with collecting_seldom():
         before, after = read_runs(base), read_runs(new)
-        decision = gate(before.runs, after.runs, names, tolerances)
+        decision = gate(before.runs, after.runs, metric or (), tolerances)
     damaged = [not_tested("damaged", "", message=problem) for problem in (*before.problems, *after.problems)]
     decision = replace(decision, unchecked=[*damaged, *decision.unchecked])
     gaps = list(dict.fromkeys(f"{why_not_tested(gap)}. {gap.remedy}".rstrip() for gap in decision.gaps))
@@ -62,6 +67,8 @@ def compare(
         raise typer.Exit(WORSE)
     if decision.gaps:
         raise _not_tested(gaps)
+    if non_inferiority and not decision.is_within:
+        raise typer.Exit(CANNOT_TELL)
 
 
 def _not_tested(gaps: list[str]) -> InputError:

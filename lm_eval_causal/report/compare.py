@@ -8,7 +8,9 @@ from lm_eval_causal.analysis.boards import Board
 from lm_eval_causal.analysis.findings.gate import gate_findings
 from lm_eval_causal.analysis.gate.checks import Check
 from lm_eval_causal.analysis.gate.decision import Decision
+from lm_eval_causal.analysis.gate.movement import MEASURES
 from lm_eval_causal.analysis.grouping import grouped
+from lm_eval_causal.report.changed_items import changed_items_table
 from lm_eval_causal.report.render.tables import Column, Table
 from lm_eval_causal.report.render.text import explanations
 from lm_eval_causal.report.wording.gate import why_not_tested
@@ -23,7 +25,11 @@ _COLUMNS = [
     Column("p_holm", "p", "p"),
     Column("result", "Result"),
     Column("n", "Pairs", "count"),
-    *map(Column, ("tolerance", "confidence", "smallest_detectable_loss", "became_empty", "not_tested")),
+    *(Column(name, None, "range") for name in MEASURES),
+    *map(
+        Column,
+        ("documents_needed", "tolerance", "confidence", "smallest_detectable_loss", "became_empty", "not_tested"),
+    ),
 ]
 # The most that are listed of each:
 _TASKS = 5
@@ -41,14 +47,15 @@ def exported_tables(decision: Decision) -> list[Table]:
         )
     for checks in grouped(decision.pooled, lambda check: check.subject):
         tables.append(replace(_table(checks, f"Pooled over {checks[0].subject}"), about={"task": checks[0].subject}))
-    return [*tables, _worst_documents(decision), _closing(decision)]
+    return [*tables, _worst_documents(decision), _changed_items(decision), _closing(decision)]
 
 
 def tables_to_read(decision: Decision) -> list[Table]:
-    """For people: one table of the tests that matter, the documents that got worst, and last the verdict."""
+    """For people: the tests that matter, the items that changed most or got worst, and last the verdict."""
     boards = list(dict.fromkeys(check.boards[0] for check in decision.by_task))
     table = _table(decision.by_task, _title(boards[0])) if len(boards) == 1 else _suite_table(decision, boards)
-    return [table, _worst_documents(decision), _closing(decision)]
+    changed = _changed_items(decision)
+    return [table, changed if changed.rows else _worst_documents(decision), _closing(decision)]
 
 
 def _title(board: Board) -> str:
@@ -81,8 +88,7 @@ def _table(checks: Sequence[Check], title: str) -> Table:
     if any(check.outcome for check in checks):
         notes.append(
             "Paired tests. The 95% intervals and p are corrected for all the tests. A row fails where its whole "
-            "interval is a loss beyond the tolerance, which is where p < 0.05. A pass means that no loss was shown, "
-            "not that there is none."
+            "interval is a loss beyond the tolerance. A pass means that no loss was shown, not that there is none."
         )
     tolerances = dict.fromkeys(f"{one.tolerance:g} for {one.key.label}" for one in checks if one.tolerance)
     if tolerances:
@@ -101,6 +107,10 @@ def _row(check: Check) -> dict[str, Any]:
         "difference": check.change,
         "p_holm": check.p,
         "result": _result(check),
+        **{name: check.movement[name].estimate() for name in MEASURES if name in check.movement},
+        "documents_needed": check.outcome.documents_needed
+        if _result(check) == "cannot tell" and check.outcome
+        else None,
         "tolerance": check.tolerance,
         "confidence": check.outcome.confidence if check.outcome else None,
         "smallest_detectable_loss": check.smallest_loss,
@@ -116,6 +126,8 @@ def _result(check: Check) -> str:
         return "fail"
     if check.gap or not check.outcome:
         return "not tested"
+    if check.tolerance:
+        return "within" if check.is_within else "cannot tell"
     return "pass" if check.outcome.can_fail else "cannot tell"
 
 
@@ -138,6 +150,11 @@ def _worst_documents(decision: Decision) -> Table:
     metric = f" by {checks[0].key.label}" if checks else ""
     title = f"The documents that got worst{metric} ({len(losses):,} got worse, and {gains:,} better)"
     return Table("documents", title, columns, rows)
+
+
+def _changed_items(decision: Decision) -> Table:
+    by_task = {check.subject: check.changed_items for check in reversed(decision.by_task)}
+    return changed_items_table(by_task, ("BASE", "NEW"), _DOCUMENTS)
 
 
 def _closing(decision: Decision) -> Table:

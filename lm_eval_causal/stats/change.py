@@ -16,6 +16,8 @@ from lm_eval_causal.stats.basics import t_interval
 
 POWER = 0.8
 
+_LARGEST_FACTOR = 10_000  # more times as many documents are as good as none
+_FACTORS = 600  # that are tried, about 3% apart
 _GRID = 33
 _REFINEMENTS = 6
 
@@ -42,6 +44,15 @@ class TTest:
         """The true loss that the test detects with 80% power, if the noise stays as it is. None without any noise."""
         margin = self.stderr * float(stdtrit(self.df, 1 - level) + stdtrit(self.df, POWER))
         return tolerance + margin if margin else None
+
+    def factor_needed(self, margin: float, level: float) -> float | None:
+        """How many times as many documents would, with 80% power, rule out a change that is `margin` from the truth."""
+        factor = (
+            (self.stderr * float(stdtrit(self.df, 1 - level) + stdtrit(self.df, POWER)) / margin) ** 2
+            if margin
+            else math.inf
+        )
+        return factor if factor < _LARGEST_FACTOR else None
 
     def can_reject(self, level: float) -> bool:
         """Whether any loss could be significant. For a t test, a large and consistent loss always is."""
@@ -118,6 +129,23 @@ class FlipTest:
 
         largest = 1 - 2 * rate
         return self.size * _first_where(is_detected, 0.0, largest) if is_detected(np.array([largest]))[0] else None
+
+    def factor_needed(self, margin: float, level: float) -> float | None:
+        """How many times as many documents would, with 80% power, rule out a change that is `margin` from the truth.
+
+        They are taken to flip as often as these did, equally in both directions. One more flip allows for rare ones.
+        """
+        rate = min((self.gains + self.losses + 1) / self.total, 1.0)
+        for factor in np.geomspace(1 / _LARGEST_FACTOR, _LARGEST_FACTOR, _FACTORS).tolist():
+            flips = rate * self.total * factor
+            net_losses = min(float(stdtrit(1e9, POWER)) * math.sqrt(flips), flips)  # a result that 80% of samples beat
+            larger = replace(self, total=self.total * factor, df=max(self.df * factor, 1))
+            if (
+                larger.total >= 2
+                and larger._p_below((flips + net_losses) / 2, (flips - net_losses) / 2, margin / self.size) < level
+            ):
+                return factor
+        return None
 
     def can_reject(self, level: float) -> bool:
         """Whether a loss in every document would be significant."""

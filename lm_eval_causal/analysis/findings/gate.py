@@ -3,10 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from lm_eval_causal.analysis.findings.claims import answer_of, finding
 from lm_eval_causal.analysis.findings.verdicts import comparability, flawed_answers
 from lm_eval_causal.analysis.gate.checks import Check
 from lm_eval_causal.analysis.gate.decision import Decision
+from lm_eval_causal.analysis.gate.movement import MEASURES
 from lm_eval_causal.core.findings import Answer, Finding, notice
+from lm_eval_causal.metrics.outcomes import LOST, REGRADED
+
+_SMALL_PART = 0.25  # of a loss
 
 
 def gate_findings(decision: Decision) -> list[Finding]:
@@ -17,11 +22,17 @@ def gate_findings(decision: Decision) -> list[Finding]:
     details = {
         "has_tolerance": any(check.tolerance for check in checks),
         "is_worse": any(check.worse for check in checks),
+        "is_within": decision.is_within,
         "flaws": {task: flaw.summary for task, flaw in flaws.items()},
     }
     found = [Finding("passes_gate", answer, details=details), *(_change(check) for check in checks if check.worse)]
     if answer == "yes":
-        found += _power(decision)
+        found += [*map(_within, decision.widest), *_power(decision)]
+    for check in {tuple(check.boards): check for check in reversed(decision.widest)}.values():
+        found += [replace(one, task=check.subject) for one in _movement(check)]
+    found += filter(
+        None, map(_cause_of_loss, [one for one in decision.widest if one.worse] or [one for one in checks if one.worse])
+    )
     if emptied := sum({check.subject: check.emptied for check in decision.by_task}.values()):
         found.append(notice("became_empty", answers=emptied))
     for board in dict.fromkeys(check.boards[0] for check in decision.by_task):
@@ -37,10 +48,48 @@ def _change(check: Check) -> Finding:
     return Finding("is_worse", "yes", change.value, change.lo, change.hi, None, details, check.subject).about(check.key)
 
 
+def _within(check: Check) -> Finding:
+    """Decide whether any loss is shown to be within the tolerance, and if not, how many documents would show that."""
+    change = check.change
+    needed = check.outcome.documents_needed if check.outcome and not check.is_within else None
+    details = {"tolerance": check.tolerance, "documents": change.n, "documents_needed": needed}
+    details["worst"] = change.lo if check.sign > 0 else change.hi
+    answer: Answer = "yes" if check.is_within else "unclear"
+    remedy = (
+        None if check.tolerance or check.is_within else "To sign it off, name a loss that you accept with --tolerance."
+    )
+    return Finding(
+        "is_within_tolerance", answer, change.value, change.lo, change.hi, remedy, details, check.subject
+    ).about(check.key)
+
+
+def _movement(check: Check) -> Iterator[Finding]:
+    if changed := check.movement.get("changed"):
+        details = {name: check.movement[name].value if name in check.movement else None for name in MEASURES}
+        yield finding("answers_changed", "yes" if changed.value else "no", changed, details | {"is_share": True})
+
+
+def _cause_of_loss(check: Check) -> Finding | None:
+    """Decide whether a loss in a task's own accuracy is only one of format or length."""
+    if not check.key.is_accuracy or not LOST.keys() <= check.movement.keys():
+        return None
+    parts = {outcome: check.movement[outcome] for outcome in LOST}
+    lost = {outcome: part.value or 0 for outcome, part in parts.items()}
+    is_real = parts["wrong"].is_above(0) or parts["no_answer"].is_above(0)
+    is_small = lost["wrong"] + lost["no_answer"] < _SMALL_PART * sum(lost.values())
+    answer = answer_of(is_small and not is_real, is_real)
+    remedy = None
+    if answer == "yes" and lost["misread"] >= lost["cut_off"]:
+        remedy = f"To test the stated answers, use --metric {REGRADED.of(check.key.name)}."
+    elif answer == "yes":
+        remedy = "Run both with a higher max_gen_toks, and check the stop strings."
+    return Finding("loss_is_format", answer, remedy=remedy, details={"lost": lost}, task=check.subject).about(check.key)
+
+
 def _power(decision: Decision) -> Iterator[Finding]:
     """Say how large a drop the widest tests would have found, and where none could be."""
     tested = [check for check in decision.pooled or decision.by_task if check.outcome]
-    widest = [check for check in tested if check.subject == tested[0].subject]
+    widest = [check for check in tested if check.subject == tested[0].subject and not check.is_within]
     weak = [check for check in decision.by_task if not check.outcome or not check.outcome.can_fail]
     for check in (*widest, *weak):
         loss = None if any(check is one for one in weak) else check.smallest_loss

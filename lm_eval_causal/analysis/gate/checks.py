@@ -1,10 +1,11 @@
 """One check of NEW against BASE: of one metric on one task, or pooled over several tasks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lm_eval_causal.analysis.boards import Board
+from lm_eval_causal.analysis.gate.movement import ItemChange, Movement, Moves, marking_accuracy, pooled_movement
 from lm_eval_causal.analysis.gate.outcomes import Comparison, Outcome
 from lm_eval_causal.analysis.gate.paired import Paired
 from lm_eval_causal.analysis.gate.values import Change, count_emptied, values_of
@@ -33,6 +34,9 @@ class Check:
         changes: The documents behind the test of one task.
         emptied: How many documents' answers became empty.
         gap: Why some or all of BASE's documents are not tested. A check that has one never passes.
+        members: In a pooled check, each task with the name of its metric.
+        movement: How many answers changed, and how.
+        changed_items: The items of one task whose answer changed.
     """
 
     subject: str
@@ -44,6 +48,9 @@ class Check:
     changes: Sequence[Change] = ()
     emptied: int = 0
     gap: Finding | None = None
+    members: Sequence[tuple[Board, str]] = ()
+    movement: Movement = field(default_factory=dict)
+    changed_items: Sequence[ItemChange] = ()
 
     @property
     def sign(self) -> int:
@@ -90,6 +97,11 @@ class Check:
         return bool(self.outcome and self.outcome.worse)
 
     @property
+    def is_within(self) -> bool:
+        """Whether the test showed that any loss is smaller than the tolerance."""
+        return bool(self.outcome and self.outcome.is_within and not self.gap and not self.fails)
+
+    @property
     def fails(self) -> bool:
         """A NEW whose answers are flawed fails whatever it scores."""
         return self.worse or (not self.is_pooled and self.boards[0].rows[1].flaw is not None)
@@ -100,7 +112,7 @@ def not_tested(reason: str, remedy: str, task: str | None = None, **details: Any
     return replace(notice("not_tested", remedy, reason=reason, **details), task=task)
 
 
-def check_task(board: Board, pairs: Pairs, key: Key, tolerance: float) -> Check:
+def check_task(board: Board, pairs: Pairs, moves: Moves, key: Key, tolerance: float) -> Check:
     """Prepare the test of one metric of one task. What stands in its way becomes the check's `gap`."""
     if key.higher_is_better is None:
         raise InputError(f"Neither a higher nor a lower {key.name} is worse, so it cannot fail a run. Choose another.")
@@ -123,6 +135,8 @@ def check_task(board: Board, pairs: Pairs, key: Key, tolerance: float) -> Check:
         remedy = "Choose a --metric that every document has."
         gap = not_tested("missing_values", remedy, board.title, documents=values.lost).about(key)
     comparison = Comparison(values.paired, check.sign, tolerance) if values.paired else None
+    accuracy = marking_accuracy([key, board.key(key.source or key.name), *board.keys.values()])
+    check = replace(check, movement=moves.summary(accuracy), changed_items=moves.changes(accuracy))
     return replace(check, comparison=comparison, changes=values.changes, gap=gap)
 
 
@@ -137,6 +151,8 @@ def check_pooled(subject: str, checks: Sequence[Check], weights: Sequence[float]
         key=first.key,
         tolerance=tolerance,
         comparison=Comparison(paired, first.sign, tolerance),
+        members=[(check.boards[0], check.key.name) for check in checks],
+        movement=pooled_movement([check.movement for check in checks], weights),
     )
 
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from lm_eval_causal.analysis.boards import POOL_SHARE, Board, boards_of, known_metric
+from lm_eval_causal.analysis.boards import POOL_SHARE, Board, boards_of, known_metric, known_metrics
 from lm_eval_causal.analysis.gate.checks import Check, check_pooled, check_task, has_usable_base, not_tested
 from lm_eval_causal.analysis.gate.matching import matched
+from lm_eval_causal.analysis.gate.movement import Moves
 from lm_eval_causal.analysis.gate.outcomes import decide, is_accounted_for
 from lm_eval_causal.analysis.grouping import grouped
 from lm_eval_causal.analysis.pairing import Pairs
@@ -36,6 +38,21 @@ class Decision:
         """All that was not tested. NEW passes only where it does not fail, and this is empty."""
         return [*self.unchecked, *(check.gap for check in self.by_task if check.gap)]
 
+    @cached_property
+    def widest(self) -> list[Check]:
+        """The checks that no pooled one covers. They decide whether NEW is within the tolerance."""
+        covered = [set(wide.members) for wide in self.pooled]
+        return [
+            check
+            for check in (*self.pooled, *self.by_task)
+            if not any(set(check.members or [(check.boards[0], check.key.name)]) < members for members in covered)
+        ]
+
+    @property
+    def is_within(self) -> bool:
+        """Whether NEW is shown to be within the tolerance, and fails nowhere."""
+        return not self.fails and not self.gaps and all(check.is_within for check in self.widest)
+
 
 def gate(
     base: Sequence[Run], new: Sequence[Run], metrics: Sequence[str] = (), tolerances: Mapping[str, float] | None = None
@@ -51,7 +68,7 @@ def gate(
     boards, unchecked = matched(boards_of(base), boards_of(new))
     if not boards:
         return Decision((), (), unchecked)
-    named = list(dict.fromkeys(known_metric(name, boards, "compare") for name in metrics))
+    named = known_metrics(metrics, boards, "compare")
     allowed = {name and known_metric(name, boards, "tolerate"): value for name, value in (tolerances or {}).items()}
     keys = [[key for key in named if _has(board, key)] if named else _default_metrics(board) for board in boards]
     chosen = {key for own in keys for key in own}
@@ -63,7 +80,10 @@ def gate(
     checks = []
     for board, own in zip(boards, keys, strict=True):
         pairs = Pairs(*board.rows)
-        checks += [check_task(board, pairs, board.key(key), allowed.get(key, allowed.get("", 0.0))) for key in own]
+        moves = Moves(pairs)
+        checks += [
+            check_task(board, pairs, moves, board.key(key), allowed.get(key, allowed.get("", 0.0))) for key in own
+        ]
         if not own and (chosen or not named):
             add = "".join(f"Add --metric {key}, or name" for key in _default_metrics(board)[:1]) or "Name"
             unchecked.append(not_tested("no_metric", f"{add} a narrower folder.", board.title))

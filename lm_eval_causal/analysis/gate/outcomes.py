@@ -52,9 +52,14 @@ class Comparison:
         return allowed if paired.is_right_or_wrong else max(allowed, ROUNDING * float(np.abs(paired.base).mean()))
 
     @property
+    def gain(self) -> float:
+        """The change in the score, where a loss is negative."""
+        return self.paired.score(self._gains)
+
+    @property
     def shows_a_loss(self) -> bool:
         """Whether these documents lose more than the tolerance, be that significant or not."""
-        return self.paired.score(self._gains) < -self.allowed
+        return self.gain < -self.allowed
 
     @cached_property
     def test(self) -> TTest | FlipTest | None:
@@ -63,7 +68,7 @@ class Comparison:
         if paired.cluster_count < 2:
             return None
         if not paired.is_right_or_wrong and (paired.changed.mean() > 0.5 or not self._flip_size):
-            return TTest(paired.score(self._gains), self.stderr, paired.cluster_count - 1)
+            return TTest(self.gain, self.stderr, paired.cluster_count - 1)
         independent = self._stderr(self._gains, np.arange(len(paired)))
         design_effect = max(1.0, (self.stderr / independent) ** 2) if independent > 1e-12 else 1.0
         df = paired.cluster_count - 1 if paired.cluster_count < len(paired) else math.inf
@@ -135,6 +140,26 @@ class Outcome:
     def worse(self) -> bool:
         """Whether NEW is shown to lose more than the tolerance."""
         return self.p < ALPHA
+
+    @cached_property
+    def is_within(self) -> bool:
+        """Whether the whole interval of `change` is a gain, or a loss that is smaller than the tolerance."""
+        assert self.comparison.test
+        return self.comparison.test.interval(self.level)[0] > -self.comparison.allowed
+
+    @cached_property
+    def documents_needed(self) -> int | None:
+        """About how many documents would show with 80% power that a harmless change is within the tolerance.
+
+        Where these were enough, the observed loss is taken to be real. None where no number of them would do.
+        """
+        comparison = self.comparison
+        assert comparison.test
+        documents = len(comparison.paired)
+        factor = comparison.test.factor_needed(comparison.allowed, self.level) if comparison.tolerance else None
+        if factor is not None and factor <= 1:
+            factor = comparison.test.factor_needed(abs(comparison.allowed + comparison.gain), self.level)
+        return None if factor is None else math.ceil(max(factor, 1) * documents)
 
     @property
     def can_fail(self) -> bool:

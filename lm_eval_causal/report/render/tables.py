@@ -39,6 +39,7 @@ class Table:
     brief: "Table | None" = None  # a shorter form, for the terminal
     findings: Sequence[Finding] = ()  # worded above the rows, and their warnings below
     chosen: bool = False  # whether the user named the columns, so that none may be left out
+    is_list: bool = False  # for a terminal: whether each row is only the list of lines under "item"
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from rich import box
 from rich.console import Console, JustifyMethod
+from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
@@ -28,7 +29,11 @@ def print_tables(tables: Sequence[Table], console: Console, signatures: bool = T
         about = table.about
         verdict = verdict_of(table.findings)
         _print_cards(verdict.cards, console)
-        if table.rows:
+        if table.is_list:
+            for first, *others in (row["item"] for row in table.rows):
+                console.print(Text(printable(first)))
+                console.print(Padding(Text(" ".join(map(printable, others))), (0, 0, 0, 4), expand=False))
+        elif table.rows:
             for piece in split_to_width(formatted_columns(table), table.keys, console.width):
                 console.print()
                 console.print(_grid(piece))

@@ -1,9 +1,12 @@
 """The wording of a comparison of NEW with BASE."""
 
+from dataclasses import replace
+
 from lm_eval_causal.core.findings import Finding
 from lm_eval_causal.report.wording.base import fill, headline, metric_name, points, question, stated, warning
 from lm_eval_causal.report.wording.boards import in_words
-from lm_eval_causal.text.phrases import count
+from lm_eval_causal.report.wording.lost_points import OUTCOMES
+from lm_eval_causal.text.phrases import count, listed
 
 _NOT_TESTED = {
     "damaged": "{message}",
@@ -32,7 +35,7 @@ def why_not_tested(found: Finding) -> str:
 
 
 def _gate(found: Finding) -> str:
-    """The line starts with PASS, FAIL or NOT TESTED."""
+    """The line starts with PASS, FAIL, CANNOT TELL or NOT TESTED."""
     beyond = " by more than the tolerance" if found.details["has_tolerance"] else ""
     if found.details["is_worse"]:
         return f"FAIL: NEW is worse than BASE{beyond}."
@@ -40,7 +43,11 @@ def _gate(found: Finding) -> str:
         return f"FAIL: NEW's answers {next(iter(found.details['flaws'].values()))}, so it fails whatever it scores."
     if found.answer == "unclear":
         return "NOT TESTED: Some of BASE could not be tested, so NEW does not pass."
-    return f"PASS: NEW is not significantly worse than BASE{beyond}."
+    if found.details["is_within"]:
+        return f"PASS: NEW is shown to be {'within the tolerance of' if beyond else 'no worse than'} BASE."
+    if beyond:
+        return "CANNOT TELL: NEW is not shown to be worse than BASE, nor to be within the tolerance."
+    return "PASS: NEW is not significantly worse than BASE."
 
 
 def _change(found: Finding) -> str:
@@ -58,9 +65,42 @@ def _power(found: Finding) -> str:
     )
 
 
+def _within(found: Finding) -> str | None:
+    details = found.details
+    if details["worst"] is None:
+        return None
+    worst = replace(found, estimate=abs(details["worst"]), lo=None, hi=None)
+    limit = points(worst) if details["is_share"] else stated(worst)
+    if found.answer == "yes":
+        return _change(found)
+    text = f"{_change(found)} {count(details['documents'], 'document')} cannot rule out a loss of {limit}."
+    if needed := details["documents_needed"]:
+        return f"{text} About {float(f'{needed:.2g}'):,.0f} would settle it."
+    return text
+
+
+def _changed(found: Finding) -> str:
+    details = found.details
+    text = f"{stated(found)} of them." if found.answer == "yes" else "All are the same."
+    if found.answer == "yes" and details["right_to_wrong"] is not None:
+        text += fill(" {right_to_wrong:.1%} turned wrong, and {wrong_to_right:.1%} right.", found)
+    if details["kl_options_bits"]:
+        text += fill(" The KL over the options is {kl_options_bits:.2g} bits.", found)
+    return text
+
+
+def _cause_of_loss(found: Finding) -> str:
+    parts = sorted(((share, name) for name, share in found.details["lost"].items() if share > 0), reverse=True)
+    lost = listed(f"{100 * share:.1f} to answers that are {OUTCOMES[name]}" for share, name in parts)
+    return f"In points, it loses {lost}."
+
+
 GATE_WORDINGS = {
     "passes_gate": headline(_gate),
     "is_worse": question("Is it worse?", _change),
+    "loss_is_format": question("Is it only format or length?", _cause_of_loss),
+    "is_within_tolerance": question("Is it as good as BASE?", _within),
+    "answers_changed": question("Did answers change?", _changed),
     "has_power": question("Would a loss have shown?", _power),
     "not_tested": warning(lambda found: f"Not tested: {why_not_tested(found)}"),
     "became_empty": warning("{answers:answer} became empty, which counts against NEW"),
