@@ -10,11 +10,11 @@ from lm_eval_causal.analysis.boards import Board
 from lm_eval_causal.analysis.grouping import grouped
 from lm_eval_causal.analysis.pairing import Pairs
 from lm_eval_causal.analysis.ranking import PairTest, pair_tests
-from lm_eval_causal.analysis.table import Cell, Model, Part, models_of, parts_of
+from lm_eval_causal.analysis.table import Cell, Model, Part, is_sparse, models_of, parts_of
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.keys import Key
 from lm_eval_causal.core.records import Floats
-from lm_eval_causal.stats.intervals import SampleMean, combined
+from lm_eval_causal.stats.intervals import SampleMean, combined, pooled
 from lm_eval_causal.stats.means import Estimate
 from lm_eval_causal.text.phrases import listed
 
@@ -59,6 +59,8 @@ class Score:
             if not (pair[0].documents and pair[1] and pair[1].documents):
                 return SampleMean(None)
             differences.append(Pairs(pair[0], pair[1]).difference(board.key(self.name_on(board)))[0])
+        if is_sparse(self.key, differences, [first.entries[board].size for board in weights]):
+            return pooled(differences)
         return combined(differences, list(weights.values())) if weights else SampleMean(None)
 
 

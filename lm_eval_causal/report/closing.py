@@ -1,6 +1,7 @@
 """The score cards that `lm_eval` prints below its table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +28,14 @@ def closing_findings(results: Mapping[str, Any]) -> list[Finding]:
     findings = []
     for part in parts_of(boards):
         is_group = len(part.boards) > 1 and part.definitions[0].values
-        findings += (
-            matrix_findings(matrix_of(part.boards))
-            if is_group
-            else [one for board in part.boards for one in by_task[board.task]]
-        )
+        own = [one for board in part.boards for one in by_task[board.task]]
+        findings += [_with_example(one, own) for one in matrix_findings(matrix_of(part.boards))] if is_group else own
     return findings
+
+
+def _with_example(found: Finding, of_tasks: Sequence[Finding]) -> Finding:
+    """The results hold no samples, so a group's finding takes its example from that of one of its tasks."""
+    alike = (
+        one for one in of_tasks if (one.kind, one.details.get("cause")) == (found.kind, found.details.get("cause"))
+    )
+    return replace(found, details=next(alike, found).details) if "example" in found.details else found

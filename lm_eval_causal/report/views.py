@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from lm_eval_causal.analysis.boards import Board, Kind
 from lm_eval_causal.metrics.blind_audit import BLIND, QUESTION_GAIN
+from lm_eval_causal.metrics.outcomes import REGRADED
 from lm_eval_causal.metrics.registry import SHOWN_KEYS
 
 _MOST_OWN_METRICS = 4
@@ -22,7 +23,7 @@ def _choice_columns(board: Board) -> list[str]:
     accuracy = board.key(board.sort).source or board.sort
     accuracy = accuracy if board.key(accuracy).is_accuracy else "acc"
     audit = [BLIND.of(accuracy), QUESTION_GAIN.of(accuracy), "same_choice", "acc_chance", "acc_majority"]
-    if not any(name in board.keys for name in audit):
+    if not any(name in board.keys for name in audit[:3]):
         return board.quality[:_MOST_OWN_METRICS]
     return [*board.quality[:1], *audit, *([board.share] if board.shows_causal_metrics else [])]
 
@@ -34,7 +35,8 @@ def _written_columns(board: Board) -> list[str]:
 
 
 def _graded_columns(board: Board) -> list[str]:
-    return [*board.quality[:_MOST_OWN_METRICS], "reasoning_dependence", "answer_tokens"]
+    accuracy = board.key(board.sort).source or board.sort
+    return [*board.quality[:_MOST_OWN_METRICS], REGRADED.of(accuracy), "reasoning_dependence", "answer_tokens"]
 
 
 def _retrieval_columns(board: Board) -> list[str]:

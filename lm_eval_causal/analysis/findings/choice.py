@@ -5,12 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
 
-from lm_eval_causal.analysis.findings.claims import Scores, answer_of, finding, left_out_reasons, nearly_always
+from lm_eval_causal.analysis.findings.claims import MARGIN, Scores, answer_of, finding, left_out_reasons, nearly_always
+from lm_eval_causal.analysis.findings.order import check_findings
 from lm_eval_causal.core.findings import Answer, Finding
 from lm_eval_causal.metrics.blind_audit import BLIND, CHECK, QUESTION_GAIN, WITHOUT
 from lm_eval_causal.metrics.flags import BLIND_ODDS, CHOSE, COMMONEST_RIGHT, SHARED_LABELS, WITHOUT_KEY
-
-MARGIN = 0.05  # a gain in accuracy that is shown to be smaller than this counts as none
 
 
 def choice_findings(scores: Scores, sort: str, tests: int = 1) -> Iterator[Finding]:
@@ -20,6 +19,7 @@ def choice_findings(scores: Scores, sort: str, tests: int = 1) -> Iterator[Findi
     """
     leading = scores.keys[sort].source or sort if sort in scores.keys else sort
     accuracies = sorted((key for key in scores.keys.values() if key.is_accuracy), key=lambda key: key.name != leading)
+    accuracies = [key for key in accuracies if key.name.partition(",")[2] == accuracies[0].name.partition(",")[2]]
     if not accuracies:
         return
     first = accuracies[0].name
@@ -31,6 +31,7 @@ def choice_findings(scores: Scores, sort: str, tests: int = 1) -> Iterator[Findi
         if QUESTION_GAIN.of(key.name) in scores.keys or left_out_reasons(scores, CHECK):
             yield needs_question(key.name, scores, tests).about(key)
             yield beats_guessing_blind(key.name, scores).about(key)
+    yield from (one.about(accuracies[0]) for one in check_findings(scores, first, tests))
     yield favours_one_label(scores.counts, scores.mean(first).clusters)
     yield leaks_answers(scores)
 

@@ -10,6 +10,7 @@ from lm_eval_causal.core.keys import SHARE, Keys
 from lm_eval_causal.metrics.flags import LEFT_OUT
 from lm_eval_causal.stats.intervals import SampleMean
 
+MARGIN = 0.05  # a difference in accuracy that is shown to be smaller than this counts as none
 _NEARLY_ALWAYS = 0.8  # the share that must be seen
 _CLEARLY_ABOVE = 2 / 3  # the true share that it must rule out
 
@@ -45,12 +46,17 @@ def finding(kind: str, answer: Answer, mean: SampleMean, details: Mapping[str, A
     return Finding(kind, answer, estimate.value, estimate.lo, estimate.hi, details=details or {})
 
 
+def share_of(value: float, n: int) -> SampleMean:
+    """Describe a share of `n` independent items."""
+    return SampleMean(value, math.sqrt(value * (1 - value) / max(n - 1, 1)), n, n, SHARE, is_outcome=True)
+
+
 def nearly_always(kind: str, times: int, out_of: int, clusters: int) -> Finding:
     """Decide whether something nearly always happens. Each of the `clusters` counts as one observation."""
     if not out_of:
         return Finding(kind, "unclear")
-    value = times / out_of
-    n = min(clusters, out_of)
-    share = SampleMean(value, math.sqrt(value * (1 - value) / max(n - 1, 1)), n, n, SHARE, is_outcome=True)
-    answer = answer_of(value >= _NEARLY_ALWAYS and share.is_above(_CLEARLY_ABOVE), share.is_below(_NEARLY_ALWAYS))
+    share = share_of(times / out_of, min(clusters, out_of))
+    answer = answer_of(
+        times / out_of >= _NEARLY_ALWAYS and share.is_above(_CLEARLY_ABOVE), share.is_below(_NEARLY_ALWAYS)
+    )
     return finding(kind, answer, share, {"times": times, "out_of": out_of})

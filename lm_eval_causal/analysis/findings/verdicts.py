@@ -7,18 +7,22 @@ from lm_eval_causal.analysis.boards import POOL_SHARE, Board, unverified_checkpo
 from lm_eval_causal.analysis.entries import Entry
 from lm_eval_causal.analysis.findings.choice import baseline_level, choice_findings
 from lm_eval_causal.analysis.findings.claims import Scores, answer_of
+from lm_eval_causal.analysis.findings.lost_points import lost_point_findings
 from lm_eval_causal.analysis.findings.probe import probe_findings
+from lm_eval_causal.analysis.findings.ranking_checks import ranking_holds
+from lm_eval_causal.analysis.findings.soundness import soundness_findings
 from lm_eval_causal.analysis.findings.written import written_findings
 from lm_eval_causal.analysis.grouping import grouped, row_label
 from lm_eval_causal.analysis.identity.items import item_keys
 from lm_eval_causal.analysis.matrix import Matrix, Mean, Score
 from lm_eval_causal.analysis.ranking import PairTest, has_clear_winner, rows_below
 from lm_eval_causal.analysis.standing import BASELINE_KEYS, Flaw
-from lm_eval_causal.analysis.table import Cell
+from lm_eval_causal.analysis.table import Cell, cells_of
 from lm_eval_causal.core.findings import Answer, Finding, notice
 from lm_eval_causal.core.keys import Key
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics import cci
+from lm_eval_causal.metrics.option_scores import CHANCE
 from lm_eval_causal.stats.correlation import correlate
 from lm_eval_causal.stats.means import Estimate
 from lm_eval_causal.store.runs import Run
@@ -45,6 +49,7 @@ def board_findings(board: Board, tests: Sequence[PairTest] = ()) -> list[Finding
     found = [*_about_the_ranking(board, tests)]
     for row in board.rows:
         found += [replace(one, model=row.label) for one in _about_a_row(board, row)]
+    found += soundness_findings(cells_of(board))
     return [replace(one, task=board.title) for one in (*found, *comparability(board, [board.sort]))]
 
 
@@ -67,9 +72,11 @@ def _about_a_row(board: Board, row: Entry, tests: int = 1) -> Iterator[Finding]:
     if row.flaw:
         yield flawed_answers(row.flaw)
     if board.kind != "choice":
-        yield from written_findings(board, row)
-    elif not row.flaw:
+        yield from _lost_points(row, board.sort, row.records)
+    if not row.flaw and (board.kind == "choice" or CHANCE.name in row.keys):
         yield from choice_findings(row, board.sort, tests)
+    if board.kind != "choice":
+        yield from written_findings(board, row)
     answers = max(documents, row.counts["answers"])
     for name, remedy in _COUNTED.items():
         if row.counts[name] and not row.flaw and (board.kind != "choice" or name.startswith("truncated")):
@@ -78,6 +85,13 @@ def _about_a_row(board: Board, row: Entry, tests: int = 1) -> Iterator[Finding]:
         yield notice("answers_at_limit", times=times, out_of=answers, limit=row.run.signature.parts["max_new_tokens"])
     if row.poor_baseline and board.kind != "choice":
         yield notice("poor_baseline", bits=row.poor_baseline.bits_per_token, uniform=row.poor_baseline.uniform_bits)
+
+
+def _lost_points(scores: Scores, sort: str, records: Sequence[Record]) -> Iterator[Finding]:
+    """Explain the accuracy that `sort` names or comes from, or else the first."""
+    names = [sort, scores.keys[sort].source or sort if sort in scores.keys else sort, *scores.keys]
+    key = next((scores.keys[name] for name in names if name in scores.keys and scores.keys[name].is_accuracy), None)
+    return lost_point_findings(scores, key, records) if key else iter(())
 
 
 def flawed_answers(flaw: Flaw) -> Finding:
@@ -95,6 +109,9 @@ def _about_the_ranking(board: Board, tests: Sequence[PairTest]) -> Iterator[Find
     ranked = [row for row in board.rows if board.is_ranked(row)]
     if ranked and len(board.rows) > 1 and board.kind != "probe":
         yield has_clear_winner([row.label for row in ranked], tests, key, ranked[0].estimate(board.sort))
+    if len(ranked) > 1 and key.is_accuracy:
+        cells = [cell for cell in cells_of(board) if cell.entries[board] in ranked]
+        yield from ranking_holds(Mean([Score(cells[0].part, key.name)]), [cell.model for cell in cells])
     if board.kind in ("written", "retrieval") and (
         reference := next((one for one in board.quality if one != board.sort), None)
     ):
@@ -169,14 +186,18 @@ def matrix_findings(matrix: Matrix) -> list[Finding]:
             "not_ahead_on": unclear if len(mean.scores) > 1 else [],
         }
         found.append(replace(winner, details={**winner.details, **details}))
+        found += ranking_holds(mean, ranked)
     scores = {score.part: score for score in reversed(matrix.scores)}
     for model in matrix.models:
         for part in matrix.parts:
-            own = _about_a_cell(Cell(model, part), scores[part], len(scores))
+            own = list(_about_a_cell(Cell(model, part), scores[part], len(scores)))
             found += [replace(one, model=model.label, task=part.name) for one in own]
         if missing := [board.title for board in matrix.boards if board not in model.entries]:
             found.append(replace(notice("missing_tasks", tasks=missing), model=model.label))
         found += unverified_checkpoint([entry.run for entry in model.entries.values()])
+    for part in matrix.parts:
+        own = soundness_findings([Cell(model, part) for model in matrix.models], len(scores))
+        found += [replace(one, task=part.name) for one in own]
     for board in matrix.boards:
         found += [replace(one, task=board.title) for one in comparability(board, ())]
     for forms in grouped([part for part in matrix.parts if part.definitions], lambda part: part.definitions[0].name):
@@ -196,7 +217,8 @@ def _about_a_cell(cell: Cell, score: Score, tests: int) -> Iterator[Finding]:
         flaws = [entry.flaw for entry in cell.entries.values() if entry.flaw]
         for flaw in flaws[:1]:
             yield flawed_answers(replace(flaw, evidence=[f"in {count(len(flaws), 'task')}"]))
-        if not flaws and all(board.kind == "choice" for board in cell.entries):
+        yield from _lost_points(cell, score.key.name, [one for entry in cell.entries.values() for one in entry.records])
+        if not flaws and all(board.kind == "choice" or CHANCE.name in board.keys for board in cell.entries):
             yield from choice_findings(cell, score.key.name, tests)
 
 

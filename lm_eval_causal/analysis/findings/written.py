@@ -9,6 +9,7 @@ from lm_eval_causal.analysis.findings.claims import answer_of, finding, left_out
 from lm_eval_causal.core.findings import Finding
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.copied import MOSTLY_COPIED
+from lm_eval_causal.metrics.option_scores import CHANCE
 from lm_eval_causal.metrics.reasoning import UNLIKELY, WITHOUT_CURVE
 from lm_eval_causal.metrics.reasoning_steps import CURVE
 from lm_eval_causal.metrics.unsupported import needs_checking
@@ -42,7 +43,8 @@ def written_findings(board: Board, row: Entry) -> Iterator[Finding]:
         found = needs_reasoning(row.mean("reasoning_dependence"), row.records)
         reasons = {"unlikely": row.counts[UNLIKELY], "left_out": left_out_reasons(row, CURVE)}
         yield replace(found, details={**found.details, **reasons})
-    yield gives_one_answer(row.counts, row.mean("answer_tokens").clusters or row.size)
+    if CHANCE.name not in row.keys:  # otherwise `favours_one_label` says it
+        yield gives_one_answer(row.counts, row.mean("answer_tokens").clusters or row.size)
     if row.documents and board.sort in _MAY_TRACK_LENGTH:
         clusters = [point.cluster for point in row.points]
         yield tracks_length(row.point_column(board.sort), row.point_column("answer_tokens"), clusters).about(

@@ -23,11 +23,13 @@ class Wording:
             A warning stands below the cards, once for all the models and tasks that it holds for.
         topic: Writes the question, or the warning.
         evidence: Writes the headline, or the evidence.
+        is_open: Whether the question asks where or how much, so that it takes no yes or no.
     """
 
     style: Literal["headline", "question", "warning"]
     topic: Evidence
     evidence: Evidence
+    is_open: bool = False
 
 
 class _Phrases(Formatter):
@@ -62,6 +64,11 @@ def headline(evidence: Evidence | str) -> Wording:
 def question(text: str, evidence: Evidence | str, only: Collection[str] = ("yes", "no", "unclear")) -> Wording:
     """Word a question, which is shown where it has one of the answers `only`."""
     return Wording("question", _writer(text), _writer(evidence, only))
+
+
+def open_question(text: str, evidence: Evidence | str) -> Wording:
+    """Word a question that its evidence alone answers."""
+    return Wording("question", _writer(text), _writer(evidence), is_open=True)
 
 
 def warning(text: Evidence | str, evidence: Evidence | str = "") -> Wording:

@@ -9,13 +9,23 @@ from lm_eval_causal.core.findings import Finding
 from lm_eval_causal.report.render.text import printable
 from lm_eval_causal.report.wording.base import MOST_NAMES, metric_name
 from lm_eval_causal.report.wording.boards import BOARD_WORDINGS
+from lm_eval_causal.report.wording.checks import CHECK_WORDINGS
 from lm_eval_causal.report.wording.choice import CHOICE_WORDINGS
 from lm_eval_causal.report.wording.gate import GATE_WORDINGS
+from lm_eval_causal.report.wording.lost_points import LOST_POINT_WORDINGS
 from lm_eval_causal.report.wording.probe import PROBE_WORDINGS
 from lm_eval_causal.report.wording.written import WRITTEN_WORDINGS
 from lm_eval_causal.text.phrases import listed
 
-WORDINGS = BOARD_WORDINGS | CHOICE_WORDINGS | WRITTEN_WORDINGS | PROBE_WORDINGS | GATE_WORDINGS
+WORDINGS = (
+    BOARD_WORDINGS
+    | CHOICE_WORDINGS
+    | CHECK_WORDINGS
+    | LOST_POINT_WORDINGS
+    | WRITTEN_WORDINGS
+    | PROBE_WORDINGS
+    | GATE_WORDINGS
+)
 
 MOST_CARDS = 6  # in a terminal. With more, each question is asked once, of all the models and tasks
 _MOST_IN_FULL = 3  # answers to one question, or warnings of one kind. Further models and tasks are only named
@@ -101,12 +111,13 @@ def _answers(findings: Sequence[Finding], named: Sequence[str], remedies: set[st
         lines = []
         for (answer, evidence), names in subjects.items():
             whose = listed(dict.fromkeys(filter(None, names)), MOST_NAMES)
-            lines.append(
-                (
-                    f"{answer.title()}{'' if not whose else ', ' if whose.startswith('by ') else ', for '}{whose}. "
-                    f"{evidence}"
-                ).rstrip()
-            )
+            if wording.is_open:
+                opening = f"{whose}:" if whose and evidence else whose and f"For {whose}, see --format json."
+            else:
+                opening = (
+                    f"{answer.title()}{'' if not whose else ', ' if whose.startswith('by ') else ', for '}{whose}."
+                )
+            lines.append(f"{opening} {evidence}".strip())
         new = [remedy for remedy in dict.fromkeys(found.remedy for found in same) if remedy and remedy not in remedies]
         remedies.update(new)
         lines[-1] = " ".join([lines[-1], *new])

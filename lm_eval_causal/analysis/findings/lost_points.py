@@ -1,0 +1,121 @@
+"""Findings about a task that generates and marks its answers: where the points went, and what to change."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from lm_eval_causal.analysis.findings.claims import MARGIN, Scores, answer_of, finding, left_out_reasons, share_of
+from lm_eval_causal.core.findings import Answer, Finding
+from lm_eval_causal.core.keys import Key
+from lm_eval_causal.core.records import Record
+from lm_eval_causal.metrics.check_counts import CAUSE, UNKNOWN_ENDINGS, counts_of
+from lm_eval_causal.metrics.outcomes import FORCED, GUESSED, LOST, MISCREDITED, REGRADED, REGRADING, UNANSWERED
+from lm_eval_causal.stats.intervals import SampleMean
+
+_LARGE = 0.02  # the share of all documents from which a cause is worth a line
+_EXCERPT = 70  # characters of an example
+_KINDS = {
+    "misread": "misreads_answers",
+    "cut_off": "cuts_off_answers",
+    "no_answer": "gives_no_answer",
+    "miscredited": "credits_wrong_answers",
+}
+_LONGER = "Raise the limit with --gen_kwargs max_gen_toks=N."
+_REMEDIES = {
+    "length_limit": _LONGER,
+    "unfinished_text": "Raise the limit with --gen_kwargs max_gen_toks=N, and check the stop strings.",
+    "stop_string": "A stop string ends them: set others with --gen_kwargs until=TEXT.",
+    "unclosed_thinking": "They end while thinking: raise max_gen_toks, or set enable_thinking=False.",
+    "thinking": "The filter reads the thinking: set think_end_token in --model_args.",
+    "own_question": "The model goes on to a question of its own: add a stop string, or --apply_chat_template.",
+    "several_answers": "Ask for one final answer in the prompt.",
+    "empty": "They are empty: try --apply_chat_template, or --num_fewshot.",
+    "": "Try --apply_chat_template or --num_fewshot, so that the model sees what is asked for.",
+}
+
+
+def lost_point_findings(scores: Scores, key: Key, records: Sequence[Record]) -> Iterator[Finding]:
+    """Explain the accuracy `key`, which may be under any filter. The examples come from `records`, if there are any."""
+    shares = {
+        outcome: scores.mean(lost.of(key.name)) for outcome, lost in (LOST | {"miscredited": MISCREDITED}).items()
+    }
+    if shares["wrong"].value is None:
+        return
+    regraded = scores.mean(REGRADED.of(key.name))
+    details = {
+        "shares": {outcome: share.value for outcome, share in shares.items() if share.value is not None},
+        "is_judged_from_text": bool(scores.counts[UNKNOWN_ENDINGS]),
+        "not_regraded": next(iter(left_out_reasons(scores, REGRADING)), None) if regraded.value is None else None,
+    }
+    answer: Answer = "yes" if any(shares[outcome].value for outcome in LOST) else "no"
+    yield finding("loses_points", answer, regraded, details).about(key)
+    for outcome in sorted(_KINDS, key=lambda outcome: -(shares[outcome].value or 0)):
+        if shares[outcome].value is not None:
+            yield _large_cause(outcome, shares[outcome], scores, key, records).about(key)
+    unanswered = sum(shares[outcome].value or 0 for outcome in UNANSWERED)
+    if unanswered and scores.mean(FORCED.of(key.name)).value is not None:
+        yield forcing_beats_guessing(scores, key.name, unanswered).about(key)
+
+
+def _large_cause(outcome: str, share: SampleMean, scores: Scores, key: Key, records: Sequence[Record]) -> Finding:
+    """Decide whether an outcome takes a large share of these documents. That is a count, so it needs no test."""
+    if (share.value or 0) < _LARGE:
+        return finding(_KINDS[outcome], "no", share)
+    filter_name = key.name.partition(",")[2]
+    counted = counts_of(scores.counts, CAUSE).items()
+    causes = Counter({cause: n for (own, cause, under), n in counted if (own, under) == (outcome, filter_name)})
+    causes[""] = round((share.value or 0) * share.n) - causes.total()
+    cause = causes.most_common(1)[0][0]
+    under_filter = (record.under(filter_name) for record in records)
+    example = next((one for one in under_filter if (one.outcome, one.cause or "") == (outcome, cause)), None)
+    found = finding(_KINDS[outcome], "yes", share, {"cause": cause, "example": example and _example(example)})
+    is_the_filter = cause == "filter" or (not cause and outcome in ("misread", "miscredited"))
+    return replace(found, remedy=_filter_remedy(scores, key) if is_the_filter else _REMEDIES[cause])
+
+
+def _filter_remedy(scores: Scores, key: Key) -> str:
+    """Name the task's filter that errs least, if it errs less than half as often as this one."""
+    metric = key.name.partition(",")[0]
+    errors = {
+        name: sum(scores.mean(lost.of(name)).value or 0 for lost in (LOST["misread"], MISCREDITED))
+        for name in scores.keys
+        if name.partition(",")[0] == metric and scores.mean(MISCREDITED.of(name)).value is not None
+    }
+    best = min(errors, key=errors.__getitem__, default=key.name)
+    if 2 * errors.get(best, 0) < errors.get(key.name, 0):
+        return f"Another of the task's filters errs less: use --sort {best}."
+    return (
+        f"Change the task's filter, or ask for its format in the prompt. Meanwhile, use --sort {REGRADED.of(key.name)}."
+    )
+
+
+def _example(record: Record) -> dict[str, Any]:
+    """Quote the part of an answer that states it, or else its end."""
+    text = record.answer
+    end = min(len(text), record.stated_span[1] + _EXCERPT // 3) if record.stated_span else len(text)
+    start = max(end - _EXCERPT, 0)
+    excerpt = ("…" if start else "") + " ".join(text[start:end].split()) + ("…" if end < len(text) else "")
+    target = record.references[0] if record.references else ""
+    return {
+        "id": record.id,
+        "text": excerpt,
+        "target": target,
+        "extracted": record.extracted,
+        "stated": record.stated_answer,
+    }
+
+
+def forcing_beats_guessing(scores: Scores, key: str, unanswered: float) -> Finding:
+    """Decide whether forced answers are right more often than guesses, on the share `unanswered` of the documents."""
+    regraded, forced, guessed = (scores.mean(one.of(key)) for one in (REGRADED, FORCED, GUESSED))
+    recovered, chance = (
+        min(max(((one.value or 0) - (regraded.value or 0)) / unanswered, 0), 1) for one in (forced, guessed)
+    )
+    items = max(round(unanswered * forced.n), 1)
+    share = share_of(recovered, items)
+    level = max(chance, MARGIN)  # even a guessed number is right now and then
+    answer = answer_of(share.is_above(level), share.is_below(level + MARGIN))
+    return finding(
+        "forcing_beats_guessing", answer, forced, {"items": items, "guessed": guessed.value, "recovered": recovered}
+    )
