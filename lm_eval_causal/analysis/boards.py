@@ -17,6 +17,7 @@ from lm_eval_causal.core.description import Signature
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.findings import Finding, notice
 from lm_eval_causal.core.keys import Key, Role
+from lm_eval_causal.metrics.reference.keys import CMRC_KEYS, OVERLAP_KEYS
 from lm_eval_causal.metrics.registry import CAUSAL_KEYS
 from lm_eval_causal.metrics.summary import Layout, summarize
 from lm_eval_causal.store.runs import Run
@@ -123,6 +124,11 @@ class Board:
         return (
             self.names("task", "reference") if self.runs[0].as_stock else self.names("reference") + self.names("task")
         )
+
+    @property
+    def main_quality(self) -> list[str]:
+        """The few of those that a task is known by: EM and F1 where it has them."""
+        return [name for name in CMRC_KEYS if name in self.quality] or self.quality[: len(OVERLAP_KEYS)]
 
     @cached_property
     def sort(self) -> str:

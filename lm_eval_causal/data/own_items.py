@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def own_items(data_file: str | None = None, encoding: str | None = None, **_: Any) -> dict[str, datasets.Dataset]:
-    """Load a user's items for the task `multiple_choice`. Only the split "test" is evaluated, where the file has splits."""
+    """Load a user's items, as a `custom_dataset`. Where the file has splits, only "test" is evaluated."""
     if not isinstance(data_file, str | Path):
         example = json.dumps({"data_file": "items.csv"})
         raise InputError(f"multiple_choice reads your own items. Name their file: --metadata '{example}'.")

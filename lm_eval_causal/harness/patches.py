@@ -173,20 +173,20 @@ def patch_tracker(module: Any) -> None:
 
 
 def patch_utils(module: Any) -> None:
-    """For `lm_eval.utils`: in the command, our tasks' verdicts follow the last table."""
+    """For `lm_eval.utils`: in the command, our tasks get a few rows each, and their cards follow the last table."""
     if not registration.runs_as_command():
         return
     make_table = module.make_table
 
     @wraps(make_table)
     def make_table_and_verdicts(results: Mapping[str, Any], column: str = "results", **options: Any) -> str:
-        table = make_table(results, column, **options)
-        is_last_table = column == "groups" or "groups" not in results
-        if not is_last_table or "lm_eval_causal.harness.base_task" not in sys.modules:
-            return table
-        from lm_eval_causal.report.closing import closing_text
+        if "lm_eval_causal.harness.base_task" not in sys.modules:
+            return make_table(results, column, **options)
+        from lm_eval_causal.report.closing import closing_text, with_few_rows
 
-        return f"{table}\n{closing_text(results)}"
+        table = make_table(with_few_rows(results, column), column, **options)
+        is_last_table = column == "groups" or "groups" not in results
+        return f"{table.rstrip()}\n{closing_text(results)}" if is_last_table else table
 
     module.make_table = make_table_and_verdicts
 

@@ -27,6 +27,7 @@ from lm_eval_causal.harness.check_sample import CheckSample
 from lm_eval_causal.harness.config import CHOICE_TYPES, Setup, split_config, task_options
 from lm_eval_causal.harness.documents import Document, Documents, checking_first_options
 from lm_eval_causal.harness.jobs import JobBuilder
+from lm_eval_causal.harness.registration import runs_as_command
 from lm_eval_causal.harness.requests import NumberedDoc, SampleResult, TaskRequest
 from lm_eval_causal.items.fields import Doc
 from lm_eval_causal.metrics.base import Metric
@@ -188,7 +189,7 @@ class CausalTask(BaseTask):
         """Run the job. The harness gets the responses for its filters, and the records wait for `process_results`."""
         self.announce(lm, job.signature)
         model = self._builder.language_model(lm)
-        run = run_job(job, model, lm.causal_cache, progress=lm.rank == 0)
+        run = run_job(job, model, lm.causal_cache, progress=lm.rank == 0, warn=not runs_as_command())
         self.store_description(run.description)
         self._can_think = job.examples[0].is_generated and can_think(job.codec(model), job.decoding)
         self._metrics = job.metrics

@@ -22,7 +22,7 @@ from lm_eval_causal.metrics import (
     unsupported,
 )
 from lm_eval_causal.metrics.base import Metric
-from lm_eval_causal.metrics.reference.keys import REFERENCE_KEYS
+from lm_eval_causal.metrics.reference.keys import CMRC_KEYS, REFERENCE_KEYS
 
 # Each asks for nothing where it does not apply.
 METRICS: list[Metric] = [
@@ -55,6 +55,8 @@ _HARNESS_KEYS = {
 def task_key(name: str, higher_is_better: bool | None, values: Iterable[float | None] = ()) -> Key:
     """Build the key of one of a task's own metrics. A task may give any name to a share, which its `values` show."""
     key = replace(_HARNESS_KEYS.get(name) or Key(name), role="task", higher_is_better=higher_is_better)
+    if name in CMRC_KEYS:  # a task's own may be on another scale
+        key = replace(key, meaning="")
     seen = set(values) - {None}
     has_known_scale = name in _HARNESS_KEYS and (name not in ("em", "f1") or not any(seen))
     if seen and not has_known_scale and all(0 <= (value or 0) <= 1 for value in seen):

@@ -23,7 +23,8 @@ _COLUMNS = [
     Column("new", "NEW", "number", 3),
     Column("difference", "Change", "range", 3),
     Column("p_holm", "p", "p"),
-    Column("result", "Result"),
+    Column("result"),
+    Column("outcome", "Result"),
     Column("n", "Pairs", "count"),
     *(Column(name, None, "range") for name in MEASURES),
     *map(
@@ -107,9 +108,10 @@ def _row(check: Check) -> dict[str, Any]:
         "difference": check.change,
         "p_holm": check.p,
         "result": _result(check),
+        "outcome": _outcome(check),
         **{name: check.movement[name].estimate() for name in MEASURES if name in check.movement},
         "documents_needed": check.outcome.documents_needed
-        if _result(check) == "cannot tell" and check.outcome
+        if _outcome(check) == "cannot tell" and check.outcome
         else None,
         "tolerance": check.tolerance,
         "confidence": check.outcome.confidence if check.outcome else None,
@@ -126,9 +128,15 @@ def _result(check: Check) -> str:
         return "fail"
     if check.gap or not check.outcome:
         return "not tested"
-    if check.tolerance:
-        return "within" if check.is_within else "cannot tell"
     return "pass" if check.outcome.can_fail else "cannot tell"
+
+
+def _outcome(check: Check) -> str:
+    """With a tolerance, a pass is either shown to be within it, or says little."""
+    result = _result(check)
+    if result != "pass" or not check.tolerance:
+        return result
+    return "within" if check.is_within else "cannot tell"
 
 
 def _worst_documents(decision: Decision) -> Table:

@@ -31,7 +31,8 @@ def _choice_columns(board: Board) -> list[str]:
 def _written_columns(board: Board) -> list[str]:
     if "reasoning_gain" in board.keys:
         return [*board.quality[:1], "reasoning_dependence", "settled_step", "stated_step"]
-    return [board.share, *board.quality[:1], "copied_share", "answer_tokens"]
+    quality = board.main_quality if "em" in board.keys else board.quality[:1]
+    return [board.share, *quality, "copied_share", "answer_tokens"]
 
 
 def _graded_columns(board: Board) -> list[str]:
@@ -44,8 +45,8 @@ def _retrieval_columns(board: Board) -> list[str]:
 
 
 VIEWS: dict[Kind, View] = {
-    "choice": View(_choice_columns, ("overview", "training", "items", *_CAUSAL_SECTIONS)),
-    "graded": View(_graded_columns, ("overview", "training", "reasoning", *_CAUSAL_SECTIONS)),
+    "choice": View(_choice_columns, ("overview", "training", "disputes", "items", *_CAUSAL_SECTIONS)),
+    "graded": View(_graded_columns, ("overview", "training", "outcomes", "disputes", "reasoning", *_CAUSAL_SECTIONS)),
     "written": View(_written_columns, ("overview", "training", "reasoning", *_CAUSAL_SECTIONS)),
     "retrieval": View(_retrieval_columns, ("overview", "training", "reasoning", *_CAUSAL_SECTIONS)),
     "probe": View(lambda _: ["output_acc", "probe_acc", "probe_blind_acc"], ("probe",)),

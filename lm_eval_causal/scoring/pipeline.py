@@ -50,7 +50,9 @@ _SHARE_OF_CHOOSING = 0.5
 _SHARE_OF_GENERATING = 0.5
 
 
-def run_job(job: Job, model: LanguageModel, cache: Cache | None = None, progress: bool = True) -> Run:
+def run_job(
+    job: Job, model: LanguageModel, cache: Cache | None = None, progress: bool = True, warn: bool = True
+) -> Run:
     """Score every example of a job.
 
     Args:
@@ -58,6 +60,7 @@ def run_job(job: Job, model: LanguageModel, cache: Cache | None = None, progress
         model: What to do it with.
         cache: Where finished work is kept, so that an interrupted job goes on from there.
         progress: Whether to show a progress bar.
+        warn: Whether to log what is wrong with the answers. A command that prints their findings has no need to.
 
     Returns:
         A run with one record for each example, in order.
@@ -84,7 +87,8 @@ def run_job(job: Job, model: LanguageModel, cache: Cache | None = None, progress
     unscored = dict.fromkeys(key for record in records for key in record.scores)
     for record in records:  # a check's keys are null in the documents that did not get it
         record.scores = unscored | record.scores
-    warn_about_records(records, job, prompter.codec.info)
+    if warn:
+        warn_about_records(records, job, prompter.codec.info)
     table = summarize(by_document(records), Layout.for_records(records, job.settings.final_answer))
     keys = keys_of(table, {name: task_key(name, True) for name in replies[0].grades}, job.metrics)
     return Run.of(_describe(job, prompter), metrics=table, records=Records(records), keys=keys, replies=replies)

@@ -23,6 +23,7 @@ from lm_eval_causal.core.keys import Key
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics import cci
 from lm_eval_causal.metrics.option_scores import CHANCE
+from lm_eval_causal.metrics.reference.keys import CMRC_KEYS
 from lm_eval_causal.stats.correlation import correlate
 from lm_eval_causal.stats.means import Estimate
 from lm_eval_causal.store.runs import Run
@@ -68,7 +69,12 @@ def _about_a_row(board: Board, row: Entry, tests: int = 1) -> Iterator[Finding]:
             yield notice("partial_data")
         return
     documents = row.size * len(row.runs)
-    yield _score(board.key(board.sort), row.estimate(board.sort), row, documents)
+    score = _score(board.key(board.sort), row.estimate(board.sort), row, documents)
+    if board.kind == "written" and board.sort == POOL_SHARE:
+        keys = [board.key(name) for name in (*board.main_quality, "qaci", "cci") if row.value(name) is not None]
+        beside = [[key.label, row.value(key.name), "of 100" if key.name in CMRC_KEYS else key.unit] for key in keys]
+        score = replace(score, details={**score.details, "beside": beside})
+    yield score
     if row.flaw:
         yield flawed_answers(row.flaw)
     if board.kind != "choice":

@@ -16,10 +16,12 @@ from lm_eval_causal.metrics.unsupported import needs_checking
 from lm_eval_causal.stats.basics import Labels, Numbers
 from lm_eval_causal.stats.correlation import correlate
 from lm_eval_causal.stats.intervals import SampleMean
+from lm_eval_causal.store.runs import Metrics
 
 HARDLY_ANY = 0.05  # of the pool share
 
 _HALF = 0.5
+_WEAK = 0.2  # Spearman's rho
 _LITTLE_DEPENDENCE = 0.1  # of `reasoning_dependence`
 _MAY_TRACK_LENGTH = ("qaci_pool_share", "qaci", "qaci_share", "cci")
 _TRACKS_LENGTH = 0.8  # Spearman's rho
@@ -45,11 +47,36 @@ def written_findings(board: Board, row: Entry) -> Iterator[Finding]:
         yield replace(found, details={**found.details, **reasons})
     if CHANCE.name not in row.keys:  # otherwise `favours_one_label` says it
         yield gives_one_answer(row.counts, row.mean("answer_tokens").clusters or row.size)
+    if board.kind == "written":
+        yield from _from_correlations(board, row.run.metrics)
     if row.documents and board.sort in _MAY_TRACK_LENGTH:
         clusters = [point.cluster for point in row.points]
         yield tracks_length(row.point_column(board.sort), row.point_column("answer_tokens"), clusters).about(
             board.key(board.sort)
         )
+
+
+def _from_correlations(board: Board, table: Metrics) -> Iterator[Finding]:
+    """Decide from the run's own correlations whether QACI tracks quality, and whether it and CCI follow the level."""
+    against = next((name for name in board.main_quality if f"spearman_qaci_{name}" in table), None)
+    if against:
+        found = _correlation("tracks_quality", table, f"spearman_qaci_{against}")
+        is_inverse = found.answer == "yes" and ((found.estimate or 0) > 0) != board.key(against).higher_is_better
+        yield replace(found, answer="no" if is_inverse else found.answer, details={"against": board.key(against).label})
+    trends = [name for name in ("cci", "qaci") if f"spearman_{name}_level" in table]
+    for name in trends:
+        found = _correlation("changes_with_level", table, f"spearman_{name}_level")
+        partial = _correlation("", table, f"partial_spearman_{name}_level")
+        is_kept = partial.answer == "yes" and (partial.estimate or 0) * (found.estimate or 0) > 0
+        yield replace(found, details={"beyond_length": is_kept}).about(board.key(name))
+
+
+def _correlation(kind: str, table: Metrics, name: str) -> Finding:
+    """The answer is yes if its interval excludes 0, and no if all of the interval is weak."""
+    r, lo, hi = (table.get(name + end) for end in ("", "_lo", "_hi"))
+    if lo is None or hi is None:
+        return Finding(kind, "unclear", r)
+    return Finding(kind, answer_of(lo > 0 or hi < 0, max(-lo, hi) < _WEAK), r, lo, hi)
 
 
 def ignoring_answers(records: Sequence[Record], share: str) -> list[Record]:

@@ -10,6 +10,7 @@ from lm_eval_causal.report.render.text import decimals_for, fixed
 from lm_eval_causal.text.phrases import count, listed
 
 MOST_NAMES = 4
+ANSWERS = ("yes", "no", "unclear")
 
 Evidence = Callable[[Finding], str | None]  # None leaves the finding out
 
@@ -24,12 +25,16 @@ class Wording:
         topic: Writes the question, or the warning.
         evidence: Writes the headline, or the evidence.
         is_open: Whether the question asks where or how much, so that it takes no yes or no.
+        alarms: The answers that put the question at the top of its card.
+        unless: A kind of finding that says the same, and more, where its answer is yes.
     """
 
     style: Literal["headline", "question", "warning"]
     topic: Evidence
     evidence: Evidence
     is_open: bool = False
+    alarms: Collection[str] = ()
+    unless: str | None = None
 
 
 class _Phrases(Formatter):
@@ -50,7 +55,7 @@ def fill(template: str, found: Finding) -> str:
     )
 
 
-def _writer(text: Evidence | str, answers: Collection[str] = ("yes", "no", "unclear")) -> Evidence:
+def _writer(text: Evidence | str, answers: Collection[str] = ANSWERS) -> Evidence:
     return lambda found: (
         (fill(text, found) if isinstance(text, str) else text(found)) if found.answer in answers else None
     )
@@ -61,14 +66,21 @@ def headline(evidence: Evidence | str) -> Wording:
     return Wording("headline", _writer(""), _writer(evidence))
 
 
-def question(text: str, evidence: Evidence | str, only: Collection[str] = ("yes", "no", "unclear")) -> Wording:
-    """Word a question, which is shown where it has one of the answers `only`."""
-    return Wording("question", _writer(text), _writer(evidence, only))
+def question(
+    text: str,
+    evidence: Evidence | str,
+    only: Collection[str] = ANSWERS,
+    alarms: Collection[str] = (),
+    unless: str | None = None,
+) -> Wording:
+    """Word a question, which is shown where it has one of the answers `only`. If that is just one, it is an alarm."""
+    alarms = alarms or (only if len(only) == 1 else ())
+    return Wording("question", _writer(text), _writer(evidence, only), alarms=alarms, unless=unless)
 
 
 def open_question(text: str, evidence: Evidence | str) -> Wording:
     """Word a question that its evidence alone answers."""
-    return Wording("question", _writer(text), _writer(evidence), is_open=True)
+    return Wording("question", _writer(text), _writer(evidence), is_open=True, alarms=ANSWERS)
 
 
 def warning(text: Evidence | str, evidence: Evidence | str = "") -> Wording:

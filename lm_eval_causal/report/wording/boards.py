@@ -2,6 +2,7 @@
 
 from lm_eval_causal.analysis.identity.tasks import IN_SAMPLES
 from lm_eval_causal.core.findings import Finding
+from lm_eval_causal.report.render.text import fixed
 from lm_eval_causal.report.wording.base import MOST_NAMES, fill, headline, metric_name, question, stated, warning
 from lm_eval_causal.text.phrases import count, is_quotable, listed
 
@@ -14,6 +15,9 @@ def _score(found: Finding) -> str:
     if found.estimate is None:
         return f"no answer has a {metric_name(found)}."
     of = f"{details['covered']:,} of " if 0 < details["covered"] < details["documents"] else ""
+    if beside := details.get("beside"):  # the pool share has a question of its own
+        values = listed(f"{label} {fixed(value, 1)}{unit and ' '}{unit}" for label, value, unit in beside)
+        return f"{values}, on {count(details['documents'], 'item')}."
     text = f"{metric_name(found)} {stated(found, details['unit'])} on {of}{count(details['documents'], 'item')}."
     return text if details["chance"] is None else f"{text} Chance is {details['chance']:.0%}."
 

@@ -5,7 +5,7 @@ from lm_eval_causal.core.findings import Finding
 from lm_eval_causal.report.wording.base import fill, left_out, points, question, stated
 from lm_eval_causal.text.phrases import count, listed
 
-_VARIANTS = {
+VARIANT_TITLES = {
     ("bos", "added"): "With the BOS token",
     ("bos", "removed"): "Without the BOS token",
     ("chat", "added"): "With the chat template",
@@ -34,19 +34,20 @@ _FLAWS = {
 
 def _reordering(found: Finding) -> str:
     text = fill("On {items:item} it scores {published:.0%} as published and {reordered:.0%} reordered", found)
-    text += f": {'a drop' if found.answer == 'no' else 'a difference'} of {points(found)}."
+    text += f": a drop of {points(found)}." if found.answer == "no" else "."
     return text + fill(" {every_order:.0%} are right in every order.", found) + left_out(found)
 
 
 def _setup(found: Finding) -> str:
     details = found.details
-    variant = _VARIANTS.get((details["variant"], details["change"]), "In another format")
+    variant = VARIANT_TITLES.get((details["variant"], details["change"]), "In another format")
     if found.answer == "yes":
         return f"{variant} it gains {points(found)}."
     tried = count(len(details["gains"]), "other format")
     if found.answer == "no":
         return f"It gains under {100 * MARGIN:.0f} points in {'each of ' if len(details['gains']) > 1 else ''}{tried}."
-    return f"None of {tried} is clearly better. {variant} it changes by {points(found)}."
+    best = f" {variant} it changes by {points(found)}." if (found.estimate or 0) >= MARGIN else ""
+    return f"No clear gain in {tried}.{best}"
 
 
 def _ranking(found: Finding) -> str:
@@ -73,7 +74,7 @@ def _duplicates(found: Finding) -> str:
 
 
 CHECK_WORDINGS = {
-    "survives_reordering": question("Does it survive reordering?", _reordering),
+    "survives_reordering": question("Does it survive reordering?", _reordering, alarms=["no"]),
     "favours_position": question(
         "Does it favour a position?",
         lambda found: f"It picks {found.details['label']} {points(found)} more often than the options' texts explain.",
@@ -84,12 +85,12 @@ CHECK_WORDINGS = {
         lambda found: f"The published order gains {points(found)}, wherever the key stands.",
         ["yes"],
     ),
-    "setup_costs_points": question("Does the set-up cost points?", _setup),
+    "setup_costs_points": question("Does the set-up cost points?", _setup, alarms=["yes"]),
     "suits_prompt": question(
         "Does the prompt suit it?", "It puts only {estimate:.1%} of its probability on the labels.", ["no"]
     ),
-    "ranking_holds": question("Does the ranking hold?", _ranking),
-    "is_sound": question("Is the benchmark sound?", _sound, ["yes"]),
+    "ranking_holds": question("Does the ranking hold?", _ranking, alarms=["no"]),
+    "is_sound": question("Is the benchmark sound?", _sound, ["yes"], alarms=["no"]),
     "has_duplicates": question("Are any items duplicates?", _duplicates, ["yes"]),
     "has_skewed_key": question(
         "Is the key skewed?",

@@ -25,8 +25,6 @@ def _needs_question(found: Finding) -> str:
 def _beats_guessing_blind(found: Finding) -> str | None:
     if found.answer == "yes":
         return f"Without the question it scores {stated(found)}, and guessing {found.details['commonest']:.0%}."
-    if found.details.get("beats_chance"):
-        return fill("The key is uneven: always giving the commonest answer scores {commonest:.0%}.", found)
     return None
 
 
@@ -43,12 +41,15 @@ def _has_right_options(found: Finding) -> str | None:
 
 
 CHOICE_WORDINGS = {
-    "has_right_options": question("Do the items have a key?", _has_right_options),
-    "beats_baselines": question("Does it beat guessing?", _beats_baselines),
-    "needs_question": question("Does it need the question?", _needs_question),
-    "beats_guessing_blind": question("Do the options give it away?", _beats_guessing_blind),
+    "has_right_options": question("Do the items have a key?", _has_right_options, alarms=["no"]),
+    "beats_baselines": question("Does it beat guessing?", _beats_baselines, alarms=["no", "unclear"]),
+    "needs_question": question("Does it need the question?", _needs_question, alarms=["no"]),
+    "beats_guessing_blind": question("Do the options give it away?", _beats_guessing_blind, alarms=["yes"]),
     "favours_one_label": question(
-        "Does it keep to one answer?", 'It answers "{label}" on {times:,} of {out_of:item}.', ["yes"]
+        "Does it keep to one answer?",
+        'It answers "{label}" on {times:,} of {out_of:item}.',
+        ["yes"],
+        unless="favours_position",
     ),
     "leaks_answers": question(
         "Do prompts show the answer?", "{items:,} of {out_of:item} are among their own few-shot examples.", ["yes"]

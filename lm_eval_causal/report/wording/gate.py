@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from lm_eval_causal.core.findings import Finding
-from lm_eval_causal.report.wording.base import fill, headline, metric_name, points, question, stated, warning
+from lm_eval_causal.report.wording.base import ANSWERS, fill, headline, metric_name, points, question, stated, warning
 from lm_eval_causal.report.wording.boards import in_words
 from lm_eval_causal.report.wording.lost_points import OUTCOMES
 from lm_eval_causal.text.phrases import count, listed
@@ -97,11 +97,11 @@ def _cause_of_loss(found: Finding) -> str:
 
 GATE_WORDINGS = {
     "passes_gate": headline(_gate),
-    "is_worse": question("Is it worse?", _change),
-    "loss_is_format": question("Is it only format or length?", _cause_of_loss),
-    "is_within_tolerance": question("Is it as good as BASE?", _within),
+    "is_worse": question("Is it worse?", _change, alarms=ANSWERS),
+    "loss_is_format": question("Is it only format or length?", _cause_of_loss, alarms=ANSWERS),
+    "is_within_tolerance": question("Is it as good as BASE?", _within, alarms=ANSWERS),
     "answers_changed": question("Did answers change?", _changed),
-    "has_power": question("Would a loss have shown?", _power),
+    "has_power": question("Would a loss have shown?", _power, unless="is_within_tolerance"),
     "not_tested": warning(lambda found: f"Not tested: {why_not_tested(found)}"),
     "became_empty": warning("{answers:answer} became empty, which counts against NEW"),
     "only_in_new": warning("BASE has no run of {tasks}, so that is not tested"),

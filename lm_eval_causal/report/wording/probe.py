@@ -1,7 +1,7 @@
 """The wording of the probe's findings."""
 
 from lm_eval_causal.core.findings import Finding
-from lm_eval_causal.report.wording.base import fill, headline, points, question, warning
+from lm_eval_causal.report.wording.base import ANSWERS, fill, headline, points, question, warning
 
 _CONTROLS = {
     "blind": "the blind probe",
@@ -60,7 +60,7 @@ def _verdict(found: Finding) -> str:
 
 PROBE_WORDINGS = {
     "probe_gap": headline(_gap),
-    "hidden_knowledge": question("Does it know more than it says?", _verdict),
+    "hidden_knowledge": question("Does it know more than it says?", _verdict, alarms=ANSWERS),
     "probe_beats_shuffled": question(
         "Does the probe beat luck?", "With shuffled labels it gets {accuracy:.0%} (p = {p:.2g})."
     ),

@@ -37,6 +37,7 @@ class Card:
 
     headline: str
     answers: Mapping[str, Sequence[str]]
+    model: str = ""  # whose card it is
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,9 @@ class Verdict:
 def verdict_of(findings: Sequence[Finding], most_cards: float = MOST_CARDS) -> Verdict:
     """Word findings as a card about all the models, a card for each model and task, and the warnings."""
     shown: dict[str, list[Finding]] = defaultdict(list)
-    for found in findings:
-        if WORDINGS[found.kind].evidence(found) is not None:
-            shown[WORDINGS[found.kind].style].append(found)
+    for found in _worth_saying(findings):
+        shown[WORDINGS[found.kind].style].append(found)
+    shown["question"].sort(key=lambda found: found.answer not in WORDINGS[found.kind].alarms)
     overall = [found for found in shown["headline"] if not found.model]
     own = {(found.task, found.model): found for found in shown["headline"] if found.model}
     own = own if len(own) <= most_cards else {}
@@ -74,15 +75,39 @@ def verdict_of(findings: Sequence[Finding], most_cards: float = MOST_CARDS) -> V
     named = [field for field in ("model", "task") if len({getattr(found, field) for found in findings} - {None}) > 1]
     shared = [found for found in shown["question"] if (found.task, found.model) not in own and len(own) != 1]
     remedies: set[str] = set()
-    cards = [Card(" ".join(map(_headline, overall)), _answers(shared, named, remedies))] if overall or shared else []
+    leading = {found.task: found.metric for found in reversed(findings) if found.metric}
+    cards = (
+        [Card(" ".join(map(_headline, overall)), _answers(shared, named, remedies, leading))]
+        if overall or shared
+        else []
+    )
     for subject, found in own.items():
         questions = [one for one in shown["question"] if (one.task, one.model) == subject or len(own) == 1]
         cards.append(
             Card(
-                f"{printable(', '.join(filter(None, subject)))}: {_headline(found)}", _answers(questions, (), remedies)
+                f"{printable(', '.join(filter(None, subject)))}: {_headline(found)}",
+                _answers(questions, (), remedies, leading),
+                printable(subject[1] or ""),
             )
         )
     return Verdict(cards, list(_warnings(shown["warning"], named)))
+
+
+def _worth_saying(findings: Sequence[Finding]) -> Iterator[Finding]:
+    """Leave out what has no wording, what another finding says too, and a second accuracy's equal answer."""
+    first_answers: dict[tuple[str | None, ...], Finding] = {}
+    for found in findings:
+        first_answers.setdefault((found.kind, found.task, found.model), found)
+    for found in findings:
+        wording = WORDINGS[found.kind]
+        first, other = (first_answers.get((kind, found.task, found.model)) for kind in (found.kind, wording.unless))
+        is_repeat = first is not found and first and first.answer == found.answer and found.details.get("is_share")
+        if (
+            wording.evidence(found) is not None
+            and not (other and other.answer == "yes")
+            and not (is_repeat and found.model)
+        ):
+            yield found
 
 
 def _headline(found: Finding) -> str:
@@ -93,15 +118,23 @@ def _subject(found: Finding, named: Sequence[str]) -> str:
     return " on ".join(filter(None, (getattr(found, field) for field in named)))
 
 
-def _answers(findings: Sequence[Finding], named: Sequence[str], remedies: set[str]) -> dict[str, list[str]]:
-    """Answer each question. Subjects with the same evidence share a line, and none of `remedies` is given again."""
+def _answers(
+    findings: Sequence[Finding], named: Sequence[str], remedies: set[str], leading: Mapping[str | None, str | None]
+) -> dict[str, list[str]]:
+    """Answer each question. Subjects with the same evidence share a line, and none of `remedies` is given again.
+
+    An answer names its metric unless that is the `leading` one of its task.
+    """
     answers = {}
     for same in grouped(findings, lambda found: WORDINGS[found.kind].topic(found)):
         wording = WORDINGS[same[0].kind]
-        leading = next(found.metric for found in findings if found.metric) if same[0].metric else None
         subjects: dict[tuple[str, str], list[str]] = defaultdict(list)
         for found in same:
-            metric = f"by {metric_name(found)}" if found.metric != leading and found.details.get("is_share") else ""
+            metric = (
+                f"by {metric_name(found)}"
+                if found.metric != leading.get(found.task) and found.details.get("is_share") and found.metric
+                else ""
+            )
             evidence = wording.evidence(found) or ""
             if (found.answer, evidence) not in subjects and len(subjects) >= _MOST_IN_FULL + (
                 len(same) == _MOST_IN_FULL + 1

@@ -19,7 +19,7 @@ def _ids(ids: Sequence[str]) -> str:
 
 
 def _depends_on_input(found: Finding) -> str:
-    return f"The pool share is {stated(found)}. 0 would be an answer that suits any input, and 1 only its own."
+    return f"The pool share is {stated(found)}. 0 would suit any input, and 1 only its own."
 
 
 def _needs_reasoning(found: Finding) -> str:
@@ -55,10 +55,33 @@ def _unspecific(found: Finding) -> str:
     return f"{count(len(ids), 'answer')} with a {metric_name(found)} under {HARDLY_ANY}: {_ids(ids)}."
 
 
+def _tracks_quality(found: Finding) -> str | None:
+    if found.estimate is None:
+        return None
+    return f"Over the documents, its Spearman correlation with {found.details['against']} is {stated(found)}."
+
+
+def _with_level(found: Finding) -> str | None:
+    details = found.details
+    if found.estimate is None:
+        return None
+    trend = {
+        "yes": "rises" if found.estimate > 0 else "falls",
+        "no": "hardly changes",
+        "unclear": "shows no clear trend",
+    }
+    text = f"It {trend[found.answer]} with the level: Spearman {stated(found)}."
+    if found.answer == "yes" and not details["beyond_length"]:
+        text += " The answers' length may explain that."
+    return text
+
+
 WRITTEN_WORDINGS = {
-    "depends_on_input": question("Do answers need their input?", _depends_on_input),
-    "needs_reasoning": question("Do they need the reasoning?", _needs_reasoning),
-    "has_answers_to_check": question("Are there answers to check?", _answers_to_check),
+    "depends_on_input": question("Do answers need their input?", _depends_on_input, alarms=["no"]),
+    "needs_reasoning": question("Do they need the reasoning?", _needs_reasoning, alarms=["no"]),
+    "has_answers_to_check": question("Are there answers to check?", _answers_to_check, alarms=["yes"]),
+    "tracks_quality": question("Does QACI track quality?", _tracks_quality),
+    "changes_with_level": question("Does {metric} follow the level?", _with_level),
     "has_unspecific_answers": question("Do any suit other inputs?", _unspecific, ["yes"]),
     "copies_input": question(
         "Do they copy their input?", "{estimate:.0%} of the text is copied, which raises the pool share.", ["yes"]
