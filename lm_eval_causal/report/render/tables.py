@@ -1,5 +1,6 @@
 """A table as plain data, which the terminal, the exports and the page each draw in their own way."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -50,6 +51,8 @@ class FormattedColumn:
     title: str
     numeric: bool
     cells: list[tuple[str, str]]
+    is_stacked: bool = False  # whether what follows a value stands below it
+    most_width: int | None = None  # past which its text is folded
 
     @property
     def texts(self) -> list[str]:
@@ -63,7 +66,8 @@ class FormattedColumn:
     @property
     def width(self) -> int:
         value, rest = self.widths
-        return max(cell_len(self.title), value + rest + bool(rest))
+        cells = max(value, rest) if self.is_stacked else value + rest + bool(rest)
+        return min(max(cells, *map(cell_len, self.title.split("\n"))), self.most_width or sys.maxsize)
 
 
 def for_reading(tables: Sequence[Table]) -> list[Table]:

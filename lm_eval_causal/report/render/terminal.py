@@ -10,11 +10,12 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from lm_eval_causal.core.findings import Finding
-from lm_eval_causal.report.render.tables import FormattedColumn, Table, for_reading, formatted_columns, split_to_width
+from lm_eval_causal.report.render.fitting import fitted
+from lm_eval_causal.report.render.tables import FormattedColumn, Table, for_reading
 from lm_eval_causal.report.render.text import printable
 from lm_eval_causal.report.wording.verdict import Card, verdict_of
 
-_NARROWEST_TWO_COLUMNS = 70  # characters. In a narrower terminal, each answer follows its question
+_NARROWEST_TWO_COLUMNS = 100  # characters. In a narrower terminal, each answer follows its question
 _QUESTION_WIDTH = 31
 
 
@@ -34,7 +35,7 @@ def print_tables(tables: Sequence[Table], console: Console, signatures: bool = T
                 console.print(Text(printable(first)))
                 console.print(Padding(Text(" ".join(map(printable, others))), (0, 0, 0, 4), expand=False))
         elif table.rows:
-            for piece in split_to_width(formatted_columns(table), table.keys, console.width):
+            for piece in fitted(table, console.width):
                 console.print()
                 console.print(_grid(piece))
             console.print()
@@ -44,12 +45,16 @@ def print_tables(tables: Sequence[Table], console: Console, signatures: bool = T
         console.print()
 
 
-def verdict_text(findings: Sequence[Finding]) -> str:
-    """Lay out findings as plain text, as wide as the terminal."""
+def verdict_text(findings: Sequence[Finding], tables: Sequence[Table] = ()) -> str:
+    """Lay out findings as plain text that is as wide as the terminal, with `tables` before the warnings."""
     console = Console(file=io.StringIO(), color_system=None, force_jupyter=False)
     verdict = verdict_of(findings)
     with console.capture() as captured:
         _print_cards(verdict.cards, console)
+        for table in for_reading(tables):
+            console.print(Text(f"\n{table.title}"))
+            for piece in fitted(table, console.width):
+                console.print(_grid(piece))
         _print_warnings(verdict.warnings, console)
     return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
@@ -62,20 +67,31 @@ def _print_cards(cards: Sequence[Card], console: Console) -> None:
         if card.headline:
             console.print(Text(card.headline, style="bold"))
         grid = Grid.grid(padding=(0, 0, 0, 2), pad_edge=True, collapse_padding=False)
-        if is_wide:
-            grid.add_column(max_width=_QUESTION_WIDTH)
+        grid.add_column(max_width=_QUESTION_WIDTH)
         grid.add_column(overflow="fold")
         for question, answers in card.answers.items():
-            grid.add_row(*map(Text, [question, "\n".join(answers)] if is_wide else [" ".join([question, *answers])]))
-        if card.answers:
+            if is_wide:
+                grid.add_row(Text(question), Text("\n".join(answers)))
+            else:
+                _print_hanging(Text.assemble((question, "cyan"), " ", "\n".join(answers)), console)
+        if grid.row_count:
             console.print(grid)
+
+
+def _print_hanging(text: Text, console: Console) -> None:
+    """Indent a text's first line by two characters, and the others by four."""
+    for number, line in enumerate(text.wrap(console, console.width - 4, overflow="fold")):
+        line.rstrip()
+        console.print(Text("    " if number else "  ") + line)
 
 
 def _grid(columns: Sequence[FormattedColumn]) -> Grid:
     grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for column in columns:
         justify: JustifyMethod = "right" if column.numeric else "left"
-        grid.add_column(Text(column.title), justify=justify, no_wrap=column.numeric, overflow="fold")
+        grid.add_column(
+            Text(column.title), justify=justify, no_wrap=column.numeric, overflow="fold", max_width=column.most_width
+        )
     for cells in zip(*map(_cells, columns), strict=True):
         grid.add_row(*cells)
     return grid
@@ -84,6 +100,8 @@ def _grid(columns: Sequence[FormattedColumn]) -> Grid:
 def _cells(column: FormattedColumn) -> list[Text]:
     """Values stand under each other, whatever the width of their intervals."""
     width = column.widths[1]
+    if column.is_stacked:
+        return [Text.assemble(value, (f"\n{rest}" if rest else "", "dim")) for value, rest in column.cells]
     return [Text.assemble(value, (f" {rest:>{width}}" if width else "", "dim")) for value, rest in column.cells]
 
 
