@@ -30,6 +30,7 @@ PROGRESS_FILE = "progress.sqlite"
 HARNESS_KEYS = {"causal": "causal_run", "probe": "probe_run"}
 PROBE_MEMBER = "probe_member"  # marks a task whose probe another task of its group describes
 ROW_FILES = {"causal": "records.jsonl", "probe": "items.jsonl"}
+_MOST_WARNINGS = 5
 _REMEDY = "Restore its files, or run it again."
 
 
@@ -129,8 +130,10 @@ class Found(Generic[T]):
         """The runs, after a warning about the rest. With nothing but problems, they are an error."""
         if self.problems and not self.runs:
             raise InputError("\n".join(self.problems))
-        for problem in self.problems:
+        for problem in self.problems[:_MOST_WARNINGS]:
             log.warning("%s", problem)
+        if len(self.problems) > _MOST_WARNINGS:
+            log.warning("%d more runs are not whole.", len(self.problems) - _MOST_WARNINGS)
         return self.runs
 
 

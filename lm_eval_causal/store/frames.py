@@ -18,13 +18,20 @@ _PROBABILITIES = ("option_probabilities", "blind_probabilities")  # properties o
 
 
 def records_frame(records: Sequence[Record]) -> "pandas.DataFrame":
-    """A row for each record: its text, metrics, scores and ratings (as `rating_NAME`), then its traces."""
+    """A row for each record: its text, metrics, scores and ratings (as `rating_NAME`), then its traces.
+
+    A column that would be empty is left out.
+    """
     import pandas
 
     frame = pandas.DataFrame([_row(record) for record in records])
-    # A column that holds only nulls would otherwise not be numeric.
     float_columns = [name for name in frame if name not in (*_LABELS, *_LAST_COLUMNS, *_PROBABILITIES, "answer_tokens")]
-    return frame.astype(dict.fromkeys(float_columns, float))
+    filled = [name for name in frame if name in ("id", "answer") or any(map(_is_filled, frame[name]))]
+    return frame.astype(dict.fromkeys(float_columns, float))[filled]
+
+
+def _is_filled(value: object) -> bool:
+    return bool(value) if isinstance(value, str | list | dict) else value is not None and value == value  # not NaN
 
 
 def _row(record: Record) -> dict[str, object]:

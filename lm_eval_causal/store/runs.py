@@ -191,13 +191,18 @@ class Run(RunDescription):
         return replace(self, path=folder / folders.SUMMARY_FILE)
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """A row for each record: its text, metrics, scores and ratings (as `rating_NAME`), then its traces.
+        """A row for each record: its model, task, text, metrics, scores and ratings (as `rating_NAME`), and traces.
 
-        A run of the probe has a row for each held-out item instead.
+        A column that would be empty is left out. A run of the probe has a row for each held-out item instead.
         """
         if self.probe:
-            return predictions_frame(self._logged(self.probe.predictions))
-        return records_frame(self._logged(self.records))
+            frame = predictions_frame(self._logged(self.probe.predictions))
+        else:
+            frame = records_frame(self._logged(self.records))
+        frame.insert(0, "model", self.model.name)
+        if "task" not in frame:  # a probe's items may come from several
+            frame.insert(1, "task", self.task)
+        return frame
 
     def _logged(self, rows: Sequence[Any] | None) -> Sequence[Any]:
         if rows is None:
