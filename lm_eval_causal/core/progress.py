@@ -5,7 +5,8 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-_FORMAT = "{l_bar}{bar}| {n:.0f}/{total} {unit} [{elapsed}<{remaining}]"
+# It advances by fractions of a unit, so a count of finished units would disagree with its percentage.
+_FORMAT = "{l_bar}{bar}| of {total} {unit} [{elapsed}<{remaining}]"
 _LOG_SECONDS = 10
 
 
