@@ -233,12 +233,12 @@ class Record:
     @property
     def option_probabilities(self) -> list[float] | None:
         """Each option's share of the probability of all the options, under the real prompt."""
-        return _shares(self.option_logprobs_bits)
+        return option_shares(self.option_logprobs_bits)
 
     @property
     def blind_probabilities(self) -> list[float] | None:
         """The same under the blind prompt."""
-        return _shares(self.blind_logprobs_bits)
+        return option_shares(self.blind_logprobs_bits)
 
     def token_at(self, offset: int) -> int:
         """The first token that holds part of the character at `offset` of the joined `token_texts`.
@@ -309,7 +309,8 @@ class Records(list[Record]):
         return resolve_name(f"{_NOTEBOOK}:records_html")(self)
 
 
-def _shares(logprobs_bits: list[float] | None) -> list[float] | None:
+def option_shares(logprobs_bits: list[float] | None) -> list[float] | None:
+    """Turn the options' log2-probabilities into shares that add up to 1."""
     if logprobs_bits is None:
         return None
     return np.exp2(logprobs_bits - np.logaddexp2.reduce(logprobs_bits)).tolist()

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import logging
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -26,9 +25,8 @@ from lm_eval_causal.report.sections.common import with_causal_metrics
 from lm_eval_causal.report.views import VIEWS
 from lm_eval_causal.store.files import write_atomically
 
-log = logging.getLogger(__name__)
-
-_SCRIPTS = ("answer.js", "sources.js", "explorer.js", "items.js", "page.js")
+_SCRIPTS = ("answer.js", "sources.js", "explorer.js", "lists.js", "items.js", "page.js")
+_NAMED_IDS = re.compile(r'((?:\(|: )ids? |\bItem )(.+?)(?=\)|\.(?: |$)| says "| ends "| is empty)')
 _MOST_TASKS_WITH_FIGURES = 4  # drawing takes seconds for each
 
 
@@ -36,8 +34,7 @@ def report_sections(paths: Sequence[str | Path], sort: str | None = None, task: 
     """The sections about the runs under `paths`, or those of one task or group. Rankings are sorted by `sort`."""
     found = stored_under(paths, task)
     sections = []
-    for problem in found.problems:
-        log.warning("%s", printable(problem))
+    replace(found, problems=list(map(printable, found.problems))).announced()
     if found.problems:
         sections.append(Section("Runs that are not whole", [Missing(problem) for problem in found.problems]))
     boards = boards_of(found.runs, sort)
@@ -80,13 +77,14 @@ def write_report(
         return f"data:image/svg+xml;base64,{base64.b64encode(drawn['svg']).decode()}"
 
     script = "\n".join(['"use strict";', *((TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)])
-    shown_keys = {key.name: key for section in sections for key in section.glossary}
+    shown_keys = {key.meaning: key for section in reversed(sections) for key in reversed(section.glossary)}
     page = render_template(
         "page.html",
         parts=[(part, list(members)) for part, members in groupby(sections, lambda section: section.part)],
-        glossary=[key for key in shown_keys.values() if key.meaning],
+        glossary=[key for key in reversed(shown_keys.values()) if key.meaning],
         image=image,
         anchor=anchor_of,
+        with_links=_with_links,
         figure_width=drawing.WIDTH,
         style=Markup((TEMPLATES / "page.css").read_text(encoding="utf-8")),
         script=Markup(script),
@@ -97,6 +95,17 @@ def write_report(
     for name, content in files.items():
         write_atomically(name, [content])
     return list(files)
+
+
+def _with_links(text: str) -> Markup:
+    """Turn the ids that a verdict names into links, which find them in the part's list."""
+    pieces = _NAMED_IDS.split(text)  # plain text, then in turn: a word that introduces ids, those, and plain text
+    parts = [pieces[0]]
+    for word, ids, after in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
+        names = enumerate(re.split(r"(, | and (?:[\d,]+ more$)?)", ids))
+        link = Markup('<a href="#" class="find">{}</a>')
+        parts += [word, *(link.format(one) if one and not place % 2 else one for place, one in names), after]
+    return Markup().join(parts)
 
 
 def _free_name(folder: Path, titles: Sequence[str], suffix: str, taken: Collection[Path]) -> Path:

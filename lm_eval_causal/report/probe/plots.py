@@ -21,9 +21,9 @@ _CONTROLS = {
     "probe_acc": ("Probe", BLUE),
     "output_acc": ("Output", ORANGE),
     "probe_blind_acc": ("Blind probe", GREY),
-    "recalibrated_acc": ("Output, recalibrated", GREY),
+    "recalibrated_acc": ("Recalibrated output", GREY),
     "combined_acc": ("Output and shortcuts", GREY),
-    "text_only_acc": ("Text only", GREY),
+    "text_only_acc": ("Text alone", GREY),
     "shuffled_acc": ("Shuffled labels", GREY),
     **{f"{arm}_acc": (title, _GREEN) for arm, title in ARMS.items()},
 }
@@ -121,7 +121,7 @@ def layers(results: ProbeResults, figure: Figure) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    names = [*(name for name, _ in curves.values()), "Text only", "Chosen in a fold", "Hindsight's best"]
+    names = [*(name for name, _ in curves.values()), "Text alone", "Chosen in a fold", "Hindsight's best"]
     figures.legend(figure, names, [*({"color": colour} for _, colour in curves.values()), text, chosen, ring])
 
 

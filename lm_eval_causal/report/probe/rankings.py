@@ -17,13 +17,17 @@ NOTE = (
     "Accuracy on held-out items, with 95% intervals. Output is the model's own answer, and the probe reads its hidden "
     "states. A blind probe reads them without the question."
 )
-_CONTROLS_NOTE = "Shuffled: the probe with shuffled labels. Text only: a classifier of the words."
+_CONTROLS_NOTE = (
+    "What beating each rules out. Shuffled labels: luck. Blind probe: that the options alone give the answer away. "
+    "Text alone: that the prompt's words do. Recalibrated output: that the output only has a bias for length or for "
+    "an answer. Output and shortcuts: that a classifier could join those."
+)
 _CELLS_NOTE = "Shares of the test items. Tongue-tie: only the probe is right. Parrot: only the output is."
 _CONTROLS = {
-    "shuffled_acc": "Shuffled",
+    "shuffled_acc": "Shuffled labels",
     "probe_blind_acc": "Blind probe",
-    "text_only_acc": "Text only",
-    "recalibrated_acc": "Output, recalibrated",
+    "text_only_acc": "Text alone",
+    "recalibrated_acc": "Recalibrated output",
     "combined_acc": "Output and shortcuts",
     **{f"{arm}_acc": arm.replace("reworded", "passive").capitalize() for arm in ARMS},
 }
@@ -51,7 +55,7 @@ def probe_tables(board: Board) -> list[Table]:
     facts = [Column(key) for key in ("model", "dtype", "revision", "prompt_variant")]
     facts += [Column("parameters", None, "count"), Column("items", None, "count")]
     ranking = [share_column(key.name, key.label) for key in PROBE_KEYS.values()]
-    ranking += [Column("yes_rate", "Yes rate", "number", 2), Column("verdict", "By the controls")]
+    ranking += [Column("yes_rate", "Yes rate", "number", 2), Column("verdict")]
     controls = [share_column(key, title) for key, title in _CONTROLS.items()]
     controls.insert(1, Column("shuffled_p", "p", "p"))
     ranking += [replace(column, title=None) for column in controls if column.key not in PROBE_KEYS]

@@ -5,10 +5,9 @@ from typing import Any
 
 from lm_eval_causal.analysis.findings.verdicts import findings_of
 from lm_eval_causal.report.render.tables import Column, Table
-from lm_eval_causal.store.predictions import cell_of
 from lm_eval_causal.store.probe_results import ProbeResults
 from lm_eval_causal.store.runs import Run
-from lm_eval_causal.text.phrases import count, shortened, spans
+from lm_eval_causal.text.phrases import count, spans
 
 CELLS = {"both_right": "Both right", "tongue_tie": "Tongue-tie", "parrot": "Parrot", "both_wrong": "Both wrong"}
 ARMS = {
@@ -45,19 +44,9 @@ SURFACE_FORMS = {
 }
 
 
-_MOST_ITEMS = 50  # that are listed for each cell
-_ITEM_COLUMNS = [
-    Column("id", "Id"),
-    Column("question", "Question"),
-    Column("right", "Right answer"),
-    Column("probe", "The probe's"),
-    Column("output", "The output's"),
-]
-
-
 def share_column(key: str, title: str) -> Column:
-    """A column of shares, with their intervals."""
-    return Column(key, title, "range", 2)
+    """A column of shares, with their intervals. It has a digit more than a verdict's percentages, which round it."""
+    return Column(key, title, "range", 3)
 
 
 def arms_table(results: ProbeResults) -> Table:
@@ -80,7 +69,7 @@ def arms_table(results: ProbeResults) -> Table:
         share_column("probe", "Probe"),
         share_column("output", "Output"),
         share_column("blind", "Blind probe"),
-        share_column("text", "Text only"),
+        share_column("text", "Text alone"),
     ]
     notes = [", ".join(f"{title.lower()} {found[key].value:.2f}" for key, title in CELLS.items()).capitalize() + "."]
     if results.layers:
@@ -161,19 +150,3 @@ def probe_run_tables(run: Run) -> list[Table]:
     if results.ladder:
         tables.append(ladder_table(results))
     return [*tables, Table("verdict", "Verdict", [], [], about={"signature": run.signature}, findings=findings_of(run))]
-
-
-def cell_tables(label: str, results: ProbeResults) -> list[Table]:
-    """List one model's test items, with a table for each of the four probe/output outcomes that has any."""
-    tables = []
-    for cell, title in CELLS.items():
-        items = [item for item in results.predictions or () if item.arm == "test" and cell_of(item) == cell]
-        rows = []
-        for item in items[:_MOST_ITEMS]:
-            answers = {who: shortened(item.answer_of(who), 150) for who in ("right", "probe", "output")}
-            rows.append({"id": shortened(item.id, 24), "question": shortened(item.question, 600), **answers})
-        notes = [f"The first {_MOST_ITEMS}. The run's to_pandas() has all."] if len(items) > len(rows) else []
-        if rows:
-            heading = f"{label}, {title.lower()}: {count(len(items), 'item')}"
-            tables.append(Table("probe_items", heading, _ITEM_COLUMNS, rows, notes=notes))
-    return tables

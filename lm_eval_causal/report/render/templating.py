@@ -44,3 +44,8 @@ def _pieces(table: Table) -> list[list[FormattedColumn]]:
 def render_template(name: str, **values: Any) -> Markup:
     """Fill one of the HTML templates. Values are escaped unless they are `Markup`."""
     return Markup(_environment().get_template(name).render(values))
+
+
+def macros(name: str) -> Any:
+    """Load a template's macros, each of which returns `Markup`."""
+    return _environment().get_template(name).module

@@ -12,6 +12,7 @@ from lm_eval_causal.analysis.findings.verdicts import is_at_limit
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.copied import MOSTLY_COPIED
 from lm_eval_causal.metrics.flags import is_repetitive
+from lm_eval_causal.metrics.option_scores import CHANCE, LONGEST
 from lm_eval_causal.report.render.elements import Element, Section
 from lm_eval_causal.report.render.templating import render_template
 from lm_eval_causal.report.render.tokens import (
@@ -24,7 +25,7 @@ from lm_eval_causal.report.render.tokens import (
     whole_characters,
 )
 from lm_eval_causal.report.render.underline import underlined
-from lm_eval_causal.report.sections.common import SharedTexts, packed, unlogged, with_causal_metrics
+from lm_eval_causal.report.sections.common import SharedTexts, marking, packed, unlogged, with_causal_metrics
 
 
 def sections(whole: Board, in_full: bool) -> list[Section]:
@@ -42,7 +43,8 @@ def sections(whole: Board, in_full: bool) -> list[Section]:
         shared |= {"strongest": STRONGEST, "noticeable": NOTICEABLE_BITS, "brightest": BRIGHTEST_BITS}
         values = {"noun": board.noun, "rows": rows, "colourings": shown, "orders": _orders(board)}
         blocks.append(render_template("answers.html", shared=packed(shared), **values))
-    return [Section("Answers, token by token", [*blocks, *unlogged(board, "the answers")])]
+    glossary = [board.key(name) for name in (*_facts(board), "qaci_pool", "pmi", *board.quality)]
+    return [Section("Answers, token by token", [*blocks, *unlogged(board, "the answers")], glossary=glossary)]
 
 
 def _facts(board: Board) -> list[str]:
@@ -71,14 +73,18 @@ def _orders(board: Board) -> dict[str, str]:
 def _row(board: Board, row: Entry, shown: Sequence[Colouring], texts: SharedTexts) -> dict[str, Any]:
     entries: list[dict[str, Any]] = []
     keys = _facts(board)
+    shown_scores = {name for name in board.scores if not (board.key(name).template or board.key(name).by_filter)} - {
+        CHANCE.name,
+        LONGEST.name,
+    }
     for document in row.documents:
         for record in document.records:
             tokens, starts = whole_characters(record)
             traces = {one.trace: one.values(record, starts) for one in shown if getattr(record, one.trace) is not None}
             marked = underlined(record)
-            others = [(board.key(key).label, value) for key, value in record.scores.items()] + list(
-                record.ratings.items()
-            )
+            others = [
+                (board.key(key).label, value) for key, value in record.scores.items() if key in shown_scores
+            ] + list(record.ratings.items())
             entries.append(
                 {
                     "id": record.id,
@@ -88,6 +94,7 @@ def _row(board: Board, row: Entry, shown: Sequence[Colouring], texts: SharedText
                     "references": list(map(texts.index, record.references)),
                     "values": {key: getattr(record, key) for key in keys},
                     "others": [(name, value) for name, value in others if value is not None],
+                    "marking": [pair for pair in marking(record) if pair[1] is not None] if record.extracted else [],
                     "flags": _flags(board, row, document, record),
                     "tokens": tokens,
                     "underlined": [place for place, start in enumerate(starts) if marked[start]],

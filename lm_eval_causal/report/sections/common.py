@@ -2,17 +2,25 @@
 
 import base64
 import gzip
+import html
 import json
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
+
+from markupsafe import Markup
 
 from lm_eval_causal.analysis.boards import Board
 from lm_eval_causal.analysis.entries import Entry
+from lm_eval_causal.core.records import Record
 from lm_eval_causal.report.render.elements import Element, Missing, Section
 from lm_eval_causal.report.render.figures import line_style, ordered_styles
-from lm_eval_causal.text.phrases import listed
+from lm_eval_causal.report.render.templating import render_template
+from lm_eval_causal.text.phrases import listed, shortened
 
+_TAG = re.compile(r"<[^>]*>")
+_MOST_OF_A_VALUE = 120  # characters
 _MOST_CHARACTERS = 10_000  # of a passage, a question or a reference
 
 
@@ -77,3 +85,44 @@ def causal_figures(section: Callable[[Board], Section | None]) -> Callable[[Boar
         return [found] if found else []
 
     return sections
+
+
+class ListCard(NamedTuple):
+    """An entry of a list on the page."""
+
+    id: str
+    html: str  # from a macro of `cards.html`
+    ranks: Mapping[str, float]  # by each order's name: lower comes first
+    group: str = ""  # by which the list can be narrowed
+
+
+def card_list(
+    noun: str,
+    cards: Mapping[str, Sequence[ListCard]],
+    caption: str,
+    orders: Mapping[str, str],
+    groups: Iterable[str] = (),
+) -> Markup:
+    """Render a list that can be searched, sorted and narrowed to one of `groups`, from each row's cards."""
+    present = {card.group for own in cards.values() for card in own}
+    rows = [
+        (label, packed([card._asdict() | {"text": html.unescape(_TAG.sub(" ", card.html))} for card in own]))
+        for label, own in cards.items()
+    ]
+    values = {"noun": noun, "rows": rows, "caption": caption, "orders": orders}
+    return render_template(
+        "list.html", kind="cards", texts=packed([]), groups=[one for one in groups if one in present], **values
+    )
+
+
+def marking(record: Record) -> list[tuple[str, str | None]]:
+    """Pair what a task expected of a written answer, and what its filter took, with their titles."""
+    target, extracted = (
+        shortened(text, _MOST_OF_A_VALUE) for text in (" | ".join(record.references), record.extracted or "")
+    )
+    return [
+        ("Target", target),
+        ("The filter took", extracted or "nothing"),
+        ("Stated", record.stated_answer),
+        ("Forced", record.forced_answer),
+    ]

@@ -8,12 +8,21 @@ from functools import partial
 from lm_eval_causal.analysis.boards import Board
 from lm_eval_causal.report.probe import plots
 from lm_eval_causal.report.probe.rankings import probe_tables
-from lm_eval_causal.report.probe.tables import arms_table, cell_tables, ladder_table, lesion_table, patching_table
+from lm_eval_causal.report.probe.tables import (
+    CELLS,
+    arms_table,
+    ladder_table,
+    lesion_table,
+    patching_table,
+)
 from lm_eval_causal.report.render.elements import Element, Folded, Gallery, Missing, Plot, Section
 from lm_eval_causal.report.render.figures import legend_height
 from lm_eval_causal.report.render.tables import Table
+from lm_eval_causal.report.render.templating import macros
+from lm_eval_causal.report.sections.common import ListCard, card_list
+from lm_eval_causal.store.predictions import AnyPrediction, cell_of
 from lm_eval_causal.store.probe_results import ProbeResults
-from lm_eval_causal.text.phrases import listed
+from lm_eval_causal.text.phrases import listed, shortened
 
 ByLabel = Mapping[str, ProbeResults]
 
@@ -32,8 +41,7 @@ def _contents(board: Board) -> Iterator[tuple[str, list[Element]]]:
     )
     ranking = replace(ranking, notes=[*ranking.notes, f"Signature: {board.signature}"])
     yield "Does it know more than it says?", [words, ranking, *_by_size(board, by_label)]
-    items = [Folded(table) for label, results in by_label.items() for table in cell_tables(label, results)]
-    yield "The four cells", [_cells(by_label), Folded(cells), *items]
+    yield "The four cells", [_cells(by_label), Folded(cells), *_items(board, by_label)]
     yield "Controls", [_controls(by_label), Folded(controls), *_tables(by_label, arms_table)]
     layered = {label: results for label, results in by_label.items() if results.layers}
     yield "Layers", [*_gallery(layered, _layers), *_lacking(by_label, layered, "the layers")]
@@ -44,6 +52,25 @@ def _contents(board: Board) -> Iterator[tuple[str, list[Element]]]:
         asked = {label: results for label, results in by_label.items() if results.ladder}
         blocks = [*_gallery(asked, _ladder), *_tables(asked, ladder_table)]
         yield "Ways to ask", [*blocks, *_lacking(by_label, asked, "the other ways to ask")]
+
+
+def _items(board: Board, by_label: ByLabel) -> list[Element]:
+    cards = {
+        label: [_card(item) for item in results.predictions if item.arm == "test"]
+        for label, results in by_label.items()
+        if results.predictions
+    }
+    orders = {"cell": "Tongue-ties first", "listed": "As in the benchmark"}
+    caption = "Each test item, with the answers of the probe and of the model's own output."
+    return [card_list(board.noun, cards, caption, orders, CELLS.values())] if cards else []
+
+
+def _card(item: AnyPrediction) -> ListCard:
+    cell = cell_of(item)
+    titles = {"right": "Right answer", "probe": "The probe's", "output": "The output's"}
+    answers = [(title, shortened(item.answer_of(who), 150)) for who, title in titles.items()]
+    markup = macros("cards.html").prediction(item.id, [CELLS[cell]], shortened(item.question, 1500), answers)
+    return ListCard(item.id, markup, {"cell": cell != "tongue_tie"}, CELLS[cell])
 
 
 def _gallery(by_label: ByLabel, plot: Callable[[str, ProbeResults], Plot]) -> list[Element]:

@@ -13,12 +13,11 @@ from lm_eval_causal.metrics.reasoning import has_unlikely_answer, holds_answer, 
 from lm_eval_causal.report.render import figures
 from lm_eval_causal.report.render.elements import Element, Gallery, Plot, Section
 from lm_eval_causal.report.render.reasoning import CAPTION, curve_view, least_dependent_first
-from lm_eval_causal.report.render.templating import render_template
-from lm_eval_causal.report.sections.common import unlogged
+from lm_eval_causal.report.render.templating import macros
+from lm_eval_causal.report.sections.common import ListCard, card_list, unlogged
 from lm_eval_causal.stats.means import column_means
 
-_FIRST_ANSWERS = 5
-_MOST_ANSWERS = 200  # of each row
+_ORDERS = {"least": "Least dependent first", "most": "Most dependent first", "steps": "Most steps first"}
 _SHARES_OF_STEPS = np.linspace(0, 1, 11)
 _COLOURS = {"right": figures.BLUE, "wrong": figures.ORANGE, None: figures.GREY}
 
@@ -33,12 +32,16 @@ def sections(board: Board, with_figure: bool) -> list[Section]:
     if any(likely.values()) and with_figure:
         blocks.append(Gallery([(row.label, _mean_curves(board, row, own)) for row, own in likely.items() if own]))
     if curves:
-        rows = [
-            (row.label, [(curve_view(one), _outcome(board, one)) for one in records[:_MOST_ANSWERS]], len(records))
-            for row, records in curves.items()
-        ]
-        blocks.append(render_template("reasoning.html", rows=rows, caption=CAPTION, first=_FIRST_ANSWERS))
+        cards = {row.label: [_card(board, one) for one in records] for row, records in curves.items()}
+        blocks.append(card_list(board.noun, cards, CAPTION, _ORDERS, ("right", "wrong")))
     return [Section("Dependence on the reasoning", [*blocks, *unlogged(board, "the curves")])]
+
+
+def _card(board: Board, record: Record) -> ListCard:
+    """The records come least dependent first, so that order needs no rank."""
+    outcome = _outcome(board, record)
+    ranks = {"most": -(record.reasoning_dependence or 0), "steps": -len(record.step_spans or ())}
+    return ListCard(record.id, macros("cards.html").reasoning(curve_view(record), outcome), ranks, outcome or "")
 
 
 def _outcome(board: Board, record: Record) -> str | None:

@@ -76,6 +76,7 @@ function facts(answer, view, name) {
   const written = (key, value) => key === "answer_tokens" ? value : fixed(value, key.endsWith("_share") ? 2 : 1);
   const values = [
     ...view.facts.filter(([key]) => answer.values[key] !== null).map(([key, label]) => [label, written(key, answer.values[key])]),
+    ...answer.marking,
     ...answer.others.map(([label, value]) => [label, Math.abs(value) < 1000 ? Number(value.toPrecision(3)) : Math.round(value)]),
   ];
   return element("p", "facts", ...(name ? [element("b", "name", name)] : []),

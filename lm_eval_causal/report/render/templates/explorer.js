@@ -25,10 +25,9 @@ async function loadRow(option) {
 function inOrder(answers, order) {
   const [key, sign] = order.split(" "), value = answer => answer.values[key];
   if (key === "place") return answers;
-  // An answer without a value counts as the lowest. Empty ones come last, and underlined ones lead the least supported.
+  // Answers without a value come last, and after them the empty ones.
   return answers.sort((a, b) => !a.tokens.length - !b.tokens.length
-    || (key === "unsupported" && !a.underlined.length - !b.underlined.length)
-    || sign * ((value(b) === null) - (value(a) === null)) || sign * (value(a) - value(b)));
+    || (value(a) === null) - (value(b) === null) || sign * (value(a) - value(b)));
 }
 
 // Start a list once it can be seen: a suite's page has one for each task, in a closed part.
@@ -72,7 +71,7 @@ function explore(root, number) {
   function item(answer, view, chosen) {
     const sides = chosen.map((one, side) => {
       const own = side ? one.partner(answer) : answer, name = chosen.length > 1 && one.name;
-      if (!own) return element("div", "", element("p", "facts", element("b", "name", name), "has no answer to this document"));
+      if (!own) return element("div", "", element("p", "facts", element("b", "name", name), "has no answer to this question"));
       const line = tokens(own, view);
       return element("div", "", facts(own, view, name), line, ...(own.sources.length ? [sourceList(own, view, line)] : []));
     });
@@ -131,7 +130,7 @@ function explore(root, number) {
     right = controls.beside.value;
     if (!["trace", "beside"].includes(event.target.name)) shown = FIRST;
     remember();
-    show();
+    loading.push(show());
   });
   more.addEventListener("click", async () => {
     const first = shown;
@@ -140,6 +139,5 @@ function explore(root, number) {
     await show();
     list.children[first]?.querySelector("summary").focus();
   });
-  addEventListener("hashchange", remember);
   loading.push(show());
 }

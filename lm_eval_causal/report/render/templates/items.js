@@ -1,4 +1,4 @@
-// The items of a multiple-choice task, and their controls.
+// The items of a multiple-choice task, and how each is drawn.
 
 function isRight(item, choice) {
   return item.right.includes(choice.chosen);
@@ -16,6 +16,7 @@ const ITEM_ORDERS = {
   ),
   gain: item => chanceOfRight(item, item.blind) - chanceOfRight(item, item.real),
   wrong: item => 2 * isRight(item, item.real) + chanceOfRight(item, item.real),
+  changed: item => -item.variants.filter(one => one.chosen !== item.real.chosen).length,
   listed: item => item.docId ?? 0,
 };
 
@@ -45,6 +46,21 @@ function itemOutcome(item) {
   return real ? "right only with the question" : "wrong either way";
 }
 
+// What the model chose in each other order and format. An order is written as the options that stand in its places.
+function variantTable(item, texts) {
+  const name = option => item.labels?.[option].trim() ?? String(option + 1);
+  const rows = item.variants.map(one => {
+    const title = one.order ? `In the order ${one.order.map(name).join(", ")}` : one.title;
+    const right = item.right.includes(one.chosen);
+    const share = one.probability === null ? "" : ` (${Math.round(100 * one.probability)}%)`;
+    const choice = one.chosen === null ? "no answer" : texts[item.options[one.chosen]] + share;
+    return element("tr", right ? "right" : "", element("td", "", title), element("td", "option", (right ? "✓ " : "") + choice));
+  });
+  const changed = item.variants.filter(one => one.chosen !== item.real.chosen).length;
+  const summary = element("summary", "", `Its choice changes in ${changed} of ${rows.length} other orders and formats`);
+  return element("details", "variants", summary, element("table", "", element("tbody", "", ...rows)));
+}
+
 function drawItem(item, texts, everyModel) {
   const titles = ["", "", item.blind ? "With the question" : "Probability", ...(item.blind ? ["Without it"] : [])];
   const head = element("tr", "", ...titles.map(title => element("th", "", title)));
@@ -54,6 +70,7 @@ function drawItem(item, texts, everyModel) {
   if (item.context !== null) parts.push(element("p", "passage", texts[item.context]));
   parts.push(element("p", "asked", texts[item.question]));
   parts.push(element("table", "options", element("thead", "", head), element("tbody", "", ...rows)));
+  if (item.variants.length) parts.push(variantTable(item, texts));
   if (everyModel.length > 1) {
     const outcomes = everyModel.map(([name, own]) => element("span", "", element("b", "", name), ` ${itemOutcome(own)}`));
     parts.push(element("p", "facts others", ...outcomes));
@@ -61,51 +78,8 @@ function drawItem(item, texts, everyModel) {
   return element("li", "", ...parts);
 }
 
-function listItems(root, number) {
-  const form = root.querySelector("form");
-  const controls = form.elements;
-  const list = root.querySelector("ol");
-  const more = root.querySelector(".more");
-  const stateKey = `items ${number}`;
-  const options = [...controls.row.options];
-  const loaded = Promise.all([root.dataset.texts, ...options.map(option => option.dataset.packed)].map(unpack));
-  let shown = restoreControls(controls, stateKey);
-  let latest = 0;
-
-  async function show() {
-    const turn = ++latest;
-    root.setAttribute("aria-busy", "true");
-    const [texts, ...rows] = await loaded;
-    if (turn !== latest) return;
-
-    const byId = rows.map(items => new Map(items.map(item => [item.id, item])));
-    const everyModel = item => options
-      .map((option, index) => [option.textContent, byId[index].get(item.id)])
-      .filter(([, own]) => own);
-    const search = searchFor(controls.find.value);
-    const textsOf = item => [item.id, ...[item.question, item.context, ...item.options].map(index => texts[index] ?? "")];
-    const rank = ITEM_ORDERS[controls.order.value];
-    const matching = rows[controls.row.value]
-      .filter(item => search.isEmpty || search.matches(textsOf(item)))
-      .map(item => [rank(item, everyModel(item).map(([, own]) => own)), item])
-      .sort(([one], [other]) => one - other)
-      .map(([, item]) => item);
-    list.replaceChildren(...matching.slice(0, shown).map(item => drawItem(item, texts, everyModel(item))));
-    const count = `${Math.min(shown, matching.length)} of ${matching.length}`;
-    root.querySelector(".found").textContent = matching.length ? count : "No item matches";
-    more.hidden = shown >= matching.length;
-    root.setAttribute("aria-busy", "false");
-  }
-
-  function change(count) {
-    shown = count;
-    const values = Object.fromEntries(new FormData(form));
-    history.replaceState({...history.state, [stateKey]: {values, shown}}, "");
-    show();
-  }
-
-  form.addEventListener("submit", event => event.preventDefault());
-  form.addEventListener("input", () => change(FIRST));
-  more.addEventListener("click", () => change(shown + MORE));
-  loading.push(show());
-}
+const ITEMS = {
+  rank: (order, item, all) => item.blind || !["blind", "gain"].includes(order) ? ITEM_ORDERS[order](item, all) : 100,
+  texts: (item, texts) => [item.question, item.context, ...item.options].map(index => texts[index] ?? ""),
+  draw: drawItem,
+};

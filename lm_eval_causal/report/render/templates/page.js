@@ -3,25 +3,91 @@
 const tasks = [...document.querySelectorAll("details.task")];
 const placeBefore = history.state?.place;
 
-function openTarget() {
-  const target = document.getElementById(location.hash.slice(1));
-  if (target?.matches("details.task")) target.open = true;
-}
-
 function rememberPlace() {
   const open = tasks.filter(task => task.open).map(task => task.id);
-  history.replaceState({...history.state, place: {top: scrollY, open}}, "");
+  const focus = [...document.links].indexOf(document.activeElement);
+  history.replaceState({...history.state, place: {top: scrollY, open, focus}}, "");
+}
+
+function formsOf(part) {
+  return [...document.querySelectorAll(`section[data-part="${part}"] form`)];
+}
+
+function choose(control, value) {
+  control.value = value;
+  control.dispatchEvent(new Event("input", {bubbles: true}));
+}
+
+// Open a task, and wait until its lists are drawn. Before that, the page is too short to scroll there.
+async function open(target) {
+  if (target.matches("details.task") && !target.open) {
+    await new Promise(resolve => {
+      target.addEventListener("toggle", () => setTimeout(resolve), {once: true});
+      target.open = true;
+    });
+  }
+  await Promise.all(loading);
+}
+
+function showModel(part, model) {
+  for (const form of formsOf(part)) {
+    const option = [...form.elements.row.options].find(one => one.textContent === model);
+    if (option && !option.selected) choose(form.elements.row, option.value);
+  }
+}
+
+async function goTo(target, model) {
+  await open(target);
+  showModel(target.id, model);
+  await Promise.all(loading);
+  target.scrollIntoView();
+  rememberPlace();
+}
+
+// An id in a verdict leads to the first list of its part.
+async function findId(link) {
+  const part = link.closest("section").dataset.part, [form] = formsOf(part);
+  showModel(part, link.closest(".verdict").dataset.model);
+  choose(form.elements.find, `id ${link.textContent}`);
+  await Promise.all(loading);
+  form.scrollIntoView();
+}
+
+async function restorePlace(place) {
+  await Promise.all(tasks.filter(task => place.open.includes(task.id)).map(open));
+  await Promise.all(loading);
+  document.links[place.focus]?.focus({preventScroll: true});
+  scrollTo(0, place.top);
 }
 
 tasks.forEach(task => { task.open = placeBefore?.open.includes(task.id) ?? false; });
-if (!placeBefore) openTarget();
-addEventListener("hashchange", openTarget);
 document.querySelectorAll(".explorer").forEach((root, number) => whenOpen(root, () => explore(root, number)));
-document.querySelectorAll(".items").forEach((root, number) => whenOpen(root, () => listItems(root, number)));
+document.querySelectorAll(".items, .cards").forEach((root, number) =>
+  whenOpen(root, () => listEntries(root, `list ${number}`, root.matches(".items") ? ITEMS : CARDS)));
+for (const link of document.querySelectorAll("a.find")) {
+  if (!formsOf(link.closest("section").dataset.part).length) link.replaceWith(link.textContent);
+}
 
-// The browser puts the page back before the lists are drawn, and so in the wrong place.
-Promise.all(loading).then(() => {
-  if (placeBefore) scrollTo(0, placeBefore.top);
+// The page follows its own links, so that the new entry in the history keeps the lists' controls.
+document.addEventListener("click", event => {
+  const link = event.target.closest('a[href^="#"]');
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  rememberPlace();
+  history.pushState(history.state, "", link.hash || location.hash);
+  if (link.matches(".find")) findId(link);
+  else goTo(document.getElementById(link.hash.slice(1)), link.dataset.model);
+});
+
+function arrive(place) {
+  const target = document.getElementById(location.hash.slice(1));
+  return place ? restorePlace(place) : target && goTo(target);
+}
+
+// The browser would put the page back before the lists are drawn, and so in the wrong place.
+history.scrollRestoration = "manual";
+addEventListener("popstate", ({state}) => arrive(state?.place));
+Promise.resolve(arrive(placeBefore)).then(() => {
   let timer = null;
   addEventListener("scroll", () => {
     clearTimeout(timer);
