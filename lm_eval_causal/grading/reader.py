@@ -9,12 +9,16 @@ from lm_eval_causal.grading import phrases
 from lm_eval_causal.grading.choices import labels_in, option_at, option_on_line, yes_no_at
 from lm_eval_causal.grading.parts import Parts, find_parts
 from lm_eval_causal.grading.quantities import LONGEST, number_at, number_in
+from lm_eval_causal.items.texts import occurrences
 
 _FRESH_REASONING = 200  # characters between two statements, from which on the second counts as a correction
 _SENTENCE_BREAK = re.compile(r"[.!?]\s+(?=\S)|[。！？]\s*(?=\S)|(?<![:：\n])\n+(?=\S)")
 _FINISHED = re.compile(r"(?:[.!?。！？।؟]|\\\]|\$\$|```|\*\*|\n\s?\}|</\w+>)[\"'”’)）*\s}]{0,8}\Z")
 _PLANNING = re.compile(r"\b(?:first|next|now|then|let's|let us|need to|step)\b|首先|接下来|\?|？")
 _ASKS_WITH_OPTIONS = re.compile(r"[?？]\s{1,4}(?:options:\n)?\(?a[.)] [^\n]{1,300}\n\(?b[.)] ")
+_NOT_A_CLAIM = re.compile(
+    r"\b(?:if|whether|unlike|except|than|rules? out|eliminate|consider|let's|let us|first)\b|如果"
+)
 _AFTER_A_DOUBT = re.compile(r"[)*$}]{0,4}[?？]")
 
 
@@ -161,13 +165,30 @@ def _conclusion(text: str, start: int, form: AnswerForm) -> Stated | None:
     start = max((match.end() for match in _SENTENCE_BREAK.finditer(text, start)), default=start)
     sentence = phrases.lowered(text[start:])
     if form.kind == "option":
-        return _concluding_option(text, start, form)
+        return _concluding_option(text, start, form) or (_ending_in_an_option(text, form) if start == 0 else None)
     if form.kind == "yes_no":
         lead = phrases.CONCLUSION.match(sentence)
         return yes_no_at(text, start + lead.end() + 1) if lead else None
     if not is_finished(text) or _PLANNING.search(sentence) or phrases.NEGATION.search(sentence):
         return None
     return number_in(text, start, len(text), form.text)
+
+
+def _ending_in_an_option(text: str, form: AnswerForm) -> Stated | None:
+    """Read a response of one sentence that ends with the only option that it names: "The capital is Rome."."""
+    low = phrases.lowered(text)
+    if not text.endswith((".", "。", "!")) or phrases.NEGATION.search(low) or _NOT_A_CLAIM.search(low):
+        return None
+    spans = {
+        label: span
+        for label, option in form.options.items()
+        for span in occurrences(low, phrases.lowered(option).rstrip(".。"))
+    }
+    label = min(spans, key=lambda label: (-spans[label][1], spans[label][0]), default=None)  # the last, and the longest
+    if label is None or any(start < spans[label][0] for start, _ in spans.values()):
+        return None
+    is_twin = sum(span == spans[label] for span in spans.values()) > 1
+    return None if is_twin or text[spans[label][1] :].strip(".。!*\"' ") else Stated(label, spans[label])
 
 
 def _concluding_option(text: str, sentence_start: int, form: AnswerForm) -> Stated | None:

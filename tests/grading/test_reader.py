@@ -223,3 +223,21 @@ def test_arbitrary_text_gives_no_answer_or_one_that_lies_in_the_answering_part(r
         if found:
             assert found.text
             assert parts.start <= found.span[0] < found.span[1] <= parts.end
+
+
+@pytest.mark.parametrize(
+    ("response", "label"),
+    [
+        ("The capital of Egypt is indeed Cairo.", "D"),
+        ("The capital is **New Rome**.", "C"),
+        ("It is not Cairo.", None),
+        ("It is larger than Cairo.", None),
+        ("It is Paris or Cairo.", None),
+        ("Cairo lies on the Nile.", None),
+        ("Let us look at each. The first is Paris.", None),
+    ],
+)
+def test_a_sentence_that_ends_with_an_options_text(response, label):
+    form = AnswerForm("option", {"A": "Paris", "B": "Rome", "C": "New Rome", "D": "Cairo"})
+    stated = read_answer(response, form).stated
+    assert (stated and stated.text) == label
