@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from lm_eval_causal.analysis.entries import Entry
 from lm_eval_causal.analysis.findings.claims import MARGIN, Scores, answer_of, finding, left_out_reasons, share_of
 from lm_eval_causal.core.findings import Answer, Finding
 from lm_eval_causal.core.keys import Key
@@ -28,15 +29,15 @@ _REMEDIES = {
     "stop_string": "A stop string ends them: set others with --gen_kwargs until=TEXT.",
     "unclosed_thinking": "They end while thinking: raise max_gen_toks, or set enable_thinking=False.",
     "thinking": "The filter reads the thinking: set think_end_token in --model_args.",
-    "own_question": "The model goes on to a question of its own: add a stop string, or --apply_chat_template.",
+    "own_question": "The model goes on to a question of its own: add a stop string{or_chat}.",
     "several_answers": "Ask for one final answer in the prompt.",
-    "empty": "They are empty: try --apply_chat_template, or --num_fewshot.",
-    "": "Try --apply_chat_template or --num_fewshot, so that the model sees what is asked for.",
+    "empty": "Try --num_fewshot{or_chat}, and check the stop strings.",
+    "": "Show it what is asked for, with --num_fewshot{or_chat}.",
 }
 
 
-def lost_point_findings(scores: Scores, key: Key, records: Sequence[Record]) -> Iterator[Finding]:
-    """Explain the accuracy `key`, which may be under any filter. The examples come from `records`, if there are any."""
+def lost_point_findings(scores: Scores, key: Key, entries: Sequence[Entry]) -> Iterator[Finding]:
+    """Explain the accuracy `key`, which may be under any filter. `entries` are those behind `scores`."""
     shares = {
         outcome: scores.mean(lost.of(key.name)) for outcome, lost in (LOST | {"miscredited": MISCREDITED}).items()
     }
@@ -52,13 +53,13 @@ def lost_point_findings(scores: Scores, key: Key, records: Sequence[Record]) -> 
     yield finding("loses_points", answer, regraded, details).about(key)
     for outcome in sorted(_KINDS, key=lambda outcome: -(shares[outcome].value or 0)):
         if shares[outcome].value is not None:
-            yield _large_cause(outcome, shares[outcome], scores, key, records).about(key)
+            yield _large_cause(outcome, shares[outcome], scores, key, entries).about(key)
     unanswered = sum(shares[outcome].value or 0 for outcome in UNANSWERED)
     if unanswered and scores.mean(FORCED.of(key.name)).value is not None:
         yield forcing_beats_guessing(scores, key.name, unanswered).about(key)
 
 
-def _large_cause(outcome: str, share: SampleMean, scores: Scores, key: Key, records: Sequence[Record]) -> Finding:
+def _large_cause(outcome: str, share: SampleMean, scores: Scores, key: Key, entries: Sequence[Entry]) -> Finding:
     """Decide whether an outcome takes a large share of these documents. That is a count, so it needs no test."""
     if (share.value or 0) < _LARGE:
         return finding(_KINDS[outcome], "no", share)
@@ -67,11 +68,14 @@ def _large_cause(outcome: str, share: SampleMean, scores: Scores, key: Key, reco
     causes = Counter({cause: n for (own, cause, under), n in counted if (own, under) == (outcome, filter_name)})
     causes[""] = round((share.value or 0) * share.n) - causes.total()
     cause = causes.most_common(1)[0][0]
-    under_filter = (record.under(filter_name) for record in records)
+    under_filter = (record.under(filter_name) for entry in entries for record in entry.records)
     example = next((one for one in under_filter if (one.outcome, one.cause or "") == (outcome, cause)), None)
     found = finding(_KINDS[outcome], "yes", share, {"cause": cause, "example": example and _example(example)})
+    or_chat = "" if entries[0].run.model.prompt_variant == "chat" else " or --apply_chat_template"
     is_the_filter = cause == "filter" or (not cause and outcome in ("misread", "miscredited"))
-    return replace(found, remedy=_filter_remedy(scores, key) if is_the_filter else _REMEDIES[cause])
+    return replace(
+        found, remedy=_filter_remedy(scores, key) if is_the_filter else _REMEDIES[cause].format(or_chat=or_chat)
+    )
 
 
 def _filter_remedy(scores: Scores, key: Key) -> str:

@@ -78,7 +78,7 @@ def _about_a_row(board: Board, row: Entry, tests: int = 1) -> Iterator[Finding]:
     if row.flaw:
         yield flawed_answers(row.flaw)
     if board.kind != "choice":
-        yield from _lost_points(row, board.sort, row.records)
+        yield from _lost_points(row, board.sort, [row])
     if not row.flaw and (board.kind == "choice" or CHANCE.name in row.keys):
         yield from choice_findings(row, board.sort, tests)
     if board.kind != "choice":
@@ -93,11 +93,11 @@ def _about_a_row(board: Board, row: Entry, tests: int = 1) -> Iterator[Finding]:
         yield notice("poor_baseline", bits=row.poor_baseline.bits_per_token, uniform=row.poor_baseline.uniform_bits)
 
 
-def _lost_points(scores: Scores, sort: str, records: Sequence[Record]) -> Iterator[Finding]:
+def _lost_points(scores: Scores, sort: str, entries: Sequence[Entry]) -> Iterator[Finding]:
     """Explain the accuracy that `sort` names or comes from, or else the first."""
     names = [sort, scores.keys[sort].source or sort if sort in scores.keys else sort, *scores.keys]
     key = next((scores.keys[name] for name in names if name in scores.keys and scores.keys[name].is_accuracy), None)
-    return lost_point_findings(scores, key, records) if key else iter(())
+    return lost_point_findings(scores, key, entries) if key else iter(())
 
 
 def flawed_answers(flaw: Flaw) -> Finding:
@@ -223,7 +223,7 @@ def _about_a_cell(cell: Cell, score: Score, tests: int) -> Iterator[Finding]:
         flaws = [entry.flaw for entry in cell.entries.values() if entry.flaw]
         for flaw in flaws[:1]:
             yield flawed_answers(replace(flaw, evidence=[f"in {count(len(flaws), 'task')}"]))
-        yield from _lost_points(cell, score.key.name, [one for entry in cell.entries.values() for one in entry.records])
+        yield from _lost_points(cell, score.key.name, list(cell.entries.values()))
         if not flaws and all(board.kind == "choice" or CHANCE.name in board.keys for board in cell.entries):
             yield from choice_findings(cell, score.key.name, tests)
 
