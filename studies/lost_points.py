@@ -3,7 +3,6 @@
 import argparse
 import random
 import re
-import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from statistics import mean
 from typing import Any, NamedTuple
 
 from benchmarks.common import print_table
+from lm_eval_causal.analysis.loading import load_runs
 from lm_eval_causal.core.answer_forms import AnswerForm
 from lm_eval_causal.grading.kinds import PromptedDoc, find_kind
 from lm_eval_causal.grading.outcomes import Grade, grade
@@ -125,12 +125,19 @@ def with_shuffled_keys(run: Sequence[Graded]) -> tuple[float, float]:
     return mean(shares), sum(keys[one.grade.stated.text] for one in run if one.grade.stated) / len(run) ** 2
 
 
-def score_row(run: Sequence[Graded]) -> list[str]:
+def score_row(run: Sequence[Graded], folder: Path) -> list[str]:
+    """Tabulate what `load_runs` gives for a plain log, under the filter of `run`."""
     first = run[0].answer
-    counts = Counter(one.grade.outcome for one in run)
-    own = mean(one.answer.marked_right for one in run)
-    regraded = (counts["right"] + counts["misread"]) / len(run)
-    shares = [own, regraded, reference(run), *(counts[outcome] / len(run) for outcome in OUTCOMES)]
+    records = [
+        record.under(first.filter if first.filter != stored.filters[0] else "")
+        for stored in load_runs(folder)
+        for record in stored.records or ()
+    ]
+    counts = Counter(record.outcome for record in records)
+    own, regraded = (
+        mean(record.scores[key] or 0 for record in records) for key in ("exact_match", "exact_match_regraded")
+    )
+    shares = [own, regraded, reference(run), *(counts[outcome] / len(records) for outcome in OUTCOMES)]
     return [first.benchmark, first.model, first.filter, first.half, *(f"{share:.3f}" for share in shares)]
 
 
@@ -164,32 +171,19 @@ def print_labels(graded: Sequence[Graded], output: Path) -> None:
     print_table(["Models", "Drawn", "Rightly so (model-labelled)", "Wrongly so", "Not labelled"], rows)
 
 
-def print_speed(graded: Sequence[Graded]) -> None:
-    """Time the reader on real answers that are padded with their own reasoning."""
-    usable = [one for one in graded if len(one.answer.response) > 200]
-    rows = []
-    for count, length in ((12_000, 2_000), (120_000, 2_000), (12_000, 20_000)):
-        chosen = random.Random(0).choices(usable, k=count)
-        texts = {one.answer.id: (one.answer.response[:-100] * 200 + one.answer.response)[-length:] for one in usable}
-        start = time.process_time()
-        for one in chosen:
-            grade(texts[one.answer.id], one.form, one.answer.document.targets, one.answer.marked_right)
-        rows.append([f"{count:,}", f"{length:,}", f"{time.process_time() - start:.1f}"])
-    print_table(["Answers", "Characters each", "CPU seconds"], rows)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m studies.lost_points", description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("runs/lost_points"), help="finished work there is kept")
     output = parser.parse_args().output.resolve()
 
-    runs = []
+    runs, scores = [], []
     for folder in replay_all(output):
         answers = read_run(folder)
         for name in dict.fromkeys(answer.filter for answer in answers):
             runs.append(grade_all([answer for answer in answers if answer.filter == name]))
+            scores.append(score_row(runs[-1], folder))
     header = ["Benchmark", "Model", "Filter", "Half", "Own score", "Regraded", "Other reading", *OUTCOMES]
-    print_table(header, [score_row(run) for run in runs])
+    print_table(header, scores)
 
     rows = []
     for run in runs:
@@ -198,7 +192,6 @@ def main() -> None:
     print_table(["Benchmark", "Model", "Regraded with shuffled keys", "Chance"], rows)
     graded = [one for run in runs for one in run]
     print_labels(graded, output)
-    print_speed(graded)
 
 
 if __name__ == "__main__":
