@@ -8,6 +8,8 @@ from importlib import import_module
 # that the part `gpu` needs no harness.
 PARTS = {
     "choices": ("choices", "against_stock_hf", None),
+    "checks": ("choices", "with_every_check", None),
+    "lost-points": ("lost_points", "explain_answers", None),
     "hybrids": ("hybrids", "against_stock_hf", None),
     "llama-cpp": ("llama_cpp", "on_hellaswag", "llama_perplexity"),
     "choices-scale": ("choices", "scale", None),

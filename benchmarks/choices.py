@@ -5,7 +5,9 @@ import random
 import sys
 from collections.abc import Sequence
 from contextlib import chdir
+from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,14 +48,24 @@ def benchmarks_folder() -> Path:
     return folder if folder.is_dir() else Path.cwd()
 
 
-def time_task(lm: Any, manager: TaskManager, name: str, shots: int, documents: int) -> tuple[float, list[Any]]:
+def time_task(
+    lm: Any,
+    manager: TaskManager,
+    name: str,
+    shots: int,
+    documents: int | None,
+    checks: Sequence[str] | None = ("blind",),
+) -> tuple[float, list[Any]]:
     """From building the requests to the finished table, with the model and the data loaded. Also gives the samples."""
     with chdir(benchmarks_folder()):
         loaded = manager.load([name])
-    loaded["tasks"][name].set_config("num_fewshot", shots)
-    loaded["tasks"][name].set_fewshot_seed(1234)
+    for task in loaded["tasks"].values():
+        task.set_config("num_fewshot", shots)
+        task.set_fewshot_seed(1234)
+        if isinstance(task, CausalTask) and task.OUTPUT_TYPE == "multiple_choice":
+            task.options = replace(task.options, checks=checks)
     seconds, results = timed(partial(evaluate, lm, loaded, limit=documents, bootstrap_iters=0))
-    return seconds, results["samples"][name]
+    return seconds, list(chain(*results["samples"].values()))
 
 
 def fastest_stock_hf(ours: CausalHFLM, manager: TaskManager, work: Work) -> HFLM:
@@ -90,6 +102,36 @@ def against_stock_hf() -> None:
     for model in MODELS:
         rows += compare(CausalHFLM(model, device="cpu"), Path(model).name, manager, WORK)
     print_comparisons(rows)
+
+
+def with_every_check() -> None:
+    """Whole benchmarks with the default checks. The time of `hf` is scaled from a sample, by its prompts' lengths."""
+    manager = TaskManager()
+    ours = CausalHFLM(MODELS[1], device="cpu")
+    time_task(ours, manager, "arc_easy_causal", 0, 1)
+    rows = []
+    for work, limit in (
+        (Work("ARC-Easy", "arc_easy", 0, 240, (16, 32, 64)), None),
+        (Work("MMLU, five-shot", "mmlu", 5, 1, (1, 4)), 36),
+    ):
+        runs = [
+            time_task(
+                HFLM(ours.model, tokenizer=ours.tokenizer, batch_size=size),
+                manager,
+                work.task,
+                work.shots,
+                work.documents,
+            )
+            for size in work.batch_sizes
+        ]
+        sample_seconds, sample = min(runs, key=lambda run: run[0])
+        seconds, samples = time_task(ours, manager, f"{work.task}_causal", work.shots, limit, checks=None)
+        sample_size, size = (sum(len("".join(one["arguments"][0])) for one in own) for own in (sample, samples))
+        stock = sample_seconds * size / sample_size
+        rows.append(
+            [f"{work.name}, {len(samples):,} documents", f"{stock:.0f}", f"{seconds:.0f}", f"{seconds / stock:.2f}"]
+        )
+    print_table(["Work", "Stock `hf`, accuracy alone: seconds", "With every check", "Ratio"], rows)
 
 
 def scale() -> None:
@@ -148,6 +190,7 @@ def _time_rows(lm: CausalHFLM, rows: list[dict[str, Any]], **templates: str) -> 
         "custom_dataset": lambda **_: {"test": datasets.Dataset.from_list(rows)},
         "test_split": "test",
         "output_type": "multiple_choice",
+        "metadata": {"checks": ["blind"]},
     }
     loaded = TaskManager(include_defaults=False).load([config | templates])
     return timed(partial(evaluate, lm, loaded, bootstrap_iters=0))[0]
