@@ -69,7 +69,7 @@ def read_item_rows(table: DataFile) -> list[ItemRow]:
             f"{table.path.name} has options in {quoted([columns['options']])} and in {quoted(series)}. Keep one."
         )
     if "options" in columns or series:
-        series = sorted(series, key=lambda name: tidy(name).casefold()) or [columns["options"]]
+        series = sorted(series, key=lambda name: (len(tidy(name)), tidy(name).casefold())) or [columns["options"]]
         options = [_options_of_row(table, index, series) for index in range(len(prompts))]
         rights = _right_options(cells("label"), options, places, series)
     else:

@@ -15,7 +15,8 @@ from lm_eval_causal.data.roles import ColumnRoles
 _LIST_NAMES = ("options", "choices", "endings", "answer_choices", "answer_options", "alternatives")
 # The name of one option's column: a letter, or a word with a letter or a number, such as `option_a` or `ending0`.
 _OPTION_NAME = re.compile(
-    r"\(?(?P<letter>[^\W\d_])[).:]?|(?P<word>option|opt|op|choice|answer|ending|sol|alternative)[ _-]?\(?[a-j\d]\)?",
+    r"\(?(?P<letter>[^\W\d_])[).:]?"
+    r"|(?P<word>option|opt|op|choice|answer|ending|sol|alternative)[ _-]?\(?(?:[a-r]|\d\d?)\)?",
     re.IGNORECASE,
 )
 _ALPHABET_STARTS = ("ab", "αβ", "аб", "أب", "אב", "कख", "甲乙")

@@ -72,10 +72,10 @@ def _count_key(records: Sequence[Record]) -> Counts:
 
 
 def _count_orders(record: Record, counts: Counts) -> None:
-    size = len(record.options or ())
     others = [(one["order"], one["chosen"]) for one in record.variants.values() if one["order"]]
     if not others:
         return
+    size = len(others[0][0])
     orders = [(list(range(size)), record.chosen_option), *others]
     # If the order did not matter, each choice would as likely have been made in any other of the orders.
     excess: Counter[int] = Counter()
