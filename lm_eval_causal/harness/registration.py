@@ -51,12 +51,14 @@ def add_our_tasks(manager: Any) -> None:
     from lm_eval_causal.harness import internals
 
     for name, entry in _our_index().items():
-        if name in manager.task_index:
+        # The harness has a tag `multiple_choice`. A user who names a data_file means our task, which reads it.
+        has_file = "data_file" in (manager.metadata or {})
+        if name in manager.task_index and not (has_file and internals.kind_of(manager.task_index[name]) == "TAG"):
             continue
         manager.task_index[name] = entry
         of_its_kind = manager.all_groups if internals.kind_of(entry) == "GROUP" else manager.all_subtasks
         for names in (manager.all_tasks, of_its_kind):
-            names[:] = sorted([*names, name])
+            names[:] = sorted({*names, name})
 
 
 @cache

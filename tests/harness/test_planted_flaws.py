@@ -84,11 +84,17 @@ def test_a_spreadsheet_with_a_duplicate_and_a_wrong_key(tmp_path, tiny_folder, c
     rows.append([" which is 3 ?", *rows[3][1:5][::-1], "A"])
     with (tmp_path / "items.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([["Question", "A", "B", "C", "D", "Answer"], *rows])
+    (tmp_path / "tasks").mkdir()  # as in the harness, a tag has the name of our task
+    (tmp_path / "tasks/other.yaml").write_text("task: other\ntag: multiple_choice\ndataset_path: none\n")
     for name in ("one", "two", "three"):
         model = CausalHFLM(tiny_folder)
         model.causal_backend = Scripted(right_letter)
         model.causal_backend.fingerprint = name.upper
-        manager = TaskManager(include_defaults=False, metadata={"data_file": str(tmp_path / "items.csv"), "checks": []})
+        manager = TaskManager(
+            include_path=str(tmp_path / "tasks"),
+            include_defaults=False,
+            metadata={"data_file": str(tmp_path / "items.csv"), "checks": []},
+        )
         log(
             tmp_path / "runs" / name,
             manager.load(["multiple_choice_causal"])["tasks"]["multiple_choice_causal"],
