@@ -13,7 +13,7 @@ from scipy import stats
 
 from benchmarks.common import print_table
 from lm_eval_causal import Record
-from lm_eval_causal.metrics.unsupported import UNSUPPORTED_FROM, in_new_words, smoothed
+from lm_eval_causal.metrics.unsupported import FLAGGED_SHARE, UNSUPPORTED_FROM, flag_threshold, in_new_words, smoothed
 from lm_eval_causal.stats.auroc import auroc, auroc_influence
 from lm_eval_causal.stats.basics import t_interval
 from lm_eval_causal.stats.means import Estimate, mean
@@ -28,7 +28,9 @@ LARGE_MODEL_ANSWERS = 100
 # HotpotQA's answers are a few words, not a chat's reply. This model and prompt were chosen on the other half.
 SHORT_ANSWER_MODEL = "google/flan-t5-base"
 SHORT_ANSWER_TEMPLATE = "{context}\n\nQuestion: {question}\nShort answer:"
-PARTS = ("qa", "summary", "large", "hotpotqa")
+FLAG_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+FLAG_SHARES = (0.05, 0.08, 0.11, 0.14, 0.17)
+PARTS = ("qa", "flags", "summary", "large", "hotpotqa")
 
 
 def count_new_words(record: Record) -> int:
@@ -152,6 +154,26 @@ def print_detection(title: str, rows: Sequence[LabelledAnswer], records: Sequenc
     print(f"\nFrom {UNSUPPORTED_FROM}: {share:.0%} of tokens; precision {precision:.2f}, recall {recall:.2f}.")
 
 
+def print_flags(rows: Sequence[LabelledAnswer], records: Sequence[Record]) -> None:
+    """Print how well each share of the median length, as the threshold of `unsupported`, finds the marked answers."""
+    is_marked = np.array([marked_tokens(row, record).any() for row, record in zip(rows, records, strict=True)])
+    scores = np.array([record.unsupported for record in records])
+    table = []
+    for share in FLAG_SHARES:
+        is_flagged = scores >= flag_threshold(records) * share / FLAGGED_SHARE
+        found = (is_flagged & is_marked).sum()
+        figures = (
+            is_flagged.mean(),
+            found / is_flagged.sum(),
+            found / is_marked.sum(),
+            2 * found / (is_flagged.sum() + is_marked.sum()),
+        )
+        table.append([str(share), *(f"{figure:.2f}" for figure in figures)])
+    print_table(
+        [f"Share ({is_marked.sum()} of {len(rows)} answers are marked)", "Flagged", "Precision", "Recall", "F1"], table
+    )
+
+
 def print_model_sizes(rows: Sequence[LabelledAnswer], small: ScoringModel, large: ScoringModel) -> None:
     """Compare two scoring models on the first rows. They must share a tokenizer."""
     small_records = small.score(rows)[:LARGE_MODEL_ANSWERS]  # the run of the part "qa"
@@ -229,6 +251,9 @@ def main() -> None:
     if "qa" in parts:
         rows = read("ragtruth_qa")
         print_detection("QA", rows, small.score(rows))
+    if "flags" in parts:
+        rows = read("ragtruth_qa")
+        print_flags(rows, ScoringModel(FLAG_MODEL, arguments.dtype, arguments.output).score(rows))
     if "summary" in parts:
         rows = read("ragtruth_summary")
         print_detection("Summaries", rows, small.score(rows))

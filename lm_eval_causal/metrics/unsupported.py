@@ -1,6 +1,7 @@
 """Where the context gives an answer little support: words that it neither holds nor makes more likely."""
 
 from collections.abc import Sequence
+from statistics import median
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,9 +25,11 @@ KEYS = (
         bounds=NON_NEGATIVE,
     ),
 )
-UNSUPPORTED_FROM = 0.5  # of `unsupported_trace`: where an answer needs checking
+UNSUPPORTED_FROM = 0.5  # of `unsupported_trace`: where to look in an answer that needs checking
+_LOWEST_THRESHOLD = 1.5  # of `unsupported`. An answer with no new word stays under 1
 
-# The three constants that were chosen on data; see docs/retrieval.md.
+# The four constants that were chosen on data; see docs/studies/retrieval.md.
+FLAGGED_SHARE = 0.11  # of the median answer's tokens
 _SPREAD = 4  # tokens: the standard deviation of the window that a token is averaged over
 _WHOLE_ANSWER = 0.5  # the weight of the whole answer's mean, against that window's
 _KNOWN_WORD = 0.5  # the weight of a token whose word is in the input, against one whose word is new
@@ -57,9 +60,15 @@ def compute(case: Case, bits: Bits) -> Values:
     return {"unsupported_trace": thinking_trace + trace.tolist(), "unsupported": float(score)}
 
 
-def needs_checking(record: Record) -> bool:
-    """Check whether any stretch of the answer looks unsupported."""
-    return round(max(record.unsupported_trace or [0]), 2) >= UNSUPPORTED_FROM
+def flag_threshold(records: Sequence[Record]) -> float:
+    """Compute the `unsupported` from which a log's answers need checking. It grows with their usual length."""
+    lengths = [len(record.token_texts) - record.visible_start for record in records if record.unsupported is not None]
+    return max(FLAGGED_SHARE * median(lengths or [0]), _LOWEST_THRESHOLD)
+
+
+def needs_checking(record: Record, threshold: float | None = None) -> bool:
+    """Whether an answer reaches its log's `flag_threshold`. By default it is a log of its own."""
+    return (record.unsupported or 0) >= (threshold or flag_threshold([record]))
 
 
 def in_new_words(token_texts: Sequence[str], known_texts: Sequence[str]) -> NDArray[np.bool_]:

@@ -11,6 +11,7 @@ from lm_eval_causal.core.keys import Key
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.reasoning import has_unlikely_answer
 from lm_eval_causal.metrics.registry import CAUSAL_KEYS
+from lm_eval_causal.metrics.unsupported import flag_threshold
 from lm_eval_causal.report.leaderboard.correlations import AUROC_COLUMNS, AUROC_NOTE, auroc_cells
 from lm_eval_causal.report.leaderboard.tables import ranking_table
 from lm_eval_causal.report.render.reasoning import least_dependent_first
@@ -58,8 +59,11 @@ def answers_to_check(board: Board) -> Table:
     """In a retrieval log, those with unsupported words. Otherwise the least dependent on reasoning or question."""
     records = [record for row in board.rows for record in row.records]
     if any(record.unsupported is not None for record in records):
-        found = unsupported_answers(records)
-        rows = [_row(record, "unsupported", " … ".join(underlined_texts(record))) for record in found[:_MOST_TO_CHECK]]
+        found, threshold = unsupported_answers(records), flag_threshold(records)
+        rows = [
+            _row(record, "unsupported", " … ".join(underlined_texts(record, threshold)))
+            for record in found[:_MOST_TO_CHECK]
+        ]
         return _list("Answers to check", "unsupported", "Words that the passages do not seem to support", rows, found)
     if "reasoning_gain" in board.keys:
         found = [record for record in least_dependent_first(records) if not has_unlikely_answer(record)][:_LOWEST]

@@ -24,7 +24,7 @@ def traced(number, flagged):
         texts=["It", " sails", ".", " Bikes", " too", ".", " Dogs", " fly", "."],
         question=f"{ARTICLE} {number}" if number == 20 else f"Why {number}?",
         context="\n\n".join(PASSAGES),
-        unsupported=1 + number / 100,
+        unsupported=1 + 2 * flagged + number / 100,
         unsupported_trace=[0.2] * 6 + [0.7 if flagged else 0.2] * 3,
         source_spans=[(0, len(PASSAGES[0])), (len(PASSAGES[0]) + 2, len("\n\n".join(PASSAGES)))],
         source_traces=[[9, 20, 0, 0, 0, 0, 0, 3, 0], [0, 0, 0, 4, 1, 0, 0, 0, 0]],
@@ -110,7 +110,7 @@ def test_a_selection_that_ends_outside_the_answer_is_traced(visit):
 def test_a_selection_without_a_click_is_traced(visit):
     page = visit("log")
     tokens(page).nth(3).evaluate("token => getSelection().selectAllChildren(token)")
-    page.wait_for_selector(".status:text('Source 2 adds most to these words.')")
+    page.wait_for_selector(".status:text('Passage 2 adds most to these words.')")
 
 
 def test_brightness_has_a_fixed_scale_and_invented_words_light_nothing(visit):
@@ -133,7 +133,7 @@ def test_tracing_by_keyboard_brings_the_passage_into_view(visit, width):
     page.locator(".answer").first.evaluate("line => { line.scrollIntoView({block: 'end'}); line.focus(); }")
     for key in ("Home", "ArrowRight", "ArrowRight", "ArrowRight"):
         page.keyboard.press(key)
-    assert status(page) == "Source 2 adds most to these words."
+    assert status(page) == "Passage 2 adds most to these words."
     assert 0 <= page.locator(".sources .top").first.bounding_box()["y"] < 780
 
 

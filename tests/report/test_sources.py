@@ -96,8 +96,8 @@ def test_a_notebook_lists_the_least_supported_first_and_unfolds_each_stretchs_so
     assert shown.text.index("item 2") < shown.text.index("item 0")
     assert "".join(token.text for token in shown.select("span[style*=underline]")) == " Dogs fly."
     assert [(one.summary.span.text, one.div.text) for one in shown("details")[:3]] == [
-        ("It sails.", f"Source 1 adds 12.0 bits. {PASSAGES[0]}"),
-        (" Bikes too.", f"Source 2 adds 9.0 bits. {PASSAGES[1]}"),
+        ("It sails.", f"Passage 1 adds 12.0 bits. {PASSAGES[0]}"),
+        (" Bikes too.", f"Passage 2 adds 9.0 bits. {PASSAGES[1]}"),
         (" Dogs fly.", "No passage seems to support these words."),
     ]
     assert not shown("img")

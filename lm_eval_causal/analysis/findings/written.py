@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from lm_eval_causal.analysis.boards import POOL_SHARE, Board
 from lm_eval_causal.analysis.entries import Entry
@@ -12,7 +13,7 @@ from lm_eval_causal.metrics.copied import MOSTLY_COPIED
 from lm_eval_causal.metrics.option_scores import CHANCE
 from lm_eval_causal.metrics.reasoning import UNLIKELY, WITHOUT_CURVE
 from lm_eval_causal.metrics.reasoning_steps import CURVE
-from lm_eval_causal.metrics.unsupported import needs_checking
+from lm_eval_causal.metrics.unsupported import flag_threshold, needs_checking
 from lm_eval_causal.stats.basics import Labels, Numbers
 from lm_eval_causal.stats.correlation import correlate
 from lm_eval_causal.stats.intervals import SampleMean
@@ -66,8 +67,8 @@ def _from_correlations(board: Board, table: Metrics) -> Iterator[Finding]:
     trends = [name for name in ("cci", "qaci") if f"spearman_{name}_level" in table]
     for name in trends:
         found = _correlation("changes_with_level", table, f"spearman_{name}_level")
-        partial = _correlation("", table, f"partial_spearman_{name}_level")
-        is_kept = partial.answer == "yes" and (partial.estimate or 0) * (found.estimate or 0) > 0
+        at_fixed_length = _correlation("", table, f"partial_spearman_{name}_level")
+        is_kept = at_fixed_length.answer == "yes" and (at_fixed_length.estimate or 0) * (found.estimate or 0) > 0
         yield replace(found, details={"beyond_length": is_kept}).about(board.key(name))
 
 
@@ -126,8 +127,11 @@ def needs_reasoning(dependence: SampleMean, records: Sequence[Record]) -> Findin
 
 
 def unsupported_answers(records: Sequence[Record]) -> list[Record]:
-    """Select the answers that have an unsupported stretch, the least supported first."""
-    return sorted(filter(needs_checking, records), key=lambda record: -(record.unsupported or 0))
+    """Select the answers that need checking, the least supported first."""
+    return sorted(
+        filter(partial(needs_checking, threshold=flag_threshold(records)), records),
+        key=lambda record: -(record.unsupported or 0),
+    )
 
 
 def has_answers_to_check(records: Sequence[Record]) -> Finding:

@@ -104,7 +104,8 @@ def ranking_table(board: Board, tests: Sequence[PairTest], chosen: Sequence[str]
         notes.append("n is the number of documents behind a mean, where the metric is undefined for the others.")
     if not chosen and any(test.significant is not None for test in tests):
         notes.append("Clearly above: the rows that a paired test puts significantly behind this one.")
-    documents = count(sizes[0], "document") if len(sizes) == 1 else f"{sizes[0]} to {sizes[-1]} documents"
+    noun = "answer" if board.kind == "retrieval" else "document"
+    documents = count(sizes[0], noun) if len(sizes) == 1 else f"{sizes[0]} to {sizes[-1]} {noun}s"
     table = Table("ranking", f"{board.title}: {documents}", columns, rows, 2, notes, board.about, chosen=bool(chosen))
     return replace(table, findings=board_findings(board, tests))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.registry import SHOWN_KEYS
+from lm_eval_causal.metrics.unsupported import flag_threshold
 from lm_eval_causal.report.render.reasoning import CAPTION, curve_view, least_dependent_first
 from lm_eval_causal.report.render.templating import render_template
 from lm_eval_causal.report.render.text import decimals_for, fixed
@@ -38,31 +40,32 @@ _ORDERS = (
 
 def record_html(record: Record) -> str:
     """Render one answer as HTML, coloured token by token."""
-    return str(render_template("records.html", heading=None, records=[_shown(record)]))
+    return str(render_template("records.html", heading=None, records=[_shown(record, flag_threshold([record]))]))
 
 
 def records_html(records: Sequence[Record]) -> str | None:
     """Render the few most suspect records as HTML. Returns None, for plain text, if no record has a value."""
     curves = least_dependent_first(records)
+    shown = partial(_shown, threshold=flag_threshold(records))
     if curves and all(record.unsupported is None for record in records):
         heading = (
             f"{min(len(curves), _RECORDS)} of {len(records):,} answers, the least dependent on their reasoning first"
         )
-        return str(render_template("records.html", heading=heading, records=list(map(_shown, curves[:_RECORDS]))))
+        return str(render_template("records.html", heading=heading, records=list(map(shown, curves[:_RECORDS]))))
     for key, sign, words in _ORDERS:
         if valued := [record for record in records if getattr(record, key) is not None]:
             first = sorted(valued, key=lambda record: sign * getattr(record, key))[:_RECORDS]
             heading = f"{len(first)} of {len(records):,} answers, the {words} first"
-            return str(render_template("records.html", heading=heading, records=list(map(_shown, first))))
+            return str(render_template("records.html", heading=heading, records=list(map(shown, first))))
     return None
 
 
-def _shown(record: Record) -> dict[str, Any]:
+def _shown(record: Record, threshold: float) -> dict[str, Any]:
     texts, starts = whole_characters(record)
     traces = {one: one.values(record, starts) for one in colourings([record])}
     shown = next(iter(traces))
     scale = full_colour([traces[shown]])
-    by_token = underlined(record)
+    by_token = underlined(record, threshold)
     marked = [by_token[start] for start in starts]
     tokens = [
         (

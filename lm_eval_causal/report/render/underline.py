@@ -19,12 +19,13 @@ _LEAST_EVIDENCE = 1.2  # of a run: more than one token can give
 _SHORT_REST = 2  # tokens: so few between a run and its clause's edge are taken along
 
 
-def underlined(record: Record) -> list[bool]:
-    """For each token."""
+def underlined(record: Record, threshold: float | None = None) -> list[bool]:
+    """Say whether each token is underlined. None is, in an answer below its log's `flag_threshold`."""
     marked = np.zeros(len(record.token_texts), dtype=bool)
-    if not needs_checking(record):
+    if not needs_checking(record, threshold):
         return marked.tolist()
-    is_high = np.round(record.unsupported_trace or [], 2) >= UNSUPPORTED_FROM
+    trace = np.round(record.unsupported_trace or [], 2)
+    is_high = trace >= min(UNSUPPORTED_FROM, trace.max(initial=0))
     evidence = _evidence(record)
     for sentence in _sentences(record):
         if is_high[sentence].any():
@@ -33,9 +34,11 @@ def underlined(record: Record) -> list[bool]:
     return (marked if marked.any() else is_high).tolist()
 
 
-def underlined_texts(record: Record) -> list[str]:
+def underlined_texts(record: Record, threshold: float | None = None) -> list[str]:
     """The text of each underlined stretch."""
-    pieces = [text if marked else "\0" for text, marked in zip(record.token_texts, underlined(record), strict=True)]
+    pieces = [
+        text if marked else "\0" for text, marked in zip(record.token_texts, underlined(record, threshold), strict=True)
+    ]
     return [stretch.strip() for stretch in "".join(pieces).split("\0") if stretch.strip()]
 
 

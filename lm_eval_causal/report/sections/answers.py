@@ -13,6 +13,7 @@ from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.copied import MOSTLY_COPIED
 from lm_eval_causal.metrics.flags import is_repetitive
 from lm_eval_causal.metrics.option_scores import CHANCE, LONGEST
+from lm_eval_causal.metrics.unsupported import flag_threshold
 from lm_eval_causal.report.render.elements import Element, Section
 from lm_eval_causal.report.render.templating import render_template
 from lm_eval_causal.report.render.tokens import (
@@ -73,6 +74,7 @@ def _orders(board: Board) -> dict[str, str]:
 def _row(board: Board, row: Entry, shown: Sequence[Colouring], texts: SharedTexts) -> dict[str, Any]:
     entries: list[dict[str, Any]] = []
     keys = _facts(board)
+    threshold = flag_threshold(row.records)
     shown_scores = {name for name in board.scores if not (board.key(name).template or board.key(name).by_filter)} - {
         CHANCE.name,
         LONGEST.name,
@@ -81,7 +83,7 @@ def _row(board: Board, row: Entry, shown: Sequence[Colouring], texts: SharedText
         for record in document.records:
             tokens, starts = whole_characters(record)
             traces = {one.trace: one.values(record, starts) for one in shown if getattr(record, one.trace) is not None}
-            marked = underlined(record)
+            marked = underlined(record, threshold)
             others = [
                 (board.key(key).label, value) for key, value in record.scores.items() if key in shown_scores
             ] + list(record.ratings.items())

@@ -39,7 +39,7 @@ def _needs_reasoning(found: Finding) -> str:
 
 def _answers_to_check(found: Finding) -> str:
     ids = found.details["ids"]
-    text = fill("In none of {checked:answer} does a stretch look unsupported.", found)
+    text = fill("In none of {checked:answer} does much look unsupported.", found)
     if ids:
         text = (
             f"In {len(ids)} of {count(found.details['checked'], 'answer')}, the passages do not "

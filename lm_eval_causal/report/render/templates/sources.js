@@ -32,7 +32,8 @@ function sourceList(answer, view, line) {
     });
     const length = last + 1 - first, noise = view.noticeable * Math.sqrt(length);
     const most = Math.max(...effects), top = effects.indexOf(most);
-    const isUnderlined = 2 * answer.underlined.filter(index => first <= index && index <= last).length > length;
+    const underlined = answer.underlined.filter(index => first <= index && index <= last).length;
+    const isUnderlined = 2 * underlined > length;
     const caused = most >= noise && !isUnderlined;
     spans.forEach((span, index) => span.classList.toggle("chosen", Boolean(stretch) && first <= index && index <= last));
     items.forEach((item, index) => {
@@ -43,9 +44,15 @@ function sourceList(answer, view, line) {
     });
     const subject = stretch ? "these words" : "the whole answer";
     const isHelped = !isUnderlined && sum(answer.traces.qaci_context_trace ?? []) >= noise;
-    let finding = `No passage seems to support ${subject}.`;
-    if (caused) finding = `Source ${top + 1} adds most to ${subject}.`;
-    else if (isHelped) finding = `Several passages support ${subject}, so no one of them is needed.`;
+    const words = answer.tokens.slice(first, last + 1).join("").toLowerCase().replace(/^\P{L}*?(?=[\p{L}\p{N}])|[^\p{L}\p{N}]+$/gu, "");
+    const holder = answer.sources.findIndex(({text}) => words && view.texts[text].toLowerCase().includes(words));
+    const butUnderlined = ", but none seems to support the underlined words";
+    let finding = `No one passage adds much to ${subject}.`;
+    if (caused) finding = `Passage ${top + 1} adds most to ${subject}${underlined ? butUnderlined : ""}.`;
+    else if (holder >= 0) finding = `Passage ${holder + 1} holds ${subject}.`;
+    else if (isHelped) finding = `Several passages support ${subject}${underlined ? butUnderlined : ", so no one of them is needed"}.`;
+    else if (underlined === length) finding = `No passage seems to support ${subject}.`;
+    else if (underlined) finding = "No passage seems to support the underlined words.";
     status.textContent = stretch ? finding : `${finding} To trace words, click or select them, or use Shift and the arrow keys.`;
     if (caused) list.scrollTop = items[top].offsetTop - Math.max(list.clientHeight - items[top].offsetHeight, 0) / 2;
     return caused ? items[top] : null;
