@@ -116,7 +116,7 @@ def _levels(boards: Sequence[Board]) -> Table:
         table = board.rows[0].run.metrics
         for level in (found[1] for name in table if (found := re.fullmatch(r"qaci_level(\d+)", name))):
             means = {key.name: table.get(f"{key.name}_level{level}") for key in keys}
-            rows += [{"task": board.task, "level": level, **means}] if means["qaci"] is not None else []
+            rows += [{"task": board.task, "level": int(level), **means}] if means["qaci"] is not None else []
     columns = [Column("task", "Task"), Column("level", "Level", "count")]
     columns += [Column(key.name, key.label, "number") for key in keys]
     return Table("levels", "Means at each level", columns, rows, 2)

@@ -9,8 +9,8 @@ from lm_eval_causal.report.render.tables import FormattedColumn, Table, formatte
 Columns = list[FormattedColumn]
 
 _GAP = 2  # characters between columns
-_NARROWEST_TITLE = 8
-_NARROWEST_TEXT = (28, 18)  # to which names and prose are folded, first a little and then more
+_NARROWEST_TITLE = 6
+_TEXT_WIDTHS = (28, 18, 10)  # to which names and prose are folded, first a little and then more
 _MOST_TO_TURN = 6  # rows, which become columns
 
 
@@ -18,20 +18,41 @@ def fitted(table: Table, width: int) -> list[Columns]:
     """Find the most readable form of a table that is at most `width` characters wide. Returns its pieces."""
     columns = formatted_columns(table)
     short_titles = [_with_short_title(column) for column in columns]
-    stacked = [_with_short_title(replace(column, is_stacked=True)) for column in columns]
     turned = _turned(columns, table.keys) if len(table.rows) <= _MOST_TO_TURN else []
-    forms = [columns, short_titles, _folded(short_titles, _NARROWEST_TEXT[0])]
-    forms += [form for most in _NARROWEST_TEXT for form in (_folded(turned, most), _folded(stacked, most))]
+    wide, narrow, narrowest = _TEXT_WIDTHS
+    forms = [columns, short_titles, _folded(short_titles, wide)]
+    for most in (wide, narrow):
+        forms += [
+            _folded(form, most) for form in (list(map(_with_short_title, turned)), _stacked(columns), _stacked(turned))
+        ]
+    forms += [_folded(_with_one_interval(columns), narrow), _folded(_stacked(columns), narrowest)]
+    forms.append(_folded(_with_one_interval(columns), narrowest))
     fitting = (form for form in forms if form and sum(column.width + _GAP for column in form) - _GAP <= width)
     form = next(fitting, None)
-    return [form] if form else split_to_width(_folded(stacked, _NARROWEST_TEXT[-1]), table.keys, width, _GAP)
+    return [form] if form else split_to_width(_folded(_stacked(columns), narrow), table.keys, width, _GAP)
 
 
 def _with_short_title(column: FormattedColumn) -> FormattedColumn:
     """Break a title that is wider than its cells into lines, between words or after an underscore."""
-    width = max(replace(column, title="").width, _NARROWEST_TITLE, *map(len, re.split(r"[ _-]", column.title)))
-    lines = textwrap.wrap(column.title.replace("_", "_ "), width + 1)
-    return replace(column, title="\n".join(line.replace("_ ", "_") for line in lines))
+    words = re.sub(r"([_-])", r"\1 ", column.title)
+    width = max(replace(column, title="").width, _NARROWEST_TITLE, *map(len, words.split()))
+    lines = textwrap.wrap(words, width)
+    return replace(column, title="\n".join(re.sub(r"([_-]) ", r"\1", line) for line in lines))
+
+
+def _stacked(columns: Columns) -> Columns:
+    """Put each interval below its value."""
+    return [_with_short_title(replace(column, is_stacked=True)) for column in columns]
+
+
+def _with_one_interval(columns: Columns) -> Columns:
+    """Keep only the intervals of the first column that has any, which is the one that the rows are ranked by."""
+    first = next((column for column in columns if column.widths[1]), None)
+    bare = [
+        column if column is first else replace(column, cells=[(value, "") for value, _ in column.cells])
+        for column in columns
+    ]
+    return list(map(_with_short_title, bare))
 
 
 def _folded(columns: Columns, most_width: int) -> Columns:
@@ -42,9 +63,9 @@ def _turned(columns: Columns, keys: int) -> Columns:
     """Swap the rows and the columns. Each row's name becomes a title."""
     titles = [" ".join(texts) for texts in zip(*(column.texts for column in columns[:keys]), strict=True)]
     names = FormattedColumn("", "", False, [(column.title, "") for column in columns[keys:]])
-    is_numeric = all(column.numeric or column.width < _NARROWEST_TEXT[-1] for column in columns[keys:])
+    is_numeric = all(column.numeric or column.width < _TEXT_WIDTHS[1] for column in columns[keys:])
     turned = [
         FormattedColumn("", title, is_numeric, [column.cells[row] for column in columns[keys:]])
         for row, title in enumerate(titles)
     ]
-    return [names, *map(_with_short_title, turned)]
+    return [names, *turned]

@@ -28,6 +28,7 @@ WORDINGS = (
 )
 
 MOST_CARDS = 6  # in a terminal. With more, each question is asked once, of all the models and tasks
+_MANY = 12  # answers to one question, past which only the first gets its evidence
 _MOST_IN_FULL = 3  # answers to one question, or warnings of one kind. Further models and tasks are only named
 
 
@@ -128,6 +129,7 @@ def _answers(
     answers = {}
     for same in grouped(findings, lambda found: WORDINGS[found.kind].topic(found)):
         wording = WORDINGS[same[0].kind]
+        most_in_full = len(same) if len(same) <= _MOST_IN_FULL + 1 else _MOST_IN_FULL if len(same) <= _MANY else 1
         subjects: dict[tuple[str, str], list[str]] = defaultdict(list)
         for found in same:
             metric = (
@@ -136,9 +138,7 @@ def _answers(
                 else ""
             )
             evidence = wording.evidence(found) or ""
-            if (found.answer, evidence) not in subjects and len(subjects) >= _MOST_IN_FULL + (
-                len(same) == _MOST_IN_FULL + 1
-            ):
+            if (found.answer, evidence) not in subjects and len(subjects) >= most_in_full:
                 evidence = ""
             subjects[found.answer, evidence].append(" ".join(filter(None, (_subject(found, named), metric))))
         lines = []
