@@ -114,6 +114,8 @@ def baseline_level(name: str, key: str, scores: Scores) -> float | None:
 def beats_baselines(key: str, scores: Scores) -> Finding:
     """Decide whether the accuracy `key` beats chance, the commonest right answer and the longest option."""
     accuracy = scores.mean(key)
+    if accuracy.value is None:
+        return Finding("beats_baselines", "unclear", details={"baselines": {}, "unbeaten": []})
     baselines: dict[str, float] = {}
     is_shown = True
     for name in ("acc_chance", "acc_majority", "acc_longest"):

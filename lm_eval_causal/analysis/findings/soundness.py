@@ -34,7 +34,7 @@ class Suspect(NamedTuple):
 
 def soundness_findings(cells: Sequence[Cell], tasks: int = 1) -> list[Finding]:
     """Examine the items of a task or a group, from every model's cell on it. `tasks` is how many are examined."""
-    with_options = [cell for cell in cells if cell.entries and cell.mean(CHANCE.name).value is not None]
+    with_options = [cell for cell in cells if cell.entries and cell.mean(CHANCE.name).value]
     if not with_options:
         return []
     cell = max(with_options, key=lambda cell: (cell.counts["answers"], cell.counts[OWN_OPTIONS]))
