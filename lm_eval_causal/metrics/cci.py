@@ -17,7 +17,13 @@ KEYS = (
         by_level=True,
         bounds=NON_NEGATIVE,
     ),
-    Key("pmi", "PMI", "bits", bounds=NON_NEGATIVE),
+    Key(
+        "pmi",
+        "PMI",
+        "bits",
+        "The surprise of an answer's earlier words: CCI without the average over the pool.",
+        bounds=NON_NEGATIVE,
+    ),
     Key("cci_minus_pmi", "CCI-PMI", "bits", column=11),
 )
 BANDS = 5

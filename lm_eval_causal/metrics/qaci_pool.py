@@ -18,7 +18,14 @@ KEYS = (
         column=1,
         bounds=(-math.inf, 1),
     ),
-    Key("qaci_pool", "Pool QACI", "bits", higher_is_better=True, column=6),
+    Key(
+        "qaci_pool",
+        "Pool QACI",
+        "bits",
+        "How much more likely the answer is under its own question than under the pool's others.",
+        higher_is_better=True,
+        column=6,
+    ),
 )
 
 
