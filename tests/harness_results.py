@@ -31,11 +31,11 @@ def assert_same_scores(part, whole):
 
 
 def assert_same_record(one, other, tolerance=1e-3, apart_from=()):
-    """In every field but `doc_id`, which only the harness gives."""
+    """In every field but `doc_id` and `ending`, which a given answer lacks."""
     assert one.to_dict().keys() == other.to_dict().keys()
     for name, value in one.to_dict().items():
         expected = other.to_dict()[name]
-        if name in (*apart_from, "doc_id") or value == expected:
+        if name in (*apart_from, "doc_id", "ending") or value == expected:
             continue
         assert value is not None, name
         np.testing.assert_allclose(value, expected, atol=tolerance, rtol=tolerance / 10, err_msg=name)

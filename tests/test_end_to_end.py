@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import sqlite3
 import subprocess
@@ -54,7 +55,8 @@ def test_the_main_job_with_the_default_model_and_then_its_report(tmp_path):
     assert done.returncode == 0, done.stderr
     assert "uses EleutherAI/pythia-70m" in done.stderr
     assert "plain path" not in done.stderr
-    assert "pearson_qaci_rougeL_lo" in done.stdout
+    assert re.search(r"\|qaci +\|.*Pearson +Spearman.*ROUGE-L", done.stdout, re.DOTALL)
+    assert len(done.stdout.splitlines()) < 35
     *table, headline, distrust, _, meaning = done.stdout.splitlines()
     assert len(table) <= 46
     assert headline.startswith("  pythia-70m: Pool share")
@@ -107,7 +109,7 @@ def test_two_processes_give_the_scores_of_one(quick, limit):
     found = logged(folder / f"two{limit}", "openended_difficulty")
     assert sorted(sample["doc_id"] for sample in found.values()) == list(range(limit))
     assert_same_scores(found, whole)
-    assert f"/{limit // 2 if limit < 5 else 13} " in done.stderr  # the first process's progress shows only its share
+    assert f"of {limit // 2 if limit < 5 else 13} " in done.stderr  # the first process's progress shows only its share
 
 
 def cache_entries(path):

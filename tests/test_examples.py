@@ -39,7 +39,7 @@ def test_the_ci_job_fails_a_checkpoint_that_learnt_one_reply(tmp_path, command):
     done = subprocess.run([EXAMPLES / "ci_gate.sh", broken], cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 3, done.stderr
     assert "FAIL: NEW is worse than BASE" in done.stdout
-    assert "look broken: nearly all are alike" in done.stdout
+    assert "nearly all are alike" in done.stdout
     base, new = (load_runs(tmp_path / "gate" / side)[0].metrics for side in ("base", "new"))
     for share in ("qaci_share", "qaci_pool_share"):
         assert base[share] > 0.1 > new[share]
@@ -63,14 +63,14 @@ def test_the_gpu_check_passes_at_a_toy_size_without_the_harness():
     script = "import sys; sys.modules['lm_eval'] = None; from benchmarks.__main__ import main; main()"
     words = [sys.executable, "-c", script, "gpu", "--device", "cpu"]
     done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True, check=False)
-    assert (done.returncode, done.stdout.count("| ok |")) == (0, 7), done.stdout + done.stderr
+    assert (done.returncode, done.stdout.count("| ok |")) == (0, 12), done.stdout + done.stderr
 
 
 def test_the_gpu_check_fails_where_attention_is_wrong(monkeypatch, capsys):
     from benchmarks import gpu
-    from lm_eval_causal.backends.hf.kernels import Attended
+    from lm_eval_causal.backends.hf import kernels, tree_attention
 
-    monkeypatch.setattr(Attended, "merge", lambda own, other: own.output)
+    monkeypatch.setattr(tree_attention, "final_output", lambda spec, own, other=None: kernels.final_output(spec, own))
     with pytest.raises(SystemExit, match="A check failed"):
         gpu.run("cpu")
     assert "FAILED" in capsys.readouterr().out

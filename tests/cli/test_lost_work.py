@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -88,7 +89,7 @@ def test_one_large_pool_is_saved_and_shows_progress_while_it_is_scored(monkeypat
     rows = rows_from_lists([f"Why {n}?" for n in range(40)], [f"So {n}" for n in range(40)])
     run_rows(backend, rows, saved, progress=True, pool_size=40)
     assert halfway[0] == 40 * 41 // 2
-    assert "19/40 answers" in halfway[1]
+    assert re.search(r"4[6-9]%\|[^|]*\| of 40 answers", halfway[1])
 
 
 def test_the_probes_task_shows_progress_in_a_log(evaluate, capsys):

@@ -27,7 +27,7 @@ def items(options, keys, key_column="answer"):
 @pytest.mark.parametrize("keys", KEYS)
 @pytest.mark.parametrize("options", OPTIONS)
 def test_items_are_refused_however_they_hold_their_options_and_key(write_rows, options, keys, key_column):
-    with pytest.raises(CausalError, match="NAME_causal"):
+    with pytest.raises(CausalError, match="multiple_choice_causal"):
         read_rows(write_rows(items(OPTIONS[options](), KEYS[keys], key_column)))
 
 
@@ -39,13 +39,13 @@ def test_the_command_refuses_a_spreadsheet_before_it_loads_a_model(command, tmp_
         writer.writeheader()
         writer.writerows(rows)
     message = command("score", tmp_path / "items.csv", "--model", tmp_path / "absent", "--output", tmp_path / "out")
-    assert "NAME_causal" in message
+    assert "multiple_choice_causal" in message
     assert not (tmp_path / "out").exists()
 
 
 def test_options_inside_the_question_are_refused_unless_the_answers_are_named(write_rows):
     path = write_rows([{"question": f"Flag {n}?\nA. red\nB. green", "answer": "AB"[n % 2]} for n in range(4)])
-    with pytest.raises(CausalError, match="NAME_causal"):
+    with pytest.raises(CausalError, match="multiple_choice_causal"):
         read_rows(path)
     assert [row.answer for row in read_rows(path, {"answer": "answer"})] == list("ABAB")
 
@@ -53,7 +53,7 @@ def test_options_inside_the_question_are_refused_unless_the_answers_are_named(wr
 def test_named_answers_may_be_options_but_not_labels_of_options_that_the_model_never_sees(write_rows):
     named = {"answer": "answer"}
     assert len(read_rows(write_rows(items(OPTIONS["letters"](), COLOURS)), named)) == 8
-    with pytest.raises(CausalError, match="NAME_causal"):
+    with pytest.raises(CausalError, match="multiple_choice_causal"):
         read_rows(write_rows(items(OPTIONS["letters"](), "ABCD")), named)
 
 

@@ -72,9 +72,9 @@ def test_every_key_follows_its_definition(audit):
         assert (sample["acc_chance"], sample["acc_longest"]) == (1 / len(options), lengths.argmax() == gold)
     gains = [sample["acc_norm"] - sample["acc_norm_blind"] for sample in samples]
     assert (found["acc_norm_gain"], found["acc_norm_gain_stderr"]) == pytest.approx((np.mean(gains), stats.sem(gains)))
-    assert {key for key in found if not key.endswith("_stderr")} == {
+    assert {key for key in found if not key.endswith("_stderr") and "_changed" not in key and "_as_" not in key} == {
         *("acc", "acc_norm", "acc_blind", "acc_norm_blind", "acc_gain", "acc_norm_gain"),
-        *("same_choice", "qaci_margin", "acc_chance", "acc_longest"),
+        *("same_choice", "qaci_margin", "acc_chance", "acc_longest", "right_logprob_bits"),
     }
 
 
@@ -219,7 +219,7 @@ def test_items_and_tasks_without_a_blind_prompt_leave_the_others_in_a_table_and_
     loaded = TaskManager(include_defaults=False, include_path=str(tmp_path)).load(["both_causal"])
     results = evaluate_tasks(CausalHFLM(MODEL, tokenizer=TOKENIZER), loaded, bootstrap_iters=0)
     first, *audited = results["samples"]["some_causal"]
-    assert (first["acc_blind"], first["acc_gain"], first["left_out"]) == (None, None, {"blind": reasons.ONE_OPTION})
+    assert (first["acc_blind"], first["acc_gain"], first["left_out"]["blind"]) == (None, None, reasons.ONE_OPTION)
     found = table(results, "some_causal")
     assert found["acc_blind"] + found["acc_gain"] == pytest.approx(np.mean([sample["acc"] for sample in audited]))
     left_out = of_kind(closing_findings(results), "needs_question")[0].details["left_out"]
@@ -246,7 +246,7 @@ def test_an_item_whose_question_is_truncated_away_is_left_out(audit):
         choice_task(rows, doc_to_text="{{q}}\n" + SHOWN, doc_to_choice=list("ABC")), model_args={"max_length": 100}
     )
     for sample in samples:
-        assert sample["left_out"] == ({"blind": reasons.QUESTION_TRUNCATED} if sample["doc"]["gold"] else {})
+        assert sample["left_out"].get("blind") == (reasons.QUESTION_TRUNCATED if sample["doc"]["gold"] else None)
 
 
 def with_options(options, **changes):

@@ -173,7 +173,7 @@ def test_a_cache_serves_no_answer_that_was_decoded_in_another_way():
 def test_a_record_holds_the_targets_and_gains_no_overlap_metric(changes, references):
     results = run(pair()[1], "derived", process_results=None, metric_list=metrics("exact_match"), **changes)
     sample = logged(results)[0]
-    assert (sample["references"], list(sample["scores"])) == (references, ["exact_match"])
+    assert (sample["references"], "rougeL" in sample["scores"]) == (references, False)
     assert not any("rougeL" in key for key in results["results"]["mine_causal"])
 
 

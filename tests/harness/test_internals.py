@@ -15,7 +15,7 @@ import lm_eval_causal
 
 HARNESS = Path(lm_eval_causal.__file__).with_name("harness")
 MODULES = {"lm_eval.tasks._index": ("Entry", "Kind", "TaskIndex"), "lm_eval.tasks._yaml_loader": ("load_yaml",)}
-OF_TASKS = ("_instances", "_filters", "_metric_fn_list", "_aggregation_list", "_higher_is_better")
+OF_TASKS = ("_config", "_instances", "_filters", "_metric_fn_list", "_aggregation_list", "_higher_is_better")
 OF_MODELS = ("_max_length", "_rank", "_world_size", "_create_model", "_model")
 OF_THE_INDEX = ("_iter_yaml_files", "_seen")  # test_task_index.py uses them
 CALLED = {

@@ -84,7 +84,7 @@ def test_each_repeat_of_a_vote_follows_its_own_match(scored):
 )
 def test_an_answer_without_a_curve_has_the_reason(scored, text, steps, reason):
     ((record, _),) = scored([text], steps)
-    assert (record.answer_curve, record.reasoning_dependence, record.left_out) == (None, None, {CURVE: reason})
+    assert (record.answer_curve, record.reasoning_dependence, record.left_out[CURVE]) == (None, None, reason)
 
 
 def test_a_pattern_of_a_later_filter_gives_no_curve(scored):

@@ -77,7 +77,7 @@ def both_prompts(stock, ours, shots, tokenizer=None, model_args=None, **flags):
 
 @pytest.fixture(scope="module")
 def manager():
-    return TaskManager(metadata={"pool_size": 2, "shared_examples": False})
+    return TaskManager(metadata={"pool_size": 2, "shared_examples": False, "checks": []})
 
 
 @pytest.mark.parametrize(("flags", "shots"), [("plain", 0), ("plain", 2), ("chat", 2), ("one turn", 1)])

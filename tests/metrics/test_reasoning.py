@@ -1,5 +1,7 @@
 """The answer's curve over its reasoning, against plain forward passes over texts that are written out here."""
 
+import base64
+import gzip
 import json
 import math
 from dataclasses import replace
@@ -237,7 +239,9 @@ def test_the_report_and_a_notebook_draw_each_curve_with_the_settled_ones_first(
     measured = [record for record in run.records if record.settled_step is not None]
     measured.sort(key=lambda record: (record.settled_step > 0, record.reasoning_dependence))
     expected = measured + [record for record in run.records if record not in measured]
-    for html in ((tmp_path / "page.html").read_text(), run.records._repr_html_()):
+    option = BeautifulSoup((tmp_path / "page.html").read_text(), "html.parser").select_one(".cards option")
+    cards = json.loads(gzip.decompress(base64.b64decode(option["data-packed"])))
+    for html in ("".join(card["html"] for card in cards), run.records._repr_html_()):
         curves = BeautifulSoup(html, "html.parser").select(".curve")
         assert [curve.div.text for curve in curves] == [record.question for record in expected]
         for curve, record in zip(curves, expected, strict=True):

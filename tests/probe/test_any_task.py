@@ -126,7 +126,7 @@ def test_the_command_and_the_harness_store_one_run_for_a_group(command, folder, 
     assert matrix.rows[0]["zoo_tongue_tie/probe_blind_acc"].value == own.metrics["probe_blind_acc"]
     assert {one.details["reason"] for one in of_kind(matrix, "hidden_knowledge")} == {"too_few_groups"}
     write_report(report_sections([tmp_path / "sweep"]), tmp_path / "page.html")
-    assert "both wrong: " in (tmp_path / "page.html").read_text()
+    assert "<option>Both wrong</option>" in (tmp_path / "page.html").read_text()
 
 
 @pytest.fixture

@@ -142,7 +142,7 @@ def test_where_an_answer_ends(written, options, scored, text):
 
 def test_a_token_that_runs_into_the_stop_string_is_not_scored(pythia):
     ids = pythia.tokenizer.encode("Yes). No")
-    assert StopRule(pythia, Decoding(stop=(".",))).trim(ids) == (tuple(ids[:1]), "Yes)", None, None)
+    assert StopRule(pythia, Decoding(stop=(".",))).trim(ids)[:4] == (tuple(ids[:1]), "Yes)", None, None)
 
 
 @given(st.text("a 龘🙂é\n", max_size=12))

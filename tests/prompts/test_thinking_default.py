@@ -82,4 +82,7 @@ def test_a_task_that_extends_a_stock_one_keeps_the_templates_default(evaluate, m
     backend = FakeBackend()
     task = {"task": "ours", "class": CausalTask, "causal": {"extends": "gsm8k"}}
     evaluate(task, limit=1, num_fewshot=0, apply_chat_template=True, backend=backend)
-    assert prompt_endings(backend.generated + backend.scored) == {THINKING_ON}
+    assert all(
+        ending.startswith(THINKING_ON) and "</think>" not in ending
+        for ending in prompt_endings(backend.generated + backend.scored)
+    )

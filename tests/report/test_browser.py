@@ -137,7 +137,7 @@ def test_two_models_answers_to_one_document_stand_side_by_side(page):
     assert left["x"] + left["width"] < right["x"]
     assert abs(left["y"] - right["y"]) < 40
     answers(page, find="首都")
-    assert "has no answer to this document" in page.locator(".sides").text_content()
+    assert "has no answer to this question" in page.locator(".sides").text_content()
     answers(page, find="item 7?", beside="Nothing")
     assert sides.count() == 1
 

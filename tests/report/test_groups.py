@@ -124,5 +124,5 @@ def test_a_derived_group_weights_a_blind_score_as_it_does_that_accuracy():
     for name, size, value in (("a", 10, 1.0), ("b", 30, 0.0)):
         tables[name] = {f"{key}{end},none": value for key in (*names, "acc", "acc_norm") for end in ("", "_stderr")}
         tables[name]["sample_len"] = size
-        group.add(Mock(Task, task_name=name, keys=keys))
+        group.add(Mock(Task, task_name=name, keys=keys, means={}))
     assert [group.aggregate(tables)[f"{name},none"] for name in names] == [0.25, 0.5, 0.25]

@@ -108,7 +108,7 @@ def test_the_gate_pools_each_group_and_all_tasks_as_scipy_does(printed, folder):
     assert (exam["difference_lo"], exam["difference_hi"]) == pytest.approx(
         tuple(test.confidence_interval(exam["confidence"])), abs=0.01
     )
-    worst, closing = tables[-2:]
+    worst, _, closing = tables[-3:]
     assert [(row["base"], row["new"]) for row in worst["rows"]] == [(1, 0)] * 5
     assert closing["verdict"][0].startswith("FAIL")
 

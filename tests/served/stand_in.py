@@ -108,7 +108,7 @@ class StandIn(ThreadingHTTPServer):
         return self.model(torch.tensor([ids])).logits[0]
 
     def _remember(self, ids, reusable):
-        cached = min(reusable, max((shared_length(ids, earlier) for earlier in self.cache), default=0))
+        cached = min(reusable, max((shared_length(tuple(ids), earlier) for earlier in self.cache), default=0))
         self.cache.add(tuple(ids))
         self.computed += len(ids) - cached
         return cached

@@ -58,6 +58,7 @@ def test_every_stored_value_of_a_record_is_read(version, folder, count):
     assert len(records) == len(rows) == count
     for record in records:
         row, again = rows[record.id, record.system], json.loads(json.dumps(record.to_dict()))
+        again["scores"] = {key: again["scores"][key] for key in row["scores"]}  # those that need no model are added
         ours = row.keys() - OF_THE_HARNESS - {"format_version"}
         assert {key: again.get(key, "missing") for key in ours} == {key: row[key] for key in ours}
         arrays = record.pool_logprobs_bits, record.own_index, record.baseline_logprobs_bits
@@ -165,7 +166,7 @@ def test_format_3_opens_and_its_cache_spares_all_the_work(monkeypatch):
         model_args={"pretrained": "model"},
         device="cpu",
         tasks=["choice_demo_causal", "choice_demo_tongue_tie"],
-        task_manager=TaskManager(include_defaults=False, metadata={"permutations": 19}),
+        task_manager=TaskManager(include_defaults=False, metadata={"permutations": 19, "checks": ["blind"]}),
         limit=10,
         use_cache="cache",
     )["results"]
