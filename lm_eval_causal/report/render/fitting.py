@@ -25,8 +25,11 @@ def fitted(table: Table, width: int) -> list[Columns]:
         forms += [
             _folded(form, most) for form in (list(map(_with_short_title, turned)), _stacked(columns), _stacked(turned))
         ]
-    forms += [_folded(_with_one_interval(columns), narrow), _folded(_stacked(columns), narrowest)]
-    forms.append(_folded(_with_one_interval(columns), narrowest))
+    forms += [
+        _folded(list(map(_with_short_title, _with_one_interval(columns))), narrow),
+        _folded(_stacked(columns), narrowest),
+    ]
+    forms += [_folded(_stacked(_with_one_interval(columns)), most) for most in (narrow, narrowest)]
     fitting = (form for form in forms if form and sum(column.width + _GAP for column in form) - _GAP <= width)
     form = next(fitting, None)
     return [form] if form else split_to_width(_folded(_stacked(columns), narrow), table.keys, width, _GAP)
@@ -48,11 +51,10 @@ def _stacked(columns: Columns) -> Columns:
 def _with_one_interval(columns: Columns) -> Columns:
     """Keep only the intervals of the first column that has any, which is the one that the rows are ranked by."""
     first = next((column for column in columns if column.widths[1]), None)
-    bare = [
+    return [
         column if column is first else replace(column, cells=[(value, "") for value, _ in column.cells])
         for column in columns
     ]
-    return list(map(_with_short_title, bare))
 
 
 def _folded(columns: Columns, most_width: int) -> Columns:
