@@ -16,7 +16,7 @@ from lm_eval_causal.core.errors import CausalError
 from lm_eval_causal.metrics.registry import CAUSAL_KEYS
 from lm_eval_causal.report.page import report_sections
 
-V1, V2, V3 = (Path(__file__).parents[1] / "fixtures" / name for name in ("v1", "v2", "v3"))
+V1, V2, V3, V4 = (Path(__file__).parents[1] / "fixtures" / name for name in ("v1", "v2", "v3", "v4"))
 OF_THE_HARNESS = {
     *("doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter", "metrics", "signature"),
     *("doc_hash", "prompt_hash", "target_hash"),
@@ -48,6 +48,8 @@ def stored(tmp_path, monkeypatch):
         *((version, folder, 4) for version in (V1, V2) for folder in ("harness", "training")),
         (V3, "score", 4),
         (V3, "harness", 10),
+        (V4, "score", 4),
+        (V4, "choices", 6),
     ],
     ids=lambda value: getattr(value, "name", None),
 )
@@ -187,3 +189,15 @@ def test_score_goes_on_from_format_3(scored, command):
     assert requests_of("new") - requests_of("interrupted") == 8
     found, expected = (load_runs(path)[0].metrics["reasoning_gain"] for path in ("interrupted", "score"))
     assert found == pytest.approx(expected, abs=1e-3)
+
+
+def test_format_4_keeps_its_checks_outcomes_filters_and_probe(tmp_path):
+    runs = {run.task: run for run in load_runs(V4)}
+    assert runs.keys() == {"score", "multiple_choice_causal", "answers_demo_causal", "choice_demo_tongue_tie"}
+    assert {"order 1", "bos", "texts"} <= runs["multiple_choice_causal"].records[0].variants.keys()
+    written = runs["answers_demo_causal"]
+    assert written.filters == ["strict", "first-letter"]
+    assert all(record.outcome and record.filters["first-letter"]["outcome"] for record in written.records)
+    assert written.metrics["exact_match_forced,first-letter"] is not None
+    assert len(runs["choice_demo_tongue_tie"].probe.predictions) == 10
+    assert {"Items", "Answers by outcome", "Controls"} <= {section.title for section in report_sections([V4])}
