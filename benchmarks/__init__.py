@@ -1,1 +1,1 @@
-"""Measurements of speed and memory. `python -m benchmarks` runs them; docs/speed.md explains them."""
+"""Measurements of speed and memory. `python -m benchmarks` runs them; docs/studies/speed.md explains them."""

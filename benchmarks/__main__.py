@@ -1,4 +1,4 @@
-"""Prints the tables of docs/speed.md. Run it on a machine that is doing nothing else."""
+"""Prints the tables of docs/studies/speed.md. Run it on a machine that is doing nothing else."""
 
 import argparse
 import logging

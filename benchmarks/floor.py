@@ -26,7 +26,7 @@ def best_rate() -> float:
 
 
 def operations(model: Any, m: int, p: int, t: int) -> float:
-    """For `m` answers of `t` tokens under each of `m` prompts of `p`, by the formulas in docs/speed.md."""
+    """For `m` answers of `t` tokens under each of `m` prompts of `p`, by the formulas in docs/studies/speed.md."""
     head = model.get_output_embeddings()
     h = head.weight.numel()
     matrices = {

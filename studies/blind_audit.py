@@ -1,4 +1,4 @@
-"""Runs the blind audit of several models on nine benchmarks, and prints the tables of docs/benchmarks.md."""
+"""Runs the blind audit of several models on nine benchmarks, and prints the tables of docs/studies/blind-audit.md."""
 
 import argparse
 import json

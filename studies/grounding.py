@@ -1,4 +1,4 @@
-"""Does `unsupported` find what people marked, and `top_source` the passage used? Prints docs/retrieval.md's tables."""
+"""Prints docs/studies/retrieval.md: does `unsupported` find what people marked, and `top_source` the passage?"""
 
 import argparse
 import math

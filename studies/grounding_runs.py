@@ -1,4 +1,7 @@
-"""The data and runs behind docs/retrieval.md. Each run is one `lm-eval-causal score`, which skips finished work."""
+"""The data and runs behind docs/studies/retrieval.md.
+
+Each run is one `lm-eval-causal score`, which skips finished work.
+"""
 
 import json
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Whether NAME_causal writes the answers of stock `hf`, on four real benchmarks. Prints the table of docs/tasks.md."""
+"""Prints the table of docs/studies/parity.md: whether NAME_causal writes the answers of stock `hf`."""
 
 import argparse
 from collections.abc import Iterator

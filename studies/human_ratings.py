@@ -1,4 +1,4 @@
-"""Sets our metrics beside human ratings on SummEval and QAGS-CNN, and prints the tables of docs/human-ratings.md."""
+"""Prints docs/studies/human-ratings.md: our metrics beside human ratings on SummEval and QAGS-CNN."""
 
 import argparse
 import math
@@ -182,7 +182,9 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("runs/human"), help="finished runs there are kept")
     output = parser.parse_args().output
     if not os.environ.get("LM_EVAL_CAUSAL_DATA"):
-        parser.error("set LM_EVAL_CAUSAL_DATA to a folder with human_judgments/; docs/human-ratings.md has its layout")
+        parser.error(
+            "set LM_EVAL_CAUSAL_DATA to a folder with human_judgments/; docs/studies/human-ratings.md has its layout"
+        )
     data = Path(os.environ["LM_EVAL_CAUSAL_DATA"])
 
     print_text_only(data)

@@ -1,4 +1,4 @@
-"""The runs behind docs/human-ratings.md. Each is one `lm-eval-causal score`, which skips finished work."""
+"""The runs behind docs/studies/human-ratings.md. Each is one `lm-eval-causal score`, which skips finished work."""
 
 from dataclasses import dataclass
 from pathlib import Path

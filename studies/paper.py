@@ -1,4 +1,4 @@
-"""Reproduces what small models allow of the paper, and prints the tables of docs/paper.md."""
+"""Reproduces what small models allow of the paper, and prints the tables of docs/studies/paper.md."""
 
 import argparse
 import math

@@ -1,4 +1,4 @@
-"""The runs behind docs/paper.md. Each is a sweep, which skips finished work."""
+"""The runs behind docs/studies/paper.md. Each is a sweep, which skips finished work."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Runs the probe of several models on four benchmarks, and prints the table of docs/probe.md."""
+"""Runs the probe of several models on four benchmarks, and prints the table of docs/studies/probe.md."""
 
 import argparse
 from pathlib import Path

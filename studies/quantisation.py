@@ -1,4 +1,4 @@
-"""Prints the tables of docs/studies/quantisation.md: how many documents tell a rounded copy from its original."""
+"""Prints the tables of docs/studies/sign-off.md: how many documents tell a rounded copy from its original."""
 
 import argparse
 import json

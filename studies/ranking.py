@@ -1,4 +1,4 @@
-"""Ranks real and broken models with `lm_eval`, and prints the tables of docs/ranking.md."""
+"""Ranks real and broken models with `lm_eval`, and prints the tables of docs/studies/ranking.md."""
 
 import argparse
 import sys

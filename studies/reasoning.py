@@ -1,4 +1,4 @@
-"""Dependence on the reasoning in two trained models and a real one. Prints the table of docs/reasoning.md."""
+"""Dependence on the reasoning in two trained models and a real one. Prints the table of docs/studies/reasoning.md."""
 
 import argparse
 from collections.abc import Sequence

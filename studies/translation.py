@@ -1,4 +1,4 @@
-"""Which translations ignore their source? Chooses a score on half a corpus, and prints docs/translation.md's tables."""
+"""Prints docs/studies/translation.md: a score for hallucinated translations, chosen on half a corpus."""
 
 import argparse
 import os

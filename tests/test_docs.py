@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 from served.stand_in import StandIn
 
+from lm_eval_causal.report.wording.verdict import WORDINGS
+
 ROOT = Path(__file__).parents[1]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 ANY_BLOCK = re.compile(r"^```.*?^```$", re.MULTILINE | re.DOTALL)
 LOCAL_LINK = re.compile(r"\]\((?!https?:)([^)#]*)(?:#([^)]+))?\)")
@@ -66,3 +68,9 @@ def test_a_pages_links_lead_to_a_file_and_a_heading(page):
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(f"{file}#{anchor}")
     assert broken == []
+
+
+def test_the_manual_names_every_question_that_a_card_asks():
+    text = (ROOT / "docs/reports.md").read_text("utf-8")
+    kinds = [kind for kind, wording in WORDINGS.items() if wording.style != "warning" and not kind.startswith("probe_")]
+    assert [kind for kind in kinds if f"`{kind}`" not in text] == []
