@@ -3,15 +3,15 @@ BIN := .venv/bin
 
 .PHONY: demo test lint setup
 
-# The main job for two small models on the bundled news, the blind audit of a third, and a report of both.
+# The main job for two small models on the bundled news, the checks and lost points of a third, and a report of all.
 demo: setup
 	rm -rf runs/demo
 	for model in EleutherAI/pythia-70m google/flan-t5-small; do \
 	  $(BIN)/lm_eval --tasks news_demo_causal --model hf-causal --model_args pretrained=$$model \
 	    --log_samples --output_path runs/demo/news || exit; \
 	done
-	$(BIN)/lm_eval --tasks choice_demo_causal --model hf-causal --model_args pretrained=HuggingFaceTB/SmolLM2-135M \
-	  --log_samples --output_path runs/demo/choices
+	$(BIN)/lm_eval --tasks choice_demo_causal,answers_demo_causal --model hf-causal --apply_chat_template \
+	  --model_args pretrained=HuggingFaceTB/SmolLM2-135M-Instruct --log_samples --output_path runs/demo/choices
 	$(BIN)/lm-eval-causal leaderboard runs/demo/news
 	$(BIN)/lm-eval-causal leaderboard runs/demo/choices
 	$(BIN)/lm-eval-causal report runs/demo --output report.html

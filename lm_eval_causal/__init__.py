@@ -4,7 +4,7 @@ The start-up hook imports this package in every Python process, so each name is 
 type checkers cannot follow that, and read `__init__.pyi` instead.
 """
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _MODULE_OF = {
     "EVALUATE_MODULE": "evaluate_module",
