@@ -11,6 +11,7 @@ from lm_eval.tasks import TaskManager
 from lm_eval_causal.analysis.boards import boards_of
 from lm_eval_causal.analysis.findings.verdicts import board_findings
 from lm_eval_causal.harness.model import CausalHFLM
+from lm_eval_causal.report.closing import closing_findings
 from tests.harness.scripted import Scripted, items, lettered, listed_options, right_letter, run_scripted
 from tests.report.harness_logs import log
 from tests.verdicts import answers, kinds, of_kind
@@ -118,3 +119,12 @@ def test_right_options_that_are_the_longest(tmp_path, tiny_folder):
     _, runs = run_scripted(tmp_path, tiny_folder, right_letter, lettered(rows, metadata={"checks": []}))
     assert kinds(runs) & FLAWS == {"longest_is_right"}
     assert answers(runs, "is_sound") == ["no"]
+
+
+def test_a_groups_commonest_answer_is_one_label_for_all_its_tasks(tmp_path, tiny_folder):
+    tasks = [
+        lettered(items(6, key=lambda _, place=place: place), f"part{place}", metadata={"checks": []})
+        for place in range(4)
+    ]
+    results, _ = run_scripted(tmp_path, tiny_folder, right_letter, tasks)
+    assert answers(closing_findings(results), "beats_baselines") == ["yes"]

@@ -9,6 +9,7 @@ from lm_eval_causal.analysis.findings.claims import MARGIN, Scores, answer_of, f
 from lm_eval_causal.analysis.findings.order import check_findings
 from lm_eval_causal.core.findings import Answer, Finding
 from lm_eval_causal.metrics.blind_audit import BLIND, CHECK, QUESTION_GAIN, WITHOUT
+from lm_eval_causal.metrics.check_counts import KEY_LABEL, OFFERED, counts_of
 from lm_eval_causal.metrics.flags import BLIND_ODDS, CHOSE, COMMONEST_RIGHT, SHARED_LABELS, WITHOUT_KEY
 
 
@@ -105,10 +106,23 @@ def beats_guessing_blind(key: str, scores: Scores) -> Finding:
 def baseline_level(name: str, key: str, scores: Scores) -> float | None:
     """Compute a baseline on all the items of the accuracy `key`, with those that have one option, and so one guess."""
     baseline = scores.mean(name)
+    if name == "acc_majority" and baseline.value is not None:
+        baseline = replace(baseline, value=_commonest_key(scores.counts) or baseline.value)
     single = max(scores.mean(key).n - baseline.n, 0)
     if baseline.value is None or not single:
         return baseline.value
     return (baseline.value * baseline.n + single) / (baseline.n + single)
+
+
+def _commonest_key(counts: Mapping[str, int]) -> float | None:
+    """Compute the share of the one label that is most often right, if every item offers it.
+
+    In a group, the tasks' own majorities would add up to more, by fitting a different label to each task.
+    """
+    right = counts_of(counts, KEY_LABEL)
+    label = max(right, key=right.__getitem__, default=None)
+    offered = sum(items for values, items in counts_of(counts, OFFERED).items() if values[:1] == label)
+    return right[label] / offered if label and offered == counts.get("acc_majority") else None
 
 
 def beats_baselines(key: str, scores: Scores) -> Finding:
