@@ -9,6 +9,8 @@ from lm_eval import evaluate
 from lm_eval.api.model import LM
 
 from lm_eval_causal import load_runs
+from lm_eval_causal.analysis.boards import boards_of
+from lm_eval_causal.analysis.findings.verdicts import board_findings
 from lm_eval_causal.backends.hf.decoder import DecoderPath
 from lm_eval_causal.harness.model import CausalHFLM
 from lm_eval_causal.report.closing import closing_findings
@@ -126,6 +128,12 @@ def test_every_filter_can_be_ranked_and_regrading_may_change_the_order(tmp_path,
     assert {"exact_match,loose", "lost_misread"} <= ranking("--columns", "exact_match,loose,lost_misread")["rows"][
         0
     ].keys()
+
+
+def test_a_tie_that_regrading_breaks_the_other_way_is_a_change_of_order(tmp_path):
+    plain_log(tmp_path / "a", ["wrong"])
+    plain_log(tmp_path / "b", ["misread"])
+    assert answers(board_findings(boards_of(load_runs(tmp_path))[0]), "ranking_holds") == ["no"]
 
 
 @pytest.mark.parametrize(("new", "answer"), [("misread", "yes"), ("cut_off", "yes"), ("wrong", "no")])

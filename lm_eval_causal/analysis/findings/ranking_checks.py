@@ -28,14 +28,13 @@ def ranking_holds(mean: Mean, ranked: Sequence[Model]) -> Iterator[Finding]:
         for name, key in _CHANGED_SCORES.items()
         if all(key.of(score.key.name) in score.part.keys for score in mean.scores)
     }
-    own = [mean.of(model).value or 0 for model in ranked]
     results: dict[str, list[str]] = {"holds": [], "unclear": []}
     changes = {}
     for name, changed in means.items():
         values = [value for model in ranked if (value := changed.of(model).value) is not None]
         if len(values) < len(ranked):
             continue
-        swapped = {(a, b) for a, b in combinations(range(len(ranked)), 2) if own[a] > own[b] and values[a] < values[b]}
+        swapped = {(a, b) for a, b in combinations(range(len(ranked)), 2) if values[a] < values[b]}
         if swapped and (name == "regraded" or _is_shown(swapped, changed.tests(ranked), len(means))):
             changes[name] = [ranked[place].label for place in sorted(range(len(ranked)), key=lambda one: -values[one])]
         else:
