@@ -96,5 +96,5 @@ def _power(decision: Decision) -> Iterator[Finding]:
         if loss and check.comparison and check.comparison.paired.is_right_or_wrong:
             room = check.comparison.base if check.sign > 0 else 1 - check.comparison.base
             loss = loss if loss <= room else None  # BASE may not have that much to lose
-        details = {"documents": check.change.n}
+        details = {"documents": check.change.n, "tolerance": check.tolerance}
         yield Finding("has_power", "yes" if loss else "no", loss, details=details, task=check.subject).about(check.key)

@@ -100,7 +100,7 @@ def _example(record: Record) -> dict[str, Any]:
     end = min(len(text), record.stated_span[1] + _EXCERPT // 3) if record.stated_span else len(text)
     start = max(end - _EXCERPT, 0)
     excerpt = ("…" if start else "") + " ".join(text[start:end].split()) + ("…" if end < len(text) else "")
-    target = record.references[0] if record.references else ""
+    target = record.references[0].strip().rpartition("\n")[2] if record.references else ""  # a solution ends with it
     return {
         "id": record.id,
         "text": excerpt,

@@ -85,7 +85,11 @@ def ranking_table(board: Board, tests: Sequence[PairTest], chosen: Sequence[str]
     sizes = sorted({row.size for row in board.rows})
     metrics = [
         Column(
-            key, board.key(key).label if key in shown else None, "mean", higher_is_better=_direction_of_best(board, key)
+            key,
+            board.key(key).label if key in shown else None,
+            "mean",
+            3 if board.key(key).is_share else None,
+            _direction_of_best(board, key),
         )
         for key in keys
     ]

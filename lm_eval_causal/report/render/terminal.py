@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from rich import box
 from rich.console import Console, JustifyMethod
-from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
@@ -33,7 +32,7 @@ def print_tables(tables: Sequence[Table], console: Console, signatures: bool = T
         if table.is_list:
             for first, *others in (row["item"] for row in table.rows):
                 console.print(Text(printable(first)))
-                console.print(Padding(Text(" ".join(map(printable, others))), (0, 0, 0, 4), expand=False))
+                _print_hanging(Text(" ".join(map(printable, others))), console)
         elif table.rows:
             for piece in fitted(table, console.width):
                 console.print()

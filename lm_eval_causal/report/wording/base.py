@@ -92,13 +92,13 @@ def stated(found: Finding, unit: str = "") -> str:
     """Write a finding's estimate and its interval, as in "52% (50% to 54%)"."""
     if found.details.get("is_share"):
         return _with_ends(found, lambda share: f"{fixed(100 * share, 0)}%")
-    decimals = min(decimals_for([found.estimate, found.hi]), 2 + (abs(found.hi or 1) < 0.1))
+    decimals = min(decimals_for([found.estimate, found.hi]), 2 + (max(abs(found.lo or 0), abs(found.hi or 1)) < 0.1))
     return _with_ends(found, lambda value: fixed(value, decimals), unit)
 
 
 def points(found: Finding) -> str:
     """Write a difference between shares, as in "9 points (4 to 14)". An end near 0 gets a decimal, to show its sign."""
-    decimals = int(any(end and abs(end) < 0.005 for end in (found.lo, found.hi)))
+    decimals = int(any(end and abs(end) < 0.005 for end in (found.lo, found.hi)) or 0 < abs(found.estimate or 0) < 0.01)
     unit = "point" if fixed(100 * abs(found.estimate or 0), decimals) == "1" else "points"
     return _with_ends(found, lambda share: fixed(100 * share, decimals), unit)
 

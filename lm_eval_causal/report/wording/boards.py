@@ -37,9 +37,7 @@ def _winner(found: Finding) -> str:
         unclear = found.details.get("not_ahead_on")
         return f"{text} It is not clearly ahead on {listed(unclear, MOST_NAMES)}." if unclear else text
     if tied:
-        return (
-            f"No clear winner: {listed([first, *tied], MOST_NAMES)} cannot be told apart. {first} leads with {value}."
-        )
+        return f"No clear winner: {listed([first, *tied], MOST_NAMES)} cannot be told apart. {first} comes first, with {value}."
     return (
         f"{first} leads with {value}, but no paired test says whether that is chance "
         f"against {listed(untested, MOST_NAMES)}."

@@ -55,7 +55,9 @@ def _change(found: Finding) -> str:
     return f"{found.metric_label} changes by {amount}."
 
 
-def _power(found: Finding) -> str:
+def _power(found: Finding) -> str | None:
+    if found.estimate is not None and found.details["tolerance"]:  # the documents that are needed say more
+        return None
     if found.estimate is None:
         return f"No possible drop in {metric_name(found)} has 80% power."
     amount = points(found) if found.details["is_share"] else stated(found)

@@ -69,6 +69,7 @@ def verdict_of(findings: Sequence[Finding], most_cards: float = MOST_CARDS) -> V
     for found in _worth_saying(findings):
         shown[WORDINGS[found.kind].style].append(found)
     shown["question"].sort(key=lambda found: found.answer not in WORDINGS[found.kind].alarms)
+    shown["warning"].sort(key=lambda found: found.kind != "flawed_answers")
     overall = [found for found in shown["headline"] if not found.model]
     own = {(found.task, found.model): found for found in shown["headline"] if found.model}
     own = own if len(own) <= most_cards else {}
