@@ -48,7 +48,7 @@ def changed_items_table(by_task: Mapping[str, Sequence[ItemChange]], labels: tup
         [{"item": _in_lines(row, labels, len(by_task) > 1)} for row in rows],
         is_list=True,
     )
-    return Table("changed", title, columns, rows, keys=2, brief=brief)
+    return Table("changed", title, columns, rows, brief=brief)
 
 
 def _in_lines(row: Mapping[str, Any], labels: tuple[str, str], with_task: bool) -> list[str]:

@@ -22,6 +22,11 @@ from lm_eval_causal.stats.means import Estimate
 from lm_eval_causal.store.folders import PROBE_MEMBER, Stored, runs_in_results
 from lm_eval_causal.store.reading import read_run
 
+_TERMS = (
+    "QACI: how much the question raises an answer's log-probability.\n"
+    "CCI: how much an answer rests on its own earlier words. Neither is quality."
+)
+
 Results = Mapping[str, Any]  # of `simple_evaluate`
 
 
@@ -62,7 +67,8 @@ def _main_rows(board: Board) -> list[str]:
 def closing_text(results: Results) -> str:
     """Lay out the `closing_findings`, and the tables of correlations and of levels that our own tasks are for."""
     boards = [board for board in _boards(results) if board.kind == "written"]
-    return verdict_text(closing_findings(results), [_correlations(boards), _levels(boards)])
+    text = verdict_text(closing_findings(results), [_correlations(boards), _levels(boards)])
+    return f"{text}\n\n{_TERMS}" if boards else text
 
 
 def closing_findings(results: Results) -> list[Finding]:

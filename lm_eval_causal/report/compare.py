@@ -89,8 +89,10 @@ def _table(checks: Sequence[Check], title: str) -> Table:
     if any(check.outcome for check in checks):
         notes.append(
             "Paired tests. The 95% intervals and p are corrected for all the tests. A row fails where its whole "
-            "interval is a loss beyond the tolerance. A pass means that no loss was shown, not that there is none."
+            "interval is a loss beyond the tolerance."
         )
+    if any(_outcome(check) == "pass" for check in checks):
+        notes.append("A pass means that no loss was shown, not that there is none.")
     tolerances = dict.fromkeys(f"{one.tolerance:g} for {one.key.label}" for one in checks if one.tolerance)
     if tolerances:
         notes.append(f"The tolerance is {listed(tolerances)}.")

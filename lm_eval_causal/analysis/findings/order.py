@@ -72,7 +72,7 @@ def favours_position(counts: Mapping[str, int], tests: int) -> Finding:
     tests *= len(by_label)
     is_shown = (excess.value or 0) >= MARGIN and excess.is_above(0, tests)
     answer = answer_of(is_shown, all(mean.is_below(MARGIN) for mean in by_label.values()))
-    found = finding("favours_position", answer, excess, {"label": label})
+    found = finding("favours_position", answer, excess, {"label": label, "is_share": True})
     return replace(found, remedy="Few-shot examples may reduce that." if is_shown else None)
 
 

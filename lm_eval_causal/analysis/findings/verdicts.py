@@ -73,7 +73,7 @@ def _about_a_row(board: Board, row: Entry, tests: int = 1) -> Iterator[Finding]:
     if board.kind == "written" and board.sort == POOL_SHARE:
         keys = [board.key(name) for name in (*board.main_quality, "qaci", "cci") if row.value(name) is not None]
         beside = [[key.label, row.value(key.name), "of 100" if key.name in CMRC_KEYS else key.unit] for key in keys]
-        score = replace(score, details={**score.details, "beside": beside})
+        score = replace(score, details={**score.details, "beside": beside, "flaw": row.flaw and row.flaw.summary})
     yield score
     if row.flaw:
         yield flawed_answers(row.flaw)

@@ -17,7 +17,8 @@ def _score(found: Finding) -> str:
     of = f"{details['covered']:,} of " if 0 < details["covered"] < details["documents"] else ""
     if beside := details.get("beside"):  # the pool share has a question of its own
         values = listed(f"{label} {fixed(value, 1)}{unit and ' '}{unit}" for label, value, unit in beside)
-        return f"{values}, on {count(details['documents'], 'item')}."
+        flaw = f" The answers {details['flaw']}." if details.get("flaw") else ""
+        return f"{values}, on {count(details['documents'], 'item')}.{flaw}"
     text = f"{metric_name(found)} {stated(found, details['unit'])} on {of}{count(details['documents'], 'item')}."
     return text if details["chance"] is None else f"{text} Chance is {details['chance']:.0%}."
 
@@ -37,7 +38,8 @@ def _winner(found: Finding) -> str:
         unclear = found.details.get("not_ahead_on")
         return f"{text} It is not clearly ahead on {listed(unclear, MOST_NAMES)}." if unclear else text
     if tied:
-        return f"No clear winner: {listed([first, *tied], MOST_NAMES)} cannot be told apart. {first} comes first, with {value}."
+        tie = listed([first, *tied], MOST_NAMES)
+        return f"No clear winner: {tie} cannot be told apart. {first} comes first, with {value}."
     return (
         f"{first} leads with {value}, but no paired test says whether that is chance "
         f"against {listed(untested, MOST_NAMES)}."

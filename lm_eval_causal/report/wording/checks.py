@@ -56,7 +56,7 @@ def _ranking(found: Finding) -> str:
     holds, unclear = (listed(_CHANGES[name] for name in details[result]) for result in ("holds", "unclear"))
     parts = [
         *changes,
-        holds and f"It is the same with {holds}.",
+        holds and f"The models keep their order with {holds}.",
         unclear and f"With {unclear}, it differs within the noise.",
     ]
     return " ".join(filter(None, parts))
@@ -77,7 +77,9 @@ CHECK_WORDINGS = {
     "survives_reordering": question("Does it survive reordering?", _reordering, alarms=["no"]),
     "favours_position": question(
         "Does it favour a position?",
-        lambda found: f"It picks {found.details['label']} {points(found)} more often than the options' texts explain.",
+        lambda found: (
+            f"Whichever option stands at {found.details['label']}, that place gets an extra {stated(found)} of its picks."
+        ),
         ["yes"],
     ),
     "remembers_order": question(

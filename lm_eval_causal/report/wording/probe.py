@@ -15,7 +15,7 @@ _RULES_OUT = {
     "blind": "It reads the options without the question",
     "text": "A classifier of the prompt's words needs no model",
     "recalibrated": "That removes the output's bias for length and for favourite answers",
-    "combined": "A classifier can join those",
+    "combined": "That joins the output with both shortcuts",
 }
 _REASONS = {
     "too_few_groups": "there are too few independent items",
@@ -66,7 +66,8 @@ PROBE_WORDINGS = {
     ),
     **{
         f"probe_beats_{name}": question(
-            f"Does it beat {_CONTROLS[name]}?".replace("the output and a shortcut", "those"), _control
+            f"Does it beat {_CONTROLS[name]}?".replace("the output and a shortcut together", "the controls combined"),
+            _control,
         )
         for name in _RULES_OUT
     },
