@@ -1,1 +1,1 @@
-"""Definitions that every other folder shares: records, options, pools, hashes and errors."""
+"""Definitions that every other folder shares: scored answers, settings, question pools, hashes and errors."""

@@ -1,4 +1,4 @@
-"""What the reader knows about a document, and what it reads from a response."""
+"""Types for parsing answers: the form of answer that a document asks for, and the answer that a response states."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from lm_eval_causal.core.questions import Span
 
-AnswerKind = Literal["option", "number", "yes_no", "text"]  # "number" includes expressions, and "text" is not readable
+AnswerKind = Literal["option", "number", "yes_no", "text"]  # "number" includes expressions; "text" is never parsed
 Ending = Literal["length", "stop_string", "itself", "unknown"]
 
 
@@ -26,15 +26,15 @@ class AnswerForm:
 
 
 class Stated(NamedTuple):
-    """A stated answer.
+    """The final answer that was parsed from a model's response.
 
     Attributes:
         text: Its canonical form: an option's label, "yes" or "no", or a number or LaTeX expression without units.
-        span: Where it stands in the response.
+        span: Its start and end offsets in the response.
     """
 
     text: str
     span: Span
 
 
-SEVERAL = Stated("", (0, 0))  # stands for answers that are offered together
+SEVERAL = Stated("", (0, 0))  # marks a response that offers several answers at once

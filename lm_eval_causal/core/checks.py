@@ -1,4 +1,4 @@
-"""The checks that many options share."""
+"""Input validation that many settings share."""
 
 import difflib
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ def require_count(name: str, value: Any, least: int | None = 1) -> None:
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """The known name that `name` is probably a misspelling of. `cutoff` is the least similarity, from 0 to 1."""
+    """Return the known name that `name` probably misspells. `cutoff` is the minimum similarity, from 0 to 1."""
     folded = {option.lower(): option for option in known}
     matches = difflib.get_close_matches(name.lower(), folded, n=1, cutoff=cutoff)
     return folded[matches[0]] if matches else None

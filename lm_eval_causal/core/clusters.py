@@ -1,7 +1,7 @@
-"""Which documents form a cluster, where the task does not say: those that share a passage or a question.
+"""Grouping documents that share a passage or a question into clusters, where the task defines no clusters itself.
 
-A text that many items share, such as an instruction or the stem "Which of these is true?", is the task's wording. It
-makes no cluster: a few huge clusters would leave a test with no power.
+A text that many items share, such as an instruction or the stem "Which of these is true?", is boilerplate ("wording").
+It does not form a cluster: a few huge clusters would leave a significance test with no power.
 """
 
 from collections import Counter
@@ -14,11 +14,11 @@ _PASSAGE_LENGTH = 400  # characters
 
 
 class ClusterItem(NamedTuple):
-    """What one document asks. Documents that ask the same are one item.
+    """The texts of one document that decide its cluster. Documents with identical texts count as one item.
 
     Attributes:
-        texts: The texts that it may share with other items. The first that is not wording names its cluster.
-        rest: Whatever else tells it from other items, such as its options.
+        texts: The texts that it may share with other items. The first that is not boilerplate names its cluster.
+        rest: Whatever else distinguishes it from other items, such as its options.
     """
 
     texts: tuple[str | None, ...]
@@ -26,7 +26,7 @@ class ClusterItem(NamedTuple):
 
 
 class Clusters:
-    """The cluster of each item, decided by how many of `items` share each of its texts."""
+    """Assigns each item to a cluster, according to how many of `items` share each of its texts."""
 
     def __init__(self, items: Iterable[ClusterItem]) -> None:
         distinct = set(items)
@@ -34,14 +34,14 @@ class Clusters:
         self._sharing = Counter(text for item in distinct for text in set(item.texts))
 
     def of(self, item: ClusterItem) -> str:
-        """Name the item's cluster."""
+        """Return the item's cluster id: a hash of its first non-boilerplate text, or else of the whole item."""
         for text in item.texts:
             if text and not self.is_wording(text):
                 return fingerprint(text)
         return fingerprint(*item.texts, *item.rest)
 
     def is_wording(self, text: str) -> bool:
-        """Whether so many items share the text that it is the task's wording. More may share a long passage."""
+        """Whether so many items share the text that it is boilerplate. Long passages have a higher threshold."""
         sharing = self._sharing[text]
         if sharing == self._total > 1 or sharing > max(3, self._total / 3):
             return True

@@ -63,7 +63,7 @@ class Decoding:
 
     @property
     def samples(self) -> bool:
-        """Whether tokens are drawn at random."""
+        """Whether decoding uses sampling."""
         return bool(self.settings.get("do_sample"))
 
     def without(self, *names: str) -> Self:
@@ -71,7 +71,7 @@ class Decoding:
         return replace(self, settings={name: value for name, value in self.settings.items() if name not in names})
 
     def describe(self) -> str:
-        """Describe the decoding for a run's signature. `think_end` is left out, since it is recorded with the model."""
+        """Describe the decoding for the run's signature, omitting `think_end`, which is stored with the model."""
         parts = [f"{key}={value}" for key, value in sorted(self.settings.items())] or ["greedy"]
         if self.samples:
             parts.append(f"seed={self.seed}")

@@ -1,4 +1,4 @@
-"""The description of a run, as every way in writes it and every reader gets it back."""
+"""The description of a run (task, settings, model and data), shared by all code that writes or reads runs."""
 
 import time
 from collections.abc import Mapping
@@ -8,12 +8,12 @@ from typing import Any, Literal, Self
 
 from lm_eval_causal.core.records import FORMAT_VERSION
 
-DERIVED_SUFFIX = "_causal"  # of our counterpart of one of the harness's tasks
+DERIVED_SUFFIX = "_causal"  # appended to a harness task's name to name our version of that task
 PROBE_SUFFIX = "_tongue_tie"
 
 
 class Signature(str):
-    """All that must be equal for two runs to be ranked together, as `name:value|name:value`."""
+    """The settings that must be equal for two runs to be ranked together, as `name:value|name:value`."""
 
     @classmethod
     def of(cls, parts: Mapping[str, Any]) -> Self:
@@ -26,13 +26,13 @@ class Signature(str):
 
 @dataclass(frozen=True)
 class ModelDescription:
-    """What belongs to the model, and so is recorded beside the signature. None is unknown, or does not apply."""
+    """Facts about the model, stored apart from the run's signature. None means unknown or not applicable."""
 
     name: str
     kind: str = "decoder-only"  # or "encoder-decoder"
-    revision: str | None = None  # as it was named
+    revision: str | None = None  # as the user gave it
     commit: str | None = None
-    base_model: str | None = None  # of an adapter
+    base_model: str | None = None  # the model that an adapter is applied to
     dtype: str | None = None
     parameters: int | None = None
     vocab_size: int | None = None
@@ -41,12 +41,12 @@ class ModelDescription:
     tokenizer_fingerprint: str | None = None
     baseline_ids: list[int] | None = None
     prompt_variant: str | None = None  # base, chat or seq2seq
-    chat_template: str | None = None  # a fingerprint
+    chat_template: str | None = None  # a hash of the template
     think_end_token: str | int | None = None
     engine: str | None = None  # such as "vLLM 0.35.0"; None for transformers
-    # Tells apart checkpoints that share a name: see `fingerprints.same_fingerprint`. None where `commit` does that.
+    # Distinguishes checkpoints that share a name (see `fingerprints.same_fingerprint`). None if `commit` is enough.
     fingerprint: str | None = None
-    # In a generating NAME_causal: the settings that were taken from the model's generation_config, as `hf` takes them.
+    # For a generative NAME_causal task: the settings taken from the model's generation_config, as `hf` takes them.
     generation_defaults: dict[str, Any] | None = None
 
 
@@ -55,12 +55,12 @@ class ModelInfo:
     """What a back end tells the pipeline about its model."""
 
     description: ModelDescription
-    embedding_size: int  # every id below it is valid
+    embedding_size: int  # every token id below this is valid
     eos_ids: frozenset[int] = frozenset()
     bos_id: int | None = None
-    decoder_start: tuple[int, ...] = ()  # of an encoder-decoder model: its first token, and any that is forced
-    decoder_length: int | None = None  # of an encoder-decoder model
-    trained_length: int | None = None  # the longest input in training, of a model that has no position limit
+    decoder_start: tuple[int, ...] = ()  # an encoder-decoder model's first decoder token, and any forced token
+    decoder_length: int | None = None  # an encoder-decoder model's maximum decoder length
+    trained_length: int | None = None  # for a model with no position limit: the longest input it was trained on
 
     @property
     def seq2seq(self) -> bool:
@@ -80,7 +80,7 @@ class DataDescription:
 
 @dataclass(frozen=True)
 class TrainingPoint:
-    """Where a checkpoint lies in a training, which `run` names."""
+    """The position of a checkpoint within the training run that `run` names."""
 
     run: str
     step: int
@@ -92,7 +92,7 @@ class RunDescription:
     """What was run: the task, its settings, the model and the data. docs/formats.md has the stored form."""
 
     kind: Literal["causal", "probe", "plain"] = "causal"  # plain: only a harness task's own metrics
-    format_version: int = FORMAT_VERSION  # that the run was written in
+    format_version: int = FORMAT_VERSION  # the file format that the run was written in
     answers: Literal["generated", "given", "chosen"] = "generated"  # chosen: among a task's options or targets
     as_stock: bool = False  # whether it has the harness's own prompts and metrics, as plain runs and NAME_causal do
     task: str
@@ -104,7 +104,7 @@ class RunDescription:
 
     @property
     def task_name(self) -> str:
-        """The name that the runs of `NAME` and of `NAME_causal` share."""
+        """The task name without `_causal`, so that runs of `NAME` and `NAME_causal` can be compared."""
         return self.task.removesuffix(DERIVED_SUFFIX) if self.as_stock and self.kind == "causal" else self.task
 
     @classmethod

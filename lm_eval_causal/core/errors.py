@@ -20,4 +20,4 @@ class ModelError(CausalError, RuntimeError):
 
 
 class LeftOut(Exception):
-    """A check cannot be made on an item, which is then left out and counted. The message is the reason."""
+    """A check such as reordering cannot apply to an item, which is skipped and counted. The message says why."""

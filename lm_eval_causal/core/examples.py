@@ -31,7 +31,7 @@ class GivenText(NamedTuple):
 
 
 class TextQuery(NamedTuple):
-    """A continuation to score after a whole prompt. Both are tokenised and cut as the harness does it."""
+    """Request to score a continuation after a prompt. Both are tokenised and truncated as in the harness."""
 
     prompt: str
     continuation: str
@@ -43,10 +43,10 @@ class Choices:
 
     Attributes:
         labels: What the task scores for each option: its text, or a letter.
-        texts: The text of each option. Behind letters, it is the text that the prompt shows.
+        texts: The text of each option. If letters are scored, this is the text that the prompt shows after each.
         right: The indices of the right options.
         queries: The task's own requests. There is one for each option, and for `acc_mutual_info` a second set.
-        rule: The accuracy that decides which option is chosen: acc, acc_norm, acc_bytes or acc_mutual_info. In a
+        rule: The metric that decides which option is chosen: acc, acc_norm, acc_bytes or acc_mutual_info. In a
             log-likelihood task it is "target".
         majority: The option that is most often right, where all the documents have the same labels.
         edit_prompt: A change to the prompt's tokens that no text can express.
@@ -73,12 +73,12 @@ class Choices:
         return int(scores.argmax())
 
     def after(self, prompt: str) -> Self:
-        """Put the same options after another prompt."""
+        """Return a copy whose options are scored after `prompt` instead."""
         own = [TextQuery(prompt, query.continuation) for query in self.queries[: len(self.labels)]]
         return replace(self, queries=[*own, *self.queries[len(own) :]])
 
     def as_answer(self, index: int) -> GivenText:
-        """An option as an answer to score. As in the harness, spaces that end the prompt count as its first ones."""
+        """Return one option as the answer to score. As in the harness, the prompt's trailing spaces move to it."""
         prompt, continuation = self.queries[index]
         return GivenText(continuation.strip(), prompt[len(prompt.rstrip()) :] + continuation, "exact")
 
@@ -91,25 +91,25 @@ class Example:
     example from a user's own rows has no task, so only the subclass in `harness/examples.py` can make them.
 
     Attributes:
-        id: The item's key, which is the same in every run and every kind of log.
+        id: The item's id, which is the same in every run and every kind of log.
         question: Its fields with their roles, and how they render.
         given: The answer, where the user gave one.
         choices: The options, where the model is to choose one.
-        form: The form of answer that it asks for, where the model writes one that the task marks.
-        checks: The names of the checks that it gets.
+        form: The form of answer that it asks for, where the model generates an answer that the task grades.
+        checks: The names of the checks to run on it, such as "blind" or "order".
         order: Where a check has moved its options: for each place, the option's index in the document.
         labels_stay: Whether the moved options are scored by their labels, and so by place, rather than by their texts.
-        change: Whether a check has "added" or "removed" a part of its format, or "rewritten" its options.
+        change: Whether a check has "added" or "removed" a prompt feature, such as BOS, or "rewritten" its options.
         references: The right answers, for ROUGE-L and the like. None where the job has no such metrics.
         cluster: Shared by documents that are not independent. None leaves it to the context or the question.
-        level: Its grade, in a graded task.
-        system: Whose answer `given` is.
+        level: Its level, in a task whose documents are graded by level.
+        system: The name of the system that wrote the `given` answer.
         ratings: The user's own numbers about the answer, by name.
         sources: The passages or sentences to attribute the answer to.
         doc_id: The harness's number for the document.
         repeat: Counts the answers to one document, from 0.
         draw: When sampling, this gives examples with the same question different answers.
-        pool: The questions of its pool, where they are worded for this example, as under its own few-shot examples.
+        pool: The questions to score its answer under, if rendered for this example, e.g. with its few-shot examples.
     """
 
     id: str
@@ -139,7 +139,7 @@ class Example:
 
     @property
     def labels(self) -> Sequence[str]:
-        """What stands for each option: its label, or else its text. Empty where it has no options."""
+        """Each option's label, or its text if it has no label. Empty if the example has no options."""
         if self.choices:
             return self.choices.labels
         return list(self.form.options) if self.form else []
@@ -158,11 +158,11 @@ class Example:
 
     @property
     def is_own_example(self) -> bool | None:
-        """Whether the item is among its own few-shot examples. None if it has none."""
+        """Whether the item appears among its own few-shot examples. None if it has no few-shot examples."""
         return None
 
     def without(self, field: str | None = None) -> Self:
-        """Empty one field of the question, or by default all of it. The options stay in the prompt."""
+        """Return a copy with one question field emptied, or by default all. The options stay in the prompt."""
         raise LeftOut(_NO_TASK)
 
     def reordered(self, order: Sequence[int]) -> Self:
@@ -170,7 +170,7 @@ class Example:
         raise LeftOut(_NO_TASK)
 
     def reformatted(self, name: str) -> Self:
-        """Change one part of the set-up, in the few-shot examples too. `metrics/formats.py` lists the names."""
+        """Return a copy with one prompt format change, also in the few-shot examples. See `metrics/formats.py`."""
         raise LeftOut(_NO_TASK)
 
     def with_prompt(self, prompt: str) -> Self:
@@ -179,13 +179,13 @@ class Example:
         return replace(self, question=question, choices=self.choices and self.choices.after(prompt), pool=None)
 
     def grade(self, reply: "Reply") -> Mapping[str, float]:
-        """Compute the task's own accuracies for a reply. Under each further filter, a name ends in ",FILTER"."""
+        """Compute the task's accuracy metrics for a reply. For filters after the first, names end in ",FILTER"."""
         return {}
 
 
 @dataclass(frozen=True)
 class Reply:
-    """What the model made of an example: a choice among its options, or a text.
+    """The model's response to an example: a choice among its options, or a generated text.
 
     Attributes:
         example: The example, which may be a changed one.

@@ -40,12 +40,12 @@ class Finding:
     metric_label: str | None = None
 
     def about(self, key: Key) -> Self:
-        """Name the metric that the finding is about."""
+        """Return a copy of the finding that refers to the metric `key`."""
         return replace(
             self, metric=key.name, metric_label=key.label, details={**self.details, "is_share": key.is_share}
         )
 
 
 def notice(kind: str, remedy: str | None = None, **details: Any) -> Finding:
-    """Build the finding of a plain fact, which needs no test."""
+    """Build a finding that states a plain fact and needs no statistical test."""
     return Finding(kind, "yes", remedy=remedy, details=details)

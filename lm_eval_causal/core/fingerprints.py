@@ -16,17 +16,17 @@ import numpy as np
 
 
 class _Tolerance(NamedTuple):
-    """The differences, in nats, that rounding explains."""
+    """The log-probability differences, in nats, that rounding can explain."""
 
-    largest: float  # of any one token
-    mean: float  # of the absolute differences
-    drift: float  # of the signed differences, which rounding leaves near 0 and training does not
+    largest: float  # limit for any one token's difference
+    mean: float  # limit for the mean absolute difference
+    drift: float  # limit for the mean signed difference, which rounding leaves near 0 and training does not
 
 
 _FULL_PRECISION = _Tolerance(largest=0.02, mean=0.001, drift=0.001)
 _HALF_PRECISION = _Tolerance(largest=1.5, mean=0.05, drift=0.01)
 _DRIFT_STANDARD_ERRORS = 5
-_NOISE_FACTOR = 2.5  # a mean difference of this many times the noise still agrees
+_NOISE_FACTOR = 2.5  # a mean difference of up to this many times the noise still counts as the same model
 _MOST_NOISE = 0.2  # with more noise allowed, another model could pass for this one
 _LEAST_NOISE_TOKENS = 32  # the least divisor for the mean, so that one outlier among a few tokens cannot dominate
 _LARGEST_OVER_MEAN = 60  # a mixture of experts has rare but large errors
@@ -55,7 +55,7 @@ def _tolerance(half_precision: bool, slack: float, noise: float) -> _Tolerance:
 
 
 def means_agree(first: Sequence[float], second: Sequence[float], half_precision: bool, noise: float) -> bool:
-    """Whether two scorings of a long text agree in the mean, whatever their outliers."""
+    """Whether two scorings of a long text have a small enough mean absolute difference, even with outliers."""
     return bool(np.abs(np.subtract(first, second)).mean() <= _tolerance(half_precision, 1, noise).mean)
 
 
@@ -92,10 +92,10 @@ def logprobs_agree(
 class ServedFingerprint:
     """What identifies a served model. Its `str` is stored as `ModelDescription.fingerprint`."""
 
-    names: str  # a hash of what the server says of the model
+    names: str  # a hash of what the server reports about the model
     half_precision: bool
-    logprobs: Sequence[float]  # of a fixed text
-    noise: float = 0  # between scorings of that text
+    logprobs: Sequence[float]  # the token log-probabilities of a fixed text
+    noise: float = 0  # the mean absolute difference between repeated scorings of that text
 
     def __str__(self) -> str:
         thousandths = np.round(np.maximum(self.logprobs, _LOWEST_LOGPROB) * -1000).astype(">u2")
@@ -115,7 +115,7 @@ class ServedFingerprint:
 
 
 def same_fingerprint(first: str, second: str) -> bool:
-    """Whether two fingerprints can be one model's: equal hashes, or a served model's names and values."""
+    """Whether two fingerprints match: equal hashes, or for served models equal names and close log-probabilities."""
     one = ServedFingerprint.parse(first)
     other = ServedFingerprint.parse(second)
     if one is None or other is None:

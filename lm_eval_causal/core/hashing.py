@@ -13,7 +13,7 @@ def fingerprint(*parts: Any, digits: int = 16) -> str:
 
 
 def numbered(digests: Iterable[str]) -> Iterator[str]:
-    """Distinct ids from hashes: the second copy of a hash gets the suffix -2, and so on."""
+    """Turn hashes into unique ids: the second copy of a hash gets the suffix -2, and so on."""
     copies: Counter[str] = Counter()
     for digest in digests:
         copies[digest] += 1
@@ -21,13 +21,13 @@ def numbered(digests: Iterable[str]) -> Iterator[str]:
 
 
 def document_ids(docs: Sequence[Any]) -> list[str]:
-    """Name the rows of a harness task: by their field `id` where that is unique, and otherwise by their content."""
+    """Return an id for each document: its `id` field if those are unique, and otherwise a hash of its content."""
     own_ids = [str(doc["id"]) for doc in docs if isinstance(doc, Mapping) and doc.get("id") is not None]
     return own_ids if len(set(own_ids)) == len(docs) else list(numbered(fingerprint(doc, digits=12) for doc in docs))
 
 
 def cache_keys(requests: Sequence[tuple[Any, ...]], settings: Any) -> list[str]:
-    """Each request's key. Many requests share a long prompt, so each prompt is hashed only once."""
+    """Return each request's cache key. Many requests share a long prompt, so each prompt is hashed only once."""
     prompts = {request[0] for request in requests}
     prompt_hashes = {prompt: fingerprint(prompt, settings, digits=32) for prompt in prompts}
     return [fingerprint(prompt_hashes[prompt], *other_fields, digits=32) for prompt, *other_fields in requests]

@@ -1,4 +1,4 @@
-"""The generation settings of the harness's `hf` model: the task's, over those of the model's `generation_config`."""
+"""Generation settings as the harness's `hf` model sees them: the task's override the model's `generation_config`."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -60,7 +60,7 @@ class HFDecoding(Decoding):
         Args:
             own: What `Decoding.read` makes of `gen_kwargs`.
             gen_kwargs: The task's settings. Any that it names replaces the model's, even with a value of no effect.
-            generation_config: The model's.
+            generation_config: The model's default generation settings.
         """
         defaults = {
             name: value
@@ -102,7 +102,7 @@ class HFDecoding(Decoding):
 
     @property
     def rule(self) -> str:
-        """The signature's `decoding_rule`. It is "hf" only if nothing of the model's was left out."""
+        """The signature's `decoding_rule`: "hf", or "hf without ..." if some model defaults could not be applied."""
         return f"hf without {','.join(self.ignored)}" if self.ignored else "hf"
 
     def most_tokens(self, encoder_tokens: int) -> int:
@@ -117,6 +117,6 @@ class HFDecoding(Decoding):
 
 
 def turned_off(own: Decoding, gen_kwargs: Mapping[str, Any]) -> list[str]:
-    """The settings that a task names only to override a model's, as with `repetition_penalty=1`."""
+    """List the settings that a task sets only to disable a model's default, as with `repetition_penalty=1`."""
     names = [name for name in gen_kwargs if name in _NEUTRAL and name not in own.settings]
     return sorted(name for name in names if own.samples or name not in SAMPLING_ONLY)

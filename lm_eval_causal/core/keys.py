@@ -1,4 +1,4 @@
-"""A `Key`: one number that is reported for each answer, with all that a table needs to know about it."""
+"""A `Key` (metric key): the name of one per-answer score, with its label, unit, range and direction."""
 
 import math
 import re
@@ -11,7 +11,7 @@ Bounds = tuple[float, float]
 UNBOUNDED: Bounds = (-math.inf, math.inf)
 NON_NEGATIVE: Bounds = (0.0, math.inf)
 SHARE: Bounds = (0.0, 1.0)
-GAIN: Bounds = (-1.0, 1.0)  # one share less another
+GAIN: Bounds = (-1.0, 1.0)  # the difference of two proportions
 
 Role = Literal[
     "task",  # one of the task's own metrics, such as `acc`
@@ -25,7 +25,7 @@ Role = Literal[
 
 @dataclass(frozen=True)
 class Key:
-    """The name and meaning of a score.
+    """A metric key: the name and meaning of a score.
 
     Attributes:
         name: Its name in results. With `{metric}` in it, it is a template for a key derived from each of the task's own
@@ -36,14 +36,14 @@ class Key:
         role: What the score is for.
         higher_is_better: Its direction. None if it only describes a model, so that neither direction is worse.
         bounds: The range of its values, which intervals keep to.
-        is_outcome: Whether it marks each document right or wrong, or is the difference of two such marks.
+        is_outcome: Whether it is a 0/1 correctness score for each document, or the difference of two such scores.
         template: The name of the template that it was made from.
         source: The metric or the field that fills that template: "acc" for `acc_blind`.
         column: Its place among the columns that `--columns all` shows.
         needs: What a run must have for its table to list this key.
         by_filter: Whether each of a task's filters has its own value. That always holds for a task's own metrics, and
             for keys that are derived from them. Under any filter but the first, the name ends in ",FILTER".
-        is_sampled: Whether only some documents have it, as the option `check_docs` says.
+        is_sampled: Whether it is computed only on a sample of documents, whose size is the option `check_docs`.
         by_level: Whether graded tasks also report it for each level.
         version: Rises when the definition changes. Values of different versions are never ranked together.
     """
@@ -70,19 +70,19 @@ class Key:
         object.__setattr__(self, "label", self.label or self.name)
 
     def of(self, source: str) -> str:
-        """Fill this template's name with a metric or a field. The result keeps the metric's filter."""
+        """Fill in this key's name template: "{metric}_blind" and "acc" give "acc_blind". Keeps any ",FILTER"."""
         source, comma, filter_name = source.partition(",")
         return self.name.format(metric=source, field=source) + comma + filter_name
 
     def under(self, filter_name: str) -> Self | None:
-        """Return the same key under another of the task's filters. None if no filter changes its value."""
+        """Return this metric key for another of the task's filters. None if filters do not affect the metric."""
         if not (self.by_filter or self.role == "task" or "{metric}" in (self.template or "")):
             return None
         source = self.source and f"{self.source},{filter_name}"
         return replace(self, name=f"{self.name},{filter_name}", label=f"{self.label} ({filter_name})", source=source)
 
     def match(self, name: str) -> Self | None:
-        """Return the key called `name` if this is that key or its template, and otherwise None."""
+        """Return the metric key called `name` if it is this key or fits this key's name template, or else None."""
         if "," in name:
             name, _, filter_name = name.partition(",")
             key = self.match(name)
@@ -100,17 +100,17 @@ class Key:
 
     @property
     def is_share(self) -> bool:
-        """Whether its mean is a share of the documents, which may be written as a percentage."""
+        """Whether the metric's mean is a proportion of the documents, and so can be shown as a percentage."""
         return self.bounds == SHARE and (self.is_outcome or self.role == "control")
 
     @property
     def is_accuracy(self) -> bool:
-        """Whether it is one of the task's own accuracies, from which checks derive their keys."""
+        """Whether this is one of the task's accuracy metrics, from which checks derive `acc_blind` and the like."""
         return self.role == "task" and self.is_share and self.higher_is_better is not False
 
     @property
     def family(self) -> str:
-        """Keys of one family may be averaged over tasks. All the tasks' own accuracies are one family."""
+        """The group of metrics that this one may be averaged with across tasks. All task accuracies form one."""
         return "accuracy" if self.is_accuracy else self.name
 
 
@@ -118,5 +118,5 @@ Keys = Mapping[str, Key]  # by name
 
 
 def share_key(name: str, label: str = "", meaning: str = "", **more: object) -> Key:
-    """Declare a key that marks each document with 0 or 1. By default it is a control."""
+    """Declare a metric key whose value is 0 or 1 for each document. Its default role is "control"."""
     return replace(Key(name, label, meaning=meaning, role="control", bounds=SHARE, is_outcome=True), **more)  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""Which questions form each answer's pool. It depends on their text and the seed, and on nothing else."""
+"""Assigning questions to pools, the sets of questions that an answer is scored under. Only text and seed matter."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -20,11 +20,11 @@ class Pools:
         self.position = {question: index for index, question in enumerate(self.order)}
 
     def pool_of(self, question: str) -> list[str]:
-        """The ids of the questions in a question's pool, its own among them."""
+        """Return the ids of all the questions in the same pool as `question`, including itself."""
         return self.members(self.block_of(question))
 
     def block_of(self, question: str) -> int:
-        """The number of the block that is a question's pool."""
+        """Return the index of the pool that contains `question`."""
         return self.position[question] // self.size
 
     def members(self, block: int) -> list[str]:
@@ -35,7 +35,7 @@ class Pools:
 def unrelated_others(pool: Sequence[Question], own_index: int) -> list[int]:
     """List the indices of the pool's questions that share no question or passage with the one at `own_index`.
 
-    Text that the whole pool shares, such as an instruction or a system prompt, relates no two questions.
+    Text that the whole pool shares, such as an instruction or a system prompt, is ignored.
     """
     texts = [_texts(question) for question in pool]
     own_texts = texts[own_index] - frozenset.intersection(*texts)
@@ -44,7 +44,7 @@ def unrelated_others(pool: Sequence[Question], own_index: int) -> list[int]:
 
 @lru_cache(maxsize=MAX_POOL_SIZE)
 def _texts(question: Question) -> frozenset[str]:
-    """A question and each of its passages, without differences in spacing or case."""
+    """Return the question's text and each of its passages, with whitespace and case normalised."""
     asked, context = question.shown()
     passages: list[str] = []
     if context:

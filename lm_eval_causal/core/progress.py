@@ -5,7 +5,7 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-# It advances by fractions of a unit, so a count of finished units would disagree with its percentage.
+# The bar advances by fractions of a unit, so a count of finished units would disagree with its percentage.
 _FORMAT = "{l_bar}{bar}| of {total} {unit} [{elapsed}<{remaining}]"
 _LOG_SECONDS = 10
 

@@ -1,4 +1,4 @@
-"""A question: all that one document puts into a prompt, the role of each field, and how it becomes the prompt."""
+"""A `Question`: the values that one document puts into a prompt, the role of each, and how they are rendered."""
 
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -15,18 +15,18 @@ Messages = list[dict[str, str]]  # turns for a chat template
 Render = Callable[[Fields], str | Messages]
 
 SEPARATOR = "\n\n"  # between the items of a list, wherever it is shown as one text
-EARLIER_TURNS = "earlier turns"  # a conversation's field that records do not show, and that the baseline keeps
+EARLIER_TURNS = "earlier turns"  # the field for a chat's history: hidden in records, kept in the baseline prompt
 
 
 @dataclass(frozen=True, eq=False)
 class Question:
-    """A metric intervenes on a prompt by changing a question's fields.
+    """A document's prompt fields and their template. A metric intervenes on the prompt by changing the fields.
 
     Attributes:
         fields: The document's values that reach the prompt, by name.
         render: Builds the prompt from those, or from changed ones.
         body: The field that is cut from a prompt that is too long.
-        context: The field that `qaci_context` leaves out, by setting it to None.
+        context: The field with the passages, which the metric `qaci_context` removes by setting it to None.
         options: The fields that hold a multiple-choice question's options.
         logged: Whether its one field is a whole prompt, special tokens included.
         foreign_template: Whether it was rendered for some model, which may not be this one.
@@ -52,15 +52,15 @@ class Question:
 
     @cached_property
     def id(self) -> str:
-        """A hash of its fields. Documents that ask the same have the same one."""
+        """A hash of the field values, so documents that ask the same question have the same id."""
         return fingerprint(*self.fields.values())
 
     def with_fields(self, changes: Fields) -> Self:
-        """The same question with other values in some fields."""
+        """Return a copy of the question with some field values replaced."""
         return replace(self, fields={**self.fields, **changes})
 
     def blanked(self, names: Sequence[str] | None = None) -> Self:
-        """The same template around empty fields: all of them, or those in `names`. A list keeps its length."""
+        """Return a copy with all fields emptied, or only those in `names`. A list keeps its length."""
         empty: dict[str, Any] = {}
         for name in self._own_fields if names is None else names:
             value = self.fields[name]
@@ -68,11 +68,11 @@ class Question:
         return self.with_fields(empty)
 
     def for_option(self, index: int) -> Self:
-        """The question whose prompt the option at `index` follows. Mostly all options follow the same one."""
+        """Return the question as rendered before option `index`. It varies by option only in tasks like WinoGrande."""
         return replace(self, render=self.render_option(index)) if self.render_option else self
 
     def shown(self) -> tuple[str, str | None]:
-        """The question and the context of a record. Without a named context, the first of several fields is that."""
+        """Return the (question, context) texts for a record. The context defaults to the first of several fields."""
         hidden = {*self.options, *self.tags}
         texts = {name: value for name, value in self._own_fields.items() if name not in hidden}
         texts = {name: "" if value is None else as_text(value) for name, value in texts.items()}
@@ -88,12 +88,12 @@ class Question:
 
     @property
     def main_field(self) -> str:
-        """The field that an answer is attributed to: the context, or else the first."""
+        """The name of the field that an answer is attributed to: the context field, or else the first field."""
         return self.context or next(iter(self._own_fields))
 
     @property
     def has_context(self) -> bool:
-        """Whether there is a context to measure. A list of passages is one even if empty, but a blank text is not."""
+        """Whether the question has a context. A list of passages counts even if empty, but blank text does not."""
         if self.context is None:
             return False
         value = self.fields[self.context]
@@ -101,7 +101,7 @@ class Question:
 
     @property
     def retrieved_nothing(self) -> bool:
-        """Whether the context is a list of passages without any text, which supports no answer."""
+        """Whether the context is a list of passages with no text (retrieval failed), so it supports no answer."""
         return self.has_context and not as_text(self.fields[self.main_field]).strip()
 
     @property
@@ -109,18 +109,18 @@ class Question:
         return {name: value for name, value in self.fields.items() if name != EARLIER_TURNS}
 
 
-NO_PROMPT = Question({"question": ""}, lambda _: "")  # the paper's baseline
+NO_PROMPT = Question({"question": ""}, lambda _: "")  # the baseline in the original paper: an empty prompt
 
 
 def as_text(value: Any) -> str:
-    """A field's value as one text."""
+    """Convert a field's value to a string, joining a list's items with blank lines."""
     if isinstance(value, list):
         return SEPARATOR.join(as_text(item) for item in value if item is not None)
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def passages(items: Sequence[Any]) -> Iterator[tuple[Any, int, int]]:
-    """Each item of a list, with its start and end in `as_text` of the list."""
+    """Yield each item of a list, with its start and end offsets in `as_text(items)`."""
     start = 0
     for item in items:
         if item is None:

@@ -24,7 +24,7 @@ _TRACE = {"kind": "trace"}
 
 
 class Variant(TypedDict):
-    """What the model chose under another order or format. Options are numbered as in the document."""
+    """The model's choice with the options reordered or the prompt reformatted. Options keep their original indices."""
 
     change: str  # "added", "removed" or "rewritten" for another format, and "" for another order
     order: list[int] | None  # the option in each place, where they were moved
@@ -255,15 +255,15 @@ class Record:
 
     @property
     def is_choice(self) -> bool:
-        """Whether the model chose among scored options, and wrote nothing."""
+        """Whether this is a multiple-choice record, where options were scored and no text was generated."""
         return self.option_logprobs_bits is not None
 
     def values(self) -> dict[str, float | None]:
-        """The causal metrics and the scores, by their keys."""
+        """Return all of the record's scalar metrics and scores, by metric name."""
         return {**self.scores, **{key: getattr(self, key) for key in SCALAR_KEYS}}
 
     def under(self, filter_name: str) -> Self:
-        """The record as it stands under one of the task's further filters. "" names the first."""
+        """Return the record with the scores and outcome of another of the task's filters. "" means the first."""
         if not filter_name:
             return self
         suffix = f",{filter_name}"
@@ -273,7 +273,7 @@ class Record:
         return replace(self, **changes)
 
     def to_dict(self) -> dict[str, Any]:
-        """The stored form: strict JSON, with the scores also as keys of their own and the arrays rounded."""
+        """Serialise to strict JSON data, with arrays rounded and each score also copied to the top level."""
         row: dict[str, Any] = {"format_version": FORMAT_VERSION}
         row |= {name: getattr(self, name) for name in FIELD_NAMES}
         row["scores"] = dict(self.scores)  # a task with several filters changes them for each
@@ -303,14 +303,14 @@ class Record:
 
 
 class Records(list[Record]):
-    """A list, which a notebook shows with the least supported answers first."""
+    """A list of records. A notebook shows the answers that their context supports least first."""
 
     def _repr_html_(self) -> str | None:
         return resolve_name(f"{_NOTEBOOK}:records_html")(self)
 
 
 def option_shares(logprobs_bits: list[float] | None) -> list[float] | None:
-    """Turn the options' log2-probabilities into shares that add up to 1."""
+    """Normalise the options' log2-probabilities into probabilities that add up to 1."""
     if logprobs_bits is None:
         return None
     return np.exp2(logprobs_bits - np.logaddexp2.reduce(logprobs_bits)).tolist()

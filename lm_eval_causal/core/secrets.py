@@ -1,4 +1,4 @@
-"""Masking keys, tokens and passwords, so that they are never stored, logged or printed."""
+"""Masking API keys, access tokens and passwords, so that they are never stored, logged or printed."""
 
 import os
 import re
@@ -34,7 +34,7 @@ _SECRETS_IN_TEXT = [
 
 
 def api_key() -> str:
-    """The key for a served model, or "" if none is set."""
+    """Return the API key for a served model, or "" if none is set."""
     return os.environ.get(KEY_VARIABLE, "").strip()
 
 

@@ -22,13 +22,13 @@ SOURCE_KINDS = ("passages", "sentences")
 
 
 def _setting(default: Any, section: str, meaning: str) -> Any:
-    """A field with its documentation, which `score --help` shows."""
+    """Declare a dataclass field for a setting, with the section and help text that `score --help` shows."""
     return field(default=default, metadata={"section": section, "help": meaning})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """How prompts are built, and how answers are generated and scored. Making it checks every value."""
+    """How prompts are built, and how answers are generated and scored. Every value is validated on creation."""
 
     pool_size: int = _setting(10, SCORING, "Questions that each answer is scored under. 1 gives no pool share.")
     pool_seed: int = _setting(0, SCORING, "Decides which questions share a pool.")
@@ -76,7 +76,7 @@ class Settings:
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
-        """Raises `InputError` for a keyword that is no setting."""
+        """Build the settings from keyword arguments. Raises `InputError` for an unknown keyword."""
         known = cls.names()
         for name in keywords:
             if name not in known:
@@ -87,7 +87,7 @@ class Settings:
 
     @classmethod
     def names(cls, section: str | None = None) -> list[str]:
-        """The names of all the settings, or of one section's."""
+        """Return the names of all the settings, or of those in one help section."""
         return [item.name for item in fields(cls) if item.init and section in (None, item.metadata["section"])]
 
 

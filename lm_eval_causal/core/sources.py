@@ -10,11 +10,11 @@ from lm_eval_causal.core.questions import Question, Span, as_text, passages
 
 @dataclass(frozen=True)
 class Sources:
-    """The sources in one field of a question. Each is known by its index in `spans`."""
+    """The passages or sentences ("sources") in one field of a question. Each is identified by its index in `spans`."""
 
     field: str
-    spans: Sequence[Span]  # in that field's whole text
-    offset: int = 0  # of that text within the record's `source_text`
+    spans: Sequence[Span]  # character offsets in that field's whole text
+    offset: int = 0  # where that text starts within the record's `source_text`
 
     def present(self, question: Question) -> list[int]:
         """List the sources that truncation has not removed entirely."""
@@ -46,7 +46,7 @@ class Sources:
 
 
 def without(question: Question, field: str) -> Question:
-    """Remove a field from a question. A context's separator is removed too, and any other text is left empty."""
+    """Remove a field from a question: a context is dropped with its separator, and any other text is emptied."""
     value = question.fields[field]
     if isinstance(value, list):
         return question.with_fields({field: [None] * len(value)})
