@@ -1,7 +1,7 @@
 """The harness's ways to aggregate a metric, each as a function of statistics that add up over documents.
 
-The harness logs each document's part of a metric: a number, a log-likelihood with a length, a right and a predicted
-label, or references and an answer. Sums of statistics give the metric for any subset of the documents at little cost,
+The harness logs each document's input to a metric (its "part"): a number, a log-likelihood with a length, a gold and a
+predicted label, or references and an answer. Sums of statistics give the metric for any subset of documents cheaply,
 which is what a paired test needs.
 """
 
@@ -37,7 +37,7 @@ class Aggregation:
     alone: Callable[[np.ndarray], np.ndarray] | None = None
 
     def in_own_units(self, score: float) -> float:
-        """Convert a score to the metric as the harness reports it."""
+        """Convert an internal score to the harness's scale, by exponentiating it if the metric is a perplexity."""
         return math.exp(min(score, _LARGEST_EXPONENT)) if self.is_exponential else score
 
     def by_document(self, statistics: np.ndarray) -> list[float]:
@@ -47,7 +47,7 @@ class Aggregation:
         return [self.in_own_units(score) for score in (self.alone or self.scores)(statistics).tolist()]
 
     def value(self, parts: Sequence[Any]) -> float:
-        """Compute the metric over all of `parts`."""
+        """Compute the corpus-level metric from `parts`, the values that the harness logged for the documents."""
         total = np.nansum(self.statistics(parts), axis=0, keepdims=True)
         return self.in_own_units(float(self.scores(total)[0]))
 
@@ -149,7 +149,7 @@ def _matthews(sums: np.ndarray) -> np.ndarray:
 
 
 def _text_statistics(name: str, parts: Sequence[Any]) -> np.ndarray:
-    """Compute sacreBLEU's statistics. As in the harness, all documents are cut to the fewest references of any."""
+    """Compute sacreBLEU's statistics. As in the harness, each document keeps only as many references as all have."""
     pairs = [[[text] if isinstance(text, str) else _as_list(text) for text in _as_list(part)] for part in parts]
     count = min(len(references) for references, _ in pairs)
     return np.array([_segment(name, answers[0], tuple(references[:count])) for references, answers in pairs], float)
@@ -171,7 +171,7 @@ def _of_texts(name: str, alone: str | None = None) -> Aggregation:
 
 MEAN = Aggregation(_numbers, _ratio)
 
-# By their names in the harness. A task's own function is recognised as one of these only by the values that it gives.
+# Keyed by their names in the harness. A task's custom aggregation is matched to one only by the values that it gives.
 AGGREGATIONS = {
     "mean": MEAN,
     "nanmean": MEAN,
@@ -191,7 +191,7 @@ AGGREGATIONS = {
     "ter": _of_texts("ter"),
 }
 
-# Our own chrF and TER, whose statistics a record holds.
+# Corpus-level chrF and TER for our own reference metrics, computed from the statistics stored in each record.
 REFERENCE_AGGREGATIONS = {
     key: Aggregation(np.array, partial(np.apply_along_axis, score, 1)) for key, score in CORPUS_SCORES.items()
 }

@@ -1,11 +1,11 @@
-"""Which passages or sentences caused the answer: each is left out once, and stands alone once."""
+"""Which passages or sentences caused the answer: it is scored once without each, and once with only that one."""
 
 import numpy as np
 
 from lm_eval_causal.core.keys import Key
 from lm_eval_causal.metrics.base import Bits, Case, Queries, Values
 
-KEYS: tuple[Key, ...] = ()  # its values are fields of the record, and none has a mean
+KEYS: tuple[Key, ...] = ()  # its results are lists or indices on the record, so none is averaged
 
 
 def queries(case: Case) -> Queries:

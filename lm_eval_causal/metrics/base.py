@@ -1,4 +1,4 @@
-"""The metric protocol: a metric declares its keys, asks queries, and turns the results into its keys' values."""
+"""The metric protocol: a metric declares its output scores, sends queries to the model, and computes the scores."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,15 +16,15 @@ from lm_eval_causal.grading.reader import read_answer
 
 
 class Query(NamedTuple):
-    """Asks for the log-probability of each token of `target`. All three parts may have any length."""
+    """A request for the log-probability of each token of `target`. Prompt, prefix and target may have any length."""
 
-    prompt: Question  # any intervention on the document
+    prompt: Question  # the document's question, or a modified version of it
     prefix: Ids  # fed after the prompt, and not scored: an answer's first steps, say
     target: Ids  # scored: the answer, a part of it, or any other tokens
 
 
 class Continuation(NamedTuple):
-    """Asks the model to write on after `prefix`, which follows the example's own prompt. The result is a `Reply`."""
+    """A request to continue generating after the example's prompt and `prefix`. The result is a `Reply`."""
 
     prefix: Ids
     most_tokens: int
@@ -34,14 +34,14 @@ class Continuation(NamedTuple):
 Queries = Mapping[str, Sequence[Query | Continuation | Example]]  # in groups that the metric names
 Bits = Mapping[str, Sequence[Floats]]  # the result of each `Query`: the log2-probability of each token
 Replies = Mapping[str, Sequence[Reply]]  # the result of each `Example`
-Values = dict[str, Any]  # by the name of a key, or of a field of `Record`
+Values = dict[str, Any]  # by metric name, or by the name of a `Record` field
 
 
 @dataclass(frozen=True)
 class Case:
     """What a metric is given for one example. The questions are as the model sees them, after any truncation."""
 
-    reply: Reply  # to the example as it stands
+    reply: Reply  # the model's reply to the unmodified example
     record: Record  # with the answer's text and tokens
     settings: Settings
     own: Question
@@ -53,7 +53,7 @@ class Case:
 
     @property
     def example(self) -> Example:
-        """The example as it stands."""
+        """The unmodified example."""
         return self.reply.example
 
     @property
@@ -62,12 +62,12 @@ class Case:
         return tuple(self.record.answer_ids)
 
     def answer_under(self, *prompts: Question) -> list[Query]:
-        """Build the usual queries: the whole answer, under each of `prompts`."""
+        """Build one query for each of `prompts`, to score the whole answer after that prompt."""
         answer = self.answer
         return [Query(prompt, (), answer) for prompt in prompts]
 
     def changed(self, check: str, change: Callable[..., Example], *arguments: Any) -> list[Example]:
-        """Make a changed example to ask. If that fails, return none, and record the reason under the name `check`."""
+        """Return `[change(*arguments)]`, a modified example. On `LeftOut`, record why under `check` and return []."""
         try:
             return [change(*arguments)]
         except LeftOut as reason:
@@ -76,14 +76,14 @@ class Case:
 
 
 class Metric(Protocol):
-    """A module or an object with these three names."""
+    """The interface of a metric: a module or an object that defines `KEYS`, `queries` and `compute`."""
 
     @property
     def KEYS(self) -> Sequence[Key]:
         """The scores that `compute` may return. It may also return any field of `Record`."""
 
     def queries(self, case: Case) -> Queries:
-        """Name what the model must compute. Equal queries are computed once. Empty where the metric does not apply."""
+        """Return the queries for the model, or none if the metric does not apply. Duplicates are computed once."""
 
     def compute(self, case: Case, results: Any, /) -> Values:
         """Compute the values from the `Bits` or `Replies` of those queries. An empty target has an empty array."""
@@ -102,7 +102,7 @@ def store_values(metric: Metric, values: Values, record: Record) -> None:
 
 
 def chosen_option(reply: Reply) -> int | None:
-    """Find the option that a reply chooses, or that its text states, as numbered in the document."""
+    """Return the original index of the option that a reply chooses or states in its text, or None."""
     example = reply.example
     if example.choices:
         place = reply.option
@@ -116,7 +116,7 @@ def chosen_option(reply: Reply) -> int | None:
 
 
 def variant_of(reply: Reply) -> Variant:
-    """Describe the reply to a changed example, for `Record.variants`."""
+    """Summarise the model's choice on a reordered or reformatted example, for `Record.variants`."""
     example = reply.example
     bits = reply.option_bits if example.choices else None
     if bits and example.order and example.labels_stay:

@@ -44,7 +44,7 @@ def queries(case: Case) -> Queries:
     example = case.example
     if CHECK not in example.checks or not example.labels or (example.choices and example.choices.rule == "target"):
         return {}
-    # The harness splits its keys at commas.
+    # The harness splits metric names at commas, so a field's name must not contain any.
     fields = {WITHOUT.of(re.sub(r"[\s,]+", "_", field)): field for field in example.removable_fields}
     return {name: case.changed(name, example.without, field) for name, field in {CHECK: None, **fields}.items()}
 
@@ -80,7 +80,7 @@ def _audit(real: Reply, replies: Replies) -> Values:
 
 
 def _margin(qaci: Floats, right: Sequence[int]) -> float | None:
-    """The right options' mean QACI less the wrong ones'. None unless there are both."""
+    """Return the right options' mean QACI (log-probability gain from the question) minus the wrong ones', or None."""
     is_right = np.isin(np.arange(len(qaci)), right)
     if is_right.all() or not is_right.any():
         return None

@@ -1,4 +1,4 @@
-"""CCI: how much an answer rests on its own earlier words, with the question averaged out."""
+"""CCI (contextual causal influence): how much an answer depends on its own earlier words, averaged over questions."""
 
 import numpy as np
 
@@ -50,7 +50,7 @@ def compute(case: Case, bits: Bits) -> Values:
 
 
 def cci_trace(pool_bits: Floats) -> Floats:
-    """CCI at each token, from the (M, T) log-probabilities of one answer under its pool's prompts."""
+    """Compute contextual causal influence (CCI) per token, from an answer's (M prompts, T tokens) log-probabilities."""
     # Both means run over the same M prompts, so their 1/M cancels.
     token = np.logaddexp2.reduce(pool_bits, axis=0)
     sequence = np.logaddexp2.reduce(np.cumsum(pool_bits, axis=1), axis=0)
@@ -58,22 +58,22 @@ def cci_trace(pool_bits: Floats) -> Floats:
 
 
 def growing_pool_traces(pool_bits: Floats) -> Floats:
-    """(M, T): `cci_trace` under the first prompt, under the first two, and so on."""
+    """Return an (M prompts, T tokens) array: `cci_trace` using the first prompt, the first two, and so on."""
     return np.logaddexp2.accumulate(pool_bits) - np.logaddexp2.accumulate(pool_bits.cumsum(axis=1))
 
 
 def pmi_trace(own_bits: Floats) -> Floats:
-    """The surprise of the tokens before each token: CCI without the adjustment for the question."""
+    """Return, for each token, the total surprisal of the tokens before it: CCI without averaging over questions."""
     return own_bits - np.cumsum(own_bits)
 
 
 def trace_mean(trace: Floats) -> float | None:
-    """The mean of a CCI or PMI trace without its first token, where both are 0 by construction."""
+    """Average a per-token CCI or PMI trace, skipping the first token, where both are 0 by construction."""
     return float(trace[1:].mean()) if len(trace) > 1 else None
 
 
 def position_bands(trace: Floats, bands: int = BANDS) -> list[float | None]:
-    """Means of a CCI or PMI trace in equal bands of relative position; None where a band holds no token.
+    """Average a per-token CCI or PMI trace in equal bands of relative position. A band with no token gives None.
 
     Token t of T stands at (t - 1) / (T - 1). The first token is left out, as in `trace_mean`.
     """
@@ -86,7 +86,7 @@ def position_bands(trace: Floats, bands: int = BANDS) -> list[float | None]:
 
 
 def rises(trace: Floats) -> bool | None:
-    """Whether a CCI trace's least-squares slope, without the first token, is positive. It takes three tokens."""
+    """Whether a per-token CCI trace has a positive least-squares slope after its first token. Needs 3 tokens."""
     if len(trace) < 3:
         return None
     return bool(np.arange(1 - len(trace) / 2, len(trace) / 2) @ trace[1:] > 0)  # positions less their mean

@@ -1,6 +1,6 @@
-"""The counts that the findings about checks rest on. They add up over a group's tasks, and need no samples once stored.
+"""Counts behind the findings on answer position, format and lost points. They add up over tasks, and need no samples.
 
-A count's name is its kind, followed by the values that it is for, as `count_name` joins them.
+A count's name is its kind followed by its qualifiers (in capitals below, such as LABEL), joined by `count_name`.
 """
 
 from collections import Counter
@@ -11,33 +11,33 @@ from lm_eval_causal.core.records import Record
 Counts = Counter[str]
 
 KEY_LABEL = "key"  # LABEL: the items whose one right option has this label
-OFFERED = "offered"  # LABEL, K: the items with one right option that have this label among their K
-PLACE_EXCESS = "place excess"  # LABEL, E: the items whose choices fall on this place E parts more often than expected
+OFFERED = "offered"  # LABEL, K: the items with one right option that have this label among their K options
+PLACE_EXCESS = "place excess"  # LABEL, E: the items where this position is chosen E/PARTS more often than expected
 KEY_DROP = (
-    "key drop"  # K, PLACE, D: the items with K options and the key at this place that lose D parts when reordered
+    "key drop"  # K, PLACE, D: the items with K options and the right one at PLACE that lose D/PARTS when reordered
 )
-CHANGED = "changed"  # VARIANT, HOW: the items whose format had this part "added" or "removed"
+CHANGED = "changed"  # VARIANT, HOW: the items where this format feature (such as BOS) was "added" or "removed"
 CAUSE = "cause"  # OUTCOME, CAUSE, FILTER: the answers with this outcome and cause under this filter
-OWN_OPTIONS = "own_options"  # the items whose options' texts no earlier item has
+OWN_OPTIONS = "own_options"  # the number of distinct sets of option texts among the items
 UNKNOWN_ENDINGS = "unknown_endings"  # the graded answers whose log does not say how they ended
-PARTS = 144  # of 1. The shares of two, three or four orders, and their products, are whole numbers of parts
+PARTS = 144  # fractions are stored in 144ths, which is exact for shares of 2, 3 or 4 option orders and their products
 _SEPARATOR = "\t"
 _MOST_LABELS = 26
 
 
 def count_name(kind: str, *values: object) -> str:
-    """Name the count of one kind for some values."""
+    """Build a counter's name by joining its kind and qualifiers with tabs, such as "offered", "A" and 4."""
     return _SEPARATOR.join(map(str, (kind, *values)))
 
 
 def counts_of(counts: Mapping[str, int], kind: str) -> dict[tuple[str, ...], int]:
-    """Select the counts of one kind, by their values."""
+    """Return the counters of one kind, keyed by the qualifiers in their names (the inverse of `count_name`)."""
     prefix = kind + _SEPARATOR
     return {tuple(name.split(_SEPARATOR)[1:]): n for name, n in counts.items() if name.startswith(prefix)}
 
 
 def count_checks(records: Sequence[Record]) -> Counts:
-    """Count the key's labels, the effects of reordering, the formats' directions and the causes of lost points."""
+    """Count the answer key's labels, the effects of reordering, the format changes and the causes of lost points."""
     counts = _count_key(records)
     for record in records:
         if record.variants:
@@ -54,7 +54,7 @@ def count_checks(records: Sequence[Record]) -> Counts:
 
 
 def _count_key(records: Sequence[Record]) -> Counts:
-    """A place matters only where the items share their labels, as with letters or yes and no."""
+    """Count how often each label is right and is offered, if the items share labels such as A-D or yes and no."""
     keyed = Counter(
         (tuple(record.option_labels or record.options), record.right_options[0])
         for record in records
@@ -77,7 +77,7 @@ def _count_orders(record: Record, counts: Counts) -> None:
         return
     size = len(others[0][0])
     orders = [(list(range(size)), record.chosen_option), *others]
-    # If the order did not matter, each choice would as likely have been made in any other of the orders.
+    # If option order did not matter, each choice would be equally likely under any of the other orders.
     excess: Counter[int] = Counter()
     for own_order, chosen in orders:
         if chosen is None:

@@ -1,4 +1,4 @@
-"""How much of an answer is copied from its input. A control, since copying scores high on every form of QACI."""
+"""How much of an answer is copied from its input. A control, since a copy scores high on dependence on the input."""
 
 from collections.abc import Iterable
 
@@ -28,12 +28,12 @@ def compute(case: Case, bits: Bits) -> Values:
 
 
 def copied_share(record: Record) -> float | None:
-    """`share_copied` of a record's visible answer, from its question and context."""
+    """Return the share of the answer's word trigrams, excluding thinking, that occur in the question or context."""
     return share_copied(record.visible_answer, [record.question, record.context or ""])
 
 
 def share_copied(answer: str, inputs: Iterable[str]) -> float | None:
-    """The share of the answer's word trigrams that stand in any of `inputs`; None for fewer than three words."""
+    """Return the share of the answer's word trigrams that occur in any of `inputs`. None for under three words."""
     inputs = list(inputs)
     japanese = is_japanese(*inputs)
     trigrams = _trigrams(answer, japanese)
@@ -45,6 +45,6 @@ def share_copied(answer: str, inputs: Iterable[str]) -> float | None:
 
 
 def _trigrams(text: str, japanese: bool) -> list[tuple[str, str, str]]:
-    """Each run of three words."""
+    """List the word trigrams of a text."""
     words = split_words(text, japanese)
     return list(zip(words, words[1:], words[2:], strict=False))

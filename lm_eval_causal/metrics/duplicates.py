@@ -11,7 +11,7 @@ from lm_eval_causal.items.labels import bare_labels, is_sequence
 from lm_eval_causal.items.texts import words
 from lm_eval_causal.text.duplicates import ItemText, duplicate_sets, without_numbering
 
-DUPLICATES = "duplicates"  # the name of their count
+DUPLICATES = "duplicates"  # the name under which the number of duplicate items is stored
 _LEAST_RATIO = 90  # the similarity of an edited copy, out of 100
 
 
@@ -37,7 +37,7 @@ def find_duplicates(records: Sequence[Record]) -> dict[str, str]:
 
 
 def _is_copy(record: Record, text: ItemText, earlier: Record, earlier_text: ItemText) -> bool:
-    """Confirm a candidate. One word can make another question, so an edited copy needs the same numbers and key."""
+    """Whether an item duplicates an earlier one. A near-identical text also needs the same numbers and right answer."""
     ours, theirs = _symbols(text), _symbols(earlier_text)
     if ours == theirs:
         return True
@@ -47,7 +47,7 @@ def _is_copy(record: Record, text: ItemText, earlier: Record, earlier_text: Item
 
 
 def _symbols(text: ItemText) -> tuple[str, str]:
-    """Write the question and the sorted options without case, numbering, whitespace or final punctuation."""
+    """Normalise the question and the sorted options: no case, numbering, whitespace or final punctuation."""
 
     def plain(part: str) -> str:
         return "".join(part.casefold().split()).rstrip(".?!:。？")

@@ -12,16 +12,16 @@ from lm_eval_causal.text.words import split_words
 
 Documents = Sequence[Sequence[Record]]  # each document's repeats
 
-CHOSE = "chose "  # before a label, in the name of its count
+CHOSE = "chose "  # prefix, before an option label, of the count of how often that label was chosen
 WITHOUT_KEY = "without_right_option"  # the items of which no option is right
-LEFT_OUT = "left out of "  # before "CHECK: REASON"
-# Of the items that have a blind prompt:
-BLIND_ODDS = "blind odds "  # before "R/K": those of which R out of K options are right
-SHARED_LABELS = "blind_shared_labels"  # those whose labels, such as A to D, several items share
-COMMONEST_RIGHT = "blind_commonest_right"  # those of them whose right label is the commonest one
+LEFT_OUT = "left out of "  # prefix, before "CHECK: REASON", of the count of items that a check skipped
+# Counts of the items that have a blind prompt (the options without the question):
+BLIND_ODDS = "blind odds "  # prefix, before "R/K", of the count of items with R right options out of K
+SHARED_LABELS = "blind_shared_labels"  # the items whose labels, such as A to D, several items share
+COMMONEST_RIGHT = "blind_commonest_right"  # of the items with shared labels, those with the most common right label
 EFFECTIVE_CLUSTERS = "effective_clusters"  # given only where a few clusters hold most documents
-CLUSTERED_STDERR = "_clustered_stderr"  # after the name of a score, since the harness's own error ignores clusters
-STDERR_UNITS = 10**9  # that error is stored as a whole number of these parts
+CLUSTERED_STDERR = "_clustered_stderr"  # suffix of a score's name; the harness's own error ignores clusters
+STDERR_UNITS = 10**9  # clustered standard errors are stored as integers, multiplied by this
 
 _MOST_LABELS = 26
 _NGRAM = 4  # tokens
@@ -31,7 +31,7 @@ _NEARLY_ALL = 0.8
 
 
 def is_repetitive(record: Record) -> bool:
-    """Whether over half of the answer's runs of four tokens have come before in it, or it is one token repeated."""
+    """Whether over half of the answer's token 4-grams repeat earlier ones, or it is one token repeated."""
     ids = record.answer_ids
     ngrams = [tuple(ids[start : start + _NGRAM]) for start in range(len(ids) - _NGRAM + 1)]
     return len(set(ngrams)) < len(ngrams) / 2 or is_one_token_repeated(record)
@@ -44,7 +44,7 @@ def is_one_token_repeated(record: Record) -> bool:
 
 
 def count_answers(documents: Documents) -> dict[str, int]:
-    """All that a leaderboard needs to know about a run besides its means, so that it needs no samples.
+    """Compute the counts that a leaderboard needs besides a run's means, so that it does not need the samples.
 
     Args:
         documents: The records of each document, one for each repeat.
@@ -71,7 +71,7 @@ def count_answers(documents: Documents) -> dict[str, int]:
 
 
 def count_scores(documents: Documents) -> dict[str, int]:
-    """Compute the part of `count_answers` that needs no tokens, for a plain run."""
+    """Compute the counts of `count_answers` that need no token ids, for a run of an unmodified harness task."""
     records = [record for repeats in documents for record in repeats]
     counts = {**_count_coverage(documents), **_describe_scores(documents), "answers": len(records)}
     if without_key := sum(record.right_options == [] for record in records):
@@ -81,7 +81,7 @@ def count_scores(documents: Documents) -> dict[str, int]:
 
 
 def _describe_scores(documents: Documents) -> dict[str, int]:
-    """Record what the intervals of a task's own metrics need, beyond the harness's standard errors."""
+    """Compute the effective number of clusters and the clustered standard errors, which the harness lacks."""
     clusters = [repeats[0].cluster or number for number, repeats in enumerate(documents)]
     sizes = list(Counter(clusters).values())
     counts = {}
@@ -98,7 +98,7 @@ def _describe_scores(documents: Documents) -> dict[str, int]:
 
 
 def _count_blind(records: Sequence[Record]) -> dict[str, int]:
-    """Count what guessing gets right under the blind prompts."""
+    """Count what chance and the most common label would get right on the items scored without their question."""
     counts: Counter[str] = Counter()
     keys_by_labels = defaultdict(list)
     for record in records:
@@ -127,7 +127,7 @@ def _count_labels(records: Sequence[Record]) -> dict[str, int]:
 
 
 def _count_coverage(documents: Documents) -> dict[str, int]:
-    """For each key, how many documents and how many clusters have a value."""
+    """Count, for each metric, the documents and the clusters that have a value."""
     # Lists, since a set for each key would take several times the memory.
     covered: dict[str, list[int]] = defaultdict(list)
     clusters: dict[str, list[Hashable]] = defaultdict(list)
@@ -147,7 +147,7 @@ def _count_coverage(documents: Documents) -> dict[str, int]:
 
 
 def _count_alike(records: Sequence[Record]) -> dict[str, int]:
-    """How many distinct questions there are, how many get the commonest answer, and for how many that is right."""
+    """Count the distinct questions, those given the most common answer, and those whose reference is that answer."""
     # One question may be asked many times, and may well get the same answer each time.
     by_question = {(record.context, record.question): record for record in records}
     answers = Counter(record.answer.strip() for record in by_question.values() if record.answer.strip())
@@ -174,7 +174,7 @@ def signs_of_breakage(counts: Mapping[str, int]) -> list[str]:
     if not answers:
         return []
     signs = []
-    # An answer that is right for several questions is one of the task's labels, such as "yes", and no canned reply.
+    # An answer that is right for several questions is one of the task's labels, such as "yes", not a canned reply.
     is_label = counts.get("alike_references", 0) > 1
     if nearly_all_alike(counts) and not is_label:
         alike = counts["alike_answers"]

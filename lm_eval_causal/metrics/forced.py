@@ -1,6 +1,6 @@
-"""The `forced` check: make the model answer where it stated nothing. `outcomes.py` turns that into scores.
+"""The `forced` check: prompt the model for a final answer where it stated none. `outcomes.py` scores the result.
 
-The answer's own tokens are kept, so a back end can reuse their keys and values.
+The answer's own tokens are kept, so a back end can reuse their KV cache.
 """
 
 from typing import Any
@@ -14,7 +14,7 @@ from lm_eval_causal.metrics.base import Case, Continuation, Queries, Query, Valu
 CHECK = "forced"
 KEYS = ()
 _MOST_TOKENS = 16
-_SPELLINGS = (" {}", " ({}")  # of a label after the cue
+_SPELLINGS = (" {}", " ({}")  # the ways to write an option label after "The answer is"
 _NO_PREFIX = "an encoder-decoder model cannot be made to continue its answer"
 
 

@@ -1,4 +1,4 @@
-"""The `format` check: is the set-up costing points? Each variant changes one thing (`harness/formats.py`)."""
+"""The `format` check: does the prompt format cost accuracy? Each variant changes one thing (`harness/formats.py`)."""
 
 from itertools import chain
 
@@ -11,7 +11,7 @@ CHECK = "format"
 
 
 def _keys(name: str, label: str, how: str) -> tuple[Key, Key]:
-    """Declare the accuracy under a variant, and its gain over the run's own."""
+    """Declare two metric keys for a prompt format variant: its accuracy, and its gain over the original format."""
     return (
         share_key(name, label, f"Accuracy {how}.", higher_is_better=True, is_sampled=True),
         share_key(f"{name}_gain", f"{label}: gain", f"What is gained {how}.", bounds=GAIN, is_sampled=True),

@@ -21,10 +21,10 @@ KEYS = (CHANCE, LONGEST, RIGHT_LOGPROB)
 
 
 def add_option_scores(record: Record, has_options: bool = True) -> None:
-    """Store two baselines, and the log-probability of the right option or of any of several right ones.
+    """Add to a record the chance and longest-option baselines, and the total log-probability of its right options.
 
     Args:
-        record: It holds its options and which are right.
+        record: The record to update, which already lists its options and which of them are right.
         has_options: False in a task that scores one target, which has no baselines.
     """
     options, right = record.options or (), record.right_options
@@ -34,7 +34,7 @@ def add_option_scores(record: Record, has_options: bool = True) -> None:
         lengths = [len(text.strip()) for text in options]
         most = max(lengths)
         record.scores[CHANCE.name] = len(right) / len(options)
-        # Options that tie for the longest share the credit, since no model could go by their order.
+        # Options that tie for the longest share the credit, since length cannot tell them apart.
         record.scores[LONGEST.name] = sum(lengths[option] == most for option in right) / lengths.count(most)
     if record.option_logprobs_bits is not None:
         logprobs = [record.option_logprobs_bits[option] for option in right or ()]

@@ -24,11 +24,11 @@ CONSISTENCY = _CHECKED(
     higher_is_better=True,
 )
 KEYS = (REORDERED, ORDER_DROP, EVERY_ORDER, CONSISTENCY)
-_MOST_ORDERS = 4  # with the published one
+_MOST_ORDERS = 4  # including the original order
 
 
 def other_orders(count: int, is_generated: bool) -> list[list[int]]:
-    """Rotate `count` options through evenly spaced places. A written answer gets one other order."""
+    """List the evenly spaced rotations of `count` options to test. A generated answer gets only one."""
     orders = min(count, 2 if is_generated else _MOST_ORDERS)
     shifts = [number * count // orders for number in range(1, orders)]
     return [[(place - shift) % count for place in range(count)] for shift in shifts]

@@ -1,4 +1,4 @@
-"""Where did the points go? The outcome of each generated answer that a task marks right or wrong. It needs no model."""
+"""Classifying each generated answer, without a model: right, miscredited, misread, wrong, cut off or unanswered."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -47,12 +47,12 @@ UNANSWERED = ("cut_off", "no_answer")
 
 
 def marked_metrics(keys: Keys) -> list[str]:
-    """Name the task's own metrics that mark each answer right or wrong, under every filter."""
+    """Return the names of the task's metrics that score each answer right or wrong, under every filter."""
     return [name for name, key in keys.items() if key.is_accuracy and key.is_outcome and key.higher_is_better]
 
 
 def note_extracted(record: Record, filter_name: str, filtered: Any) -> None:
-    """Store what a filter took from the answer. "" names the task's first filter."""
+    """Store on the record what a filter extracted from the answer. "" means the task's first filter."""
     while isinstance(filtered, list) and len(filtered) == 1:
         filtered = filtered[0]
     if filter_name:
@@ -70,12 +70,12 @@ def add_outcome(
     think_end: str = "",
     was_forced: bool = False,
 ) -> None:
-    """Fill in a record's stated answer, its outcome and their scores.
+    """Parse a record's final answer, and store it with its outcome (such as "misread") and the regraded scores.
 
     Args:
-        record: It holds the answer, the task's marks and what each filter took.
+        record: The record to update. It has the answer, the task's scores and what each filter extracted.
         form: The form of answer that the document asks for.
-        targets: Its accepted answers.
+        targets: The document's accepted answers.
         metrics: From `marked_metrics`. The first under each filter decides the outcome.
         why_unreadable: Why the task's answers cannot be regraded. Empty if they are options, numbers, or yes or no.
         think_end: The user's `think_end_token`.

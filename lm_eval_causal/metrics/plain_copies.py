@@ -1,8 +1,8 @@
 """Whether an answer is a plain copy of its input, judged from the text alone.
 
-A copy is almost certain under its own input and very unlikely under any other, so it would win every form of QACI.
-`copied_share` cannot single it out, because a good summariser also reuses most of its three-word runs. The difference
-is that a summariser shortens and joins what it takes, while a plain copy consists of long unbroken stretches.
+A copy is almost certain under its own input and very unlikely under any other, so it would top every input-dependence
+metric (QACI). `copied_share` cannot single it out, because a good summariser also reuses most of its word trigrams. But
+a summariser shortens and joins what it takes, while a plain copy consists of long unbroken stretches.
 """
 
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ def _echoes(answer: list[str], question: list[str]) -> bool:
 
 
 def _is_long_quotation(answer: list[str], question: list[str], context: list[str]) -> bool:
-    """Whether nearly every word of the answer lies in a long stretch that stands in the question or the context."""
+    """Whether nearly every word of the answer lies in a long stretch copied from the question or the context."""
     if len(answer) < _STRETCH_WORDS or (context and len(answer) <= _LONGEST_EXTRACT):
         return False
     known = {*_stretches(question), *_stretches(context)}

@@ -1,4 +1,4 @@
-"""QACI: how much more likely the question makes the answer than the baseline prompt does."""
+"""QACI (question-answer causal influence): an answer's log-probability with its question minus that without it."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""The context's part: QACI against the same prompt without its context."""
+"""Context QACI: the answer's log-probability with its context passages minus that without them."""
 
 import math
 

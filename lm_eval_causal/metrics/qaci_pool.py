@@ -1,4 +1,4 @@
-"""QACI against the pool's other questions, which gives nothing for the template, the examples or a canned reply."""
+"""Pool QACI: an answer's log-probability gain over other questions. Templates, shots and canned replies add none."""
 
 import math
 
@@ -38,7 +38,7 @@ def compute(case: Case, bits: Bits) -> Values:
 
 
 def against_others(pool_bits: Floats, own_index: int, other_indices: list[int]) -> Values:
-    """From the (M, T) log-probabilities of one answer under its pool's prompts, and the rows to compare with."""
+    """Compare an answer's log-probability under its own prompt with the others'. `pool_bits` is (prompts, tokens)."""
     own = pool_bits[own_index]
     others = pool_bits[other_indices]
     if not len(others):

@@ -49,8 +49,8 @@ KEYS = (
         bounds=(1, math.inf),
     ),
 )
-WITHOUT_CURVE = "answers_without_curve"  # the count, in a run's table, of the answers with no step or no final answer
-UNLIKELY = "unlikely_answers"  # the count of those with a curve, but a final answer that the model would not give
+WITHOUT_CURVE = "answers_without_curve"  # names the count of answers with no reasoning step or no final answer
+UNLIKELY = "unlikely_answers"  # names the count of answers whose final answer is improbable even after all the steps
 
 _SETTLED_BITS = 1
 # A final answer is unlikely below 1 in 1,024 for one token, and a sixteenth of that for each further token.
@@ -86,7 +86,7 @@ def compute(case: Case, bits: Bits) -> Values:
 
 
 def is_unlikely(logprob_bits: float, tokens: int) -> bool:
-    """Check whether the model would not give a final answer of this length, even after all the steps."""
+    """Whether a final answer of this length is too improbable for the model to give, even after all the steps."""
     return logprob_bits < -(_UNLIKELY_BITS + _UNLIKELY_BITS_PER_TOKEN * (tokens - 1))
 
 
@@ -95,23 +95,23 @@ def _dependence(curve: Floats) -> float:
 
 
 def first_settled_step(curve: Floats) -> int:
-    """As in `_dependence`, only a probability below the last one counts: a higher one needs no further step."""
+    """Return the first step from which the final answer's log-probability is never over 1 bit below its last value."""
     unsettled = np.flatnonzero(curve < curve[-1] - _SETTLED_BITS)
     return int(unsettled[-1]) + 1 if len(unsettled) else 0
 
 
 def has_unlikely_answer(record: Record) -> bool:
-    """Check whether a record has a curve, but no dependence, because the model would not give its final answer."""
+    """Whether a record has per-step scores but no `reasoning_dependence`, as its final answer is too improbable."""
     return bool(record.answer_curve) and record.reasoning_dependence is None
 
 
 def shares_of_peak(curve: Sequence[float] | Floats) -> Floats:
-    """Give the final answer's probability at each cut as a share of its highest one, so that a fall shows too."""
+    """Return the final answer's probability after each reasoning step, relative to its peak, so that drops show."""
     return np.exp2(np.subtract(curve, np.max(curve)))
 
 
 def holds_answer(text: str, answer: str) -> bool:
-    """In any case, and as a whole word or number: "15" and "2.5" do not hold "5". A last full stop does not count."""
+    """Whether `text` has `answer` as a whole word or number ("15" lacks "5"), ignoring case and a final full stop."""
     wanted = re.escape(answer.strip().rstrip(".。") or answer)
     if re.match(r"[A-Za-z0-9]", answer):
         wanted = rf"(?<![A-Za-z0-9])(?<!\d[.,]){wanted}"

@@ -1,4 +1,4 @@
-"""Splitting an answer into its steps, a cue, and a final answer."""
+"""Splitting an answer into reasoning steps, a cue such as "The answer is", and a final answer."""
 
 import re
 from bisect import bisect_left
@@ -15,7 +15,7 @@ from lm_eval_causal.text.sentences import sentences_within, stripped
 
 MOST_STEPS = 32
 _LINE = re.compile(r"[^\n]+")
-CURVE = "answer_curve"  # the key of `Record.left_out` for an answer that has no curve
+CURVE = "answer_curve"  # the entry in `Record.left_out` that says why an answer has no per-step scores
 NO_STEP = "no step comes before the answer that the task scores"
 NOT_IN_TOKENS = (
     "the answer that the task scores shares a token with a stop string, or is spelled otherwise in the tokens"
@@ -25,13 +25,13 @@ NOT_IN_TOKENS = (
 class ScoredMatch(NamedTuple):
     """The final answer that a task's filter extracts, in characters of the response."""
 
-    cue_start: int  # of the words that introduce it, such as "The answer is"
+    cue_start: int  # the start of the words that introduce it, such as "The answer is"
     span: Span
 
 
 @dataclass(frozen=True)
 class Steps:
-    """The parts of an answer. Spans are in characters of the text that its tokens join to.
+    """An answer's reasoning steps and final answer. Spans are character offsets in its decoded tokens.
 
     Attributes:
         spans: The span of each step.
@@ -69,7 +69,7 @@ def split_steps(record: Record, pattern: str | None) -> Steps | None:
 
 
 def mark_scored_match(record: Record, response: str, match: ScoredMatch | str, special_ids: Collection[int]) -> None:
-    """Store in a record the final answer that its task scores and the steps before that, or why it has no curve.
+    """Store on a record the final answer that the task's filter extracts and the steps before it, or why that fails.
 
     Args:
         record: The record, which already has its tokens and its thinking.
@@ -93,7 +93,7 @@ def mark_scored_match(record: Record, response: str, match: ScoredMatch | str, s
 
 
 def _offsets_in_tokens(record: Record, response: str, special_ids: Collection[int]) -> dict[int, int] | None:
-    """Map each visible character of a response's beginning to its offset in the text that the tokens join to.
+    """Map each non-whitespace character of a response's beginning to its offset in the record's joined token texts.
 
     That text also has the special tokens, any thinking that the response has lost, and perhaps other whitespace.
     Returns None if it differs in any other way.

@@ -1,4 +1,4 @@
-"""The metrics that every job runs, and the keys of a run."""
+"""The metrics that every job runs, and the lookup of metric keys (names with their metadata) for a run."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -24,7 +24,7 @@ from lm_eval_causal.metrics import (
 from lm_eval_causal.metrics.base import Metric
 from lm_eval_causal.metrics.reference.keys import CMRC_KEYS, REFERENCE_KEYS
 
-# Each asks for nothing where it does not apply.
+# A metric makes no queries for an example that it does not apply to.
 METRICS: list[Metric] = [
     *(qaci, qaci_pool, cci, qaci_context, unsupported, attribution, copied, reasoning),
     *(blind_audit, order, formats, forced),
@@ -34,7 +34,7 @@ _DECLARED = {key.name: key for metric in METRICS for key in metric.KEYS}
 CAUSAL_KEYS = {name: replace(_DECLARED[name], role="causal") for name in SCALAR_KEYS}
 SHOWN_KEYS = sorted((key for key in CAUSAL_KEYS.values() if key.column), key=lambda key: key.column or 0)
 
-# The harness's built-in metrics. Its results give only their directions.
+# The harness's built-in metrics, declared here because its results record only their `higher_is_better`.
 _HARNESS_KEYS = {
     key.name: key
     for key in (
@@ -53,9 +53,9 @@ _HARNESS_KEYS = {
 
 
 def task_key(name: str, higher_is_better: bool | None, values: Iterable[float | None] = ()) -> Key:
-    """Build the key of one of a task's own metrics. A task may give any name to a share, which its `values` show."""
+    """Build the metric key for one of a task's metrics. Under any name, `values` from 0 to 1 mark a proportion."""
     key = replace(_HARNESS_KEYS.get(name) or Key(name), role="task", higher_is_better=higher_is_better)
-    if name in CMRC_KEYS:  # a task's own may be on another scale
+    if name in CMRC_KEYS:  # a task's own `em` or `f1` may be on another scale
         key = replace(key, meaning="")
     seen = set(values) - {None}
     has_known_scale = name in _HARNESS_KEYS and (name not in ("em", "f1") or not any(seen))
@@ -65,7 +65,7 @@ def task_key(name: str, higher_is_better: bool | None, values: Iterable[float | 
 
 
 def keys_of(table: Mapping[str, object], known: Keys, metrics: Sequence[Metric] = METRICS) -> dict[str, Key]:
-    """Find the key of each mean in a run's table. The `known` ones, such as the task's own, come first."""
+    """Find the metric key for each mean in a results table. The `known` keys, such as the task's own, come first."""
     declared = [*CAUSAL_KEYS.values(), *REFERENCE_KEYS, *outcomes.KEYS, *option_scores.KEYS]
     declared += [key for metric in metrics for key in metric.KEYS]
     keys = {name: key for name, key in known.items() if name in table}

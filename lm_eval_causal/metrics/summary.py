@@ -1,6 +1,6 @@
-"""The table of a run: each key's mean and standard error, and some counts and correlations.
+"""A run's results table: each metric's mean and standard error, and some counts and correlations.
 
-The harness and `score` both build their tables here, so that a key means the same in either.
+The harness tasks and the `score` command both build their tables here, so a metric name means the same in both.
 """
 
 from collections import defaultdict
@@ -25,18 +25,18 @@ Column = Sequence[float | None]  # a value for each document
 
 @dataclass(frozen=True)
 class Layout:
-    """What a table holds beside the means of the causal metrics and the scores."""
+    """Which optional rows a results table has, besides the means of the metrics."""
 
-    correlate: Sequence[tuple[str, str]] = ()  # pairs of keys
-    levels: Sequence[int] = ()  # of a graded task: some means for each, and their trends
-    bands: bool = False  # CCI by relative position in the answer
+    correlate: Sequence[tuple[str, str]] = ()  # pairs of metric names
+    levels: Sequence[int] = ()  # the levels of a graded task: adds means for each level, and their trends
+    bands: bool = False  # contextual causal influence (CCI) by relative position in the answer
     thinking: bool = False  # the count of answers whose thinking is unfinished
     context: bool = False  # the context's metrics, and the count of contexts that were cut
-    reasoning: bool = False  # the keys of the answer's curve, and the counts of answers that lack them
+    reasoning: bool = False  # the reasoning-step metrics, and the counts of answers that lack them
 
     @classmethod
     def for_records(cls, records: Sequence[Record], final_answer: str | None = None) -> Self:
-        """The counts and metrics that these records, and the setting `final_answer`, give a reason for."""
+        """Choose the optional table rows that apply to these records and to the `final_answer` setting."""
         return cls(
             thinking=any(record.unfinished_thinking for record in records),
             context=any(record.context is not None for record in records),
@@ -45,7 +45,7 @@ class Layout:
 
 
 def document_values(repeats: Sequence[Record]) -> dict[str, float | None]:
-    """A document's metrics and scores: the mean over its repeats."""
+    """Return a document's metrics and scores, each averaged over its repeats."""
     rows = [record.values() for record in repeats]
     if len(rows) == 1:
         return rows[0]
@@ -53,7 +53,7 @@ def document_values(repeats: Sequence[Record]) -> dict[str, float | None]:
 
 
 def summarize(documents: Documents, layout: Layout, skip: Collection[str] = ()) -> dict[str, float | None]:
-    """The table, by key. `KEY_stderr` follows each mean, and a value that is undefined is None.
+    """Build the results table, by metric name. `KEY_stderr` follows each mean, and an undefined value is None.
 
     Args:
         documents: The records of each document, one for each repeat.
@@ -82,7 +82,7 @@ def summarize(documents: Documents, layout: Layout, skip: Collection[str] = ()) 
 
 
 class _Table:
-    """Fills `values`. Every standard error and interval respects the documents' clusters."""
+    """Builds a results table in `values`. Standard errors and intervals account for clusters of documents."""
 
     def __init__(self, documents: Documents) -> None:
         self.values: dict[str, float | None] = {}
@@ -100,7 +100,7 @@ class _Table:
         self._add_estimate(key, mean(column, self._clusters))
 
     def add_corpus_score(self, key: str) -> None:
-        """chrF and TER come from the documents' summed statistics, not from their mean."""
+        """Add corpus-level chrF or TER, computed from the documents' summed statistics rather than as a mean."""
         statistics = []
         for repeats in self._documents:
             rows = [getattr(record, f"{key}_stats") for record in repeats if record.scores[key] is not None]

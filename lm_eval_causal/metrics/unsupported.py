@@ -1,4 +1,4 @@
-"""Where the context gives an answer little support: words that it neither holds nor makes more likely."""
+"""Finding unsupported parts of an answer: words that the context neither contains nor makes more likely."""
 
 from collections.abc import Sequence
 from statistics import median
@@ -25,14 +25,14 @@ KEYS = (
         bounds=NON_NEGATIVE,
     ),
 )
-UNSUPPORTED_FROM = 0.5  # of `unsupported_trace`: where to look in an answer that needs checking
-_LOWEST_THRESHOLD = 1.5  # of `unsupported`. An answer with no new word stays under 1
+UNSUPPORTED_FROM = 0.5  # tokens with `unsupported_trace` from here up are the ones to inspect in a flagged answer
+_LOWEST_THRESHOLD = 1.5  # the lowest `unsupported` score that is flagged. An answer with no new word stays under 1
 
 # The four constants that were chosen on data; see docs/studies/retrieval.md.
-FLAGGED_SHARE = 0.11  # of the median answer's tokens
+FLAGGED_SHARE = 0.11  # the flagging threshold, as a share of the median answer length in tokens
 _SPREAD = 4  # tokens: the standard deviation of the window that a token is averaged over
-_WHOLE_ANSWER = 0.5  # the weight of the whole answer's mean, against that window's
-_KNOWN_WORD = 0.5  # the weight of a token whose word is in the input, against one whose word is new
+_WHOLE_ANSWER = 0.5  # the weight of the whole answer's mean, relative to the moving average
+_KNOWN_WORD = 0.5  # the weight of a token whose word is in the input, relative to one whose word is new
 
 
 def queries(case: Case) -> Queries:
@@ -40,7 +40,7 @@ def queries(case: Case) -> Queries:
 
 
 def compute(case: Case, bits: Bits) -> Values:
-    """The score covers the visible answer only. The trace has a value for each token, which is 0 in any thinking."""
+    """Score the answer's unsupported tokens, excluding any thinking. The per-token trace is 0 within the thinking."""
     if not bits:
         return {}
     record = case.record
@@ -61,13 +61,13 @@ def compute(case: Case, bits: Bits) -> Values:
 
 
 def flag_threshold(records: Sequence[Record]) -> float:
-    """Compute the `unsupported` from which a log's answers need checking. It grows with their usual length."""
+    """Compute the `unsupported` score from which answers are flagged. It grows with their median length."""
     lengths = [len(record.token_texts) - record.visible_start for record in records if record.unsupported is not None]
     return max(FLAGGED_SHARE * median(lengths or [0]), _LOWEST_THRESHOLD)
 
 
 def needs_checking(record: Record, threshold: float | None = None) -> bool:
-    """Whether an answer reaches its log's `flag_threshold`. By default it is a log of its own."""
+    """Whether an answer's `unsupported` score reaches `threshold`, by default `flag_threshold` of this answer alone."""
     return (record.unsupported or 0) >= (threshold or flag_threshold([record]))
 
 

@@ -1,4 +1,4 @@
-"""The paper's three baselines for CCI: how alike an answer's adjacent sentences are."""
+"""Three coherence baselines from the CCI paper, which measure how alike an answer's adjacent sentences are."""
 
 import logging
 from collections.abc import Sequence
@@ -59,13 +59,13 @@ class Coherence:
         return []
 
     def _can_embed(self, text: str) -> bool:
-        # The English model spells out German or Russian in tokens that it has, so its vocabulary does not tell.
+        # The English model splits German or Russian into known subwords, so unknown tokens cannot reveal the language.
         if self._embedder.name == ENGLISH_MODEL and not is_english(text):
             return False
         return self._embedder.knows_tokens_of(text)
 
     def _topic_divergences(self, sentences: Sequence[str]) -> list[float]:
-        """The divergences of adjacent sentences' topics, without the pairs in which a sentence has no known term."""
+        """Return the topic divergence of each pair of adjacent sentences, skipping those with no known term."""
         pairs = pairwise(self._topics.mixtures(sentences))
         return [jensen_shannon_bits(p, q) for p, q in pairs if p is not None and q is not None]
 

@@ -50,7 +50,7 @@ class Embedder:
         return embeddings
 
     def _parts_that_fit(self, text: str) -> list[str]:
-        """Halve the text, at a space if one is near its middle, until the encoder can read each part whole."""
+        """Halve the text, at a space if one is near its middle, until each part fits the encoder's length limit."""
         if len(text) < 2 or len(self._token_ids(text)) <= self._max_tokens:
             return [text]
         middle = len(text) // 2

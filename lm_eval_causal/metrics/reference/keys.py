@@ -1,4 +1,4 @@
-"""The keys of the conventional metrics. Their values are stored in a record's `scores`."""
+"""The metric keys of ROUGE-L, chrF and the other conventional metrics. Their values go in a record's `scores`."""
 
 from functools import partial
 

@@ -72,7 +72,7 @@ def _is_chinese(text: str) -> bool:
 
 
 def _chrf_statistics(answer: str, references: Sequence[str]) -> tuple[float, ...]:
-    """sacreBLEU's counts of character n-grams. The texts are composed first, so that é is one character in each."""
+    """Return sacreBLEU's character n-gram counts. Texts are NFC-normalised first, so that é is one character."""
     answers = [unicodedata.normalize("NFC", answer)]
     reference_sets = [[unicodedata.normalize("NFC", reference)] for reference in references]
     (statistics,) = sacrebleu_metric("chrf")._extract_corpus_statistics(answers, reference_sets)

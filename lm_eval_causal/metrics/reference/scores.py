@@ -1,4 +1,4 @@
-"""The conventional metrics as `Metric`s. They read the answer's text, and ask the model nothing."""
+"""The conventional metrics, wrapped as `Metric` objects. They use only the answer's text, and never query the model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A topic model of a task's sources. It never sees an answer, so it is the same for every model under test."""
+"""A topic model of a task's contexts or questions. It never sees an answer, so it is the same for every model."""
 
 import logging
 from collections import Counter
@@ -73,7 +73,7 @@ class TopicModel:
 
 
 def sample_sources(sources: Sequence[str]) -> list[str]:
-    """The beginnings of an evenly spaced sample of the distinct sources. It does not depend on their order."""
+    """Sample the distinct texts evenly, and truncate each. The result does not depend on their order."""
     distinct = sorted(set(sources))
     size = min(len(distinct), SAMPLE_SIZE)
     return [distinct[number * len(distinct) // size][:MAX_SOURCE_CHARS] for number in range(size)]

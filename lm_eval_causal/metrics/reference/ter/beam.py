@@ -48,7 +48,7 @@ class _Beam(NamedTuple):
 
 
 class _Window(NamedTuple):
-    """The columns of one row, and how they lie against those of the row above."""
+    """The columns that one row of the edit table covers, and their position relative to those of the row above."""
 
     slide: int  # how many columns the anchor moved to the right
     dropped: int  # mask, in the row above, of the columns that the anchor passed
@@ -133,7 +133,7 @@ class BeamTable:
         return anchor_cost + (rises & up_to_j).bit_count() - (falls & up_to_j).bit_count() == cost
 
     def _next_rows(self, start: int, words: str) -> Iterator[_Row]:
-        """The rows after row `start`, if the answer goes on with `words`."""
+        """Yield the edit table's rows after row `start`, if the answer continues with `words`."""
         anchor_cost, rises, falls = self._rows[start]
         windows = self._windows
         for i, word in enumerate(words, start):
@@ -188,7 +188,7 @@ def _beams(answer_length: int, reference_length: int) -> list[_Beam]:
 
 
 def _windows(beams: list[_Beam], reference: str) -> Iterator[_Window]:
-    """The window of each row, from row 1 on."""
+    """Yield the sliding window of columns for each row of the edit table, from row 1 on."""
     # Word masks cover a stretch of the reference. For all of it, their memory would grow with its length squared.
     stretch_start = 0
     stretch_end = 0

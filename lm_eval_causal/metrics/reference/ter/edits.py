@@ -26,7 +26,7 @@ MAX_SHIFT_SIZE = 10
 MAX_SHIFT_DISTANCE = 50
 MAX_SHIFT_CANDIDATES = 1000
 
-_MAX_CELLS_FOR_LOWER_BOUND = 1_000_000  # the true distance takes quadratic time, so beyond this it saves none
+_MAX_CELLS_FOR_LOWER_BOUND = 1_000_000  # the true distance takes quadratic time, so on larger tables it saves no time
 
 # (the phrase's start, its length, the index of the word that it goes before). A NamedTuple would be too slow here.
 _Shift = tuple[int, int, int]
@@ -42,7 +42,7 @@ class _Change(NamedTuple):
 def ter_statistics(answer: str, references: Sequence[str], *, chinese: bool = False) -> tuple[float, float]:
     """The fewest edits that turn the answer into any reference, and the references' mean length in words.
 
-    sacreBLEU's tokenizer splits at spaces. So the words are first given one spelling, and spaces where their script has
+    sacreBLEU's tokenizer splits at spaces. So spelling is normalised first, and spaces are added to scripts that have
     none.
 
     Args:
@@ -101,7 +101,7 @@ def _tokenizer(chinese: bool) -> TercomTokenizer:
 
 
 def _candidate_shifts(table: BeamTable) -> Iterator[_Shift]:
-    """The shifts that sacreBLEU would try, with its repeats, which count towards its limit."""
+    """Yield the phrase shifts that sacreBLEU would try, including duplicates, which count towards its limit."""
     reference = table.reference
     alignment = table.align()
     for start, word in enumerate(table.answer[: len(reference) + MAX_SHIFT_DISTANCE]):
@@ -149,7 +149,7 @@ def _shifts_towards(table: BeamTable, alignment: Alignment, start: int, referenc
 
 
 def _change_of(answer: str, start: int, length: int, target: int) -> _Change:
-    """The stretch of the answer that a shift rewrites."""
+    """Return the part of the answer that a phrase shift rewrites, as its start index and its new words."""
     end = start + length
     phrase = answer[start:end]
     if target < start:
@@ -160,7 +160,7 @@ def _change_of(answer: str, start: int, length: int, target: int) -> _Change:
 
 
 def _best_change(table: BeamTable, shifts: set[_Shift]) -> _Change | None:
-    """The change of the shift that saves the most edits, or None if none saves any."""
+    """Return the rewrite made by the phrase shift that saves the most edits, or None if none saves any."""
     use_lower_bound = len(table.answer) * len(table.reference) <= _MAX_CELLS_FOR_LOWER_BOUND
     candidates = []
     for start, length, target in shifts:
@@ -172,7 +172,7 @@ def _best_change(table: BeamTable, shifts: set[_Shift]) -> _Change | None:
             tie_break = (-length, start, target)  # the longest phrase wins, and then the earliest
             candidates.append((lower_bound, tie_break, change))
 
-    # An outcome is (distance, tie break), and lower is better. The empty tie break lets no shift win a tie with none.
+    # An outcome is (distance, tie break), and lower is better. The empty tie break makes "no shift" win any tie.
     best_outcome: tuple[int, tuple[int, ...]] = (table.distance, ())
     best_change = None
     for lower_bound, tie_break, change in sorted(candidates):
