@@ -1,1 +1,1 @@
-"""The one pipeline behind every way in: a job, then requests to a back end, then records."""
+"""The scoring pipeline that every entry point uses: from a job, through requests to a back end, to records."""

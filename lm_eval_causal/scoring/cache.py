@@ -12,12 +12,12 @@ from lm_eval_causal.core.hashing import cache_keys
 
 Request = TypeVar("Request", bound=tuple[Any, ...])  # a prompt's ids, and then whatever else is asked
 
-WITH_BEST = "with best"  # the `settings` of results from `Backend.score_with_best`
+WITH_BEST = "with best"  # marks the cache keys of results from `Backend.score_with_best`
 SAVE_SECONDS = 20  # between saves, and so the most work that a crash can lose
 
 
 class Cache(Protocol):
-    """One model's cached results, as plain JSON. A key covers every other input that affects its value."""
+    """One model's cached results, as plain JSON. A cache key covers every input, besides the model, to its value."""
 
     def get(self, key: str, /) -> Any:
         """The value of `key`, or None."""

@@ -7,12 +7,12 @@ from lm_eval_causal.backends.base import Backend
 from lm_eval_causal.items.texts import common_prefix
 from lm_eval_causal.scoring.job import Job
 
-_QUEUED_BATCHES = 8  # without pools, a long queue keeps the batches of generation full
-_SCORED_AT_ONCE = 128  # examples that need no generating: enough to fill passes, and to share their few-shot examples
+_QUEUED_BATCHES = 8  # when no prompt is reused for scoring, a long queue keeps the generation batches full
+_SCORED_AT_ONCE = 128  # examples per chunk without generation: enough to fill batches and share few-shot prefixes
 
 
 def chunks(job: Job, backend: Backend, lengths: Sequence[int]) -> Iterator[list[int]]:
-    """The indices of each chunk's examples. A chunk holds whole pools, so that each prompt is processed once.
+    """Yield each chunk's example indices. Questions of one pool stay together, so each prompt is processed once.
 
     Args:
         job: The job to divide.
@@ -23,7 +23,7 @@ def chunks(job: Job, backend: Backend, lengths: Sequence[int]) -> Iterator[list[
     for index, example in enumerate(job.examples):
         by_pool[job.pools.block_of(example.question.id)].append(index)
 
-    # Prompts that are read again are scored while the back end still has their keys and values from generating.
+    # Prompts that are reused for scoring are scored while the back end still has their KV cache from generation.
     reads_again = job.pools.size > 1 or (any(lengths) and _baseline_repeats_prompt(job))
     batches = 1 if reads_again else _QUEUED_BATCHES
 
@@ -43,7 +43,7 @@ def chunks(job: Job, backend: Backend, lengths: Sequence[int]) -> Iterator[list[
 
 
 def _baseline_repeats_prompt(job: Job) -> bool:
-    """Whether most of the first prompt is in its baseline but in no other prompt, as random few-shot examples are."""
+    """Whether most of the first prompt recurs only in its question-less baseline, as random few-shot examples do."""
     if job.settings.baseline == "none":
         return False
     first = job.examples[0].question

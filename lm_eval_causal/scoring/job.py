@@ -20,7 +20,7 @@ from lm_eval_causal.metrics.registry import METRICS
 from lm_eval_causal.prompts.codec import Codec
 from lm_eval_causal.scoring.model import LanguageModel
 
-METRIC_VERSION = 2  # stands in every signature; it rises when a definition changes
+METRIC_VERSION = 2  # part of every run's signature; increase it when a metric's definition changes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,14 +30,14 @@ class Job:
     Attributes:
         task: The name that its run gets.
         examples: What to score. The repeats of a document follow one another.
-        questions: By id, all the questions that pools draw on. There may be more than the examples have.
-        pools: Which of those form each pool.
+        questions: By id, all the questions that answers may be scored under. There may be more than the examples have.
+        pools: Groups those questions into pools. An answer is scored under each question of its pool.
         settings: The user's choices.
         decoding: How answers are generated. In the harness, it comes from the task rather than from `settings`.
         signature: All that must be equal for two runs to be ranked together.
         data: Where the examples came from.
         metrics: What to compute for each answer.
-        as_stock: As in `RunDescription`.
+        as_stock: Whether the job keeps the harness's own prompts and metrics.
         prompt_variant: The kind of model that the prompts are worded for: base, chat or seq2seq.
         template: The text around the question, where a user gave the rows.
         task_prompt_limit: The task's own limit on a prompt's tokens, where the user named none.
@@ -63,7 +63,7 @@ class Job:
 
     @property
     def name(self) -> str:
-        """For a progress bar: its task, or the user's file."""
+        """The name to show in a progress bar: the task's, or that of the user's file."""
         return Path(self.data.source).name if self.task == "score" else self.task
 
     @property
@@ -72,25 +72,25 @@ class Job:
         return self.decoding.think_end if isinstance(self.decoding.think_end, str) else ""
 
     def codec(self, model: LanguageModel) -> Codec:
-        """What turns this job's questions into the model's token ids."""
+        """Return the `Codec` that turns this job's questions into the model's token ids."""
         return model.codec(self.settings.chat_template_args, self.thinking_off_by_default)
 
     def cluster_of(self, example: Example) -> str:
-        """The example's own cluster, or else that of its passage or its question. See `core.clusters`."""
+        """Return the example's cluster id: its own if set, or else one based on its passage or question."""
         if example.cluster is not None:
             return example.cluster
         return self._clusters.of(_item(example.question, example.choices))
 
     @cached_property
     def _clusters(self) -> Clusters:
-        """Over all the task's questions, so that a limit on the documents does not turn a passage into wording."""
+        """Cluster all the task's questions, so that with --limit a shared passage is not mistaken for boilerplate."""
         asked = {example.question.id for example in self.examples}
         items = [_item(example.question, example.choices) for example in self.examples]
         return Clusters([*items, *(_item(one, None) for one in self.questions.values() if one.id not in asked)])
 
 
 def _item(question: Question, choices: Choices | None) -> ClusterItem:
-    """Where an instruction is taken for the context, the passage is the longest of the question's several fields."""
+    """Collect the texts to cluster a question by. Its longest field is the fallback if the context is boilerplate."""
     text, context = question.shown()
     parts = [part for part in map(as_text, question.fields.values()) if part != text and part in text]
     passage = max(parts, key=len) if context and len(parts) > 1 else None
@@ -100,7 +100,7 @@ def _item(question: Question, choices: Choices | None) -> ClusterItem:
 def make_signature(
     data: str, prompt: str, pools: Pools, settings: Settings, decoding: Decoding, given: bool
 ) -> Signature:
-    """The signature of a job.
+    """Build a job's signature: the settings that must be equal for two runs to be ranked together.
 
     Args:
         data: A fingerprint of the data set.
@@ -108,7 +108,7 @@ def make_signature(
         pools: The job's pools.
         settings: The user's choices.
         decoding: The generation settings.
-        given: Whether all the answers are given, so that only forced first tokens matter of those.
+        given: Whether all answers are supplied. Of the generation settings, only forced first tokens then matter.
     """
     forced = [f"{name}={decoding.settings[name]}" for name in FORCED_TOKENS if name in decoding.settings]
     pattern = {"final_answer": fingerprint(settings.final_answer, digits=8)} if settings.final_answer else {}

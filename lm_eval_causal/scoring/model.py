@@ -13,7 +13,7 @@ from lm_eval_causal.prompts.codec import Codec
 
 @dataclass(frozen=True)
 class LanguageModel:
-    """It remembers what it has read from the tokenizer, so make a new one after the model or the tokenizer changes.
+    """A back end with its tokenizer. It caches tokenizer data, so make a new one after either of them changes.
 
     Attributes:
         backend: What runs the model.
@@ -41,7 +41,7 @@ class LanguageModel:
     _codecs: dict[str, Codec] = field(default_factory=dict, init=False, repr=False)
 
     def encode_option(self, query: TextQuery) -> ScoreRequest:
-        """Tokenise an option and its prompt, by the harness's rules if this is its model. Otherwise nothing is cut."""
+        """Tokenise an option and its prompt: as the harness does for a harness model, and otherwise untruncated."""
         if self.encode_text_query:
             return self.encode_text_query(query)
         codec = self.codec(None, thinking_off_by_default=False)
@@ -55,7 +55,7 @@ class LanguageModel:
         return ScoreRequest(prompt, whole[len(prompt) :])
 
     def codec(self, chat_template_args: Mapping[str, Any] | None = None, thinking_off_by_default: bool = True) -> Codec:
-        """What turns questions into this model's token ids. The arguments are a job's, and mean what `Codec`'s do."""
+        """Return the cached `Codec` that turns questions into token ids, for a job's chat template settings."""
         key = fingerprint(chat_template_args, thinking_off_by_default)
         if key not in self._codecs:
             info = self.backend.info

@@ -1,4 +1,4 @@
-"""A model's tables in the file of --use_cache. The harness's own keys omit the model and its arguments."""
+"""Per-model tables in the --use_cache file, since the harness's cache keys omit the model and its arguments."""
 
 import math
 import pickle
@@ -28,7 +28,7 @@ def open_model_cache(path: Path, backend: Backend, autocast: Any, settings: Mapp
         settings: All that changes the result of one of the harness's requests, apart from the weights.
     """
     load = partial(load_plain_pickle, path)
-    # A connection of our own, since the harness's works in a thread that reports errors late.
+    # Open our own SQLite connection, since the harness's runs in a thread that reports errors late.
     connection = sqlite3.connect(path, timeout=60)
     open_table = partial(CacheTable, path, connection, dump=pickle.dumps, load=load)
 
@@ -39,7 +39,7 @@ def open_model_cache(path: Path, backend: Backend, autocast: Any, settings: Mapp
                 samples[match[1]] = open_table(name).get(SAMPLE_KEY)
     our_table = f"model_{storage_name(backend, backend.fingerprint(), samples)}_{autocast}"
     cache = with_sample(open_table(our_table), backend)
-    cache.update({})  # stores a served model's sample, without which these tables would not be found again
+    cache.update({})  # stores the sample requests that identify a served model, to find these tables again
 
     harness_table = f"{our_table}_harness_{fingerprint(settings)}"
     open_table(harness_table)
@@ -47,14 +47,14 @@ def open_model_cache(path: Path, backend: Backend, autocast: Any, settings: Mapp
 
 
 def load_finite(path: Path, stored: bytes) -> Any:
-    """Read one of the harness's results."""
+    """Load one result from the harness's cache, and refuse it if it is NaN or infinite."""
     result = load_plain_pickle(path, stored)
     require_finite(result, f"a request that is stored in {path}")
     return result
 
 
 def require_finite(result: Any, where: str) -> None:
-    """Raise `NotFinite` for a log-likelihood that is NaN or infinite. It may come in a pair, and a text passes."""
+    """Raise `NotFinite` for a NaN or infinite log-likelihood, alone or first in a pair. Text results pass."""
     value = result[0] if isinstance(result, tuple | list) and result else result
     if isinstance(value, float) and not math.isfinite(value):
         raise NotFinite(0, where)

@@ -10,7 +10,7 @@ from lm_eval_causal.scoring.prompting import Prepared
 
 
 def begin(job: Job, example: Example) -> Record:
-    """A record of the document alone."""
+    """Create a record with only the document's details, before it has an answer or metrics."""
     question, context = example.question.shown()
     return Record(
         id=example.id,
@@ -27,7 +27,7 @@ def begin(job: Job, example: Example) -> Record:
 
 
 def likelihood(with_best: Floats) -> tuple[float, bool]:
-    """From `Backend.score_with_best`: the total log-probability, and whether greedy decoding would write the text."""
+    """Reduce a `Backend.score_with_best` result to the harness's pair: (total log-probability, is_greedy)."""
     logprobs, best_logprobs = with_best
     return float(logprobs.sum()), bool((logprobs >= best_logprobs).all())
 

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 def warn_about_pools(job: Job) -> None:
-    """Warn, before a run, if there are too few questions to fill a pool."""
+    """Warn, before a run, if there are fewer distinct questions than `pool_size`."""
     if job.pools.size < job.settings.pool_size:
         message = "There are only %d distinct questions, so the pool is all of them, not the %d asked for."
         log.warning(message, job.pools.size, job.settings.pool_size)
@@ -31,7 +31,7 @@ def warn_about_records(records: Sequence[Record], job: Job, info: ModelInfo) -> 
         log.warning(message, cut_contexts, len(records))
     if job.settings.attribute == "passages" and all(len(record.source_spans or ()) == 1 for record in records):
         log.warning("Each text has no blank line, so it is a single passage, and its answer's only source.")
-    if not job.examples[0].choices:  # a task's options are not the model's own words, and rank by its accuracy
+    if not job.examples[0].choices:  # multiple-choice answers are not the model's own words, and rank by accuracy
         _warn_about_answers(records, info)
 
 

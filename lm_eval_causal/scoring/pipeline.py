@@ -45,7 +45,7 @@ from lm_eval_causal.store.runs import Run
 # Limits the memory held by queries that wait to be scored. A metric may ask for hundreds of prompts for one example.
 _MOST_WAITING_TOKENS = 1_000_000
 
-# For the progress bar: the share of an example's work that each of the first two steps is taken to be.
+# For the progress bar: the assumed share of an example's work that goes to choosing an option, or to generating.
 _SHARE_OF_CHOOSING = 0.5
 _SHARE_OF_GENERATING = 0.5
 
@@ -85,7 +85,7 @@ def run_job(
     records = [finished[index][0] for index in range(len(job.examples))]
     replies = [finished[index][1] for index in range(len(job.examples))]
     unscored = dict.fromkeys(key for record in records for key in record.scores)
-    for record in records:  # a check's keys are null in the documents that did not get it
+    for record in records:  # a check's scores are null for the documents that it was not run on
         record.scores = unscored | record.scores
     if warn:
         warn_about_records(records, job, prompter.codec.info)
@@ -95,7 +95,7 @@ def run_job(
 
 
 def check_job(job: Job, model: LanguageModel) -> None:
-    """Raise now, without running the model, the errors in a job's prompts and settings. `run_job` does this too."""
+    """Raise any error in a job's prompts or settings without running the model. `run_job` does this too."""
     prompter = Prompter(job.codec(model), job)
     _check(job, model, prompter, GenerationRequests(prompter, job.decoding))
 
@@ -110,7 +110,7 @@ def _check(job: Job, model: LanguageModel, prompter: Prompter, generation: Gener
         model.backend.check(generation.decoding)
     lengths = []
     for index, example in enumerate(job.examples):
-        # A multiple-choice prompt is cut to fit, so only the job's settings can make it fail. One example shows that.
+        # A multiple-choice prompt is truncated to fit, so only bad settings can fail it. Checking one is enough.
         if example.choices and index > 0:
             lengths.append(0)
             continue
@@ -149,7 +149,7 @@ _Measurement = tuple[Case, Metric, Mapping[str, Sequence[_Asked]]]
 
 @dataclass
 class _Steps:
-    """The three steps, for one job under one model."""
+    """Runs the pipeline's three steps (choose an option, generate, compute metrics) for one job and model."""
 
     job: Job
     model: LanguageModel
@@ -173,7 +173,7 @@ class _Steps:
         for prepared, record, choice, answer in zip(chunk, records, choices, answers, strict=True):
             new_records.add_answer(record, self.job, prepared, answer)
             replies.append(choice or _written_reply(prepared, answer))
-        if self.job.final_answers:  # the task's filter decides which final answer the reasoning curve follows
+        if self.job.final_answers:  # the task's filter decides which final answer the reasoning metrics score
             special_ids = set(self.prompter.codec.vocabulary.special.values())
             for record, reply, match in zip(records, replies, self.job.final_answers(replies), strict=True):
                 mark_scored_match(record, reply.text, match, special_ids)
@@ -188,7 +188,7 @@ class _Steps:
         return [one and self._choice(one, self._with_best) for one in asked]
 
     def _generate(self, chunk: Sequence[Prepared], progress_each: float = 0) -> list[Answer]:
-        """Return every example's answer: the one that it has, or else a generated one."""
+        """Return each example's answer: the given or chosen one if it has one, or else a newly generated one."""
         unanswered = [prepared for prepared in chunk if prepared.given is None]
         generated = iter(self.requester.generate(unanswered, self.generation, progress_each * len(unanswered)))
         return [next(generated) if prepared.given is None else prepared.given for prepared in chunk]
@@ -276,7 +276,7 @@ def _encode_continuation(codec: Codec, text: str) -> Ids:
 
 
 def _share_of_measuring(example: Example) -> float:
-    """For the progress bar: how much of an example's work is left after the first two steps."""
+    """Return the share of an example's work that computing the metrics takes, for the progress bar."""
     if example.choices:
         return 1 - _SHARE_OF_CHOOSING
     return 1 - _SHARE_OF_GENERATING if example.is_generated else 1.0

@@ -1,4 +1,4 @@
-"""From an example to token ids, within the model's limits: its prompts, its given answer, and what metrics ask for."""
+"""Tokenising an example's prompts, given answer and metric queries, within the model's length limits."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,13 +17,13 @@ from lm_eval_causal.prompts.thinking import Answer
 from lm_eval_causal.prompts.truncation import Prompt, TooLong, fit
 from lm_eval_causal.scoring.job import Job
 
-_REMEMBERED_PROMPTS = MAX_POOL_SIZE + 1  # a whole pool and its baseline
+_REMEMBERED_PROMPTS = MAX_POOL_SIZE + 1  # the prompts that one answer is scored under: its pool and its baseline
 _LONGEST_UNLIMITED_PROMPT = 8192  # tokens: t5-small's attention scores take 2 GB a layer at this length
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """An example with the prompts that every answer needs."""
+    """An example with its tokenised prompts: its own, those of the other questions in its pool, and a baseline."""
 
     example: Example
     pool_ids: list[str]
@@ -37,12 +37,12 @@ class Prepared:
 
     @property
     def own_index(self) -> int:
-        """The place of its own question in the pool."""
+        """The index of the example's own question among the questions that its answer is scored under."""
         return self.pool_ids.index(self.example.question.id)
 
     @property
     def own(self) -> Prompt:
-        """Its own prompt."""
+        """The example's own prompt."""
         return self.pool[self.own_index]
 
 
@@ -61,7 +61,7 @@ class Prompter:
         self._limit = min(filter(None, limits), default=None)
 
     def prepare(self, example: Example, option: int = 0) -> Prepared:
-        """The prompts leave room for this example's answer, so they never depend on another's.
+        """Build an example's prompts, truncated to leave room for its own answer, whatever other answers need.
 
         Args:
             example: What to build the prompts of.
@@ -101,14 +101,14 @@ class Prompter:
         return Prepared(example, [example.question.id], [own], own, None, room, self.codec)
 
     def continuing(self, query: Continuation, prepared: Prepared) -> Prepared:
-        """Prepare the model to write on after the start of an answer. What is too long loses its first tokens."""
+        """Prepare a request to continue a partial answer. If the input is too long, truncate it from the left."""
         ids = prepared.own.ids + query.prefix
         limit = self.codec.info.description.context_length
         ids = ids[query.most_tokens - limit :] if limit and len(ids) + query.most_tokens > limit else ids
         return replace(prepared, continued=ids, room=query.most_tokens)
 
     def baseline(self, question: Question, codec: Codec, room: int = 0) -> Prompt:
-        """The prompt that QACI compares `question` with."""
+        """Build the baseline prompt that `question` is compared with: its template with empty fields, or nothing."""
         if self._job.settings.baseline == "none":
             return self._fit(self.codec, NO_PROMPT, None)
         try:
@@ -121,7 +121,7 @@ class Prompter:
             ) from error
 
     def request(self, query: Query, prepared: Prepared) -> ScoreRequest:
-        """A metric's query about an example, as token ids. Its prompt is cut where it leaves too little room."""
+        """Tokenise a metric's query about an example, truncating the prompt if it leaves too little room."""
         room = len(query.prefix) + len(query.target)
         prompt = self._prompt_of(query.prompt, prepared)
         if room > prepared.room or len(prompt.ids) > len(prepared.own.ids):
@@ -135,7 +135,7 @@ class Prompter:
         return ScoreRequest(prompt.ids + query.prefix, query.target)
 
     def _prompt_of(self, question: Question, prepared: Prepared) -> Prompt:
-        """One of the example's usual prompts, or else a metric's own, which is not cut yet."""
+        """Return the already built prompt for `question`, or else build and cache an untruncated one."""
         if not prepared.variants:
             prepared.variants.update({prompt.question: prompt for prompt in (*prepared.pool, prepared.baseline)})
         if question not in prepared.variants:
@@ -151,16 +151,16 @@ class Prompter:
         return prepared.variants[question]
 
     def _prompt(self, question: Question, room: int, codec: Codec) -> Prompt:
-        """Cut, where it has to be, to leave `room` tokens for an answer."""
+        """Build a question's prompt, truncated if necessary to leave `room` tokens for an answer."""
         limit = self._limit_leaving(room)
-        if limit and self._has_given_answers:  # each needs another room, so one remembered prompt serves most of them
+        if limit and self._has_given_answers:  # answer lengths vary, so try the one cached prompt that suits most
             whole = self._fit(codec, question, self._limit)
             if limit == self._limit or (not whole.truncated and len(whole.ids) <= limit):
                 return whole
         return self._fit(codec, question, limit)
 
     def _limit_leaving(self, room: int) -> int | None:
-        """The most tokens of a prompt that `room` tokens follow. An encoder's prompt does not share its positions."""
+        """Return the longest prompt length that leaves `room` tokens for the answer. An encoder need leave none."""
         context = self.codec.info.description.context_length
         if not self._limit or not context or self.codec.info.seq2seq:
             return self._limit
@@ -194,7 +194,7 @@ class Prompter:
 
 @contextmanager
 def _in_document(where: str) -> Iterator[None]:
-    """Begin the message of a `TooLong` with where it happened."""
+    """Re-raise a `TooLong` as an `InputError` whose message starts with `where`, such as the document's id."""
     try:
         yield
     except TooLong as error:

@@ -23,7 +23,7 @@ from lm_eval_causal.scoring.prompting import Prepared, Prompter
 
 
 class GenerationRequests:
-    """What to ask a back end for, so that it generates an example's answer under `decoding`."""
+    """Builds the back end's generation request, stop rule and length limit for each example, under `decoding`."""
 
     def __init__(self, prompter: Prompter, decoding: Decoding) -> None:
         self._prompter = prompter
@@ -37,7 +37,7 @@ class GenerationRequests:
             self.decoding = decoding.without("eos_token_id", "decoder_start_token_id")
 
     def request(self, prepared: Prepared) -> GenerateRequest:
-        """Each sampled answer has a random stream of its own, so that it does not depend on its neighbours."""
+        """Build an example's generation request. When sampling, each gets its own seed, so batching has no effect."""
         example = prepared.example
         seed = 0
         if self.decoding.samples:
@@ -47,7 +47,7 @@ class GenerationRequests:
         return GenerateRequest(prepared.continued or prepared.own.ids, seed, self._start)
 
     def stop_rule(self, prepared: Prepared) -> StopRule:
-        """Where the answer ends. That depends on whether its prompt leaves a block of thinking open."""
+        """Return the rule that ends the answer, which depends on whether the prompt opens a thinking block."""
         codec = self._prompter.codec
         decoding = self._user_decoding
         opened = None if prepared.continued else open_thinking(codec, decoding, prepared.own)
@@ -61,7 +61,7 @@ class GenerationRequests:
         return self._stop_rules[opened, encoder_tokens]
 
     def length_limit(self, prepared: Prepared) -> int:
-        """The most tokens of the answer."""
+        """Return the maximum number of tokens to generate for the example."""
         if prepared.continued:
             return prepared.room
         if not isinstance(self.decoding, HFDecoding):
@@ -76,17 +76,17 @@ class GenerationRequests:
         return max(self.decoding.max_new_tokens, min(limit, positions - given_tokens - 1))
 
     def cache_settings(self, stop: StopRule, length_limit: int | None = None) -> tuple[Any, ...]:
-        """All that shapes an answer, apart from its request. The fields of an `HFDecoding` give it keys of its own."""
+        """Return the generation settings for an answer's cache key. An `HFDecoding` gets distinct cache keys."""
         decoding = replace(self.decoding, seed=0, max_new_tokens=length_limit or self.decoding.max_new_tokens)
         return asdict(decoding), sorted(stop.eos_ids), *stop.waits_for
 
     def _encoder_tokens(self, prepared: Prepared) -> int:
-        """The length of an encoder's prompt where that shapes the answer, as it does under `hf`. Otherwise 0."""
+        """Return the encoder prompt's length if it affects the answer's length limit, as under `hf`. Otherwise 0."""
         return len(prepared.own.ids) if self._start and isinstance(self.decoding, HFDecoding) else 0
 
 
 class Requester:
-    """Each method's `progress` is how far its work advances `bar` in all."""
+    """Sends requests to the back end through the cache. Each method advances `bar` by a total of `progress`."""
 
     def __init__(self, backend: Backend, cache: Cache | None, bar: tqdm) -> None:
         self._backend = backend
@@ -94,7 +94,7 @@ class Requester:
         self._bar = bar
 
     def generate(self, chunk: Sequence[Prepared], requests: GenerationRequests, progress: float) -> list[Answer]:
-        """The answer to each of `chunk`, cut where it ends."""
+        """Generate an answer for each example in `chunk`, trimmed at its stop string or end token."""
         endings = [(requests.stop_rule(prepared), requests.length_limit(prepared)) for prepared in chunk]
         by_ending: dict[tuple[StopRule, int], dict[GenerateRequest, str]] = defaultdict(dict)
         for prepared, ending in zip(chunk, endings, strict=True):
@@ -111,11 +111,11 @@ class Requester:
         return [answers[stop, requests.request(prepared)] for prepared, (stop, _) in zip(chunk, endings, strict=True)]
 
     def score(self, documents: Mapping[ScoreRequest, str], progress: float) -> dict[ScoreRequest, Floats]:
-        """`Backend.score` for each request. `documents` has the id of its document, which an error names."""
+        """Run `Backend.score` on the requests. `documents` maps each to its document's id, for error messages."""
         return self._compute(self._backend.score, documents, progress)
 
     def score_with_best(self, documents: Mapping[ScoreRequest, str], progress: float) -> dict[ScoreRequest, Floats]:
-        """The same for `Backend.score_with_best`."""
+        """Run `Backend.score_with_best` on the requests. `documents` maps each to its document's id, for errors."""
         return self._compute(self._backend.score_with_best, documents, progress, WITH_BEST)
 
     def _compute(

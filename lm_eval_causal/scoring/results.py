@@ -15,7 +15,7 @@ from lm_eval_causal.store.runs import Run
 
 
 def with_analyses(run: Run, job: Job) -> Run:
-    """Add per-system tables to a run, and correlations: QACI with reference metrics, and metrics with ratings."""
+    """Add per-system tables to a run, and correlations: `qaci` with ROUGE-L and the like, and metrics with ratings."""
     records = run.records
     assert records
     pairs = [("qaci", key) for key in OVERLAP_KEYS if key in records[0].scores]

@@ -16,13 +16,13 @@ from lm_eval_causal.store.database import SAMPLE_KEY
 
 
 def storage_name(backend: Backend, fingerprint: str, samples: Mapping[str, Any]) -> str:
-    """The name under which this model's values are stored.
+    """Return the name under which this model's cached results are stored.
 
     Args:
         backend: The model.
         fingerprint: Its fingerprint, which is the name where it is a hash of the weights.
-        samples: The sample of each name that is stored already. A served model gets the name of the first that it
-            reproduces, or else a new one.
+        samples: The stored sample of requests and scores for each existing name. A served model gets the first name it
+            reproduces the scores of, or else a new one.
     """
     if not isinstance(backend, SampleChecked):
         return fingerprint
@@ -38,7 +38,7 @@ def sample_of(backend: Backend) -> dict[str, Any] | None:
 
 
 def with_sample(cache: Cache, backend: Backend) -> Cache:
-    """Wrap `cache` so that each update also stores a served model's identifying sample."""
+    """Wrap `cache` so that each update also stores the sample of scored requests that identifies a served model."""
     return _CacheWithSample(cache, backend) if isinstance(backend, SampleChecked) else cache
 
 
@@ -56,7 +56,7 @@ def model_settings(codec: Codec) -> Signature:
 
 
 class _CacheWithSample:
-    """A cache that writes values and the model's sample in one transaction, so that both are always stored."""
+    """A cache that writes results in one transaction with the sample of scored requests that identifies the model."""
 
     def __init__(self, cache: Cache, backend: SampleChecked) -> None:
         self._cache = cache

@@ -17,7 +17,7 @@ _SEARCHED_CHARS = 80  # a field is found in a logged prompt by this many of its 
 
 
 def slots(template: str) -> set[str]:
-    """The fields that a template places: "question", "context" or both."""
+    """Return the placeholders that a template uses: "question", "context" or both."""
     return {in_double_braces or in_single for in_double_braces, in_single in _SLOT.findall(template)}
 
 
@@ -30,7 +30,7 @@ def templated_question(row: Row, template: str | None, chat: bool) -> Question:
     if row.turns:
         fields[EARLIER_TURNS] = [content for _, content in row.turns]
     roles = None if row.turns is None else [role for role, _ in row.turns]
-    # A system prompt stays in the system turn, unless the template gives the context a place.
+    # A system prompt stays in the system turn, unless the template has a {context} placeholder.
     context_is_turn = bool(row.context_is_system) and "context" not in slots(template or "")
     return Question(
         fields,
@@ -45,7 +45,7 @@ def templated_question(row: Row, template: str | None, chat: bool) -> Question:
 class _Renderer:
     template: str | None
     chat: bool
-    roles: Sequence[str] | None  # of a conversation's earlier turns. None if the row is not a conversation
+    roles: Sequence[str] | None  # the speakers of a conversation's earlier turns. None if the row is not a conversation
     context_is_turn: bool  # whether the context is the conversation's system turn
 
     def __call__(self, fields: Fields) -> str | Messages:
@@ -69,13 +69,13 @@ class _Renderer:
 
 
 class _Slot(NamedTuple):
-    """The place of a field in a logged prompt."""
+    """A placeholder for a field, such as the question, in a logged prompt."""
 
     field: str
 
 
 def logged_question(row: Row, logged: Logged) -> Question:
-    """Build a `Question` from a logged prompt. The row's fields that are found in it can be intervened on."""
+    """Build a `Question` from a logged prompt. Any question or context text found in it becomes an editable field."""
     whole_prompt = Question({"question": logged.prompt}, lambda fields: fields["question"], logged=True)
     if row.question == logged.prompt or logged.stock:
         return whole_prompt
@@ -97,7 +97,7 @@ def logged_question(row: Row, logged: Logged) -> Question:
 
 
 def _replace_with_slot(pieces: list[str | _Slot], name: str, value: str) -> str | None:
-    """Replace the last occurrence of `value` by a slot. Returns the part of it that was found, or None."""
+    """Replace the last occurrence of `value` in `pieces` by a placeholder. Returns the matched prefix, or None."""
     for index in reversed(range(len(pieces))):
         piece = pieces[index]
         if isinstance(piece, _Slot):
