@@ -1,4 +1,4 @@
-"""What our two kinds of task share: how they take part in the harness's evaluator.
+"""The base class of our scoring tasks and probe tasks, which plugs them into the harness's evaluator.
 
 The evaluator calls a task in this order, and the methods in brackets are those that a subclass writes:
 
@@ -42,9 +42,9 @@ _PROMPT_FLAGS = ("system_instruction", "apply_chat_template", "fewshot_as_multit
 
 @dataclass(frozen=True)
 class Selection:
-    """Which documents the harness evaluates, and how it words their prompts."""
+    """Which documents the harness evaluates, and the flags that shape their prompts."""
 
-    indices: Sequence[int]  # in `eval_docs`. The harness's `doc_id` is a place in this list
+    indices: Sequence[int]  # indices into `eval_docs`. The harness's `doc_id` is a position in this list
     limit: int | None
     flags: Mapping[str, Any]  # the keywords of `fewshot_context` that the user has set
 
@@ -52,22 +52,22 @@ class Selection:
 class BaseTask(TaskInternals, ConfigurableTask):
     """A task whose requests our models answer, and which builds its own rows of the results table."""
 
-    description_of_run: RunDescription  # is set once the model is known
+    description_of_run: RunDescription  # set once the model is known
 
     def doc_at(self, index: int) -> Doc:
         """The document at `index` of `eval_docs`."""
         raise NotImplementedError
 
     def build_requests(self, selection: Selection, doc_ids: Sequence[int]) -> list[TaskRequest]:
-        """The requests of this process's documents."""
+        """Build the requests for the documents that this process evaluates."""
         raise NotImplementedError
 
     def prepare(self, lm: Any, requests: Sequence[TaskRequest]) -> Answering:
-        """Check all that can be checked without running the model, and return what answers the requests."""
+        """Validate all that can be without running the model, and return a function that answers the requests."""
         raise NotImplementedError
 
     def table(self, documents: Sequence[Any], own_table: Mapping[str, Any], filter_name: str) -> dict[str, Any]:
-        """Our rows of the results table under one filter.
+        """Build the rows that we add to the harness's results table, for one filter.
 
         Args:
             documents: Each document's `for_the_table`, as `process_results` gave it.
@@ -77,13 +77,13 @@ class BaseTask(TaskInternals, ConfigurableTask):
         raise NotImplementedError
 
     def shard(self, indices: Sequence[int], rank: int, world_size: int) -> Sequence[int]:
-        """The places in `indices` that one process takes."""
+        """Return the positions in `indices` of the documents that process `rank` evaluates."""
         return range(rank, len(indices), world_size)
 
     def build_all_requests(
         self, *, limit: int | None = None, samples: Any = None, rank: int = 0, world_size: int = 1, **flags: Any
     ) -> None:
-        """Never from the harness's cache of requests, which would miss a change of options."""
+        """Build the requests afresh. The harness's request cache is bypassed, as it would miss changed options."""
         prompt_flags = {name: flags[name] for name in _PROMPT_FLAGS if name in flags}
         selection = Selection(self._selected_indices(limit, samples), limit, prompt_flags)
         docs = self.doc_iterator(rank=rank, limit=limit, world_size=world_size, samples=samples)
@@ -92,7 +92,7 @@ class BaseTask(TaskInternals, ConfigurableTask):
     def doc_iterator(
         self, *, rank: int = 0, limit: int | None = None, world_size: int = 1, samples: list[int] | None = None
     ) -> Iterator[tuple[int, NumberedDoc]]:
-        """One process's documents, each with its `doc_id`."""
+        """Yield the documents that process `rank` evaluates, each with its `doc_id`."""
         indices = self._selected_indices(limit, samples)
         if len(indices) < world_size:
             raise InputError(
@@ -106,7 +106,7 @@ class BaseTask(TaskInternals, ConfigurableTask):
     def aggregate(
         self, gathered: Gathered, aggregate_own: Callable[[Gathered], tuple[dict[str, Any], int]]
     ) -> tuple[dict[str, Any], int]:
-        """The task's whole table, by "key,filter", and its number of documents. `patches.py` has the harness call this.
+        """Return the task's results by "metric,filter", and its document count. Called through `patches.py`.
 
         Args:
             gathered: The results of every process.
@@ -141,16 +141,16 @@ class BaseTask(TaskInternals, ConfigurableTask):
         self.config.metadata = {**(self.config.metadata or {}), HARNESS_KEYS[description.kind]: described | more}
 
     def store_conclusion(self, run: Run, **more: Any) -> None:
-        """Store the description of a finished run with its keys and findings, which then need no samples."""
+        """Store a finished run's description, metric keys and findings, so that reading them needs no samples."""
         findings = findings_of(run)
         verdict = verdict_of(findings).sentences
-        if not runs_as_command():  # the command prints it below its table
+        if not runs_as_command():  # the `lm_eval` command prints the verdict below its table
             log.info("%s", "\n  ".join(verdict))
         stored = {"keys": dump_keys(run.keys), "findings": list(map(asdict, findings)), "verdict": verdict}
         self.store_description(run.description, **stored, **more)
 
     def announce(self, lm: Any, signature: str) -> None:
-        """Print the signature, as sacreBLEU prints its own."""
+        """Print the run's signature (the settings that make scores comparable), as sacreBLEU does."""
         if lm.rank == 0:
             print(f"{self.config.task} signature: {signature}", file=sys.stderr)
 

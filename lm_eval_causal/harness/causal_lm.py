@@ -30,8 +30,8 @@ from lm_eval_causal.text.phrases import listed
 
 patches.compile_templates_once()
 
-_REQUESTS_AT_ONCE = 1024  # are held as token ids
-_TAIL_CHARACTERS = 96  # at least this many of a prompt's are tokenised again with each of its options
+_REQUESTS_AT_ONCE = 1024  # the most requests to hold in memory as token ids
+_TAIL_CHARACTERS = 96  # at least this much of a prompt's end is tokenised again with each of its options
 _TAIL_TOKENS = 8
 
 # The attributes of the harness's models that change the result of a request. A model has only some of them.
@@ -60,10 +60,10 @@ class JointLogprobs(NamedTuple):
 
 
 class CausalLM:
-    """A mixin that lets a harness model run our tasks. It stands before the harness's class among the base classes."""
+    """A mixin that lets a harness model run our tasks. List it before the harness's class in the base classes."""
 
     causal_cache: Cache | None = None  # set by --use_cache
-    # What it uses of the harness's class:
+    # Attributes that the harness's model class provides:
     tokenizer: Any
     chat_template_args: dict[str, Any] | None
     add_bos_token: bool | None
@@ -86,7 +86,7 @@ class CausalLM:
 
     @cached_property
     def language_model(self) -> LanguageModel:
-        """This model as the pipeline takes it."""
+        """This model wrapped as the `LanguageModel` that the scoring pipeline takes."""
         backend = self.causal_backend
         return LanguageModel(
             backend,
@@ -98,7 +98,7 @@ class CausalLM:
 
     @cached_property
     def verbatim_model(self) -> LanguageModel:
-        """The same for a task that generates as `hf` does, whose prompts must have the harness's own token ids."""
+        """A `LanguageModel` that tokenises prompts exactly as the harness does, for tasks that generate like `hf`."""
         return replace(self.language_model, verbatim=True, truncation=bool(getattr(self, "truncation", False)))
 
     def hf_decoding(self, own: Decoding, gen_kwargs: Mapping[str, Any]) -> HFDecoding:
@@ -128,7 +128,7 @@ class CausalLM:
 
     @property
     def max_request_tokens(self) -> int:
-        """The most tokens of a prompt and its continuation that the harness's own model of this kind scores."""
+        """The longest prompt plus continuation, in tokens, that the corresponding harness model scores."""
         return self.max_length
 
     def prompt_settings(self) -> dict[str, Any]:
@@ -141,7 +141,7 @@ class CausalLM:
         }
 
     def encode_text_query(self, query: TextQuery) -> ScoreRequest:
-        """A request's token ids by the harness's rules. A prompt that is too long loses its beginning."""
+        """Tokenise a prompt and its continuation as the harness does, truncating a long prompt from the left."""
         prompt, continuation = self._tokenize_pair(*query)
         room = self.max_length if self.is_encoder_decoder else self.max_request_tokens - len(continuation)
         if not continuation or room < 1:
@@ -152,7 +152,7 @@ class CausalLM:
         return ScoreRequest(prompt[-room:], continuation, self._decoder_start)
 
     def _tokenize_pair(self, prompt: str, continuation: str) -> tuple[Ids, Ids]:
-        """As `TemplateLM.loglikelihood` does it, except that a prompt is tokenised once for all its options."""
+        """Tokenise as `TemplateLM.loglikelihood` does, but only once for a prompt that several options share."""
         no_prompt = (self.prefix_token_id,)
         if not prompt:
             ids = tuple(self.tok_encode(continuation, add_special_tokens=False))
@@ -166,13 +166,13 @@ class CausalLM:
         return prompt_ids or no_prompt, ids
 
     def _ids_after(self, prompt: str, continuation: str) -> Ids:
-        """The tokens of the joined text that follow as many as the prompt has.
+        """Return the continuation's token ids: those of prompt + continuation, after the prompt's token count.
 
         A continuation changes only a prompt's last tokens, so the prompt's tail stands in for it. That is checked:
         the tail must end in the prompt's tokens, and the continuation must leave the first half of those alone.
         """
         prompt_ids = self._prompt_ids(prompt)
-        tail = prompt[max(0, *(prompt.rfind(space, 0, -_TAIL_CHARACTERS) for space in " \n")) :]  # of whole words
+        tail = prompt[max(0, *(prompt.rfind(space, 0, -_TAIL_CHARACTERS) for space in " \n")) :]  # starts at a word
         tail_ids = self._prompt_ids(tail)
         if tail != prompt and tail_ids[-_TAIL_TOKENS:] == prompt_ids[-_TAIL_TOKENS:]:
             joined = tuple(self.tok_encode(tail + continuation))
@@ -187,14 +187,14 @@ class CausalLM:
 
     @cached_property
     def _decoder_start(self) -> Ids:
-        """The harness feeds no forced token after the decoder's first."""
+        """The decoder's start token, if any. Like the harness, this omits forced tokens that follow it."""
         return self.causal_backend.info.decoder_start[:1]
 
     def likelihoods(
         self, queries: Sequence[TextQuery], progress: bool = True, name: str = ""
     ) -> list[tuple[float, bool]]:
-        """The harness's `loglikelihood`, through our back end and our cache. `name` is for the progress bar."""
-        # In the prompts' order, so that those with the same few-shot examples come into one chunk.
+        """Compute the harness's `loglikelihood` with our back end and cache. `name` is for the progress bar."""
+        # Sort by prompt, so that requests with the same few-shot examples fall in one chunk.
         order = sorted(range(len(queries)), key=lambda index: queries[index].prompt)
         results = {}
         bar = progress_bar(f"Scoring {name}".strip(), len(queries), "requests", disable=not progress)
@@ -212,13 +212,13 @@ class CausalLM:
         return [results[index] for index in range(len(queries))]
 
     def token_likelihoods(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, tuple[float, bool]]]:
-        """The same for token ids, as each comes, with its index. The back end has to be running."""
+        """Yield (index, (log-likelihood, is_greedy)) as each tokenised request finishes. Needs a running back end."""
         with closing(cached(self.causal_cache, self.causal_backend.score_with_best, requests, WITH_BEST)) as results:
             for index, values in results:
                 yield index, likelihood(np.asarray(values))
 
     def joint_logprobs(self, pairs: Iterable[tuple[str, str]]) -> list[JointLogprobs]:
-        """Each (prompt, answer) pair's log-probability after its prompt, and after no prompt at all."""
+        """Return each (prompt, answer) pair's answer log-probability, with its prompt and with no prompt at all."""
         pairs = list(pairs)
         prompts = [prompt for prompt, _ in pairs]
         answers = [answer for _, answer in pairs]
@@ -228,7 +228,7 @@ class CausalLM:
     def causal_requests(self, requests: Sequence[TaskRequest]) -> list[Any]:
         """Answer our tasks' requests. Every task is checked before the first one runs.
 
-        It makes no collective call, since the harness does not pad our requests to an equal number on each rank.
+        It makes no distributed collective call, since the harness does not pad our requests to one count per rank.
         """
         prepared = []
         for _, group in groupby(requests, key=lambda request: request.task_name):
@@ -238,7 +238,7 @@ class CausalLM:
             return [response for answer in prepared for response in answer()]
 
     def loglikelihood(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[tuple[float, bool]]:
-        """The harness's method, for its own tasks."""
+        """Answer the log-likelihood requests of the harness's own tasks, with our back end where it applies."""
         tasks = list(dict.fromkeys(request.task_name for request in requests if request.task_name))
         self.require_no_thinking(tasks)
         if not self.scores_stock_requests():
@@ -251,7 +251,7 @@ class CausalLM:
         return False
 
     def require_no_thinking(self, tasks: Iterable[str]) -> None:
-        """Refuse to score options while thinking is on, under either of the two ways to turn that on."""
+        """Refuse to score options if `enable_thinking` is on, as a model argument or in `chat_template_args`."""
         if (self.prompt_settings()["chat_template_args"] or {}).get("enable_thinking"):
             raise InputError(
                 f"With enable_thinking=True, the options of {', '.join(sorted(tasks)) or 'this task'} would be scored "
@@ -259,12 +259,12 @@ class CausalLM:
             )
 
     def set_cache_hook(self, cache_hook: Any) -> None:
-        """The harness calls this for --use_cache. It gives this model and its settings tables of their own."""
+        """Set up cache tables specific to this model and its settings. The harness calls this for --use_cache."""
         super().set_cache_hook(cache_hook)  # type: ignore[misc]
         store = cache_hook.dbdict
         if store is None:
             return
-        store.conn.execute("PRAGMA journal_mode = DELETE")  # with none, a kill during a write can ruin the file
+        store.conn.execute("PRAGMA journal_mode = DELETE")  # without a journal, a kill during a write can ruin the file
         store.commit()
         path = Path(store.filename)
         autocast = getattr(self, "mixed_precision_dtype", None)
@@ -273,7 +273,7 @@ class CausalLM:
 
     @property
     def cache_hook(self) -> Any:
-        """What the harness's own code gives each result to, with or without a cache."""
+        """The hook that the harness passes each result to, with or without a cache. It rejects non-finite values."""
         return self._checking_hook
 
     @cache_hook.setter
@@ -281,12 +281,12 @@ class CausalLM:
         self._checking_hook = patches.with_finite_results(hook)
 
     def result_settings(self) -> dict[str, Any]:
-        """All that changes the result of one of the harness's own requests, apart from the weights."""
+        """Collect the settings, besides the weights, that can change the result of a standard harness request."""
         settings = {name: getattr(self, name, None) for name in _RESULT_ATTRIBUTES}
         vocabulary = Vocabulary(self.causal_tokenizer)
         settings["tokenizer"] = [vocabulary.fingerprint, vocabulary.encode(SAMPLE_TEXT, wrapped=True)]
         settings["eos_ids"] = sorted(self.causal_backend.info.eos_ids)
-        # `hf` generates with the model's own generation_config.json, which is no part of its weights.
+        # `hf` generates with the model's own generation_config.json, which is not part of its weights.
         if self._generation_config is not None:
             settings["generation_config"] = self._generation_config
         return settings

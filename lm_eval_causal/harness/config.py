@@ -15,28 +15,28 @@ from lm_eval_causal.harness.task_index import stock_tasks
 CHOICE_TYPES = ("multiple_choice", "loglikelihood")
 PROBE_OPTIONS = ("data_file", "encoding", "probe_seed", "permutations")
 CHECKS = ("blind", "order", "format", "forced")
-_OUR_KEYS = ("class", "causal", "causal_data", "tag", "task_list", "group")  # which a `TaskConfig` would refuse
+_OUR_KEYS = ("class", "causal", "causal_data", "tag", "task_list", "group")  # a `TaskConfig` would refuse these
 
 
 @dataclass(frozen=True)
 class Setup:
-    """The keys under `causal:` in a task's YAML."""
+    """The settings under `causal:` in a task's YAML."""
 
     extends: str | None = None  # one of the harness's tasks, whose configuration this one starts from
     data: str | None = None  # a name in `data.sources`; given as `causal_data`, since `include` merges no sections
     body: str | None = None  # the field to cut from a long prompt; by default the longest
-    context: str | None = None  # the field that `qaci_context` leaves out, and that `attribute` splits
+    context: str | None = None  # the passages field, which `qaci_context` removes and `attribute` splits
     options: str | list[str] | None = None  # the fields that hold the options, where that is unclear
-    max_prompt_tokens: int | None = None  # or the model's trained length if less; the option of this name replaces it
+    max_prompt_tokens: int | None = None  # capped at the model's trained length; the user's option overrides it
     references: str | None = None  # the field to compute ROUGE-L, chrF and TER against
     cluster: str | None = None  # the field that related documents share
-    level: str | None = None  # the field that grades the documents
-    cmrc: bool = False  # CMRC's EM and F1, TER by characters, and CCI by relative position
+    level: str | None = None  # the field that gives each document's level, in a graded task
+    cmrc: bool = False  # report CMRC 2018's EM and F1, character-level TER, and CCI by position in the answer
     variants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # chat, seq2seq -> doc_to_text, until
     # Keep the harness's order of documents, few-shot examples and truncation, so that the task's own metrics equal
     # those of `hf`. It is always so for multiple choice, and for a task that is derived by name.
     as_stock: bool = False
-    # Whether the task is derived by name, as NAME_causal. If it generates, it decodes as `hf` does. No YAML sets this.
+    # Whether the task was created from a name, as NAME_causal. If so, it generates as `hf` does. No YAML sets this.
     by_name: bool = False
 
 
@@ -69,7 +69,7 @@ class TaskOptions:
                 raise InputError(f"{name} must be a string, not {getattr(self, name)!r}.")
 
     def chosen_checks(self, has_options: bool) -> Sequence[str]:
-        """Name the checks to run. By default they are those that write no answer again in full."""
+        """Return the names of the checks to run. The default skips those that regenerate a whole answer."""
         if self.checks is None:
             return CHECKS if has_options else ["forced"]
         if isinstance(self.checks, str):
@@ -82,7 +82,7 @@ _OPTIONS_OF_ANY_TASK = [*Settings.names(SCORING), *_OWN_OPTIONS, *PROBE_OPTIONS]
 
 
 def task_options(metadata: Mapping[str, Any], setup: Setup | None = None, has_options: bool = False) -> TaskOptions:
-    """The options in a task's metadata. Their defaults depend on the kind of task."""
+    """Read the user's options from a task's metadata. Their defaults depend on the kind of task."""
     setup = setup or Setup()
     defaults: dict[str, Any] = {}
     if setup.as_stock:
@@ -96,7 +96,7 @@ def task_options(metadata: Mapping[str, Any], setup: Setup | None = None, has_op
 
 
 def pick_options(metadata: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
-    """Those of `names` that a task's metadata holds.
+    """Return the entries of a task's metadata that are listed in `names`.
 
     The metadata also holds the model's arguments and our other tasks' options, so an unknown key is an error only where
     it looks like a misspelling.
@@ -109,7 +109,7 @@ def pick_options(metadata: Mapping[str, Any], names: Collection[str]) -> dict[st
 
 
 def refuse_task_options(model_args: Mapping[str, Any]) -> None:
-    """Say where a task's option belongs, if it is among a model's arguments."""
+    """Raise `InputError` if a task option was passed in --model_args, and point the user to --metadata."""
     misplaced = {name: value for name, value in model_args.items() if name in _OPTIONS_OF_ANY_TASK}
     if misplaced:
         raise InputError(
@@ -119,7 +119,7 @@ def refuse_task_options(model_args: Mapping[str, Any]) -> None:
 
 
 def split_config(config: Mapping[str, Any]) -> tuple[Setup, dict[str, Any]]:
-    """Our section of a task's configuration, and the rest as the harness's own task class takes it."""
+    """Split a task's config into our `causal:` section and the rest, which the harness's task class takes."""
     section = {"data": config.get("causal_data"), **(config.get("causal") or {})}
     known = [item.name for item in fields(Setup) if item.name != "by_name"]
     for key in section:
@@ -141,12 +141,12 @@ def split_config(config: Mapping[str, Any]) -> tuple[Setup, dict[str, Any]]:
         raise InputError(f"{config['task']} generates nothing, so it has one wording for all models. Remove variants.")
     if setup.data:
         merged |= {"test_split": "test", "fewshot_split": "test"}
-    merged.setdefault("metric_list", None if setup.extends or has_options else [])  # None gives the harness's usual
+    merged.setdefault("metric_list", None if setup.extends or has_options else [])  # None: the harness's defaults
     return setup, {key: value for key, value in merged.items() if key not in _OUR_KEYS}
 
 
 def require_question_and_answer(task: str, output_type: str) -> None:
-    """Refuse a task that scores whole texts."""
+    """Refuse a task that scores whole texts (`loglikelihood_rolling`), since it has no question and answer."""
     if output_type not in ("generate_until", *CHOICE_TYPES):
         raise InputError(
             f"{task} has output_type {output_type}, so it has no question and answer. "

@@ -1,4 +1,4 @@
-"""`NAME_causal` and `NAME_tongue_tie` for any task, group or tag NAME that the harness knows, with no file written."""
+"""Creating `NAME_causal` and `NAME_tongue_tie` on the fly, for any task, group or tag NAME that the harness knows."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -24,15 +24,15 @@ from lm_eval_causal.stats.intervals import SampleMean, pooled
 
 
 class DerivedGroup(Group):
-    """A group that also aggregates the keys that we add to its tasks, each like the metric that it comes from."""
+    """A task group that also averages our added metrics, each like its base metric (`acc_blind` like `acc`)."""
 
     def aggregate(self, task_metrics: Mapping[str, Mapping[str, Any]]) -> Any:
-        """Which keys those are is known only now. One that some of its tasks lack would not be the group's mean."""
+        """Average the metrics that all the group's tasks have. Which ones we added is known only after the run."""
         tasks = self.get_all_tasks()
         means = [_means_in(task_metrics[task.task_name]) for task in tasks]
         shared = [key for key in means[0] if all(key in others for others in means)]
         own = {config.metric: config for config in self.aggregate_metric_list or ()}
-        if isinstance(tasks[0], ProbeTask):  # its tasks report none of their own metrics
+        if isinstance(tasks[0], ProbeTask):  # probe tasks do not report the original task's metrics
             configs = [AggMetricConfig(metric=key, weight_by_size=True) for key in shared]
         else:
             configs = list(self.aggregate_metric_list or ())
@@ -45,7 +45,7 @@ class DerivedGroup(Group):
 
 
 def _pooled_checks(tasks: Sequence[CausalTask], task_metrics: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-    """Average the checks that got only a few documents of each task, over all those documents."""
+    """Average the check metrics that cover only a few documents per task, pooling those documents across tasks."""
     sizes = [task_metrics[task.task_name].get("sample_len", 0) for task in tasks]
     rows: dict[str, Any] = {}
     for name, key in {name: key for task in tasks for name, key in task.keys.items()}.items():
@@ -66,7 +66,7 @@ def _means_in(table: Mapping[str, Any]) -> list[str]:
 
 
 def derive(name: str, build: Callable[[str], Any]) -> Any:
-    """Make our counterpart `name` of what the harness builds for NAME: a task, a group, or a tag's list of tasks."""
+    """Build NAME_causal or NAME_tongue_tie from what the harness builds for NAME: a task, group or tag's task list."""
     stock_name, suffix = split_name(name)
     with checking_first_options():
         built = build(stock_name)
@@ -74,7 +74,7 @@ def derive(name: str, build: Callable[[str], Any]) -> Any:
 
 
 def _derive(built: Any, suffix: str, probe: SharedProbe | None, group_sample: CheckSample | None) -> Any:
-    """`group_sample` is that of the outermost group. Its members keep their aliases, as its name says what they are."""
+    """Convert a built task, group or list to ours. Group members keep their aliases and share one `group_sample`."""
     is_member = group_sample is not None
     sample = group_sample or CheckSample()
     if isinstance(built, list):

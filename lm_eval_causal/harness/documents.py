@@ -1,4 +1,4 @@
-"""A task's documents, each with the fields that reach its prompt, and their pools, order and ids."""
+"""A task's documents, each with the fields that appear in its prompt, and their order, ids and question pools."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -25,9 +25,9 @@ from lm_eval_causal.items.item import PART_BREAK, Item
 from lm_eval_causal.items.options import OptionFinder
 from lm_eval_causal.items.roles import Roles, decide_roles, named_options
 
-OPTION_PROMPTS = "causal options"  # the one field of a document whose question lies within its options
+OPTION_PROMPTS = "causal options"  # the only prompt field of a document whose options are whole prompts (WinoGrande)
 BAD_DATA_REMEDY = "Correct it in the data set, or drop it in process_docs."
-_SAMPLED_DOCUMENTS = 25  # whose prompts show what is template, and which fields hold options
+_SAMPLED_DOCUMENTS = 25  # this many prompts are examined to find boilerplate text and the fields that hold options
 
 
 @dataclass(frozen=True)
@@ -35,22 +35,22 @@ class Document:
     """One row of a task's data set."""
 
     doc: Doc  # as the harness has it
-    source: Doc  # what its fields are read from: `doc`, with OPTION_PROMPTS where it has those
+    source: Doc  # the dict that fields are read from: `doc`, plus any OPTION_PROMPTS
     paths: fields.FieldPaths
     number: int  # its place in the data set
 
     @cached_property
     def fields(self) -> Fields:
-        """The values that reach its prompt."""
+        """The document's values that appear in its prompt, by field name."""
         return fields.read(self.source, self.paths)
 
     @cached_property
     def question_id(self) -> str:
-        """As `Question.id`."""
+        """A hash of the document's prompt fields, equal to `Question.id`."""
         return fingerprint(*self.fields.values())
 
     def passages(self, name: str) -> list[Span] | None:
-        """Of a field that is a list. An item with several parts, such as a title and a text, is one passage."""
+        """Return each passage's span in a list field, or None for other fields. A title and text are one passage."""
         paths = self.paths[name]
         if not isinstance(paths, list):
             return None
@@ -62,14 +62,14 @@ class Document:
 
 
 class Documents:
-    """All the documents of a task's split. Pools draw on all of them, so no score depends on --limit.
+    """All the documents of a task's split. Question pools draw on all of them, so no score depends on --limit.
 
     Attributes:
         roles: The role of each field.
         blinder: Finds the options in a prompt, and removes its question.
         pools: Which questions form each pool.
         as_listed: The documents in the data set's order.
-        hashed: The same in the pools' order, so that the first few are a random sample of whole pools.
+        hashed: The documents in the pools' order, so that the first few are a random sample of whole pools.
         first_of_question: For each question's id, the first document in that order that asks it.
         ids: For each of `as_listed`, its own id where those are unique, and otherwise a hash of its content.
         digests: For each of `as_listed`, a hash of its content.
@@ -91,7 +91,7 @@ class Documents:
 
     @classmethod
     def of(cls, task: Any, docs: Sequence[Doc], setup: Setup, settings: Settings) -> Self:
-        """Find the fields of `docs` from the templates of `task`, and decide their roles."""
+        """Find which fields of `docs` the task's templates use, and which are the question, context and options."""
         config = task.config
         around = [config.description, config.gen_prefix]
         wordings = [config.doc_to_text, *(variant.get("doc_to_text") for variant in setup.variants.values())]
@@ -138,12 +138,12 @@ class Documents:
 
     @cached_property
     def sample(self) -> list[Document]:
-        """A few documents from the whole split, whose prompts show what is template."""
+        """A few documents from across the split, whose prompts are compared to find the template's fixed text."""
         return [self.as_listed[number] for number in _sampled([document.fields for document in self.as_listed])]
 
     def shard(self, selected: Sequence[Document], rank: int, world_size: int) -> list[int]:
-        """One process's indices in `selected`. It takes whole pools if there are enough, so no prompt runs twice."""
-        if self.pools.size == 1:  # as the harness deals them
+        """Return one process's indices in `selected`. Pools stay whole if there are enough, so no prompt runs twice."""
+        if self.pools.size == 1:  # round-robin, as in the harness
             return list(range(rank, len(selected), world_size))
         indices = sorted(range(len(selected)), key=lambda index: self.pools.position[selected[index].question_id])
         by_pool = groupby(indices, lambda index: self.pools.block_of(selected[index].question_id))
@@ -154,7 +154,7 @@ class Documents:
 
 
 def item_of(task: Any, document: Document, labels: Sequence[str] = ()) -> Item:
-    """Pair a document with the task's way to render it. `labels` stand for the options of a task that generates."""
+    """Wrap a document as an `Item` that the task renders. `labels` are the option labels of a generative task."""
     choices = scored_options(task, document) if task.OUTPUT_TYPE == "multiple_choice" else labels
     return Item(document.doc, document.paths, choices, partial(_own_text, task))
 
@@ -181,7 +181,7 @@ def scored_options(task: Any, document: Document) -> list[str]:
 
 @contextmanager
 def rendering(task: Any, document: Document) -> Iterator[None]:
-    """Name the document on which the task's own template or function fails."""
+    """Turn a failure of the task's template or function into an `InputError` that names the document."""
     try:
         yield
     except CausalError:
@@ -194,7 +194,7 @@ def rendering(task: Any, document: Document) -> Iterator[None]:
 
 @contextmanager
 def checking_first_options() -> Iterator[None]:
-    """Name the document where the harness, as it builds a task, fails on the options of the first one."""
+    """Raise a clear `InputError` if the harness fails on the first document's options while it builds a task."""
     try:
         yield
     except (IndexError, TypeError) as error:
@@ -211,7 +211,7 @@ def checking_first_options() -> Iterator[None]:
 
 
 def name_of(task: Any, document: Document) -> str:
-    """Name a document in an error."""
+    """Return a description for error messages, such as "document 3 (id 'q7') of arc_easy"."""
     own_id = "" if document.doc.get("id") is None else f" (id {document.doc['id']!r})"
     return f"document {document.number}{own_id} of {task.config.task}"
 
@@ -222,7 +222,7 @@ def _own_text(task: Any, doc: Doc) -> str:
 
 
 def _sampled(values: Sequence[Fields]) -> list[int]:
-    """Pick documents from the whole data set, which may be sorted by kind. Every field is filled in one of them."""
+    """Pick evenly spaced document indices, as data may be sorted, plus enough that every field is non-empty in one."""
     count = min(len(values), _SAMPLED_DOCUMENTS)
     numbers = {place * len(values) // count for place in range(count)}
     filled = {name for number in numbers for name, value in values[number].items() if value}

@@ -25,14 +25,14 @@ from lm_eval_causal.store.runs import Run
 
 
 def parse_arguments(text: str) -> dict[str, Any]:
-    """The harness's `key=value,key=value`."""
+    """Parse the harness's `key=value,key=value` argument syntax."""
     if text and "=" not in text.split(",")[0]:
         raise InputError(f"Cannot read {without_secrets(text)!r}. Write it as key=value,key=value.")
     return simple_parse_args_string(text)
 
 
 def _manager(tasks: Sequence[str], include_path: Path | None, metadata: Mapping[str, Any]) -> TaskManager:
-    """The harness's own tasks take seconds to index, so they are added only where a task is derived from one."""
+    """Build a `TaskManager` with our tasks. The harness's are slow to index, so are added only for derived names."""
     manager = TaskManager(include_defaults=False, include_path=include_path, metadata=dict(metadata))
     add_our_tasks(manager)
     if any(task.endswith(SUFFIXES) and not manager.match_tasks([task]) for task in tasks):
@@ -42,7 +42,7 @@ def _manager(tasks: Sequence[str], include_path: Path | None, metadata: Mapping[
 
 
 def check_tasks(tasks: Sequence[str], include_path: Path | None, metadata: Mapping[str, Any]) -> None:
-    """Raise now what would otherwise fail once for every model."""
+    """Validate the task names and options once, up front, so that they do not fail again for every model."""
     task_options(metadata)
     manager = _manager(tasks, include_path, metadata)
     for task in tasks:
@@ -75,7 +75,7 @@ def evaluate_into(
     training: TrainingPoint | None,
     **flags: Any,
 ) -> None:
-    """`folder` appears only once it holds the whole run. `flags` are those of `simple_evaluate`."""
+    """Evaluate a task and save it to `folder`, which appears only when complete. `flags` go to `simple_evaluate`."""
     scratch = folder.with_name(f".{folder.name}")
     shutil.rmtree(scratch, ignore_errors=True)
     tracker = EvaluationTracker(output_path=str(scratch / "results.json"))

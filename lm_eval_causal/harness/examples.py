@@ -26,7 +26,7 @@ class TaskExample(Example):
 
     Attributes:
         source: Its document.
-        moved_doc: Where the options of a written answer were moved: the document with its key moved likewise.
+        moved_doc: For a generative task with reordered options: the document with its answer key moved to match.
     """
 
     source: Source
@@ -79,7 +79,7 @@ class TaskExample(Example):
         count = len(self.choices.labels)
         places = (
             np.argsort(self.order) if self.order and self.labels_stay else range(count)
-        )  # of the document's options
+        )  # the position of each of the document's options
         responses = [
             reply.likelihoods[start + place] for start in range(0, len(reply.likelihoods), count) for place in places
         ]
@@ -97,7 +97,7 @@ class TaskExample(Example):
         return self.source.interventions
 
     def _verified(self, prompt: str) -> Self:
-        """Put the example under a changed prompt, if the model's tokens show the change."""
+        """Return the example with a modified prompt, after checking that the change survives tokenisation."""
         if self.choices:
             check_tokens(prompt, self.choices.queries[: len(self.choices.labels)], self.source.encode)
         return self.with_prompt(prompt)

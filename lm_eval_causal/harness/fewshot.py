@@ -1,4 +1,4 @@
-"""The few-shot examples of each document. They are drawn once, so that building a prompt again gives the same."""
+"""Each document's few-shot examples. They are drawn once, so that rebuilding a prompt gives the same text."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -18,13 +18,13 @@ class FewShot:
     """Either one set of examples for the whole run, or a set for each document."""
 
     count: int = 0
-    shared: Sequence[Doc] = ()  # with one to spare where it can be had, for a document that is among them
+    shared: Sequence[Doc] = ()  # includes a spare if possible, for a document that is itself one of the examples
     may_hold_the_document: bool = False
     own: Mapping[int, Sequence[Doc]] | None = None  # by the document's number
 
     @classmethod
     def draw(cls, task: Any, seed: int | None, in_turn: Sequence[Document] | None) -> Self:
-        """One shared set, or for the documents `in_turn`, those that the harness would draw in that order."""
+        """Draw one shared few-shot set, or if `in_turn` lists documents, a set for each as the harness would."""
         count = task.config.num_fewshot
         if not count:
             return cls()
@@ -41,7 +41,7 @@ class FewShot:
         return cls(count, own=own)
 
     def examples(self, document: Document, in_pool_of: Document) -> Sequence[Doc]:
-        """Those before `document`. Within a pool, every prompt has the examples of the document that is scored."""
+        """Return the few-shot examples for `document`. Per-document sets are those of the scored one, `in_pool_of`."""
         if self.own is not None:
             return self.own.get(in_pool_of.number, ())
         examples = self.shared

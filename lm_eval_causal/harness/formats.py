@@ -1,4 +1,4 @@
-"""The variants of the `format` check. Each builds a document's requests with one part of the set-up changed.
+"""The variants of the `format` check. Each rebuilds a document's requests with one change to the prompt format.
 
 The harness's own code builds them, from a copy of the task or from other flags, so the few-shot examples change too.
 """
@@ -23,7 +23,7 @@ from lm_eval_causal.items.options import option_texts
 from lm_eval_causal.items.tokens import check_requests
 
 Changed = tuple[Choices, str]  # the new requests, and `Example.change`
-Rewrite = Callable[[Doc, str, Sequence[str]], tuple[str, Sequence[str]]]  # a turn and its options, in another format
+Rewrite = Callable[[Doc, str, Sequence[str]], tuple[str, Sequence[str]]]  # reformats a question's text and its options
 
 
 def _bos(source: Source, choices: Choices) -> Changed:
@@ -38,7 +38,7 @@ def _bos(source: Source, choices: Choices) -> Changed:
     if any(not query.prompt.strip() for query in choices.queries[: len(requests)]) or any(
         len(prompt) + len(continuation) >= lm.max_request_tokens for prompt, continuation, _ in requests
     ):
-        raise LeftOut(reasons.NO_EFFECT)  # the harness starts an empty prompt itself, and cuts a long one's start
+        raise LeftOut(reasons.NO_EFFECT)  # the harness adds BOS to an empty prompt, and left-truncates a long one
     if requests[0][0][0] == bos:
         return replace(choices, edit_prompt=lambda ids: ids[1:]), "removed"
     return replace(choices, edit_prompt=lambda ids: (bos, *ids)), "added"
@@ -62,7 +62,7 @@ def _delimiter(source: Source, choices: Choices) -> Changed:
     is_added = not (prompt.endswith(" ") or continuation.startswith(" "))
 
     def build_qa_turn(*, q: str, c: Any = None, a: Any = None, tgt_delim: str = " ", **more: Any) -> Any:
-        if a is None or a == "":  # the document's own turn
+        if a is None or a == "":  # the evaluated document's turn, not a few-shot example
             return task.build_qa_turn(q=q, tgt_delim=tgt_delim, **more)
         answer = c[a] if c and isinstance(a, int) else a[0] if isinstance(a, list) else a
         if is_added:
@@ -135,7 +135,7 @@ FORMATS: Mapping[str, Callable[[Source, Choices], Changed]] = {
 
 
 def _rewritten(source: Source, choices: Choices, rewrite: Rewrite) -> Changed:
-    """Build the requests of a task that words every turn, and names every option, as `rewrite` says."""
+    """Rebuild a document's requests with `rewrite` applied to every question and its options, few-shot ones too."""
     task = source.prompts.task
 
     def rewritten(doc: Doc, text_template: Any = None, choice_template: Any = None) -> tuple[str, Sequence[str]]:

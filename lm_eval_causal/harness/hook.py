@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 OFF_SWITCH = "LM_EVAL_CAUSAL_NO_HOOK"
-_SERIES = "0.4."  # the releases of the harness that our patches fit, from the patch release below on
+_SERIES = "0.4."  # our patches support this release series of the harness, from _FIRST_PATCH_RELEASE on
 _FIRST_PATCH_RELEASE = 13
 _REMEDY = "Install 'lm_eval>=0.4.13,<0.5' to use it."
 _ACTIONS = {  # a module of the harness -> the function of `patches` to call once it has loaded
@@ -36,7 +36,7 @@ def _is_supported(version: str) -> bool:
 
 
 class _Finder:
-    """Lets the usual finders find a module of the harness, and adds our step to its loading."""
+    """An import hook that lets the usual finders locate a harness module, and patches it after it loads."""
 
     is_active = True
 
@@ -76,7 +76,7 @@ class _Finder:
 
 
 def install() -> None:
-    """Add the hook, unless it is turned off or there already."""
+    """Install the import hook that patches the harness, unless it is disabled or already installed."""
     is_off = os.environ.get(OFF_SWITCH, "0") not in ("", "0")
     if not is_off and not any(isinstance(finder, _Finder) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Finder())

@@ -1,6 +1,6 @@
 """Every private name of lm-eval that we rely on. After an upgrade, test_internals.py says which of them is gone.
 
-Importing the harness runs the start-up hook, which needs this module whole. So the harness is imported in functions.
+Importing the harness runs the start-up hook, which needs this module fully loaded. So functions import it lazily.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -36,31 +36,31 @@ def index_tasks(folder: Path) -> tuple[dict[str, Any], set[str]]:
 
 
 def plain_entry(entry: Any) -> tuple[Any, ...]:
-    """An entry of the index as plain data."""
+    """Convert an entry of the harness's task index to a tuple of plain data, for caching."""
     return entry.name, entry.kind.name, entry.yaml_path and str(entry.yaml_path), entry.cfg, entry.tags
 
 
 def index_from_plain(entries: Iterable[tuple[Any, ...]]) -> dict[str, Any]:
-    """The index that has these results of `plain_entry`."""
+    """Rebuild the harness's task index from tuples that `plain_entry` made."""
     from lm_eval.tasks._index import Entry, Kind
 
     return {name: Entry(name, Kind[kind], path and Path(path), cfg, tags) for name, kind, path, cfg, tags in entries}
 
 
 def kind_of(entry: Any) -> str:
-    """What an entry of the index is: "TASK", "PY_TASK" for a task with a class of its own, "GROUP" or "TAG"."""
+    """Return a task index entry's kind: "TASK", "PY_TASK" (a task with its own class), "GROUP" or "TAG"."""
     return entry.kind.name
 
 
 def load_config(entry: Any) -> dict[str, Any]:
-    """The YAML of an entry of the index, with its includes and functions resolved."""
+    """Load the YAML config of a task index entry, with its includes and functions resolved."""
     from lm_eval.tasks._yaml_loader import load_yaml
 
     return load_yaml(entry.yaml_path)
 
 
 class TaskInternals:
-    """Plain names for the private attributes of a `ConfigurableTask`."""
+    """Public accessors for the private attributes of the harness's `ConfigurableTask`."""
 
     fewshot_cfg: Any
     _config: Any
@@ -71,7 +71,7 @@ class TaskInternals:
     _higher_is_better: dict[str, bool]
 
     def set_requests(self, requests: list[Any]) -> None:
-        """Those that the evaluator will hand to the model."""
+        """Set the requests that the harness's evaluator will send to the model."""
         self._instances = requests
 
     def use_own_delimiter(self, delimiter: str) -> None:
@@ -81,16 +81,16 @@ class TaskInternals:
 
     @property
     def first_filter(self) -> str:
-        """The name of the filter that leaderboards read."""
+        """The name of the task's first filter, whose scores leaderboards use."""
         return self._filters[0].name
 
     @property
     def filter_suffixes(self) -> dict[str, str]:
-        """By each filter's name, what ends the names of its keys: nothing for the first, and otherwise ",FILTER"."""
+        """A map from each filter's name to the suffix of its metric names: "" for the first, or else ",FILTER"."""
         return {one.name: f",{one.name}" if place else "" for place, one in enumerate(self._filters)}
 
     def filtered(self, docs: Sequence[Any], responses: Sequence[str], name: str) -> list[Any]:
-        """Apply a filter to a response for each document. It may vote among repeats, so each stands for them all."""
+        """Apply the filter `name` to one response per document, copied for each repeat in case the filter votes."""
         pairs = zip(docs, responses, strict=True)
         instances = [
             SimpleNamespace(resps=[text] * self._config.repeats, doc=doc, filtered_resps={}) for doc, text in pairs
@@ -101,7 +101,7 @@ class TaskInternals:
 
     @property
     def own_metrics(self) -> list[str]:
-        """Those of the task's `metric_list`, or only "bypass" under --predict_only."""
+        """The names of the metrics in the task's `metric_list`, or only "bypass" under --predict_only."""
         return list(self._metric_fn_list)
 
     @property
@@ -114,7 +114,7 @@ class TaskInternals:
 
 
 class ModelInternals:
-    """The same for `HFLM`. It stands before `HFLM` among the base classes."""
+    """Public accessors for the private members of the harness's `HFLM`. List it before `HFLM` in the base classes."""
 
     _max_length: int | None
     create_model: Callable[..., None]  # gets the method that loads the weights, and its arguments
@@ -135,10 +135,10 @@ class ModelInternals:
 
 
 class TemplateInternals:
-    """The same for `TemplateLM`."""
+    """Gives a public name to the private scoring method of the harness's `TemplateLM`."""
 
     def loglikelihood_tokens(self, pairs: Sequence[tuple[list[int], list[int]]]) -> list[tuple[float, bool]]:
-        """For the ids of each context and continuation."""
+        """Return (log-likelihood, is_greedy) for each pair of context and continuation token ids."""
         raise NotImplementedError
 
     def _loglikelihood_tokens(self, requests: Sequence[Any], **_: Any) -> list[tuple[float, bool]]:
@@ -146,7 +146,7 @@ class TemplateInternals:
 
 
 class VLLMInternals:
-    """The same for `VLLM`."""
+    """Gives a public name to the private generation method of the harness's `VLLM`."""
 
     def model_generate(self, requests: list[list[int]], params: Sequence[Any]) -> Sequence[Any]:
         return self._model_generate(requests, generate=True, sampling_params=params)  # type: ignore[attr-defined]

@@ -45,24 +45,24 @@ from lm_eval_causal.scoring.model import LanguageModel
 log = logging.getLogger(__name__)
 
 _HF_MAX_GEN_TOKS = 256  # what `hf` generates where a task names no length
-_ADDRESS = re.compile(r" at 0x[0-9a-f]+(?=>)")  # with which a partial function is written
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+(?=>)")  # the memory address in the repr of a partial function
 _WORDING_KEYS = ("doc_to_text", "description", "gen_prefix", "target_delimiter", "fewshot_delimiter")
 
 
 @dataclass(frozen=True, kw_only=True)
 class JobBuilder:
-    """One evaluation of a task. It reads the task, and changes nothing in it.
+    """Builds the harness requests and the scoring `Job` for one evaluation of a task, without changing the task.
 
     Attributes:
         task: The task.
         setup: Its `causal:` section.
         options: The user's options.
-        loaded: Its data set, where that is one of ours.
+        loaded: Its data set, if that is one of ours.
         documents: All its documents.
         selected: Those that are evaluated, by all processes together. A request's `doc_id` indexes these.
         selection: How the harness selected them, and its flags for prompts.
         fewshot_seed: The harness's seed for few-shot examples.
-        user_named_stops: Whether `until` is the user's. A variant of the prompt may replace only the task's own.
+        user_named_stops: Whether the user set `until`. A prompt variant may replace only the task's own stop strings.
         check_sample: Chooses the documents that get the sampled checks.
     """
 
@@ -78,7 +78,7 @@ class JobBuilder:
     check_sample: CheckSample
 
     def requests(self, doc_id: int) -> list[TaskRequest]:
-        """A document's requests. With options, they have the arguments and the order of the harness's own."""
+        """Build a document's requests. In multiple choice, their arguments and order match the harness's own."""
         document = self.selected[doc_id]
         task = self.task
         if not self._has_options:
@@ -90,20 +90,20 @@ class JobBuilder:
         return [TaskRequest.of(task, doc_id, document.doc, one.args, one.idx) for one in instances]
 
     def generation_kwargs(self, lm: Any) -> dict[str, Any]:
-        """The task's, with the stop strings of its variant for this kind of model."""
+        """Return the task's generation settings, with the stop strings of its chat or seq2seq variant, if any."""
         settings = dict(self.task.config.generation_kwargs)
         if not self.user_named_stops:
             settings["until"] = self._variant(lm).get("until", settings["until"])
         return settings
 
     def language_model(self, lm: Any) -> LanguageModel:
-        """The harness's model, as this task's job is to run it."""
+        """Return the `LanguageModel` that runs this task: one that tokenises exactly as `hf` does, if required."""
         return lm.verbatim_model if self._decodes_as_hf else lm.language_model
 
     def job(self, lm: Any, requests: Sequence[TaskRequest]) -> Job:
-        """The job that answers this process's `requests`. A request to generate that comes again is a repeat."""
+        """Build the job that answers this process's `requests`. Duplicate generation requests count as repeats."""
         setup = self.setup
-        thinking_off_by_default = not (setup.extends or setup.as_stock)  # those keep the harness's prompts
+        thinking_off_by_default = not (setup.extends or setup.as_stock)  # such tasks keep the harness's prompts
         codec = self.language_model(lm).codec(None, thinking_off_by_default)
         prompts = self._harness_prompts.for_model(codec, self._variant(lm).get("doc_to_text"))
         questions = {name: prompts.question(first) for name, first in self.documents.first_of_question.items()}
@@ -140,11 +140,11 @@ class JobBuilder:
 
     @cached_property
     def settings(self) -> Settings:
-        """The user's. By default, a task's final answer is what its first regex filter finds."""
+        """The user's scoring settings. `final_answer` defaults to the pattern of the task's first regex filter."""
         settings = self.options.settings
         if self._has_options:
             return replace(settings, final_answer=None)
-        if self._decodes_as_hf:  # only its first filter counts, since that one gives its score
+        if self._decodes_as_hf:  # only the task's first filter counts, since that one gives its score
             steps = first_filter_steps(self.task)
         else:
             steps = [step for pipeline in self.task.config.filter_list or () for step in pipeline["filter"]]
@@ -157,7 +157,7 @@ class JobBuilder:
 
     @cached_property
     def answers(self) -> TaskAnswers | None:
-        """How to read the answers of a task that generates and marks them. A vote among repeats is not one answer."""
+        """How to parse the task's generated answers. None for multiple choice, no metrics, or voting over repeats."""
         task = self.task
         if self._has_options or not task.has_own_metrics or task.predicts_only or task.config.repeats > 1:
             return None
@@ -169,12 +169,12 @@ class JobBuilder:
 
     @cached_property
     def forms(self) -> dict[int, AnswerForm]:
-        """The form of answer that each document asks for, by its number. Empty without `answers`."""
+        """Each document's expected form of answer, by its index. Empty if the task's answers are not parsed."""
         numbers = [document.number for document in self._read_documents] if self.answers else []
         return dict(zip(numbers, self.answers.forms if self.answers else [], strict=True))
 
     def column(self, name: str | None) -> list[Any]:
-        """Every document's value of a field that the task's `causal:` section names. Empty where it names none."""
+        """Return every document's value of the field `name` (from the `causal:` section), or [] if it is None."""
         if name is None:
             return []
         docs = [document.doc for document in self.documents.as_listed]
@@ -188,11 +188,11 @@ class JobBuilder:
 
     @property
     def _decodes_as_hf(self) -> bool:
-        """Whether this is a NAME_causal that generates."""
+        """Whether this is a generative task derived as NAME_causal, which must decode exactly as `hf` does."""
         return self.setup.by_name and not self._has_options
 
     def _prompt_limit(self, lm: Any, info: ModelInfo, decoding: Decoding) -> int | None:
-        """The job's `task_prompt_limit`. A task that is as stock cuts a prompt where `hf` does."""
+        """Return the maximum prompt length in tokens. A task that mirrors the harness's truncates where `hf` does."""
         if self._task_prompt_limit or self.settings.max_prompt_tokens or not self.setup.as_stock:
             return self._task_prompt_limit
         if not self._decodes_as_hf:
@@ -207,7 +207,7 @@ class JobBuilder:
         return lm.max_length - decoding.max_new_tokens  # `hf` has a length even for a model that states none
 
     def _follows_the_filter(self) -> bool:
-        """Whether the reasoning curve follows the first filter's match, rather than a pattern that the user named."""
+        """Whether the reasoning metrics take the final answer from the task's first filter, not a user's pattern."""
         has_pattern = any(map(pattern_of, first_filter_steps(self.task)))
         return has_pattern and not (self._has_options or self.options.settings.final_answer or self.task.predicts_only)
 
@@ -221,7 +221,7 @@ class JobBuilder:
 
     @cached_property
     def _has_clusters(self) -> bool:
-        """Documents that all share one value would be one cluster, which leaves no interval."""
+        """Whether the cluster field has several values. A single cluster would leave no confidence interval."""
         return len({fingerprint(value) for value in self.column(self.setup.cluster)}) > 1
 
     @cached_property
@@ -237,7 +237,7 @@ class JobBuilder:
 
     @cached_property
     def _read_documents(self) -> list[Document]:
-        """The selected documents with a sample of all, so that a small --limit does not hide the kind of answer."""
+        """The selected documents plus a sample of the split, so that a small --limit does not hide the answer type."""
         return list({document.number: document for document in (*self.selected, *self.documents.sample)}.values())
 
     @cached_property
@@ -245,7 +245,7 @@ class JobBuilder:
         return self.check_sample.numbers(self.task.config.task, self.options.check_docs)
 
     def _checks(self, document: Document) -> list[str]:
-        """Name a document's checks. The cheap one of each kind of task covers every document."""
+        """Return the names of the checks for a document. "blind" or "forced" runs on all, and the rest on a sample."""
         checks = self.options.chosen_checks(self._has_options)
         cheap = "blind" if self._has_options else "forced"
         return [name for name in checks if name == cheap or document.number in self._checked_numbers]
@@ -262,7 +262,7 @@ class JobBuilder:
 
     @cached_property
     def _label_blinder(self) -> Blinder:
-        """The blinder of a task that generates, which knows the labels that its answers are read by."""
+        """The `Blinder` (question remover) for a generative task, which finds options by their parsed labels."""
         sample = [item_of(self.task, one, self._labels(one)) for one in self.documents.sample if self._labels(one)]
         return Blinder(OptionFinder(sample), self.documents.roles)
 
@@ -327,7 +327,7 @@ class JobBuilder:
         return replace(decoding, seed=lm.seed) if decoding.samples else decoding
 
     def _with_model_defaults(self, lm: Any, own: Decoding) -> HFDecoding:
-        """Add the model's generation_config as `hf` does, and warn of what a user would not expect of it."""
+        """Apply the model's generation_config defaults as `hf` does, and warn about surprising effects."""
         decoding = lm.hf_decoding(own, self.generation_kwargs(lm))
         if "max_new_tokens" in decoding.from_model:
             warning_once(
@@ -344,9 +344,9 @@ class JobBuilder:
         return decoding
 
     def _signature(self, decoding: Decoding, applied: Decoding) -> Signature:
-        """All kinds of model share it, so it has the task's own `decoding`, without a variant's stop strings.
+        """Build the run's signature. It is equal for all models, so it omits the stop strings of prompt variants.
 
-        Of `applied`, which also holds a model's defaults, it says only by which rule those were taken.
+        From `applied`, which includes the model's generation defaults, it records only the rule used to apply them.
         """
         task = self.task
         if not self._has_options:
@@ -368,12 +368,12 @@ class JobBuilder:
         return Signature.of(parts)
 
     def _wording(self) -> str:
-        """A fingerprint of all that makes a prompt of a document."""
+        """Hash everything that turns a document into a prompt: templates, system prompt and few-shot settings."""
         config = self.task.config.to_dict()
         keys = (*_WORDING_KEYS, "doc_to_choice", "doc_to_target") if self._has_options else _WORDING_KEYS
         templates = [config.get(key) and _ADDRESS.sub("", str(config[key])) for key in keys]
         wording: list[Any] = [templates, self.setup.variants]
-        if self.setup.context not in (None, self.setup.body):  # it changes the order of the fields, and so the pools
+        if self.setup.context not in (None, self.setup.body):  # it changes the field order, and so the question pools
             wording.append(self.setup.context)
         fewshot = self._harness_prompts.fewshot
         examples: list[Any] = [fewshot.count, self.fewshot_seed if fewshot.count else None]

@@ -21,12 +21,12 @@ _IMPOSSIBLE = -100.0  # nats
 
 
 def choice_rule(task: Any) -> str:
-    """The accuracy whose choice is scored: the plain one, unless the task reports only another."""
+    """Return the metric that decides which option the model chose: `acc`, unless the task has only a variant."""
     return next((rule for rule in _RULES if rule in task.own_metrics), "acc")
 
 
 def majority_option(task: Any, documents: Sequence[Document]) -> int | None:
-    """The option that is most often right. None unless all `documents` have the same labels, which a model can see."""
+    """Return the index of the option that is most often right. None unless all `documents` have the same labels."""
     if task.OUTPUT_TYPE != "multiple_choice" or len(documents) < 2:
         return None
     labels = scored_options(task, documents[0])
@@ -38,7 +38,7 @@ def majority_option(task: Any, documents: Sequence[Document]) -> int | None:
 
 @lru_cache(maxsize=1)
 def accuracies(task: Any) -> list[str]:
-    """Name the task's accuracies: the harness's own, and any other mean from 0 to 1 that rewards the right choice."""
+    """List the task's accuracy metrics: the harness's, and any other mean from 0 to 1 that rewards the right choice."""
     found: dict[str, list[Any]] = {}
     if callable(task.config.process_results) and not task.predicts_only:
         for item in task.documents.blinder.finder.sample:
@@ -56,7 +56,7 @@ def accuracies(task: Any) -> list[str]:
 
 
 def judge(task: Any, doc: Doc, responses: Sequence[Any], labels: Sequence[str] | None = None) -> Mapping[str, Any]:
-    """Compute the task's own metrics. `labels` are what was scored for its options, if not the task's own."""
+    """Compute the task's metrics for a document. `labels` are the scored option strings, if they were changed."""
     if labels and not callable(task.config.process_results):  # `acc_norm` divides by their lengths
         right = right_options(task, doc, task.doc_to_choice(doc))
         task = copy(task)
@@ -78,7 +78,7 @@ def _with_each_option_chosen(task: Any, doc: Doc, count: int) -> Iterator[Mappin
 
 
 def right_options(task: Any, doc: Doc, labels: Sequence[str]) -> list[int]:
-    """Those that the task's target names. A task that judges by a function of its own is asked about each option."""
+    """Return the indices of the right options, from the target or by trying each in a custom `process_results`."""
     if callable(task.config.process_results):
         outcomes = _with_each_option_chosen(task, doc, len(labels))
         marks = [metrics.get("acc", metrics.get("acc_norm")) for metrics in outcomes]
@@ -92,7 +92,7 @@ def right_options(task: Any, doc: Doc, labels: Sequence[str]) -> list[int]:
 
 
 def targets_of(task: Any, doc: Doc) -> list[str]:
-    """List the answers that the harness accepts in a task that generates."""
+    """List the gold answers that the harness accepts for a document of a generative task."""
     target = task.doc_to_target(doc)
     if task.config.doc_to_choice is not None and isinstance(target, int):
         target = task.doc_to_choice(doc)[target]
@@ -101,7 +101,7 @@ def targets_of(task: Any, doc: Doc) -> list[str]:
 
 
 def grade_text(task: Any, doc: Doc, text: str) -> dict[str, float]:
-    """Compute the task's metrics for a written answer. Under each further filter, a name ends in ",FILTER"."""
+    """Compute the task's metrics for a generated answer. For filters after the first, names end in ",FILTER"."""
     grades: dict[str, float] = {}
     for name, suffix in task.filter_suffixes.items() if task.has_own_metrics else ():
         metrics = finite_numbers(judge(task, doc, task.filtered([doc], [text], name)))

@@ -40,8 +40,8 @@ from lm_eval_causal.scoring.model import LanguageModel
 
 log = logging.getLogger(__name__)
 
-# The arguments of loading that the model's description records, or that only say where files and weights go. Any
-# other, such as `subfolder`, `gguf_file` or `attn_implementation`, may change the values behind one name and commit.
+# The loading arguments that the model's description records, or that only say where files and weights go. Any
+# other, such as `subfolder`, `gguf_file` or `attn_implementation`, may change the outputs of the same name and commit.
 _ORDINARY_ARGUMENTS = frozenset(
     {
         *("pretrained", "revision", "dtype", "peft", "delta", "quantization_config", "trust_remote_code"),
@@ -49,7 +49,7 @@ _ORDINARY_ARGUMENTS = frozenset(
         *("device_map", "gpus", "max_cpu_memory", "max_memory_per_gpu", "offload_folder", "parallelize", "tp_plan"),
     }
 )
-_OFF_BY_DEFAULT = ("autogptq", "gguf_file", "gptqmodel", "subfolder")  # which `hf` passes on even when not given
+_OFF_BY_DEFAULT = ("autogptq", "gguf_file", "gptqmodel", "subfolder")  # `hf` passes these on even when not given
 
 
 class CausalHFLM(CausalLM, ModelInternals, HFLM):
@@ -99,7 +99,7 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
 
     @classmethod
     def create_from_arg_obj(cls, arg_dict: dict[str, Any], additional_config: dict[str, Any] | None = None) -> Any:
-        """The harness's constructor for --model_args. It names the output folder from `arg_dict`, so we add to that."""
+        """Build the model from --model_args. Adds any default model to `arg_dict`, which names the output folder."""
         if "pretrained" not in arg_dict:
             arg_dict["pretrained"] = _default_model()
         return super().create_from_arg_obj(arg_dict, additional_config)
@@ -121,7 +121,7 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
 
     @cached_property
     def language_model(self) -> LanguageModel:
-        """This model as the pipeline takes it. It has a fingerprint wherever its commit does not say all about it."""
+        """This model wrapped for the scoring pipeline, with a fingerprint if its commit does not fully identify it."""
         backend = self.causal_backend
         if backend.info.description.commit and (self._loaded_with or self.peft or self.delta):
             backend.record_fingerprint()
@@ -132,7 +132,7 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
         return self.max_length + 1  # the last token is scored, but not read
 
     def scores_stock_requests(self) -> bool:
-        """Only where ours has been measured to be faster: for a decoder whose requests share prefixes, on a CPU."""
+        """Whether our back end scores standard requests: only where measured faster (CPU decoder, shared prefixes)."""
         if self.is_encoder_decoder or self.softmax_dtype is not None:
             return False
         if not profile_of(self.device).scores_stock_requests:
@@ -140,7 +140,7 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
         return self.causal_backend.sharing >= Sharing.CACHE
 
     def generate_until(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[str]:
-        """The harness's method, for its own tasks. It refuses broken logits, which `hf` would turn into token 0."""
+        """Generate for the harness's own tasks. Raises on broken logits, which `hf` would turn into token 0."""
         settings = {fingerprint(request.args[1]): request.args[1] for request in requests}
         is_ours = {key: self._suits_our_loop(gen_kwargs) for key, gen_kwargs in settings.items()}
         ours = {index: request for index, request in enumerate(requests) if is_ours[fingerprint(request.args[1])]}
@@ -155,7 +155,7 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
         return [texts[index] for index in range(len(requests))]
 
     def _suits_our_loop(self, gen_kwargs: Mapping[str, Any]) -> bool:
-        """Whether our generation loop gives the answers of `hf`. Sampled ones depend on its one random stream."""
+        """Whether our generation loop reproduces `hf` for these settings. Sampling cannot, as it uses `hf`'s RNG."""
         if not (self.scores_stock_requests() and self.causal_backend.takes_fast_path()):
             return False
         try:
@@ -188,7 +188,7 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
         self._keep_head(model)
 
     def _load_weights(self, create: Callable[..., None], arguments: dict[str, Any]) -> PreTrainedModel:
-        """Have `hf` load the model, and take it from there, so that it can be freed and loaded in another dtype."""
+        """Load the model through `hf` and detach it, so that it can be freed and reloaded in another dtype."""
         adapter = arguments["peft"]
         if not arguments["delta"]:  # with both, `hf` raises its own error
             # We add the adapter ourselves: `hf` would cut the embeddings down to the tokenizer's size, and so change
@@ -212,7 +212,7 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
         return PeftModel.from_pretrained(model, adapter, revision=revision)
 
     def _keep_head(self, model: PreTrainedModel) -> None:
-        """Make the call of `tie_weights` with which `hf` ends its loading do nothing.
+        """Keep the checkpoint's own LM head, by disabling the `tie_weights` call that `hf` makes after loading.
 
         It ties the head to the embeddings wherever the config says so, even where the checkpoint has a head of its own,
         as flan-t5 has. transformers has already tied those that should be.
@@ -231,7 +231,7 @@ class _WholeCheckpoints:
 
 
 def _unusual_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of loading that may make this another model than its name and commit stand for."""
+    """Return the loading arguments, such as `subfolder`, that may change the model behind a given name and commit."""
     given = {name: value for name, value in arguments.items() if value or name not in _OFF_BY_DEFAULT}
     return {
         name: value for name, value in given.items() if name not in _ORDINARY_ARGUMENTS and not is_secret_name(name)

@@ -1,6 +1,6 @@
-"""Moving a document's key with its options, in a task whose model writes its answer.
+"""Updating a document's answer key when its options are reordered, in a generative task.
 
-The task may read its key from any field. So every field that could hold it is changed, and the task confirms that.
+The answer key may be in any field. So every field that could hold it is changed, and the result checked with the task.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from lm_eval_causal.items.fields import Doc
 
 
 def moved_key(task: Any, doc: Doc, form: AnswerForm, order: Sequence[int]) -> tuple[AnswerForm, Doc]:
-    """Return the answer's form and the document with the options in `order`. Raises `LeftOut` if that fails."""
+    """Return the answer form and document with options in `order` and the answer key updated, or raise `LeftOut`."""
     labels, texts = list(form.options), list(form.options.values())
     moved_form = replace(form, options={label: texts[option] for label, option in zip(labels, order, strict=True)})
     keys = {read_target(target, form) for target in targets_of(task, doc)} - {None}
@@ -25,7 +25,7 @@ def moved_key(task: Any, doc: Doc, form: AnswerForm, order: Sequence[int]) -> tu
         raise LeftOut(reasons.KEY_NOT_MOVABLE)
     old = labels.index(str(keys.pop()))
     new = list(order).index(old)
-    for first in (0, 1):  # a numbered key may start at either
+    for first in (0, 1):  # a numeric answer key may be 0-based or 1-based
         names = {
             labels[old]: labels[new],
             labels[old].swapcase(): labels[new].swapcase(),
@@ -54,7 +54,7 @@ def _renamed(value: Any, names: Mapping[str, str]) -> Any:
 
 
 def _moved_lists(value: Any, texts: Sequence[str], order: Sequence[int]) -> Any:
-    """Reorder each list of the options, since some filters look an answer's text up there."""
+    """Reorder every list of the option texts in a document, since some filters look up an answer's text there."""
     if isinstance(value, Mapping):
         return {name: _moved_lists(inner, texts, order) for name, inner in value.items()}
     if isinstance(value, list) and [str(one).strip() for one in value] == list(texts):

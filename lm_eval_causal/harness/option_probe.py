@@ -1,4 +1,4 @@
-"""`NAME_tongue_tie`: the probe on a multiple-choice task of the harness, under that task's own prompts."""
+"""`NAME_tongue_tie`: a hidden-state probe on a multiple-choice harness task, using that task's own prompts."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,14 +24,14 @@ from lm_eval_causal.store.runs import Run
 
 
 def _fault_of(example: Example) -> str | None:
-    """Say why a probe can be neither fitted to an example nor tested on it, if that is so."""
+    """Return the reason why an example cannot be used to fit or test a probe, or None if it can."""
     if not (example.choices and any(text.strip() for text in example.choices.texts)):
         return "its options are empty"
     return None if example.choices.right else "its key is null, or names none of its options"
 
 
 class SharedProbe:
-    """One probe for all the tasks of a group, or for a single task. Each task adds its job, and then the probe runs."""
+    """One hidden-state probe for a task or a whole group. It runs once every task has added its job."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -41,7 +41,7 @@ class SharedProbe:
 
     @property
     def tasks(self) -> list[str]:
-        """Those that have been added."""
+        """The names of the tasks that have been added."""
         return list(self._jobs)
 
     def add(self, job: Job, lm: Any, settings: ProbeSettings) -> None:
@@ -69,7 +69,7 @@ class SharedProbe:
 
 
 class OptionProbeTask(ProbeTask, CausalTask):
-    """It builds its examples as `CausalTask` does, but hands them to a `SharedProbe` in place of the pipeline."""
+    """A task that builds its examples as `CausalTask` does, but passes them to a `SharedProbe` instead of scoring."""
 
     shared: SharedProbe
 
@@ -81,7 +81,7 @@ class OptionProbeTask(ProbeTask, CausalTask):
         return [self._builder.requests(doc_id)[0] for doc_id in doc_ids]
 
     def prepare(self, lm: Any, requests: Sequence[TaskRequest]) -> Answering:
-        """Every process reads all the documents and fits the same probe, since each fold needs the others' states."""
+        """Add all the documents to the probe. Every process fits the same one, as cross-validation needs them all."""
         lm.require_no_thinking([self.config.task])
         state_backend(lm.language_model)
         everything = [one for doc_id in range(len(self._builder.selected)) for one in self._builder.requests(doc_id)]
@@ -96,7 +96,7 @@ class OptionProbeTask(ProbeTask, CausalTask):
         return partial(self._choices, lm, requests)
 
     def _choices(self, lm: Any, requests: Sequence[TaskRequest]) -> list[str]:
-        """A response is the option that the output chose."""
+        """Run the probe, and respond to each request with the option that the model's own output chose."""
         run = self.shared.run
         assert run.probe
         everything = run.probe.predictions or ()
@@ -111,7 +111,7 @@ class OptionProbeTask(ProbeTask, CausalTask):
         return self.predictions[doc.doc_id][0].id
 
     def store_results(self, predictions: Sequence[AnyPrediction]) -> None:
-        """The first of a group's tasks stores the results of them all."""
+        """Store the whole group's probe results with its first task, and mark the other tasks as members."""
         if self.task_name == self.shared.tasks[0]:
             self.store_probe(self.shared.run, self.shared.tasks)
         else:

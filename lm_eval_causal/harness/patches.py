@@ -20,7 +20,7 @@ from lm_eval_causal.harness import registration
 
 
 def patch_models(_: ModuleType) -> None:
-    """For `lm_eval.models`: add ours, and let the command print our errors without a traceback."""
+    """Patch `lm_eval.models`: register our models, and make the command print our errors without a traceback."""
     registration.add_models()
     if registration.runs_as_command():
         sys.excepthook = partial(_print_error, sys.excepthook)
@@ -39,7 +39,7 @@ def patch_metrics(_: ModuleType) -> None:
 
 
 def patch_task_manager(module: ModuleType) -> None:
-    """For `lm_eval.tasks.manager`: every `TaskManager` gets our tasks, and knows derived names without listing them."""
+    """Patch `lm_eval.tasks.manager`: add our tasks, and resolve names like NAME_causal without listing them."""
     from lm_eval_causal.harness import internals
 
     manager_class = module.TaskManager
@@ -82,7 +82,7 @@ def patch_evaluator(module: Any) -> None:
 
 
 def patch_evaluator_config(module: ModuleType) -> None:
-    """For `lm_eval.config.evaluate_config`: with --config, it logs and prints all its settings, so mask those too."""
+    """Patch `lm_eval.config.evaluate_config` to mask secrets, since --config logs and prints every setting."""
     logging.getLogger(module.__name__).addFilter(_mask_log_record)
     describe = module.EvaluatorConfig.__repr__
     module.EvaluatorConfig.__repr__ = lambda config: without_secrets(describe(config))
@@ -122,7 +122,7 @@ def _mask_log_record(record: logging.LogRecord) -> bool:
 
 
 def _with_masked_results(evaluate: Callable[..., Any]) -> Callable[..., Any]:
-    """Only the results are masked, because the model and the data set's loader need the real values."""
+    """Wrap `evaluate` to mask secrets in its results only, since the model and data loader need the real values."""
 
     @wraps(evaluate)
     def evaluate_and_mask(*args: Any, **kwargs: Any) -> Any:
@@ -144,7 +144,7 @@ def _with_masked_results(evaluate: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def patch_tracker(module: Any) -> None:
-    """For `lm_eval.loggers.evaluation_tracker`, which only logs a failure to save. With our models, it is an error."""
+    """Patch `lm_eval.loggers.evaluation_tracker` so that, with our models, a failed save raises instead of logging."""
     tracker_class = module.EvaluationTracker
     save_results = tracker_class.save_results_aggregated
     save_samples = tracker_class.save_results_samples
@@ -173,7 +173,7 @@ def patch_tracker(module: Any) -> None:
 
 
 def patch_utils(module: Any) -> None:
-    """For `lm_eval.utils`: in the command, our tasks get a few rows each, and their cards follow the last table."""
+    """Patch `lm_eval.utils` so that the command prints a few rows for each of our tasks, then their report cards."""
     if not registration.runs_as_command():
         return
     make_table = module.make_table
@@ -196,7 +196,7 @@ def patch_utils(module: Any) -> None:
 
 @cache
 def support_our_tasks() -> None:
-    """What our tasks need. It does not depend on the start-up hook, so they also work where that is turned off."""
+    """Apply the patches that our tasks need. This also works when the start-up import hook is turned off."""
     from lm_eval import evaluator_utils
     from lm_eval.api.group import Group
     from lm_eval.api.model import LM
@@ -213,7 +213,7 @@ def support_our_tasks() -> None:
 
 @cache
 def compile_templates_once() -> None:
-    """The harness compiles a task's Jinja template again for every document and every few-shot example."""
+    """Cache compiled Jinja templates, which the harness would recompile for every document and few-shot example."""
     from lm_eval import utils
 
     compiled = lru_cache(maxsize=1024)(utils.env.from_string)
@@ -239,7 +239,7 @@ def use_cache_table(store: Any, table: str, decode: Callable[[bytes], Any]) -> N
 def with_finite_results(hook: Any) -> Any:
     """Wrap a model's cache hook, which gets each result at once, to refuse a log-likelihood that is NaN.
 
-    The harness would take the first option among NaN as the model's choice, which is always right in `truthfulqa_mc1`.
+    If all options are NaN, the harness picks the first, which is always the right one in `truthfulqa_mc1`.
     """
     from lm_eval_causal.scoring.model_cache import require_finite
 
@@ -251,7 +251,7 @@ def with_finite_results(hook: Any) -> Any:
 
 
 def _refuse_our_requests(lm: Any, requests: Sequence[Any]) -> NoReturn:
-    """For every other model, which would otherwise fail with a bare AttributeError."""
+    """Raise a clear error when a model that is not ours gets our requests, instead of a bare AttributeError."""
     raise InputError(
         f"The task {requests[0].task_name} needs the model's token probabilities, which {type(lm).__name__} does not "
         "give. Use --model hf-causal in place of hf, vllm-causal in place of vllm, or server-causal for a server."
@@ -259,7 +259,7 @@ def _refuse_our_requests(lm: Any, requests: Sequence[Any]) -> NoReturn:
 
 
 def _skipping_nulls(aggregate: Callable[..., Any]) -> Callable[..., Any]:
-    """A group averages its tasks' metrics, and would fail on one that is undefined. It can pass over an absent one."""
+    """Wrap `Group.aggregate` to drop metrics that are None, since it fails on those but skips missing ones."""
 
     @wraps(aggregate)
     def aggregate_defined_values(group: Any, task_metrics: Mapping[str, Mapping[str, Any]]) -> Any:
@@ -272,7 +272,7 @@ def _skipping_nulls(aggregate: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _with_our_tables(aggregate_task: Callable[..., Any]) -> Callable[..., Any]:
-    """The harness aggregates each key by itself. Our tasks build their rows from all the documents' records at once."""
+    """Wrap the harness's per-metric aggregation, so that our tasks can build their table from all records at once."""
 
     @wraps(aggregate_task)
     def aggregate(task: Any, gathered: Any, *args: Any, **kwargs: Any) -> Any:

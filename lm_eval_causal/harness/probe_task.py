@@ -1,4 +1,4 @@
-"""What the probe's two kinds of task share: their samples, their table, and how they store their results."""
+"""The base class of the CLadder and multiple-choice probe tasks: their samples, table and stored results."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -17,13 +17,13 @@ _PER_DOCUMENT = ("probe_acc", "output_acc", "gap")
 
 
 class ProbeTask(BaseTask):
-    """A task that reports the probe beside the output."""
+    """A task that reports a hidden-state probe's accuracy next to that of the model's own output."""
 
     predictions: Mapping[int, Sequence[AnyPrediction]]  # by doc_id, once the model has answered
 
     @property
     def probe_settings(self) -> ProbeSettings:
-        """The user's options."""
+        """The probe's seed and number of label permutations, from the task's metadata."""
         options = pick_options(self.config.metadata or {}, PROBE_OPTIONS)
         return ProbeSettings(options.get("probe_seed", 0), options.get("permutations", ProbeSettings.permutations))
 
@@ -32,7 +32,7 @@ class ProbeTask(BaseTask):
         raise NotImplementedError
 
     def store_probe(self, run: Run, members: Sequence[str]) -> None:
-        """Store a run whose items are those of the tasks `members`."""
+        """Store the results of a probe run that covers the items of all the tasks in `members`."""
         assert run.probe
         self.store_conclusion(run, members=members, results=run.probe.summary())
 
@@ -49,11 +49,11 @@ class ProbeTask(BaseTask):
         return SampleResult(logged, {}, predictions, list(_PER_DOCUMENT))
 
     def id_of(self, doc: NumberedDoc) -> str:
-        """Name a document in its sample."""
+        """Return the id to log for a document in its sample."""
         return doc["id"]
 
     def table(self, documents: Sequence[Any], own_table: Mapping[str, Any], filter_name: str) -> dict[str, Any]:
-        # In one order, however the processes' documents were gathered.
+        # Sort by id, so that the result does not depend on the order in which processes were gathered.
         predictions = sorted((one for predictions in documents for one in predictions), key=lambda one: one.id)
         self.store_results(predictions)
         table: dict[str, Any] = {}
@@ -62,5 +62,5 @@ class ProbeTask(BaseTask):
         return table
 
     def higher_is_better(self) -> dict[str, Any]:
-        """The gap and the controls describe a model, so they have no arrow."""
+        """Return metric directions. The probe-output gap and the controls only describe a model, so they have none."""
         return {name: True for name, key in PROBE_KEYS.items() if key.higher_is_better}

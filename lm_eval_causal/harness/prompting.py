@@ -30,7 +30,7 @@ PromptText = str | list[str]  # several where each option is a prompt of its own
 
 @dataclass(frozen=True, eq=False)
 class PromptBuilder:
-    """At first it gives exactly the harness's prompts. `for_model` gives the one that our metrics use.
+    """Builds a task's prompts, by default exactly as the harness does. `for_model` adapts them for our metrics.
 
     Attributes:
         task: The task, which is only read.
@@ -39,7 +39,7 @@ class PromptBuilder:
         fewshot: The examples of each document.
         cut_from_start: As in `Question`.
         doc_to_text: A wording in place of the task's own, for the examples too.
-        protect: Keeps the names of control tokens in the examples from becoming those tokens.
+        protect: Escapes special-token strings in the few-shot examples, so that they are tokenised as plain text.
     """
 
     task: Any
@@ -51,14 +51,14 @@ class PromptBuilder:
     protect: Callable[[Any], Any] = lambda value: value
 
     def for_model(self, codec: Codec, doc_to_text: Any) -> Self:
-        """With a wording for this kind of model, if any. Users' text stays text, and a template's date is fixed."""
+        """Adapt to a model: use its `doc_to_text` if any, escape special tokens, and fix the chat template's date."""
         flags = dict(self.flags)
         if flags.get("apply_chat_template"):
             flags["chat_template"] = partial(_render_chat, codec)
         return replace(self, flags=flags, doc_to_text=doc_to_text, protect=codec.vocabulary.protect)
 
     def prompt(self, document: Document) -> PromptText:
-        """The document's own prompt."""
+        """Build the document's unmodified prompt, with its few-shot examples."""
         if self.task.OUTPUT_TYPE == "multiple_choice":
             scored_options(self.task, document)  # names a document on which the harness would fail
         with rendering(self.task, document):
@@ -71,7 +71,7 @@ class PromptBuilder:
         return built if isinstance(built, list) else [built]
 
     def around(self, text: str, examples: Sequence[Doc]) -> str:
-        """Build the whole prompt around the text of an `Item`, or around a changed one."""
+        """Build the full prompt, with few-shot `examples`, around an item's original or edited `text`."""
         description, turn, gen_prefix = self.protect(text.split(PART_BREAK))
         task = self.task
         doc: Doc = {}
@@ -84,7 +84,7 @@ class PromptBuilder:
         return view.fewshot_context(doc, num_fewshot=len(examples), gen_prefix=gen_prefix or None, **self.flags)
 
     def question(self, document: Document, in_pool_of: Document | None = None) -> Question:
-        """The document as a `Question`. In another document's pool, it has that one's few-shot examples."""
+        """Convert a document to a `Question`. With `in_pool_of`, it uses that document's few-shot examples."""
         examples = self.fewshot.examples(document, in_pool_of or document)
         values = document.fields
         longest = max(values, key=lambda name: text_length(values[name]))
@@ -114,13 +114,13 @@ class PromptBuilder:
                 doc, num_fewshot=len(examples), gen_prefix=self.task.doc_to_prefix(doc), **self.flags
             )
 
-        for shorten in (True, False):  # it may read a list's items by their places
+        for shorten in (True, False):  # the template may index a list by position
             with suppress(Exception):
                 return attempt(values, shorten)
         is_baseline = values is not document.fields and not any(texts_in(values))
         if is_baseline and self.task.OUTPUT_TYPE in CHOICE_TYPES and OPTION_PROMPTS not in values:
             return self.around(self.task.documents.blinder.empty_text(item_of(self.task, document)), examples)
-        # It may compute with a number, look something up by an option's label, or choose its wording by a category.
+        # A template may compute with a number, look up an option's label, or choose its wording by a category.
         kept = {name: value for name, value in document.fields.items() if self._is_structure(name, value)}
         with suppress(Exception):
             return attempt({**values, **kept}, shorten=False)
@@ -164,13 +164,13 @@ class PromptBuilder:
 
 @dataclass(slots=True, eq=False)
 class _OptionPrompt:
-    """Renders the prompt that an option follows, less the blanks at its end, which count as the option's."""
+    """Renders the prompt before an option, without trailing whitespace, which is scored as part of the option."""
 
     builder: PromptBuilder
     document: Document
     examples: Sequence[Doc]
     option: int
-    blanks_at_end: str | None = None  # of the document's own prompt, once they are known
+    blanks_at_end: str | None = None  # the unmodified prompt's trailing whitespace, once it is known
 
     def __call__(self, values: Fields) -> str:
         text = self._whole_prompt(values)

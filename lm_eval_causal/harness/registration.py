@@ -1,4 +1,4 @@
-"""Adding our models, aggregators and tasks to the harness's registries, wherever it does not know the name already."""
+"""Adding our models, aggregators and tasks to the harness's registries, unless their names are already taken."""
 
 import sys
 from collections.abc import Collection
@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-SUFFIXES = ("_causal", "_tongue_tie")  # of a task that is derived by name
+SUFFIXES = ("_causal", "_tongue_tie")  # added to a harness task's name to get our version of it
 # Like the harness's own models, these are imported only when they are used.
 DERIVE = "lm_eval_causal.harness.derived:derive"
 MODELS = {
@@ -36,7 +36,7 @@ def add_models() -> None:
 
 
 def add_aggregators() -> None:
-    """As `causal_mean` and so on, for any task's `metric_list`."""
+    """Register our aggregators as `causal_mean` and so on, for use in any task's `metric_list`."""
     from lm_eval.api.registry import aggregation_registry
 
     from lm_eval_causal.stats.aggregators import BY_NAME
@@ -47,7 +47,7 @@ def add_aggregators() -> None:
 
 
 def add_our_tasks(manager: Any) -> None:
-    """Give a TaskManager those of our tasks that it lacks, so that a user's task of the same name wins."""
+    """Add our tasks to a `TaskManager`, skipping names it already has, so that a user's task takes precedence."""
     from lm_eval_causal.harness import internals
 
     for name, entry in _our_index().items():
@@ -70,12 +70,12 @@ def _our_index() -> dict[str, Any]:
 
 
 def split_name(name: Any) -> tuple[str, str]:
-    """NAME and the suffix, for NAME_causal or NAME_tongue_tie. The suffix of any other name is empty."""
+    """Split NAME_causal or NAME_tongue_tie into NAME and the suffix. Any other name gets an empty suffix."""
     suffix = next((suffix for suffix in SUFFIXES if isinstance(name, str) and name.endswith(suffix)), "")
     return name.removesuffix(suffix) if suffix else name, suffix
 
 
 def is_derived(name: Any, known: Collection[str]) -> bool:
-    """Whether `name` is a known name with one of our suffixes, and is not taken itself."""
+    """Whether `name` is a known task name plus `_causal` or `_tongue_tie`, and is not a known task itself."""
     base, suffix = split_name(name)
     return bool(suffix) and name not in known and base in known

@@ -12,18 +12,18 @@ FOR_THE_TABLE = "causal results"  # the key under which a document's results are
 
 @dataclass
 class TaskRequest(Instance):
-    """A request that carries its task, so that the model can hand it back there. A repeat is the same object again."""
+    """A request that carries its task, so that the model can delegate to it. Repeats reuse the same object."""
 
     task: Any = field(default=None, repr=False, compare=False)
 
     @classmethod
     def of(cls, task: Any, doc_id: int, doc: dict[str, Any], arguments: tuple[Any, ...], index: int = 0) -> Self:
-        """`arguments` are only logged. `index` counts the requests of one document."""
+        """Create a request for a document. `arguments` are only logged, and `index` numbers the document's requests."""
         return cls(REQUEST_TYPE, doc, arguments, index, (task.config.task, doc_id, task.config.repeats), task=task)
 
 
 class NumberedDoc(dict[str, Any]):
-    """A document that knows its `doc_id`, since the evaluator gives `process_results` nothing else to go by."""
+    """A document that carries its `doc_id`, since the evaluator does not pass that to `process_results`."""
 
     doc_id: int
 

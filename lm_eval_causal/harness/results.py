@@ -25,7 +25,7 @@ from lm_eval_causal.store.keys import own_keys_of
 
 Aggregators = Mapping[str, Callable[[list[Any]], Any]]
 
-_CORPUS_METRICS = ("bleu", "chrf", "chrf++", "ter", "perplexity")  # of the harness: a document's part is no score
+_CORPUS_METRICS = ("bleu", "chrf", "chrf++", "ter", "perplexity")  # harness metrics that log inputs, not scores
 
 
 def samples(
@@ -34,7 +34,7 @@ def samples(
     """Judge this process's documents under every filter, and build their samples.
 
     Args:
-        builder: That of the task, whose requests hold their filtered responses by now.
+        builder: The task's `JobBuilder`. The task's requests hold their filtered responses by now.
         records: By `doc_id`, a document's record for each repeat. The task's scores and the outcomes are added.
         think_end: The user's `think_end_token`.
 
@@ -78,7 +78,7 @@ def _add_outcomes(builder: JobBuilder, records: Mapping[int, Record], metrics: I
 
 
 def _scores(own_metrics: Mapping[str, Any], aggregators: Aggregators) -> dict[str, float | None]:
-    """Keep a document's part of each of the task's own metrics, where that is one number."""
+    """Return one document's score for each of the task's own metrics, where that is a single number."""
     scores = {}
     for key, part in own_metrics.items():
         value = _score_alone(key, part, aggregators[key]) if key in _CORPUS_METRICS and key in aggregators else part
@@ -113,7 +113,7 @@ def _score_alone(key: str, part: Any, aggregate: Callable[[list[Any]], Any]) -> 
 
 
 def layout(builder: JobBuilder, documents: Documents, own_table: Mapping[str, Any], thinking: bool) -> Layout:
-    """QACI is correlated with each measure of quality, and CCI with each of coherence."""
+    """Choose the table's rows, and the correlations: `qaci` with quality metrics, and `cci` with coherence metrics."""
     setup = builder.setup
     scores = documents[0][0].scores
     quality: list[str] = []
@@ -121,7 +121,7 @@ def layout(builder: JobBuilder, documents: Documents, own_table: Mapping[str, An
         quality += ["f1"] if setup.cmrc else OVERLAP_KEYS
     if (
         not documents[0][0].is_choice or len(documents[0][0].options or ()) < 2
-    ):  # the QACI of a chosen option mostly says which label it is
+    ):  # in multiple choice, `qaci` mostly reflects which label was chosen
         quality += [key for key in own_table if key in scores]
     pairs = [("qaci", key) for key in quality] + [("cci", key) for key in COHERENCE_KEYS if key in scores]
     records = [record for repeats in documents for record in repeats]
@@ -131,20 +131,20 @@ def layout(builder: JobBuilder, documents: Documents, own_table: Mapping[str, An
 
 
 def table(documents: Documents, layout: Layout, own_table: Mapping[str, Any]) -> dict[str, Any]:
-    """Our rows of the harness's table."""
+    """Build the rows that we add to the harness's results table."""
     first = documents[0][0]
     if first.is_choice and len(first.pool_ids) == 1:
         return _choice_table(documents, layout, own_table)
     rows = summarize(documents, layout, skip=own_table)
-    del rows["documents"]  # which the harness has itself
+    del rows["documents"]  # the harness reports this count itself
     return _without_empty_rows(rows) if first.is_choice else rows
 
 
 def _choice_table(documents: Documents, layout: Layout, own_table: Mapping[str, Any]) -> dict[str, Any]:
-    """The blind audit. The chosen option's own metrics mean little beside it, so they stay in the samples."""
+    """Build a multiple-choice table of the checks' scores. Most causal metrics add little, so stay in the samples."""
     rows = _without_empty_rows(summarize(documents, replace(layout, correlate=()), skip=own_table))
     shown = {key for repeats in documents for key in repeats[0].scores} - set(SCALAR_KEYS)
-    if "same_choice" not in rows:  # there is no audit, so this is what says how much the prompt matters
+    if "same_choice" not in rows:  # without the no-question check, only these show how much the prompt matters
         shown |= {"qaci", "qaci_share"}
     if layout.context:
         shown |= {name for name, key in CAUSAL_KEYS.items() if key.needs == "context"}

@@ -1,4 +1,4 @@
-"""Checking that the harness has stored a run whole. It only logs a failure to save, and exits with 0."""
+"""Checking that the harness saved a run completely. By itself it only logs a failure to save, and exits with 0."""
 
 import glob
 import json

@@ -1,4 +1,4 @@
-"""Finding the part of a response that a task's first filter extracts, so that the reasoning curve follows that part."""
+"""Finding the part of a response that a task's first filter extracts: the final answer for the reasoning metrics."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -21,17 +21,17 @@ _CASES = {"lowercase": str.lower, "uppercase": str.upper}
 
 
 def pattern_of(step: Step) -> str | None:
-    """The regular expression of a step that is one of the harness's regex filters."""
+    """Return a filter step's regular expression, or None if it is not one of the harness's regex filters."""
     return step.get("regex_pattern", _DEFAULT_REGEX) if step["function"] in _REGEX_FILTERS else None
 
 
 def first_filter_steps(task: Any) -> Sequence[Step]:
-    """The steps of the filter that leaderboards read."""
+    """Return the steps of the task's first filter, whose scores leaderboards use."""
     return task.config.filter_list[0]["filter"] if task.config.filter_list else ()
 
 
 def scored_matches(task: Any, replies: Sequence[Reply]) -> list[ScoredMatch | str]:
-    """A job's `final_answers`: follow the filter's steps through each response, and have the filter confirm that."""
+    """Locate the answer that the task's first filter extracts from each reply, checked against the real filter."""
     steps = first_filter_steps(task)
     traces = {index: trace for index, reply in enumerate(replies) if (trace := _trace(steps, reply.text))}
     docs = [task.doc_at(replies[index].example.doc_id) for index in traces]
@@ -45,9 +45,9 @@ def scored_matches(task: Any, replies: Sequence[Reply]) -> list[ScoredMatch | st
 
 
 def _trace(steps: Sequence[Step], response: str) -> tuple[ScoredMatch, Any] | None:
-    """Follow the steps that are known, and return the match with the value that they make of it. None with no match."""
+    """Replay a filter's known steps on a response. Returns the match's position and the filtered value, or None."""
     value = response
-    start = 0  # of `value` in the response
+    start = 0  # the offset of `value` in the response
     cue_start = None
     found = None
     for step in steps:

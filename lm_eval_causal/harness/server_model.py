@@ -25,7 +25,7 @@ from lm_eval_causal.harness.causal_lm import CausalLM
 from lm_eval_causal.harness.config import refuse_task_options
 from lm_eval_causal.harness.internals import TemplateInternals
 
-_GIVEN_TO_EVERY_MODEL = ("batch_size", "max_batch_size", "device")  # by the harness; they mean nothing to a server
+_GIVEN_TO_EVERY_MODEL = ("batch_size", "max_batch_size", "device")  # the harness passes these; a server ignores them
 CONNECTION_ARGUMENTS = [field.name for field in fields(Connection)]
 
 
@@ -101,7 +101,7 @@ class ServerCausalLM(CausalLM, TemplateInternals, TemplateLM):
 
     @classmethod
     def create_from_arg_obj(cls, arg_dict: dict[str, Any], additional_config: dict[str, Any] | None = None) -> Any:
-        """Also adds the model's name to `arg_dict`, because the harness names the output folder from that dict."""
+        """Build the model, and add its name to `arg_dict`, from which the harness names the output folder."""
         lm = super().create_from_arg_obj(arg_dict, additional_config)
         arg_dict.setdefault("model", lm.causal_backend.info.description.name)
         return lm
@@ -177,7 +177,7 @@ class ServerCausalLM(CausalLM, TemplateInternals, TemplateLM):
 
 
 def _advice_for_unknown(name: str) -> str:
-    """What to do in place of passing the argument `name`."""
+    """Return advice for a user who passed the unknown model argument `name`, such as a likely spelling."""
     if is_secret_name(name):
         return f"Put the server's key in {KEY_VARIABLE}, and a token for the hub in HF_TOKEN."
     known = [parameter for parameter in signature(ServerCausalLM).parameters if parameter != "others"]

@@ -1,4 +1,4 @@
-"""A `Source`: a document in its task, from which an example and all its changed versions are built."""
+"""A `Source`: a document with its task and model, from which an example and its modified versions are built."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from lm_eval_causal.items.tokens import Encode
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A document in its task. An example and all its changed versions share this, so each part is worked out once.
+    """A document with its task and model. An example and its modified versions share one, to reuse cached work.
 
     Attributes:
         prompts: Builds the task's prompts.
@@ -38,7 +38,7 @@ class Source:
 
     @property
     def encode(self) -> Encode:
-        """Turns an option and its prompt into the model's tokens."""
+        """The function that turns an option and its prompt into the model's token ids."""
         return self.lm.encode_text_query
 
     @cached_property
@@ -48,14 +48,14 @@ class Source:
 
     @cached_property
     def interventions(self) -> Interventions | None:
-        """What builds the changed prompts. None where the options hold the question."""
+        """The builder of this document's modified prompts. None if the options themselves contain the question."""
         if OPTION_PROMPTS in self.document.fields or self.blinder is None:
             return None
         real = Emptied.nothing(item_of(self.prompts.task, self.document, self.labels), self.blinder.finder)
         return Interventions(self.blinder, real, self.fewshot, self.prompts.around)
 
     def choices(self, queries: Sequence[TextQuery], majority: int | None) -> Choices:
-        """Describe the options, from the requests that the harness would make and from `majority_option`."""
+        """Build the document's `Choices` from the harness's requests and the most often right option, `majority`."""
         task = self.prompts.task
         if task.OUTPUT_TYPE == "loglikelihood":
             target = [queries[0].continuation.strip()]
@@ -74,7 +74,7 @@ class Source:
 
 
 def _check_empty_options(task: Any, document: Document, queries: Sequence[TextQuery], encode: Encode) -> None:
-    """An empty option is scored by its delimiter, as in the harness. Without one, there is nothing to score."""
+    """Raise `InputError` for an empty option without a delimiter. As in the harness, a delimiter alone is scored."""
     for number, query in enumerate(queries, 1):
         if not query.continuation.strip():
             try:

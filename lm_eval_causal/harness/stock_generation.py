@@ -16,7 +16,7 @@ from lm_eval_causal.prompts.hf_stopping import HFStopRule
 
 
 def stock_decoding(lm: Any, gen_kwargs: Mapping[str, Any]) -> HFDecoding:
-    """A request's generation settings, over the defaults of the `CausalLM`."""
+    """Merge a request's generation settings with the model's defaults, as `hf` does."""
     return lm.hf_decoding(Decoding.read(gen_kwargs, lm.max_gen_toks, think_end=lm.think_end_token), gen_kwargs)
 
 
@@ -31,7 +31,7 @@ def generate_until(lm: Any, requests: Sequence[Any], progress: bool) -> list[str
             decoding = stock_decoding(lm, requests[min(prompts)].args[1])
             for index, text in _responses(lm, prompts, decoding):
                 if lm.causal_cache is not None:
-                    lm.causal_cache.update({})  # stores the sample that vouches for a server's text, before the text
+                    lm.causal_cache.update({})  # first store the scored requests that identify a served model
                 lm.cache_hook.add_partial("generate_until", requests[index].args, text)
                 texts[index] = text
                 bar.update()
@@ -39,7 +39,7 @@ def generate_until(lm: Any, requests: Sequence[Any], progress: bool) -> list[str
 
 
 def _responses(lm: Any, prompts: Mapping[int, str], decoding: HFDecoding) -> Iterator[tuple[int, str]]:
-    """Yield the key and the response of each prompt. As in `hf`, a prompt that is too long loses its beginning."""
+    """Yield the index and generated response of each prompt. As in `hf`, long prompts are left-truncated."""
     backend = lm.causal_backend
     codec = Codec(lm.causal_tokenizer, backend.info, lm.chat_template_args, lm.add_bos_token, verbatim=True)
     encode = codec.encode_cut_prompt if getattr(lm, "truncation", False) else codec.encode_prompt

@@ -78,7 +78,7 @@ class CausalTask(BaseTask):
         self._samples: dict[int, deque[SampleResult]] = {}  # by doc_id, one for each filter that is still to be logged
         self.check_sample = CheckSample()  # a group replaces it with one for all its tasks
         self.keys: Keys = {}
-        self.means: dict[str, SampleMean] = {}  # of the checks' keys, for its group
+        self.means: dict[str, SampleMean] = {}  # the means of the checks' metrics, for its group to average
 
     # The documents
 
@@ -98,7 +98,7 @@ class CausalTask(BaseTask):
 
     @cached_property
     def eval_docs(self) -> Any:
-        """As many documents as the option `num_docs` says. The harness takes its --limit from their start."""
+        """The first `num_docs` documents of the split. The harness's --limit then takes the first of these."""
         split = self._whole_split
         if not len(split):
             raise InputError(f"{self.config.task} has no documents. Check its data set and split.")
@@ -111,11 +111,11 @@ class CausalTask(BaseTask):
 
     @cached_property
     def documents(self) -> Documents:
-        """The whole split, with the fields that reach the prompts and their roles."""
+        """All the documents of the split, with the fields that their prompts use and each field's role."""
         return Documents.of(self, list(self._whole_split), self.setup, self.options.settings)
 
     def _document_at(self, index: int) -> Document:
-        """In the data set's order where the task has to equal the harness's own. Otherwise in a hashed one."""
+        """Return document `index`: in data set order if the task must match the harness's, or else in hashed order."""
         return (self.documents.as_listed if self.setup.as_stock else self.documents.hashed)[index]
 
     def doc_at(self, index: int) -> Doc:
@@ -125,7 +125,7 @@ class CausalTask(BaseTask):
         return self.documents.shard([self._document_at(index) for index in indices], rank, world_size)
 
     def doc_to_target(self, doc: Mapping[str, Any], doc_to_target: Any = None) -> Any:
-        """A task without a target of its own shows its first reference in few-shot examples."""
+        """Return the target for few-shot examples: the task's own, or else the document's first reference."""
         if self.config.doc_to_target is not None:
             return super().doc_to_target(doc, doc_to_target)
         references = texts(doc.get(self.setup.references or ""), "a reference")
@@ -134,7 +134,7 @@ class CausalTask(BaseTask):
     # The harness's flags
 
     def set_config(self, key: str, value: Any, update: bool = False) -> None:
-        """A length from --gen_kwargs replaces the task's own, under whichever of its names either is given.
+        """Set a config value. A length limit in --gen_kwargs replaces the task's, whichever alias either uses.
 
         In NAME_causal it does not, since the harness keeps both and prefers the name that comes first in its list.
         """
@@ -155,7 +155,7 @@ class CausalTask(BaseTask):
             log.warning(message, self.config.task, used, merged[used])
 
     def set_fewshot_seed(self, seed: int | None = None) -> None:
-        """The seed is kept too, since it is part of the signature."""
+        """Set the few-shot seed, and remember it for the run's signature."""
         super().set_fewshot_seed(seed)
         self._fewshot_seed = seed
 
@@ -194,7 +194,7 @@ class CausalTask(BaseTask):
         self._can_think = job.examples[0].is_generated and can_think(job.codec(model), job.decoding)
         self._metrics = job.metrics
 
-        # An example stands for a document's options together, or for one request to generate.
+        # In multiple choice, one example covers all of a document's requests. Otherwise it covers one request.
         has_options = self.OUTPUT_TYPE in CHOICE_TYPES
         doc_ids = [request.doc_id for request in requests]
         example_doc_ids = list(dict.fromkeys(doc_ids)) if has_options else doc_ids
@@ -215,7 +215,7 @@ class CausalTask(BaseTask):
         return [reply.text for reply in run.replies]
 
     def process_results(self, doc: NumberedDoc, responses: list[Any]) -> SampleResult:
-        """One document's sample under the next filter. The harness asks for each document under each in turn.
+        """Return a document's sample under the next filter. The harness calls this once per document and filter.
 
         The result holds the sample to log, the metrics that the harness aggregates, the records that go on to `table`,
         and the names that the sample lists as its metrics.
@@ -230,7 +230,7 @@ class CausalTask(BaseTask):
         return self._samples[doc.doc_id].popleft()
 
     def table(self, documents: Sequence[Any], own_table: Mapping[str, Any], filter_name: str) -> dict[str, Any]:
-        """The table's rows, from what every process's `process_results` returned as `for_the_table`.
+        """Build our rows of the results table from the records that `process_results` returned in every process.
 
         Each of `documents` is the list of one document's records, which has a record for each repeat.
         Under the first filter, this also adds the run's counts and its verdict to the stored description.
@@ -255,7 +255,7 @@ class CausalTask(BaseTask):
         return {key: value for key, value in table.items() if "," not in key}  # each filter has its own table
 
     def higher_is_better(self) -> dict[str, Any]:
-        """The arrows of the harness's table. The causal metrics describe a model, so they have none."""
+        """Return each metric's direction. The causal metrics only describe a model, so they have none."""
         scores = [key for key in self.keys.values() if key.role != "causal" and key.higher_is_better is not None]
         return self.own_directions | {key.name: key.higher_is_better for key in scores if "," not in key.name}
 

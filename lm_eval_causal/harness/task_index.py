@@ -37,7 +37,7 @@ def stock_tasks() -> dict[str, Any]:
 
 
 def build_index(build: Callable[..., Any], paths: Iterable[Path], **options: Any) -> dict[str, Any]:
-    """As the harness's `build`, with its own folder's part from the store. Any other folder is read anew."""
+    """Index tasks as the harness's `build` does, but load its built-in tasks from our cache. Others are re-read."""
     paths = list(paths)
     if options or paths[:1] != [stock_folder()]:
         return build(paths, **options)
@@ -51,7 +51,7 @@ def build_index(build: Callable[..., Any], paths: Iterable[Path], **options: Any
 
 
 def stored_index(folder: Path) -> dict[str, Any]:
-    """Index a folder of tasks, or load its stored index. A store that cannot be read or written is passed over."""
+    """Index a folder of tasks, or load its cached index. A cache that cannot be read or written is ignored."""
     path = pooch.os_cache("lm-eval-causal") / "task_index" / f"{fingerprint(folder)}.pickle"
     # The harness's Python files are among these, so an upgrade of it is noticed too.
     files = _stamps(_source_files(folder))
@@ -77,7 +77,7 @@ def _source_files(folder: Path | str) -> Iterator[str]:
 
 
 def _stamps(paths: Iterable[str]) -> dict[str, tuple[int, ...]]:
-    """Each file's size and times of change. They are empty for one that is missing."""
+    """Return each file's size, mtime and ctime, or an empty tuple if the file is missing."""
     stamps: dict[str, tuple[int, ...]] = {}
     for path in paths:
         try:

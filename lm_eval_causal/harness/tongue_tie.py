@@ -1,4 +1,4 @@
-"""The probe as a harness task. A document is one test edge; the probes are always fitted on every training item."""
+"""The CLadder probe as a harness task. A document is one test causal edge; probes are fitted on all training items."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -23,7 +23,7 @@ from lm_eval_causal.store.runs import Run
 
 
 class TongueTieTask(ProbeTask):
-    """The class of `cladder_tongue_tie` and `tongue_tie_demo`. Its `causal_data` names the stories."""
+    """The task class of `cladder_tongue_tie` and `tongue_tie_demo`. `causal_data` names its set of causal stories."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         options = pick_options(config.get("metadata") or {}, PROBE_OPTIONS)
@@ -37,7 +37,7 @@ class TongueTieTask(ProbeTask):
         super().__init__(config={key: config[key] for key in config.keys() - {"class", "causal_data", "tag"}})
 
     def download(self, dataset_kwargs: dict[str, Any] | None = None, **kwargs: Any) -> None:
-        """The documents are made from the stories, which are loaded already."""
+        """Build the data set from the causal stories that are already loaded. Nothing is downloaded."""
         self.dataset = {"test": datasets.Dataset.from_list(self._docs)}
 
     def doc_at(self, index: int) -> Doc:
@@ -70,7 +70,7 @@ class TongueTieTask(ProbeTask):
         return partial(self._answer, reader, requests)
 
     def _answer(self, reader: Reader, requests: Sequence[TaskRequest]) -> list[str]:
-        """A response is the output's answers to the edge and to its reverse. Nothing is generated."""
+        """Respond with the model's Yes or No for each causal edge and its reverse. Nothing is generated."""
         from lm_eval_causal.probe.cladder.examination import Examination  # which is slow to import
 
         for request in requests:
@@ -106,7 +106,7 @@ class TongueTieTask(ProbeTask):
 
 
 def _items_by_edge(study: Study) -> dict[str, list[ProbeItem]]:
-    """Each test edge's two items, then its one-edge stories, then its share of the nonsense pairs."""
+    """Group probe items by test causal edge: its two directions, its one-edge stories, and some nonsense controls."""
     pairs: dict[str, list[ProbeItem]] = {}
     for item in study.items:
         if item.arm != TRAIN:

@@ -31,7 +31,7 @@ from vllm import SamplingParams
 
 log = logging.getLogger(__name__)
 
-# The engine's arguments that change no log-probability beyond rounding. Any other makes it another model.
+# The vLLM arguments that change no log-probability beyond rounding. Changing any other counts as a different model.
 _RESOURCE_ARGUMENTS = (
     "cpu_offload_gb",
     "enable_prefix_caching",
@@ -48,7 +48,7 @@ _RESOURCE_ARGUMENTS = (
 
 
 class CausalVLLM(CausalLM, VLLMInternals, VLLM):
-    """Takes every argument of `vllm`."""
+    """The harness's `vllm` model, extended to run our tasks. It takes every argument of `vllm`."""
 
     batch_size: int | str
     enable_thinking: bool | None
@@ -70,7 +70,7 @@ class CausalVLLM(CausalLM, VLLMInternals, VLLM):
 
     @property
     def causal_tokenizer(self) -> Any:
-        """transformers' own tokenizer, since vLLM wraps some in classes that do less."""
+        """The transformers tokenizer itself, since vLLM wraps some tokenizers in classes with fewer features."""
         return self._served.tokenizer
 
     @property
@@ -108,7 +108,7 @@ class CausalVLLM(CausalLM, VLLMInternals, VLLM):
         )
 
     def _card(self, reloads: bool) -> ModelCard:
-        """The model's description. With `reloads` there is no engine to ask for the dtype."""
+        """Describe the model. With `reloads` (data parallelism), there is no running engine to ask for the dtype."""
         arguments = self.model_args
         adapter = self.lora_request.lora_path if self.lora_request else None
         dtype = arguments["dtype"] if reloads else self.model.llm_engine.model_config.dtype
@@ -127,7 +127,7 @@ class CausalVLLM(CausalLM, VLLMInternals, VLLM):
         )
 
     def _variant(self, adapter: str | None) -> str:
-        """A hash of the model's files, and of the engine's arguments that change its values."""
+        """Hash the model's files and the vLLM arguments that change its log-probabilities."""
         files = [files_version(self.model_args["model"], self.model_args["revision"])]
         if adapter:
             files.append(files_version(adapter))
@@ -144,7 +144,7 @@ class CausalVLLM(CausalLM, VLLMInternals, VLLM):
         except (TypeError, ValueError) as error:  # an older release lacks the fields that reuse a prefix
             raise ServerError(f"vLLM refuses a setting: {error}") from error
         batch_size = self.batch_size
-        self.batch_size = 1  # here it only decides whether vLLM shows a progress bar for each step, as "auto" does
+        self.batch_size = 1  # here batch_size only decides whether vLLM shows a progress bar per step ("auto" does)
         try:
             return self.model_generate(requests, params)
         finally:
