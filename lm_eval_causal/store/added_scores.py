@@ -1,4 +1,4 @@
-"""The scores that need no model, for logs that lack them: those of plain runs, and ours in an earlier format."""
+"""Adding the scores that need no model to logs that lack them: unmodified harness runs, and our older runs."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ from lm_eval_causal.store.sample_metrics import add_sample_metrics
 def add_scores(
     stored: Stored, samples: Sequence[Sample], records: Sequence[Record], table: Metrics, keys: Keys
 ) -> dict[str, float | None]:
-    """Add the options' scores, or the answers' outcomes, to a run's records. Returns the new rows of its table."""
+    """Add option baselines or answer outcomes (such as cut off) to a run's records. Returns the new table rows."""
     assert stored.harness
     config = stored.harness["configs"][stored.about["task"]]
     if config.get("output_type", "generate_until") != "generate_until":

@@ -26,12 +26,12 @@ def normalized_json(value: Any) -> Any:
 
 
 def may_be_secret(name: str) -> bool:
-    """Whether a setting's name suggests a credential. Model types name them freely, so this errs towards yes."""
+    """Whether a setting's name suggests a credential. Model types name them freely, so this errs towards True."""
     return is_secret_name(name) or bool(_KEY_OR_TOKEN.fullmatch(name) and not _TOKEN_OF_THE_VOCABULARY.fullmatch(name))
 
 
 def setting_text(value: Any) -> str:
-    """Write a setting as text that is equal for equal settings, and that holds no credential or memory address."""
+    """Convert a setting to canonical text for comparing runs, without credentials or memory addresses."""
     value = _without_credentials(normalized_json(value))
     text = json.dumps(value, sort_keys=True, ensure_ascii=False) if isinstance(value, dict | list) else str(value)
     text = _LOGIN_IN_URL.sub("", without_secrets(_ADDRESS.sub("", text)))

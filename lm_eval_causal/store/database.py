@@ -1,4 +1,4 @@
-"""A table of finished work in SQLite, which makes each update all or nothing."""
+"""An SQLite table of finished work, where each update is atomic."""
 
 import io
 import pickle
@@ -25,7 +25,7 @@ _REMEDIES = {
 
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
-    """Turn an error of the SQLite file at `path` into one that names the file and the remedy."""
+    """Turn an SQLite error into an `InputError` that names the file at `path` and the remedy."""
     try:
         yield
     except sqlite3.Error as error:
@@ -35,7 +35,7 @@ def explained(path: Path) -> Iterator[None]:
 
 
 def table_names(path: Path, connection: sqlite3.Connection) -> list[str]:
-    """The tables of an SQLite file. `path` is for errors."""
+    """Return the names of the tables in an SQLite file. `path` is only for error messages."""
     with explained(path):
         return [name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
 

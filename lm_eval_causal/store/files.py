@@ -13,7 +13,7 @@ from typing import Any
 
 from lm_eval_causal.core.errors import InputError
 
-_ABANDONED_SECONDS = 600  # since a scratch file was last written to
+_ABANDONED_SECONDS = 600  # a temporary file counts as abandoned this long after its last write
 _REMEDIES = {
     errno.ENOSPC: "Free some space, and run the same command again.",
     errno.EDQUOT: "Free some space, and run the same command again.",
@@ -43,7 +43,7 @@ def dumps(value: Any, indent: int | None = None) -> str:
 
 
 def write_atomically(path: Path, chunks: Iterable[str | bytes]) -> None:
-    """Write a file through a temporary one, so that readers never see half of it. Stale ones are removed."""
+    """Write a file via a temporary one, so that readers never see half of it. Removes stale temporary files."""
     scratch = path.with_name(f".{path.name[:200]}.{os.getpid()}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

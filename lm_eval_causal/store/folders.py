@@ -26,9 +26,9 @@ Paths = str | Path | Iterable[str | Path]
 
 SUMMARY_FILE = "summary.json"
 PROGRESS_FILE = "progress.sqlite"
-# For each kind of run: the key that describes it in a harness task's metadata, and our file of its rows.
+# For each kind of run: the entry in a harness task's metadata that describes it, and the file that holds its rows.
 HARNESS_KEYS = {"causal": "causal_run", "probe": "probe_run"}
-PROBE_MEMBER = "probe_member"  # marks a task whose probe another task of its group describes
+PROBE_MEMBER = "probe_member"  # marks a task whose probe results are stored with another task of its group
 ROW_FILES = {"causal": "records.jsonl", "probe": "items.jsonl"}
 _MOST_WARNINGS = 5
 _REMEDY = "Restore its files, or run it again."
@@ -42,26 +42,26 @@ class _TaskConfig(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Stored:
-    """One run, as its files have it."""
+    """One run as found on disk: its description and file paths, before it is loaded into a `Run`."""
 
     kind: str  # "causal", "probe", or "plain" for a task of the harness's own
     path: Path  # our summary, or the harness's results file
-    about: dict[str, Any]  # a `RunDescription`; in our summaries, the results stand beside it
+    about: dict[str, Any]  # a `RunDescription` as a dict; from our summary.json it also holds the results
     rows: Path  # the file of its records, items or samples, which may not exist
     harness: Mapping[str, Any] | None = None  # the harness's whole results file
-    advance: Callable[[int], Any] = int  # told the bytes of each row that is read
-    read_groups: Callable[[], list[GroupDefinition]] = list  # those of the results file, read once for all its runs
+    advance: Callable[[int], Any] = int  # progress callback, called with the size in bytes of each row read
+    read_groups: Callable[[], list[GroupDefinition]] = list  # returns the results file's task groups, parsed only once
 
     def read_rows(self) -> Iterator[Any]:
-        """Its records, items or samples, as plain JSON."""
+        """Yield the run's records, probe items or harness samples, as plain JSON."""
         return read_jsonl(self.rows, self.advance)
 
     def of_task(self, task: str) -> "Stored":
-        """Another task in the same results file of the harness."""
+        """Return the stored run of another task in the same harness results file."""
         return replace(self, about={**self.about, "task": task}, rows=_samples_file(self.path, task))
 
     def table(self) -> dict[str, float | None]:
-        """The harness's metrics. Under any filter but the first, a name ends in ",FILTER" or ",FILTER_stderr"."""
+        """Return the task's harness metrics. For filters after the first, names end in ",FILTER[_stderr]"."""
         assert self.harness
         task = self.about["task"]
         table = {}
@@ -79,7 +79,7 @@ class Stored:
 
     @cached_property
     def filters(self) -> list[str]:
-        """The names of the harness task's filters, in its order. It logs each document once under each."""
+        """The names of the task's filters, in order. The harness logs each document once per filter."""
         assert self.harness
         names = [key.partition(",")[2] for key in self.harness["results"][self.about["task"]] if "," in key]
         return list(dict.fromkeys([self.about.get("filter", "none"), *names]))
@@ -108,11 +108,11 @@ class Stored:
         ]
 
     def shots(self) -> int | None:
-        """The number of few-shot examples, where the harness says."""
+        """Return the number of few-shot examples, if the harness recorded it."""
         return (self.harness or {}).get("n-shot", {}).get(self.about.get("members", [self.about["task"]])[0])
 
     def require_rows(self, found: int, expected: Any) -> None:
-        """Raise `InputError` unless the file of rows is whole."""
+        """Raise `InputError` unless the run's records or samples file has the expected number of rows."""
         if found != expected:
             raise InputError(
                 f"The run in {self.path} is incomplete: {self.rows.name} has {found:,} of {expected:,} rows."
@@ -124,10 +124,10 @@ class Found(Generic[T]):
     """The outcome of a search for runs."""
 
     runs: list[T] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)  # a sentence or two for each run that is not whole
+    problems: list[str] = field(default_factory=list)  # a message for each incomplete or damaged run
 
     def announced(self) -> list[T]:
-        """The runs, after a warning about the rest. With nothing but problems, they are an error."""
+        """Return the runs found, and log a warning about each broken one. Raises if all of them are broken."""
         if self.problems and not self.runs:
             raise InputError("\n".join(self.problems))
         for problem in self.problems[:_MOST_WARNINGS]:
@@ -138,14 +138,14 @@ class Found(Generic[T]):
 
 
 def save(folder: Path, about: RunDescription, results: Mapping[str, Any], rows: Iterable[Any]) -> None:
-    """The summary marks a finished run, so it goes last, and an older one goes before its rows are replaced."""
+    """Write a run's rows and then its summary. A summary marks a finished run, so any old one is deleted first."""
     (folder / SUMMARY_FILE).unlink(missing_ok=True)
     write_jsonl(folder / ROW_FILES[about.kind], rows)
     write_json(folder / SUMMARY_FILE, {**asdict(about), **results})
 
 
 def find(paths: Paths, read: Callable[[Stored], Iterable[T]]) -> Found[T]:
-    """What `read` makes of each run at or under `paths`. One that is not whole is left out, and named."""
+    """Apply `read` to each stored run at or under `paths`. Incomplete or damaged runs are skipped and reported."""
     found: Found[T] = Found()
     runs: list[Stored] = []
     for path in _summaries([paths] if isinstance(paths, str | Path) else paths):
@@ -171,7 +171,7 @@ def find(paths: Paths, read: Callable[[Stored], Iterable[T]]) -> Found[T]:
 
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """Reading makes millions of objects and no cycles, so searching for cycles would only slow it down."""
+    """Pause garbage collection: reading makes millions of objects and no cycles, so it would only waste time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -182,7 +182,7 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 def _gaps(stored: Stored) -> Iterator[str]:
-    """Warn if a run has its metrics but is missing its samples, or its last parts."""
+    """Yield a warning if a run has its metrics but no samples file, or stopped before its last analyses."""
     if stored.harness and stored.about["task"] in stored.harness.get("task_hashes", ()) and not stored.rows.exists():
         yield f"The run in {stored.path} is incomplete: {stored.rows.name} is missing, so only its means are used."
     if stored.about.get("unfinished"):
@@ -229,13 +229,13 @@ def _samples_file(results: Path, task: str) -> Path:
 
 
 def _about_plain_task(results: Mapping[str, Any], task: str) -> dict[str, Any]:
-    """Enough to find its table and its samples. `plain_runs.describe` has the rest."""
+    """Describe an unmodified harness task just enough to find its results. `plain_runs.describe` does the rest."""
     filters = [key.partition(",")[2] for key in results["results"].get(task, ()) if "," in key]
     return {"format_version": FORMAT_VERSION, "task": task, "filter": filters[0] if filters else "none"}
 
 
 def _summaries(paths: Iterable[str | Path]) -> list[Path]:
-    """The file that describes each run, or would if the run had ended."""
+    """List the summary or results file of each run under `paths`, including those that unfinished runs still lack."""
     found: dict[Path, Path] = {}
     for path in map(Path, paths):
         if not path.exists():
@@ -243,14 +243,14 @@ def _summaries(paths: Iterable[str | Path]) -> list[Path]:
         for file in sorted(_visible_files(path)) if path.is_dir() else [path]:
             if file.name in (SUMMARY_FILE, PROGRESS_FILE, *ROW_FILES.values()):
                 found.setdefault(file.with_name(SUMMARY_FILE).resolve(), file.with_name(SUMMARY_FILE))
-            # The harness ends the name of its results with the time, whatever --output_path makes it begin with.
+            # The harness's results file always ends in a timestamp, whatever prefix --output_path gives it.
             elif file == path or file.match("*_????-??-??T*.json"):
                 found.setdefault(file.resolve(), file)
     return list(found.values())
 
 
 def _visible_files(top: Path) -> Iterator[Path]:
-    """A sweep writes a run into a hidden folder until it is whole."""
+    """Yield the files under `top`, skipping hidden folders, where a sweep keeps runs until they are complete."""
     for folder, below, names in os.walk(top, followlinks=True):
         below[:] = [name for name in below if not name.startswith(".")]
         yield from (Path(folder, name) for name in names)

@@ -18,7 +18,7 @@ _PROBABILITIES = ("option_probabilities", "blind_probabilities")  # properties o
 
 
 def records_frame(records: Sequence[Record]) -> "pandas.DataFrame":
-    """A row for each record: its text, metrics, scores and ratings (as `rating_NAME`), then its traces.
+    """Build a data frame with a row per record: text, metrics, scores, ratings (`rating_NAME`) and per-token traces.
 
     A column that would be empty is left out.
     """
@@ -43,7 +43,7 @@ def _row(record: Record) -> dict[str, object]:
 
 
 def predictions_frame(predictions: Sequence[AnyPrediction]) -> "pandas.DataFrame":
-    """A row for each of the probe's held-out items, with its cell among the four."""
+    """Build a data frame with a row per held-out probe item. `cell` says if probe, output, both or neither is right."""
     import pandas
 
     return pandas.DataFrame([asdict(prediction) | {"cell": cell_of(prediction)} for prediction in predictions])

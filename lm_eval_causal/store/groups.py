@@ -32,13 +32,13 @@ class GroupValue(NamedTuple):
 
     value: float
     stderr: float | None
-    tasks: frozenset[str]  # those that have the metric
-    weightings: Sequence[Weighting]  # those that give `value` from the tasks' values, the likeliest first
+    tasks: frozenset[str]  # the tasks that have the metric
+    weightings: Sequence[Weighting]  # the averages that reproduce `value` from the tasks' values, likeliest first
 
 
 @dataclass(frozen=True, eq=False)
 class GroupDefinition:
-    """A group in one results file. Tasks go by the name that `NAME` and `NAME_causal` share.
+    """A task group in one harness results file. Task names are given without any `_causal` suffix.
 
     Attributes:
         name: Its name, likewise without `_causal`.
@@ -56,24 +56,24 @@ class GroupDefinition:
 
     @cached_property
     def subgroups(self) -> list["GroupDefinition"]:
-        """The groups below it, at every depth."""
+        """All the groups nested in this one, at any depth."""
         direct = [member for member in self.members if isinstance(member, GroupDefinition)]
         return [group for member in direct for group in (member, *member.subgroups)]
 
     @cached_property
     def tasks(self) -> frozenset[str]:
-        """Its tasks, at every depth."""
+        """The names of all the group's tasks, including those of nested subgroups."""
         return frozenset(
             member for group in (self, *self.subgroups) for member in group.members if isinstance(member, str)
         )
 
     @property
     def metric(self) -> str | None:
-        """The first metric that it reports."""
+        """The name of the first metric that the group reports."""
         return next(iter(self.values), None)
 
     def weightings(self, key: Key) -> Sequence[Weighting]:
-        """List the ways in which it may average a key. One that it does not report follows its source, or the first."""
+        """List how the group may average a metric. An unreported one follows its base metric, or else the first."""
         if key.name in self.values:
             return self.values[key.name].weightings
         known = {name: reported.weightings for name, reported in self.values.items() if reported.weightings}
@@ -82,7 +82,7 @@ class GroupDefinition:
     def weights(
         self, key: Key, sizes: Mapping[str, int], weighting: Weighting | None = None
     ) -> dict[str, float] | None:
-        """Each task's weight in the group's value. They add up to 1. None where that value is no known mean.
+        """Return each task's weight in the group's value, summing to 1. None if no known average gives that value.
 
         Args:
             key: The metric.
@@ -138,7 +138,7 @@ def read_groups(results: Json) -> list[GroupDefinition]:
 
 
 def _values(group: GroupDefinition, results: Json, names: Mapping[str, str]) -> dict[str, GroupValue]:
-    """Read the group's values, and find the weightings that give each."""
+    """Read the group's reported metrics, and find which ways of averaging its tasks reproduce each."""
     reported = results["results"].get(group.shown_name) or (results.get("groups") or {}).get(group.shown_name) or {}
     present = group.stored_tasks & names.keys()
     tables = {names[task]: results["results"].get(task, {}) for task in present}

@@ -1,4 +1,4 @@
-"""The keys of a stored run: those that it stores, and the task's own, which the harness describes only in part."""
+"""Saving and loading a run's metric keys (names with metadata), and inferring them for a task's own metrics."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from lm_eval_causal.metrics.registry import task_key
 
 
 def dump_keys(keys: Keys) -> list[dict[str, Any]]:
-    """Convert a run's scores' keys to strict JSON, without defaults. An infinite bound is null."""
+    """Convert a run's metric keys, except the causal ones, to strict JSON without defaults. Infinity becomes null."""
     stored = []
     for key in (key for key in keys.values() if key.role != "causal"):
         default = asdict(Key(key.name))
@@ -23,7 +23,7 @@ def dump_keys(keys: Keys) -> list[dict[str, Any]]:
 
 
 def load_keys(stored: Sequence[Mapping[str, Any]]) -> dict[str, Key]:
-    """Invert `dump_keys`."""
+    """Load metric keys, by name, from the JSON that `dump_keys` wrote."""
     keys = {}
     for fields in stored:
         lowest, highest = fields["bounds"]
@@ -33,7 +33,7 @@ def load_keys(stored: Sequence[Mapping[str, Any]]) -> dict[str, Key]:
 
 
 def own_keys_of(directions: Mapping[str, Any], table: Mapping[str, Any], records: Sequence[Record]) -> dict[str, Key]:
-    """Build the keys of a task's own metrics: those with `directions`, and then any other mean in its `table`."""
+    """Build metric keys for a task's metrics: those in `directions` (higher_is_better), then other means in `table`."""
     keys = {}
     for name in dict.fromkeys(
         [*directions, *(name for name in table if f"{name}_stderr" in table and "," not in name)]
@@ -46,7 +46,7 @@ def own_keys_of(directions: Mapping[str, Any], table: Mapping[str, Any], records
 
 
 def is_binomial(value: float | None, stderr: float | None, n: float) -> bool:
-    """Check whether this is the standard error of `n` independent zeros and ones with the mean `value`."""
+    """Whether `stderr` is the standard error of `n` independent zeros and ones with the mean `value`."""
     if value is None or stderr is None:
         return False
     return math.isclose(stderr**2 * (n - 1), value * (1 - value), rel_tol=1e-6, abs_tol=1e-15)

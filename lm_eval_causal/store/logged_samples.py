@@ -1,4 +1,4 @@
-"""What a sample of the harness says about its document and its prompt, whichever model type made it."""
+"""Reading the document and the prompts from a sample that the harness logged, for any model type."""
 
 import json
 from collections.abc import Mapping
@@ -18,10 +18,10 @@ class LoggedSample(NamedTuple):
     """Hashes by which a sample is compared with that of another run."""
 
     doc_id: int
-    fields: Mapping[str, int]  # of the document
+    fields: Mapping[str, int]  # a hash of each of the document's fields
     target: int
-    requests: int  # their prompts and continuations
-    style: Literal["text", "messages"]  # of the prompts
+    requests: int  # a hash of all the requests' prompts and continuations
+    style: Literal["text", "messages"]  # whether the prompts are plain text or chat messages
 
 
 def logged_sample(sample: Sample) -> LoggedSample:

@@ -1,4 +1,4 @@
-"""The file beside a served model's finished run, by which a later command can tell whether it has the same model."""
+"""The file of sample requests and scores, saved with a run, by which a later command recognises a served model."""
 
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ SAMPLE_FILE = "model_sample.json"
 
 
 def read_samples(folder: Path) -> dict[str, Any]:
-    """Read a run's model sample, keyed by the model's storage name. Empty if the file is absent or damaged."""
+    """Read the scored requests that identify a run's served model, by model name. Empty if absent or damaged."""
     try:
         samples = read_json(folder / SAMPLE_FILE)
     except InputError:
@@ -19,7 +19,7 @@ def read_samples(folder: Path) -> dict[str, Any]:
 
 
 def write_sample(folder: Path, name: str, sample: dict[str, Any] | None) -> None:
-    """Store the sample of the model called `name`. None removes the file of an earlier run."""
+    """Store the scored requests that identify the served model `name`. None deletes the file of an earlier run."""
     if sample is None:
         (folder / SAMPLE_FILE).unlink(missing_ok=True)
     else:

@@ -1,4 +1,4 @@
-"""How a model was loaded, from the harness's results file. Our runs and plain ones are read alike."""
+"""Reading how a model was loaded from the harness's results file, for our tasks and unmodified ones alike."""
 
 import re
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from lm_eval_causal.store.config_values import may_be_secret, setting_text
 
 Json = Mapping[str, Any]
 
-# The arguments that change no score beyond rounding. Every other argument makes another model.
+# The model arguments that change no score beyond rounding. Runs that differ in any other count as different models.
 NEUTRAL_ARGUMENTS = frozenset(
     {
         # Batching
@@ -58,8 +58,8 @@ class ModelSetup:
     Attributes:
         arguments: Those of `--model_args` that can change a score and that `ModelDescription` does not hold.
         facts: What the harness measured of the loaded model, such as its number of parameters.
-        names_files: Whether its name stands for files, which another checkpoint may replace, and not for a service.
-        is_local: Whether those are known to be in a folder, and not on the hub.
+        names_files: Whether the model's name refers to files, which another checkpoint may replace, not to a service.
+        is_local: Whether those files are known to be in a local folder, and not on the hub.
         records_loading: Whether the run would have a fingerprint beside its commit if loading had changed the model.
     """
 
@@ -77,7 +77,7 @@ def read_model_setup(results: Json) -> ModelSetup:
     names = [given[name] for name in NAMING_ARGUMENTS if name in given]
     ignored = {*NEUTRAL_ARGUMENTS, *NAMING_ARGUMENTS, "revision"}
     is_our_server = engine_of(results) == OUR_SERVER
-    if is_our_server:  # its fingerprint or its values say which model answered
+    if is_our_server:  # the model's fingerprint or its log-probabilities identify it, whatever its address
         ignored.add("base_url")
     if given.get("tokenizer") in names:
         ignored.add("tokenizer")
@@ -88,7 +88,7 @@ def read_model_setup(results: Json) -> ModelSetup:
         "max_length": results.get("max_length"),
         "eot_token_id": results.get("eot_token_id"),
     }
-    is_path = bool(names) and not re.fullmatch(r"\w[\w.-]*/[\w.-]+", str(names[0]))  # as a name on the hub is written
+    is_path = bool(names) and not re.fullmatch(r"\w[\w.-]*/[\w.-]+", str(names[0]))  # hub names look like owner/name
     names_files = is_our_server or ("pretrained" in given and "base_url" not in given)
     return ModelSetup(
         {name: text for name, text in arguments.items() if text != _DEFAULTS.get(name)},
@@ -120,7 +120,7 @@ def model_type(results: Json) -> str:
 
 
 def engine_of(results: Json) -> str | None:
-    """Name the inference engine that ran the model, as in `ModelDescription.engine`."""
+    """Return the name of the inference engine that ran the model, such as "vllm". None means transformers."""
     source = model_type(results)
     if source in ("vllm-causal", "CausalVLLM", "VLLM"):
         return "vllm"

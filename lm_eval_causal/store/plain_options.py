@@ -1,7 +1,7 @@
-"""The options of a plain multiple-choice run, and which of them the harness scored as right.
+"""Recovering the options and the answer key from the logged samples of an unmodified multiple-choice task.
 
 A log holds each target as text, so "1" may be an index or an option. Where the options are prompts, or the task judges
-by a function, the target is not an option. So every way to read the key is checked against the samples' own scores.
+by a function, the target is not an option. So each reading of the answer key is checked against the logged scores.
 """
 
 import math
@@ -32,11 +32,11 @@ class _Item:
     options: Sequence[str]  # as the task wrote them
     logprobs: Sequence[float]
     chosen: int
-    accuracy: float | None  # the sample's own score of that choice
+    accuracy: float | None  # the accuracy that the harness logged for that choice
     has_one_prompt: bool
 
     def allows(self, right: Sequence[int]) -> bool:
-        """Whether the sample's scores are what the harness would give, if these options were the right ones."""
+        """Whether the sample's logged scores are consistent with `right` being the indices of the right options."""
         for name in _METRICS_WITH_THE_KEY if self.accuracy is None else ():
             part = self.sample.get(name)
             if isinstance(part, list) and len(part) == 2 and type(part[0]) is int:
@@ -49,7 +49,7 @@ class _Item:
         return math.isclose(shares[list(right)].sum(), self.accuracy, abs_tol=1e-6)
 
 
-Reading = Callable[[_Item], list[int] | None]  # an item's right options, or None where the reading does not apply
+Reading = Callable[[_Item], list[int] | None]  # returns an item's right options, or None if it does not apply
 
 
 def add_logged_options(records: Sequence[Record], samples: Sequence[Sample], config: Mapping[str, Any]) -> None:
@@ -108,7 +108,7 @@ def _item(sample: Sample, config: Mapping[str, Any]) -> _Item | None:
 
 
 def _listed_texts(prompt: str, labels: Sequence[str]) -> list[str] | None:
-    """Read the options that the end of a prompt lists behind these labels, one to a line."""
+    """Parse the option texts that follow `labels`, one per line, at the end of a prompt."""
     if any(len(label) > _LONGEST_LABEL for label in labels):
         return None
     first, whole = _list_patterns(tuple(labels))
@@ -119,7 +119,7 @@ def _listed_texts(prompt: str, labels: Sequence[str]) -> list[str] | None:
 
 @lru_cache(maxsize=64)
 def _list_patterns(labels: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
-    """Build the patterns of a list's first label, and of the whole list."""
+    """Compile two regexes: one for the first label of an option list, and one for the whole list."""
     starts = [rf"\n ?[(\[]?{re.escape(label.strip('()[].:'))}[.:)\]] ?" for label in labels]
     return re.compile(starts[0]), re.compile("".join(f"{start}(.+)" for start in starts))
 
@@ -135,7 +135,7 @@ def _differing_lines(prompts: Sequence[str]) -> list[str]:
 
 
 def _readings_of_target(config: Mapping[str, Any], first: _Item) -> list[Reading]:
-    """List the ways the harness may have read the target. The config decides, unless it uses a function."""
+    """List the ways the harness may have read the target, as index or text. The config decides, unless it is code."""
     source = config.get("doc_to_target" if first.has_one_prompt else "doc_to_text")
     doc = first.sample["doc"]
     if isinstance(source, str) and isinstance(doc, Mapping) and source in doc:
@@ -223,7 +223,7 @@ def _marks(item: _Item, value: Any) -> list[int]:
 
 
 def _confirmed(readings: Sequence[Reading], items: Sequence[_Item], needs_evidence: bool = False) -> list[Reading]:
-    """Keep the readings of the answer key that no sample contradicts. A guess also needs one sample scored right."""
+    """Keep the answer-key interpretations that no sample contradicts. `needs_evidence` also requires a right answer."""
     if needs_evidence and not any(item.accuracy for item in items):
         return []
     return [
@@ -234,7 +234,7 @@ def _confirmed(readings: Sequence[Reading], items: Sequence[_Item], needs_eviden
 
 
 def _right_options(item: _Item, confirmed: Sequence[Reading], config: Mapping[str, Any]) -> list[int] | None:
-    """Return the right options that all confirmed readings agree on, or else those that this sample implies."""
+    """Return the right options that all confirmed answer-key interpretations give, or else those the sample implies."""
     answers = {tuple(reading(item) or ()) for reading in confirmed}
     if not answers and not config.get("process_results"):
         own = (reading(item) for reading in _readings_of_target(config, item))

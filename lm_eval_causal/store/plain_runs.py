@@ -26,7 +26,7 @@ _WEIGHTS = ("name", "kind", "revision", "commit", "base_model", "dtype", "engine
 
 
 def describe(results: Json, task: str, samples: Sequence[Json] = ()) -> RunDescription:
-    """The description of one task in a results file of the harness."""
+    """Build the `RunDescription` of one task in a harness results file."""
     config = results["configs"][task]
     model = _model(results, samples)
     setup = read_task_setup(results, task, model.prompt_variant == "chat")
@@ -49,7 +49,7 @@ def describe(results: Json, task: str, samples: Sequence[Json] = ()) -> RunDescr
 
 
 def _model(results: Json, samples: Sequence[Json]) -> ModelDescription:
-    """The model as the harness describes it. If one of our tasks ran beside this one, that knows the weights better."""
+    """Describe the model from the harness's results. If one of our tasks ran too, prefer its details of the weights."""
     flags = results.get("config") or {}
     arguments = model_arguments(results)
     names = [str(arguments[name]) for name in NAMING_ARGUMENTS if name in arguments]
@@ -79,7 +79,7 @@ def _model(results: Json, samples: Sequence[Json]) -> ModelDescription:
 
 
 def records_of(samples: Sequence[Json], table: Mapping[str, float | None], config: Json) -> list[Record]:
-    """A record for each sample, with its part of the metrics in `table`. `config` is the task's."""
+    """Build a record for each logged sample, with its values of the metrics in `table`. `config` is the task's."""
     docs = [sample["doc"] for sample in samples]
     ids = document_ids(docs)
     records = [Record(id=name, doc_id=sample["doc_id"], question="") for name, sample in zip(ids, samples, strict=True)]
@@ -105,10 +105,10 @@ def records_of(samples: Sequence[Json], table: Mapping[str, float | None], confi
 def _question(
     doc: Any, texts: Sequence[str], prompt: str, boilerplate: Collection[str], options: Collection[str]
 ) -> str:
-    """The longest of the document's texts in its prompt, unless that is an option or an instruction that many share."""
+    """Guess a document's question: its longest text that is in the prompt and is not an option or boilerplate."""
     candidates = [text for text in texts if text not in options] or texts
     candidates = [text for text in candidates if text in prompt and text not in boilerplate] or candidates
-    if len(candidates) > 1 and isinstance(doc, dict):  # the texts of a list are mostly options behind letters
+    if len(candidates) > 1 and isinstance(doc, dict):  # texts inside a list are usually lettered options
         fields = [value.strip() for value in doc.values() if isinstance(value, str) and len(value) > 1]
         candidates = [text for text in candidates if text in fields] or candidates
     return max(candidates, key=len, default=prompt)
@@ -126,7 +126,7 @@ def _texts_in(value: Any) -> list[str]:
 
 
 def logged_targets(sample: Json, config: Json) -> list[str]:
-    """The right answers of a generating task. Its target may be a list, or an index into `doc_to_choice`."""
+    """Return a generative task's gold answers for a sample. The target may be a list or a `doc_to_choice` index."""
     target = str(sample["target"])
     choices = config.get("doc_to_choice")
     if isinstance(choices, str) and isinstance(sample["doc"], dict):

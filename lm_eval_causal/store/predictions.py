@@ -1,4 +1,4 @@
-"""The predictions of the probe, the model's output and the controls for one held-out item."""
+"""What the hidden-state probe, the model's own output and the control classifiers predict for one held-out item."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,12 +9,12 @@ from lm_eval_causal.store.validation import out_of_range, require_type
 
 @dataclass(frozen=True)
 class Prediction:
-    """A yes-or-no item. The probe's, the output's and each control's field is its log-odds of Yes, in nats."""
+    """Predictions for a yes-or-no item. The probe, output and control fields each hold log-odds of Yes, in nats."""
 
     id: str
     arm: str  # the kind of item: a test item, or one of the controls
-    group: str  # its story, or the user's group
-    pair: str | None  # shared by the items that ask one edge in both directions
+    group: str  # the item's CLadder story, or the group that the user gave
+    pair: str | None  # shared by the items that ask about one causal edge in both directions
     prompt: str
     label: bool
     layer: int  # the layer that its probe read, from 1
@@ -23,7 +23,7 @@ class Prediction:
     recalibrated: float
     text_only: float
     answer_mass: float  # the probability that the next token is either answer
-    shuffled: str  # for a test item, a 1 for each shuffle of the labels in which the probe got it right
+    shuffled: str  # for a test item, a digit per label permutation: 1 if the probe fitted to it got the item right
     combined: float | None = None  # from the output and the text-only control together
 
     @property
@@ -43,12 +43,12 @@ class Prediction:
 
 @dataclass(frozen=True, kw_only=True)
 class OptionPrediction:
-    """A multiple-choice item. The fields from `probe` to `combined` are the option that each one chose."""
+    """Predictions for a multiple-choice item. Each field from `probe` to `combined` is that predictor's choice."""
 
     id: str
     task: str
     arm: str = "test"
-    group: str  # its cluster
+    group: str  # the item's cluster id
     question: str
     context: str | None
     options: list[str]
@@ -58,12 +58,12 @@ class OptionPrediction:
     output: int
     recalibrated: int
     text_only: int
-    blind: int | None = None  # the probe's choice on the blind prompt. None if the item has no blind prompt
+    blind: int | None = None  # the probe's choice on the prompt without the question. None if there is none
     combined: int | None = None  # from the output's numbers, the text-only control and the blind probe together
-    shuffled: str  # a 1 for each shuffle of the labels in which the probe got it right
+    shuffled: str  # a digit per label permutation: 1 if the probe fitted to it got the item right
 
     def is_right(self, who: str) -> bool:
-        """Whether `who`, a field from `probe` to `combined`, chose a right option."""
+        """Whether the predictor `who`, such as "probe", "output" or "combined", chose a right option."""
         return getattr(self, who) in self.right
 
     def answer_of(self, who: str) -> str:
@@ -89,7 +89,7 @@ def read_prediction(row: Mapping[str, Any]) -> AnyPrediction:
 
 
 def cell_of(item: AnyPrediction) -> str:
-    """Classify an item by whether the probe and the output are right, as one of four keys."""
+    """Return "both_right", "both_wrong", "tongue_tie" (only the probe is right) or "parrot" (only the output is)."""
     if item.is_right("probe"):
         return "both_right" if item.is_right("output") else "tongue_tie"
     return "parrot" if item.is_right("output") else "both_wrong"

@@ -1,4 +1,4 @@
-"""The probe's part of a `Run`, and how it is read from what `lm-eval-causal probe` or the harness stored."""
+"""The hidden-state probe's results in a `Run`, and reading them from `lm-eval-causal probe` or harness output."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -16,7 +16,7 @@ from lm_eval_causal.store.folders import ROW_FILES, SUMMARY_FILE
 from lm_eval_causal.store.predictions import AnyPrediction, read_prediction
 from lm_eval_causal.store.validation import require_type
 
-DEFAULT_RANK = 8  # the number of directions that a lesion removes
+DEFAULT_RANK = 8  # the number of hidden-state directions that a lesion (ablation) removes
 _ARM_ACCURACIES = ("probe_acc", "stated_acc", "reversed_acc", "reworded_acc", "nonsense_acc")
 _DIFFERENCES = ("gap", "probe_minus_text", "probe_minus_recalibrated", "probe_minus_blind", "probe_minus_combined")
 _ALWAYS_DEFINED = ("probe_acc", "output_acc", "gap", "text_only_acc", "shuffled_acc", "shuffled_p")
@@ -38,7 +38,7 @@ PROBE_KEYS = {
 
 
 def probe_key(name: str) -> Key:
-    """Return the key of one of the probe's estimates. All but the differences and `answer_mass` count items."""
+    """Return the metric key of a probe estimate. All but the differences and `answer_mass` are 0 or 1 per item."""
     if name in _DIFFERENCES:
         return PROBE_KEYS.get(name, Key(name, bounds=GAIN))
     return PROBE_KEYS.get(name, share_key(name, is_outcome=name != "answer_mass"))
@@ -46,21 +46,21 @@ def probe_key(name: str) -> Key:
 
 @dataclass(frozen=True, kw_only=True)
 class ProbeResults:
-    """What the probe found for one model. The parts from `layers` on are empty where the run did not include them.
+    """The hidden-state probe's results for one model. Attributes from `layers` on are empty if they were not run.
 
     Attributes:
         train_items: The number of items that the probes were fitted on.
         groups: The number of stories or groups among the test items.
-        estimates: Each key of docs/probe.md, with its interval.
+        estimates: Each metric of docs/probe.md, with its interval.
         blind_groups: The number of groups among the test items that have a blind prompt.
-        blind_estimates: Where only some test items have a blind prompt, each key on those items alone.
+        blind_estimates: Where only some test items have a blind (question-less) prompt, each metric on those alone.
         predictions: One for each held-out item. None where the harness ran without --log_samples.
         layers: For each layer, the accuracy of its probe, and of the logit lens or the blind probe.
         lesion: The effect of removing a subspace from the last token's state.
         patching: The share of wrong answers that each patch corrects.
         ladder: The output's accuracy under other ways to ask.
-        surface_forms: The same under other wordings of the choice between two edges.
-        unfinished: Whether it stopped before its last parts.
+        surface_forms: The output's accuracy under other wordings of the choice between two causal edges.
+        unfinished: Whether the run stopped before its last analyses.
         weak_controls: Whether its folds could split near-duplicates, and its text-only control read only part of the
             prompt.
     """
@@ -81,7 +81,7 @@ class ProbeResults:
 
     @property
     def has_options(self) -> bool:
-        """Whether its items are multiple choice, rather than yes or no."""
+        """Whether the probed items are multiple choice, rather than yes or no."""
         return "yes_rate" not in self.estimates
 
     def table(self) -> dict[str, float | None]:
@@ -108,7 +108,7 @@ class ProbeResults:
 
 
 def with_interval(estimate: Estimate, groups: int, name: str = "") -> Estimate:
-    """Recompute an estimate's interval over `groups` groups, with non-zero width and within the key's range.
+    """Recompute an estimate's interval over `groups` clusters, with non-zero width and within the metric's range.
 
     An accuracy gets Wilson's interval. A difference gets the t interval, unless it is the same in every group.
     """
@@ -146,7 +146,7 @@ def read_probe_results(stored: folders.Stored) -> ProbeResults:
 def _from_summary(stored: folders.Stored) -> ProbeResults:
     parts = {name: _from_json(stored.about[name]) for name in _SUMMARY_PARTS if name in stored.about}
     predictions = [read_prediction(row) for row in stored.read_rows()]
-    estimates = parts["estimates"]  # every held-out item has a row, and counts towards its arm's accuracy
+    estimates = parts["estimates"]  # every held-out item has a row, and counts in its test or control set's accuracy
     if stored.about["has_every_item"]:
         stored.require_rows(len(predictions), sum(estimates[name].n for name in _ARM_ACCURACIES if name in estimates))
     return ProbeResults(train_items=stored.about["train_items"], predictions=predictions, **parts)

@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 # What tells one run from another: its "rows", "options", "model", "model settings" and "tokenizer".
 Identity = Mapping[str, str]
 
-_SIGNATURE_PARTS = ("options", "model settings")  # the parts of an identity that are a `Signature`
-_LATER_PARTS = ("tokenizer", "model settings")  # the parts of an identity that older runs lack
+_SIGNATURE_PARTS = ("options", "model settings")  # the entries of a run's identity that are `Signature` strings
+_LATER_PARTS = ("tokenizer", "model settings")  # the entries of a run's identity that older runs lack
 _IDENTITY_KEY = "identity"
 _SUMMARY_OPENINGS = (b'{\n  "format_version"', b'{\n  "kind": "causal"')  # how our summaries begin
 
@@ -51,7 +51,7 @@ class Progress(CacheTable):
         return self.connection.execute(query, (_IDENTITY_KEY, SAMPLE_KEY)).fetchone() is not None
 
     def samples(self) -> dict[str, Any]:
-        """Return the stored sample that identifies the folder's served model, keyed by that model's storage name."""
+        """Return the stored scored requests that identify the folder's served model, keyed by its storage name."""
         if self._overwrite:
             return {}
         if self._has_reusable_work():
@@ -89,7 +89,7 @@ class Progress(CacheTable):
         self.update({_IDENTITY_KEY: identity})
 
     def _has_reusable_work(self) -> bool:
-        """Whether saved work can be reused. A served model's work also needs a sample to verify the model."""
+        """Whether saved work can be reused. A served model also needs stored sample requests, to verify it."""
         if _is_served(self._unfinished_identity()) and self.get(SAMPLE_KEY) is None:
             return False
         return self.has_work()
@@ -98,7 +98,7 @@ class Progress(CacheTable):
         return self.get(_IDENTITY_KEY) or {}
 
     def _finished_identity(self, identity: Identity) -> Identity:
-        """Read the finished run's identity. With a damaged summary, assume `identity` if the files could be ours."""
+        """Read the finished run's identity. If its summary is damaged but the files look ours, return `identity`."""
         try:
             summary = read_json(self._folder / SUMMARY_FILE)
         except InputError:
@@ -130,7 +130,7 @@ def _differences(stored: Identity, wanted: Identity, unfinished: bool) -> list[s
     for key, value in wanted.items():
         if key in _LATER_PARTS and key not in stored:
             continue
-        if key == "model settings" and unfinished:  # these are already part of each cache key
+        if key == "model settings" and unfinished:  # the model settings are already part of each cache key
             continue
         if key in _SIGNATURE_PARTS and key in stored:
             changes = _changed_options(stored[key], value, unfinished)
@@ -146,7 +146,7 @@ def _changed_options(stored: str, wanted: str, unfinished: bool) -> list[str]:
     old = Signature(stored).parts
     new = Signature(wanted).parts
     names = list(old | new)
-    if unfinished:  # its values are log-probabilities, which a new version of the metrics leaves as they are
+    if unfinished:  # saved work is only log-probabilities, which a new version of the metrics does not change
         names = [name for name in names if name != "version"]
     return [
         f"{name} {old.get(name, 'unset')} against {new.get(name, 'unset')}"

@@ -28,7 +28,7 @@ NO_RUN_ADVICE = "Name the folder given to lm_eval's --output_path, or to the --o
 
 
 def find_runs(paths: folders.Paths) -> folders.Found[Run]:
-    """The runs at or under `paths`, one for each system, and a message about each that is not whole."""
+    """Load the runs at or under `paths`, one per answering system, with a message for each broken run."""
     return folders.find(paths, lambda stored: [part for run in read_run(stored) for part in run.by_system()])
 
 
@@ -41,7 +41,7 @@ def is_whole(path: Path) -> bool:
 
 
 def load_saved(folder: Path) -> Run:
-    """Load the run that `Run.save` wrote to a folder, with all its systems together."""
+    """Load the run that `Run.save` wrote to a folder, without splitting it by answering system."""
     (run,) = folders.find(folder / folders.SUMMARY_FILE, read_run).announced()
     return run
 
@@ -116,7 +116,7 @@ def _read_harness_task(stored: Stored) -> Run:
 
 
 def _keys(stored: Stored, table: Metrics, records: Sequence[Record]) -> Keys:
-    """Read the run's keys. Where it stores none, every mean that is not one of ours is the task's own."""
+    """Read the run's metric keys. If it stores none, every mean that is not one of ours is the task's own metric."""
     assert stored.harness
     if "keys" in stored.about:
         return keys_of(table, load_keys(stored.about["keys"]))

@@ -13,7 +13,7 @@ Sample = Mapping[str, Any]
 def count_responses(stored: Stored, samples: Sequence[Sample] | None) -> dict[str, int]:
     """Count the responses that show a broken model, under the names that `metrics.flags.count_answers` uses.
 
-    Our own runs have records for the counts of written answers, so those are only made for a plain run.
+    Our own runs get the counts of generated answers from their records, so here only unmodified tasks get them.
     """
     assert stored.harness
     if not samples:
@@ -47,7 +47,7 @@ def _responses(sample: Sample) -> list[Any]:
 
 
 def _text(response: Any) -> str:
-    """The harness logs a null response, as an API may return one, as the text "None"."""
+    """Convert a logged response to text. The harness logs a null API response as "None", which becomes ""."""
     return "" if response in (None, "None") else str(response).strip()
 
 

@@ -28,7 +28,7 @@ from lm_eval_causal.store.sample_metrics import MetricParts
 if TYPE_CHECKING:
     import pandas
 
-Metrics = Mapping[str, float | None]  # a run's table: each key, its `KEY_stderr`, and `documents`
+Metrics = Mapping[str, float | None]  # a run's results: each metric, its `KEY_stderr`, and `documents`
 
 DESCRIPTION_FIELDS = tuple(item.name for item in fields(RunDescription))
 
@@ -96,7 +96,7 @@ class Run(RunDescription):
 
     @classmethod
     def of_probe(cls, description: RunDescription, probe: ProbeResults) -> Self:
-        """Build a run of the probe."""
+        """Build a `Run` from the results of the hidden-state probe."""
         keys = {name: key for name, key in PROBE_KEYS.items() if name in probe.estimates}
         return cls.of(
             replace(description, kind="probe"), metrics=probe.table(), records=Records(), keys=keys, probe=probe
@@ -120,12 +120,12 @@ class Run(RunDescription):
 
     @cached_property
     def documents(self) -> list[list[Record]]:
-        """The records of each document, one for each repeat. For the probe, those of its held-out items."""
+        """The records grouped by document, one per repeat. For a probe run, they are its held-out items."""
         return by_document(self.probe.as_records() if self.probe else self.records or ())
 
     @cached_property
     def counts(self) -> Mapping[str, int]:
-        """How many documents each mean covers, and how many answers raise each flag."""
+        """How many documents each mean covers, and how many answers are empty, repetitive and so on."""
         if self.records and self.kind == "plain":
             return count_scores(self.documents) | dict(self.response_counts)
         if self.records:
@@ -134,7 +134,7 @@ class Run(RunDescription):
 
     @cached_property
     def duplicate_of(self) -> dict[str, str]:
-        """By the id of each multiple-choice item that repeats an earlier one, that item's id."""
+        """A map from the id of each duplicate multiple-choice item to the id of the earlier item that it repeats."""
         return find_duplicates([repeats[0] for repeats in self.documents])
 
     @property
@@ -146,13 +146,13 @@ class Run(RunDescription):
 
     @property
     def pool_seed(self) -> int:
-        """The seed that dealt the questions into pools."""
+        """The seed that grouped the questions into pools, the sets of questions that an answer is scored under."""
         return int(self.signature.parts.get("pool_seed", 0))
 
     def by_system(self) -> list[Self]:
-        """The runs that a leaderboard ranks: one for each system, or just one if there are none.
+        """Split the run into one run for each system whose answers it holds. Without systems, return one run.
 
-        The table of each has every causal key. Those that were not stored are worked out from the records.
+        Each run's table has every causal metric. Those that were not stored are computed from the records.
         """
         if self.kind != "causal":
             return [self]
@@ -163,7 +163,7 @@ class Run(RunDescription):
         return [run.with_causal_means() for run in runs or [self]]
 
     def with_causal_means(self) -> Self:
-        """Complete the table from the records, since that of a multiple-choice task leaves out most causal means."""
+        """Return a copy with missing causal metric means computed from the records. Multiple choice omits most."""
         missing = [name for name, key in CAUSAL_KEYS.items() if name not in self.metrics and key.needs != "reasoning"]
         table = dict(self.metrics)
         clusters = [repeats[0].cluster or number for number, repeats in enumerate(self.documents)]
@@ -200,7 +200,7 @@ class Run(RunDescription):
         else:
             frame = records_frame(self._logged(self.records))
         frame.insert(0, "model", self.model.name)
-        if "task" not in frame:  # a probe's items may come from several
+        if "task" not in frame:  # a probe's items may come from several tasks
             frame.insert(1, "task", self.task)
         return frame
 

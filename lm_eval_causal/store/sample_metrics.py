@@ -1,4 +1,4 @@
-"""Each sample's part in the metrics that a run of the harness reports, and how those parts add up."""
+"""The per-sample values of the metrics that a harness run reports, and how to aggregate them into those metrics."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,10 +17,10 @@ Samples = Sequence[Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class MetricParts:
-    """One of a task's own metrics, as the harness logged it.
+    """The per-document values ("parts") of one of a task's own metrics, as the harness logged them.
 
     Attributes:
-        by_doc_id: Each document's part.
+        by_doc_id: Each document's logged value.
         reported: The value in the results file.
         declared: The aggregation in the task's config: a name, a function's source, or None.
         file: The file of samples.
@@ -33,12 +33,12 @@ class MetricParts:
 
     @property
     def is_mean(self) -> bool:
-        """Whether the reported value is the mean of the parts."""
+        """Whether the reported metric is the plain mean of the per-document values."""
         return _reproduces(MEAN, [*self.by_doc_id.values()], self.reported)
 
 
 def add_sample_metrics(records: Sequence[Record], samples: Samples, table: Mapping[str, float | None]) -> None:
-    """Give each record its sample's value of the metrics whose value in `table` is the mean over the samples."""
+    """Copy each sample's metric values to its record, for the metrics that `table` reports as a plain mean."""
     for key, reported in table.items():
         parts = [sample.get(key) for sample in samples]
         if any(part is not None for part in parts) and _reproduces(MEAN, parts, reported):
@@ -47,7 +47,7 @@ def add_sample_metrics(records: Sequence[Record], samples: Samples, table: Mappi
 
 
 def read_metric_parts(stored: Stored, samples: Samples, keys: Keys) -> dict[str, MetricParts]:
-    """Collect the parts of each of the task's own metrics. In our runs, the other metrics are in the records."""
+    """Collect the per-document values of each of the task's own metrics. Our other metrics are in the records."""
     assert stored.harness
     listed = stored.harness["configs"][stored.about["task"]].get("metric_list") or ()
     declared = {
@@ -62,7 +62,7 @@ def read_metric_parts(stored: Stored, samples: Samples, keys: Keys) -> dict[str,
 
 
 def aggregation_of(key: str, runs: Sequence[MetricParts]) -> Aggregation:
-    """Find the aggregation that turns the parts into the reported value, in each of the runs.
+    """Find the aggregation, such as mean or F1, that gives every run's reported metric from its per-document values.
 
     Raises:
         InputError: There is none. The message names the file.
@@ -94,7 +94,7 @@ def require_reported(key: str, rebuilt: float | None, reported: float | None, fi
 
 
 def _value(aggregation: Aggregation, parts: Sequence[Any]) -> float | None:
-    """The metric over the documents that have a part. None where the parts have another shape."""
+    """Aggregate the per-document values that are not None. Returns None if they do not suit this aggregation."""
     try:
         return aggregation.value([part for part in parts if part is not None])
     except (TypeError, ValueError, LookupError):
@@ -106,7 +106,7 @@ def _reproduces(aggregation: Aggregation, parts: Sequence[Any], reported: float 
 
 
 def _is_same(rebuilt: float | None, reported: float | None) -> bool:
-    """Equal but for rounding, which includes that of a sum in float32."""
+    """Whether a recomputed metric equals the reported one, allowing for the rounding of a float32 sum."""
     if rebuilt is None or reported is None:
         return False
     return math.isclose(rebuilt, reported, rel_tol=5e-6, abs_tol=1e-7)

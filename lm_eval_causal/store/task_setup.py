@@ -1,4 +1,4 @@
-"""What decides a task's data, prompts and scoring, from the harness's results file, for our runs and plain ones."""
+"""Reading the settings that decide a task's data, prompts and scoring from the harness's results file."""
 
 import re
 from collections.abc import Mapping
@@ -16,13 +16,13 @@ DATA_FIELDS = ("dataset_path", "dataset_name", "dataset_kwargs", "custom_dataset
 FEWSHOT_FIELDS = ("fewshot_split", "fewshot_config", "fewshot_delimiter", "fewshot_seed", "shared_examples")
 MULTITURN = "fewshot_as_multiturn"  # is set only where it has an effect: in a chat prompt with examples
 
-# Every other field of a task's config counts, including those of later releases.
+# Any config field that is not listed here counts as affecting the score, including those of later harness releases.
 _NEUTRAL_FIELDS = ("task", "task_alias", "tag", "group", "group_alias", "class", "unsafe_code")
 _DECONTAMINATION_FIELDS = ("should_decontaminate", "doc_to_decontamination_query")
 _FIELDS_READ_APART = ("test_split", "validation_split", "training_split", "generation_kwargs", "metadata")
 _DEFAULTS = {"output_type": "generate_until", "repeats": "1", "target_delimiter": " ", "fewshot_delimiter": "\n\n"}
 _NEUTRAL_DATASET_KWARGS = ("trust_remote_code", "cache_dir", "download_mode", "num_proc", "keep_in_memory")
-# The signature covers our options, and a plain task ignores them.
+# Our own options are skipped: a run's signature already covers them, and an unmodified task ignores them.
 _OUR_METADATA = (
     *("causal_run", "probe_run", "probe_member", "num_docs", "data_file", "encoding", "shared_examples"),
     *("coherence", "embedding_model", "checks", "check_docs", "probe_seed", "permutations", *Settings.names()),
@@ -82,7 +82,7 @@ def _metadata(results: Json, task: str) -> dict[str, Any]:
 
 
 def _generation_kwargs(results: Json, config: Json) -> dict[str, Any]:
-    """Collect a task's generation settings in one normal form. --gen_kwargs only adds those that it lacks."""
+    """Collect a task's generation settings in one normal form. --gen_kwargs only fills in missing ones."""
     flag = (results.get("config") or {}).get("gen_kwargs") or {}
     if isinstance(flag, str):
         flag = dict(re.findall(r"(\w+)=([^,]*)", flag))
@@ -118,7 +118,7 @@ def _fewshot_settings(results: Json, config: Json) -> dict[str, Any]:
 
 
 def _is_inherited(value: Any, of_the_task: Any) -> bool:
-    """Whether a `fewshot_config` value repeats the task's. A function is a repr there, and source in the task."""
+    """Whether a `fewshot_config` value repeats the task's. The former logs a function's repr, the latter its source."""
     function = _FUNCTION.match(value) if isinstance(value, str) else None
     if function and isinstance(of_the_task, str):
         return ("lambda" if function[1] == "<lambda>" else f"def {function[1]}(") in of_the_task or value == of_the_task

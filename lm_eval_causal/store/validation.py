@@ -41,7 +41,7 @@ def _schema(expected: Any) -> Any:
 
 
 def require_consistent(record: Record) -> None:
-    """Check that a record's numbers are finite, its indices lie within its lists, and parallel lists are as long."""
+    """Check that a record's numbers are finite, its indices are in range, and its parallel lists have equal lengths."""
     options = record.options or ()
     sources = record.source_spans or ()
     tokens = record.token_texts
@@ -73,7 +73,7 @@ def _unequal_lengths(record: Record, names: Sequence[str], expected: Sequence[An
 
 
 def out_of_range(record: object, names: Sequence[str], indexed: Sequence[Any]) -> list[str]:
-    """Describe each of the named fields that holds an index, or a list of indices, outside `indexed`."""
+    """Return an error message for each of the named fields that holds an index outside the list `indexed`."""
     problems = []
     for name in names:
         value = getattr(record, name)

@@ -1,1 +1,1 @@
-"""All that reads an earlier format. It is migrated as it is read, and no file is rewritten."""
+"""Readers for earlier file formats. Data is migrated as it is read, and no file is rewritten."""

@@ -1,4 +1,4 @@
-"""The migration of format 1's caches and unfinished runs, which kept one entry for each answer and its whole pool."""
+"""Migrating caches and unfinished runs of file format 1, which kept one entry for an answer under all its prompts."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _OPTIONS = ("pool_size", "pool_seed", "baseline", "max_prompt_tokens")
 
 
 def migrate_cache(cache: Cache, job: Job, prompter: Prompter, generation: GenerationRequests) -> None:
-    """Store under today's keys whatever format 1 has computed for this job, and is still right."""
+    """Copy this job's still valid results from cache format 1 to the current cache keys."""
     if isinstance(job.decoding, HFDecoding):  # format 1 did not decode as `hf` does
         return
     # Format 1 scored forced tokens and named end tokens as part of the answer, or left them out.
@@ -30,7 +30,7 @@ def migrate_cache(cache: Cache, job: Job, prompter: Prompter, generation: Genera
         return
     converted: dict[str, Any] = {}
     for example in job.examples:
-        if example.choices:  # which format 1 did not have
+        if example.choices:  # format 1 had no multiple choice
             continue
         prepared = prompter.prepare(example)
         prompts = tuple(prompt.ids for prompt in (*prepared.pool, prepared.baseline))
@@ -41,7 +41,7 @@ def migrate_cache(cache: Cache, job: Job, prompter: Prompter, generation: Genera
             stop = generation.stop_rule(prepared)
             ids = [*entry["ids"], *sorted(stop.eos_ids)[:1]]
             answer = stop.trim(ids)
-            if answer.split is not None or answer.text != entry["text"]:  # it let a stop string end the thinking
+            if answer.split is not None or answer.text != entry["text"]:  # format 1 let a stop string end the thinking
                 continue
             (key,) = cache_keys([generation.request(prepared)], generation.cache_settings(stop))
             converted[key] = ids

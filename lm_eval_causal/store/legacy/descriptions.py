@@ -1,4 +1,4 @@
-"""Descriptions of earlier formats, which left the kind of run to be read from the signature."""
+"""Migrating run descriptions from earlier formats, where the kind of run had to be inferred from the signature."""
 
 from typing import Any
 

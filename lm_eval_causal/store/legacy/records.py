@@ -27,7 +27,7 @@ def _add_pool_metrics(record: Record) -> None:
 
 
 def _add_pool_others(record: Record) -> None:
-    """Before format 3, the pool share compared with every other question of the pool."""
+    """Fill in `pool_others` as before format 3, when an answer was compared with every other question of its pool."""
     record.pool_others = _all_others(record)
 
 
@@ -36,7 +36,7 @@ def _all_others(record: Record) -> list[int]:
 
 
 def _update_from_curve(record: Record) -> None:
-    """Apply the current definitions to a record from before format 4, by way of its stored curve."""
+    """Recompute the reasoning metrics of a record from before format 4, from its stored `answer_curve`."""
     if not record.answer_curve or not record.final_answer_span:
         return
     start, end = record.final_answer_span
@@ -47,12 +47,12 @@ def _update_from_curve(record: Record) -> None:
         record.settled_step = first_settled_step(np.array(record.answer_curve))
 
 
-# For each format, what turns a record of the one before into one of it.
+# For each format version, the function that upgrades a record from the previous version.
 _RECORD_STEPS: dict[int, Callable[[Record], None]] = {2: _add_pool_metrics, 3: _add_pool_others, 4: _update_from_curve}
 
 
 def read_record(row: Mapping[str, Any]) -> Record:
-    """A record from the stored form of any release. What an earlier one lacks is worked out."""
+    """Load a record stored by any release, and compute the fields that earlier formats lack."""
     require_type(row, Record, f"record {row.get('id')!r}")
     record = Record.from_dict(row)
     require_consistent(record)
@@ -63,7 +63,7 @@ def read_record(row: Mapping[str, Any]) -> Record:
 
 
 def records_in_sample(sample: dict[str, Any], filters: int) -> list[Record]:
-    """Read the record of each repeat from a sample of one of our tasks, which has this many filters."""
+    """Read one record per repeat from a logged sample of one of our tasks. `filters` is its number of filters."""
     if filters > 1 and sample.get("format_version", FORMAT_VERSION) <= 2:
         _restore_own_scores(sample)
     return [read_record(row) for row in sample.get("repeats", [sample])]
@@ -72,7 +72,7 @@ def records_in_sample(sample: dict[str, Any], filters: int) -> list[Record]:
 def _restore_own_scores(sample: dict[str, Any]) -> None:
     """Repair a sample of formats 1 and 2, in which every filter's `scores` holds the values of the last filter.
 
-    Each score also stands at the top level of the sample, and there it is the filter's own.
+    Each score is also at the top level of the sample, where it has the right filter's value.
     """
     repeats = [record["scores"] for record in sample.get("repeats", [sample])]
     for key in list(repeats[0]):
@@ -85,7 +85,7 @@ def _restore_own_scores(sample: dict[str, Any]) -> None:
 
 
 def _as_score(key: str, logged: Any) -> float | None:
-    """The score of one document. For its corpus metrics, the harness logs the references and the answer instead."""
+    """Convert a logged value to a document's score. For BLEU, chrF and TER, the log has references and the answer."""
     if isinstance(logged, int | float):
         return float(logged)
     if not isinstance(logged, list) or key not in ("bleu", "chrf", "chrf++", "ter"):
@@ -94,7 +94,7 @@ def _as_score(key: str, logged: Any) -> float | None:
 
 
 def split_wording_clusters(records: Sequence[Record]) -> None:
-    """Correct the clusters of a stored run that took wording for a passage. Those that a task named are kept."""
+    """Fix the clusters of a stored run that mistook boilerplate for a shared passage. Task-defined ones are kept."""
     sizes = Counter(record.cluster for record in records)
     if max(sizes.values(), default=0) < 2:
         return

@@ -1,4 +1,4 @@
-"""Runs of earlier formats: their descriptions, tables, keys and counts."""
+"""Migrating runs of earlier formats: their descriptions, results tables, metric keys and counts."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -22,14 +22,14 @@ from lm_eval_causal.store.probe_results import ProbeResults, probe_key
 from lm_eval_causal.store.runs import Metrics, Run
 
 _CHANGED_IN_FORMAT_4 = ("reasoning_dependence", "settled_step")
-# Without samples or counts, a run is taken to consist of plain copies from these values of its table on:
+# A run with no samples or counts is assumed to copy its input, judged by these thresholds on its means:
 _ALL_COPIED = 0.99  # `copied_share`
 _LONG_ANSWER = 30  # `answer_tokens`
 _LIKE_THE_REFERENCES = 50  # ROUGE-L, which shows that the task asks for copies
 
 
 def migrate_run(run: Run) -> Run:
-    """Bring a run that has been read up to date. One of the current format is returned as it is."""
+    """Upgrade a loaded run to the current format. A run that is already current is returned unchanged."""
     if run.format_version == FORMAT_VERSION:
         return run
     if run.probe:
@@ -53,7 +53,7 @@ def migrate_run(run: Run) -> Run:
 
 
 def legacy_keys(table: Metrics, records: Sequence[Record], directions: Mapping[str, Any], config: Any) -> Keys:
-    """Find the keys of a harness task that stored none. A score that we do not declare is the task's own."""
+    """Infer the metric keys of a harness run that stored none. Any score that we do not define is the task's own."""
     listed = {metric.get("metric") for metric in config.get("metric_list") or ()}
     scores = dict.fromkeys([*directions, *(records[0].scores if records else ())])
     ours = [*CAUSAL_KEYS.values(), *REFERENCE_KEYS, *blind_audit.KEYS, *option_scores.KEYS]
