@@ -1,4 +1,4 @@
-"""Reading an option, or yes or no, at a place in a response."""
+"""Parsing a multiple-choice option, or yes or no, at a given offset in a response."""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from lm_eval_causal.core.answer_forms import SEVERAL, Stated
 from lm_eval_causal.grading.phrases import AND, OR
 from lm_eval_causal.items.texts import SPACED_LETTER, line_end
 
-_LONGEST = 600  # characters of an option's text
+_LONGEST = 600  # the most characters to read as an option's text
 _MARKUP = r"[\s:：*_`\"'“「$(\[{}（【<]|\\[(\[]|\\(?:text|textbf|mathrm|mathbf|boxed)\b"
 _FILLER = r"\.\.\.|(?:the )?(?:option|choice|letter|(?:la )?opción|l'option|вариант)\b|选项|選項"
 _ADVERB = r"(?:most likely|likely|probably|clearly|therefore|indeed|actually|still|thus)\b,?"
@@ -16,7 +16,7 @@ _LEAD = re.compile(rf"(?:{_MARKUP}|{_FILLER}|{_ADVERB}){{0,24}}", re.I)
 _CLOSE = r"(?:[*_`\"'”」$)\]}）】]|\\[)\]]){0,8}"
 _JOINT = re.compile(rf"{_CLOSE}\.?[ ]?,?[ ]?\(?(?:(?P<or>{OR})|{AND})(?: maybe| possibly| perhaps)?", re.I)
 _NEXT_WORD = re.compile(rf"{_CLOSE} ?[^\W\d]")
-# A label that is also a word, as "A" and "I" are, counts only before punctuation or one of these.
+# A label that is also a word, as "A" and "I" are, counts only before punctuation or a word such as "because".
 _GOES_ON = re.compile(r"(?: |['’](?=\w))(?!(?:because|since|as|and|or|is|which|given|based)\b)[^\W\d]")
 _YES_NO = re.compile(
     r"(?:(?P<yes>yes|true|valid|sí|oui|vrai|ja|да|是的?|正确|对|はい)"
@@ -96,7 +96,7 @@ def option_at(text: str, start: int, options: Mapping[str, str]) -> Stated | Non
 
 
 def labels_in(text: str, start: int, end: int, options: Mapping[str, str]) -> list[Stated]:
-    """Find the labels that a passage names as such: in brackets, after "option", or at the start of a line."""
+    """Find the option labels in a passage that are clearly labels: in brackets, after "option", or starting a line."""
     pattern = re.compile(r"(?<!\w)[(（](?=\w[)）])|(?:[Oo]ption|[Cc]hoice|选项) ?\**|^[-* ]*(?=\w[.):：．、])", re.M)
     found = (_label_at(text, match.end(), options) for match in pattern.finditer(text, start, end))
     return [one for one in found if one and text[slice(*one.span)] == one.text]

@@ -19,7 +19,7 @@ _lock = threading.Lock()
 
 
 def same_value(target: str, stated: str) -> bool | None:
-    """Compare two canonical texts. Returns None where one cannot be parsed, or comparing them takes too long."""
+    """Whether two normalised numbers or expressions are equal. None if one cannot be parsed, or it takes too long."""
     if target == stated:
         return True
     if _RATIONAL.fullmatch(target) and _RATIONAL.fullmatch(stated):
@@ -43,7 +43,7 @@ def _verify(target: str, stated: str) -> bool | None:
             print(json.dumps([target, stated]), file=worker.stdin, flush=True)
             reply = worker.stdout.readline()
         finally:
-            if not reply:  # it ran out of time, or we were interrupted and its reply would go to the next pair
+            if not reply:  # the worker timed out, or we were interrupted and its reply would go to the next pair
                 _stop_worker()
         return json.loads(reply) if reply else None
 

@@ -8,14 +8,14 @@ from lm_eval_causal.grading.phrases import language_of
 
 
 class Forcing(NamedTuple):
-    """The start of a response to keep, and the cue to append. The cue closes any thinking, and ends with no space."""
+    """The response prefix to keep, and a cue such as "The answer is". The cue closes thinking; it has no end space."""
 
     kept: str
     cue: str
 
 
 def force(response: str, form: AnswerForm, think_end: str = "") -> Forcing | None:
-    """Keep a response up to any question of the model's own, with a cue in its language. None for free text."""
+    """Cut a response before any new question it invents, and pick an answer cue in its language. None for free text."""
     if form.kind == "text":
         return None
     parts = find_parts(response, form.text, think_end)

@@ -12,7 +12,7 @@ from lm_eval_causal.grading.reader import statements
 from lm_eval_causal.items.item import Item, texts_in
 from lm_eval_causal.items.labels import bare_labels, behind_labels
 
-_READABLE_SHARE = 0.9  # of a task's targets, for it to count as one of a kind
+_READABLE_SHARE = 0.9  # a task has an answer kind, such as number, if this share of its targets parse as that kind
 _SAMPLE = 20  # documents on which each kind is tried first
 _ALPHABETS = (
     *(ascii_uppercase, ascii_lowercase, "123456789", "0123456789", "ＡＢＣＤＥ", "①②③④⑤", "АБВГДЕ", "абвгде", "ΑΒΓΔΕ"),
@@ -30,7 +30,7 @@ class PromptedDoc(NamedTuple):
 
 
 class TaskAnswers(NamedTuple):
-    """How to read a task's answers.
+    """How to parse a task's answers: as options, numbers, yes or no, or not at all (free text).
 
     Attributes:
         kind: The task's kind of answer.
@@ -44,7 +44,7 @@ class TaskAnswers(NamedTuple):
 
 
 def find_kind(documents: Sequence[PromptedDoc]) -> TaskAnswers:
-    """Decide a task's kind of answer, which nearly all of its targets must be readable as."""
+    """Decide whether a task's answers are options, yes or no, numbers or free text. Nearly all targets must fit."""
     texts = [_own_question(document) for document in documents]
     unreadable = [AnswerForm("text", text=text) for text in texts]
     targets = {target.strip() for document in documents for target in document.targets}
@@ -69,7 +69,7 @@ def find_kind(documents: Sequence[PromptedDoc]) -> TaskAnswers:
 
 
 def read_target(target: str, form: AnswerForm) -> str | None:
-    """Write a target in the canonical form of a stated answer. It may be a worked solution."""
+    """Normalise a gold target, which may be a worked solution, to the form of a parsed answer, such as "B" or "42"."""
     target = target.strip()
     if form.kind == "text":
         return None
@@ -90,7 +90,7 @@ def read_target(target: str, form: AnswerForm) -> str | None:
 
 
 def _own_question(document: PromptedDoc) -> str:
-    """Cut the few-shot examples off a prompt, at the blank line before the document's longest text in it."""
+    """Strip the few-shot examples from a prompt, cutting at the blank line before the document's longest field."""
     prompt = document.prompt
     for text in sorted(texts_in(document.doc), key=len, reverse=True):
         if (start := prompt.rfind(text)) >= 0:
@@ -99,7 +99,7 @@ def _own_question(document: PromptedDoc) -> str:
 
 
 def _question(document: PromptedDoc, text: str, kind: AnswerKind, alphabet: str) -> AnswerForm | None:
-    """Make a document's question of this kind, if one of its targets can be read as such."""
+    """Build a document's `AnswerForm` of this kind. Returns None unless one of its targets parses as that kind."""
     options = _listed_options(document, text, alphabet) if alphabet else {}
     if alphabet and not options:
         return None
@@ -108,7 +108,7 @@ def _question(document: PromptedDoc, text: str, kind: AnswerKind, alphabet: str)
 
 
 def _listed_options(document: PromptedDoc, text: str, alphabet: str) -> dict[str, str]:
-    """Find the last list of options. One with a line for each comes first, since options may hold lists too."""
+    """Find the prompt's last option list, by label. One option per line is preferred, as options may contain lists."""
     options: dict[str, str] = {}
     run: dict[str, str] = {}
     end = 0

@@ -1,4 +1,4 @@
-"""Deciding the outcome of an answer, and its cause."""
+"""Classifying a generated answer (right, wrong, misread by the filter, cut off and so on), and finding the cause."""
 
 import re
 from collections.abc import Sequence
@@ -14,19 +14,19 @@ AnswerOutcome = Literal["right", "miscredited", "misread", "wrong", "cut_off", "
 Cause = Literal[
     "length_limit",
     "stop_string",
-    "unfinished_text",  # a plain log does not say which of those two it was
+    "unfinished_text",  # cut off by the length limit or a stop string; a plain harness log does not say which
     "unclosed_thinking",
     "empty",
-    "own_question",  # the model went on to one, before it answered or so that the filter read that instead
+    "own_question",  # the model invented a new question, either before answering or so that the filter read that one
     "several_answers",
-    "thinking",  # the filter read the thinking
+    "thinking",  # the filter extracted its answer from the model's thinking
     "filter",  # the filter missed the stated answer, or took something else
 ]
 _SHORT_ANSWER = 80  # characters up to which an answer often has no final punctuation
 
 
 class Grade(NamedTuple):
-    """An answer's outcome, the answer that it states, and the cause of a lost or miscredited point if one shows."""
+    """An answer's outcome, the final answer parsed from it, and the cause of any lost or undeserved point."""
 
     outcome: AnswerOutcome
     stated: Stated | None = None
@@ -42,7 +42,7 @@ def grade(
     think_end: str = "",
     extracted: str | None = None,
 ) -> Grade:
-    """Decide an answer's outcome. Where two expressions cannot be compared, the task's own mark stands.
+    """Classify a response as right, wrong, misread and so on. If expressions cannot be compared, trust the task.
 
     Args:
         response: What the model wrote.
@@ -66,7 +66,7 @@ def grade_reading(
     ending: Ending,
     extracted: str | None,
 ) -> Grade:
-    """Do the same for a response that has been read already, as it is once for all of a task's filters."""
+    """Grade like `grade`, but from an already parsed response, so that all of a task's filters share one parse."""
     stated = reading.stated
     if stated is None:
         return Grade("right") if marked_right else _without_answer(response, form, reading, ending)
@@ -80,7 +80,7 @@ def matches(stated: str, form: AnswerForm, targets: Sequence[str], is_percent: b
     """Whether a canonical answer is one of the targets, or None if that cannot be decided. 50% is both 50 and 0.5."""
     keys = [key for target in targets if (key := read_target(target, form))]
     if form.kind != "number":
-        # Options with the same text are one answer to a reader, but not to the key.
+        # Options with identical text are the same answer to a reader, but not to the answer key.
         has_twin = any(form.options.get(key, key) == form.options.get(stated, stated) for key in keys)
         return stated in keys or (None if has_twin or not keys else False)
     values = [stated]
@@ -91,7 +91,7 @@ def matches(stated: str, form: AnswerForm, targets: Sequence[str], is_percent: b
 
 
 def _misreading(response: str, form: AnswerForm, reading: Reading, extracted: str | None) -> Cause:
-    """Tell which part of the response misled the filter."""
+    """Decide what misled the task's filter: the thinking, a question that the model invented, or the filter itself."""
     start, end = reading.parts[:2]
     taken = (extracted or "").strip()
     elsewhere: dict[Cause, str] = {
@@ -111,7 +111,7 @@ def _misreading(response: str, form: AnswerForm, reading: Reading, extracted: st
 
 
 def _without_answer(response: str, form: AnswerForm, reading: Reading, ending: Ending) -> Grade:
-    """Grade a response that is marked wrong and states nothing that can be read."""
+    """Grade a response that the task scored as wrong and that has no parsable final answer."""
     parts = reading.parts
     text = response[parts.start : parts.end].rstrip()
     is_free_text = form.kind == "text" and bool(text)

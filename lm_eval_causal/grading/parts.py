@@ -1,4 +1,4 @@
-"""Finding the part of a response that answers: after any thinking, and before any question of the model's own."""
+"""Finding the part of a response that holds the answer: after any thinking, before any question the model invents."""
 
 import re
 from typing import NamedTuple
@@ -28,13 +28,13 @@ _OWN_QUESTION = re.compile(
 
 
 class Parts(NamedTuple):
-    """Where a response answers.
+    """The character range of a response that holds its answer.
 
     Attributes:
         start: Where the thinking is over, or 0.
-        end: Where the model goes on to a question of its own, or the end of the text.
+        end: Where the model starts to invent a new question, or the end of the text.
         unclosed: The marker that would close the thinking, if it is still open. The answer is then empty.
-        goes_on: Whether a question of the model's own follows `end`.
+        goes_on: Whether a question that the model invented follows `end`.
     """
 
     start: int
@@ -44,11 +44,11 @@ class Parts(NamedTuple):
 
 
 def find_parts(response: str, question: str = "", think_end: str = "") -> Parts:
-    """Split a response.
+    """Locate the answer in a response: after any thinking, and before any new question that the model invents.
 
     Args:
         response: All that the model wrote, or what the harness left of it.
-        question: The end of the prompt. It may open the thinking, and to restate it is not to ask another.
+        question: The end of the prompt. It may open the thinking, and restating it does not count as a new question.
         think_end: The user's `think_end_token`. Thinking counts as unclosed only where something opened it.
     """
     markers = THINKING

@@ -48,7 +48,7 @@ def any_of(patterns: Iterable[str]) -> re.Pattern[str]:
 
 
 STATEMENT = any_of([r"\\boxed", r"\\fbox", "####", "<answer>", *(one.statement for one in LANGUAGES.values())])
-# These name an option less firmly, so a statement overrides them.
+# Phrases such as "I would choose" are weaker evidence, so an explicit STATEMENT of the answer overrides them.
 PREFERENCE = re.compile(
     rf"(?:closest|nearest|best|most|correct|answer that|option that|choice that) [^.\n]{{0,120}}?\b{_IS}"
     r"|which is(?= \(\w\)| option)|closest to(?= option)"
@@ -92,7 +92,7 @@ def lowered(text: str) -> str:
 
 
 def language_of(text: str) -> Language:
-    """Tell a text's language from its statement of an answer, or else from its words. Any other counts as English."""
+    """Detect a text's language from a phrase like "the answer is", or else its words. English is the fallback."""
     low = lowered(text)
     for code, statement in _FOREIGN_STATEMENTS.items():
         if statement.search(low):

@@ -1,4 +1,4 @@
-"""Telling whether options point at each other, so that their order cannot change."""
+"""Detecting options that refer to other options, such as "all of the above", and so cannot be reordered."""
 
 import re
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ _BY_PLACE = re.compile(
 
 
 def options_point_at_each_other(options: Sequence[str], labels: Sequence[str] = ()) -> bool:
-    """Whether an option names others by their place ("all of the above") or by their labels ("both A and B").
+    """Whether an option refers to others by position ("all of the above") or by label ("both A and B").
 
     Args:
         options: Their texts.
@@ -40,7 +40,7 @@ def options_point_at_each_other(options: Sequence[str], labels: Sequence[str] = 
     label = rf"\(?(?:{'|'.join(map(re.escape, labels))})\)?"
     named = rf"(?:\b(?:options?|choices?|answers?|opci[oó]n(?:es)?|same as) |选项){label}(?![a-z\d])"
     joined = rf"{label}(?:\.?(?: ?,? ?(?:{AND}|{OR}|nor\b|but not\b|ni\b) ?| ){label})+(?![a-z\d])"
-    # Without such a word, the labels must be the whole option: "Vitamins A and B" points at nothing.
+    # Without a word like "both", the labels must be the whole option: "Vitamins A and B" refers to no option.
     introduced = rf"\b(?:both|neither|either|only|tanto|sowohl) {joined}"
     alone = rf"\A\W*{joined}\.?(?: only| above| (?:are|is|son|sont|sind) (?:both |all )?\w+|[都均皆].{{1,3}})?\W*\Z"
     numbered = all(one.isdecimal() for one in labels)

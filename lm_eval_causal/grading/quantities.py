@@ -1,4 +1,4 @@
-"""Reading a number or an expression at a place in a response, and writing it in canonical form."""
+"""Parsing a number or an expression at a given offset in a response, and normalising it."""
 
 import re
 import unicodedata
@@ -6,7 +6,7 @@ import unicodedata
 from lm_eval_causal.core.answer_forms import SEVERAL, Stated
 from lm_eval_causal.grading.phrases import AND, OR, language_of
 
-LONGEST = 400  # characters of one answer
+LONGEST = 400  # the most characters to read as one answer
 
 _FUNCTIONS = "sqrt|pi|sin|cos|tan|log|ln|exp"
 _NUMBER = r"\d+(?:[.,]\d+)*"
@@ -78,7 +78,7 @@ _PLAIN = re.compile(r"([-+]?)(\d*)(?:\.(\d+))?")
 
 
 def canonical(raw: str, context: str = "") -> str:
-    """Write a number or expression without units, markup or separators. `context` decides what 1.234 means."""
+    """Strip units, markup and separators from a number or expression. The language of `context` disambiguates 1.234."""
     text = raw
     if not (text.isascii() and text.isdigit()):
         text = unicodedata.normalize("NFKC", text.translate(_SYMBOLS)).strip().rstrip(".")
@@ -146,7 +146,7 @@ def number_at(text: str, start: int) -> Stated | None:
 
 
 def number_in(text: str, start: int, end: int, question: str) -> Stated | None:
-    """Read the one result that a sentence gives: its bold number, the end of its sum, or its only new number."""
+    """Parse a sentence's result: its bold number, what follows its last "=", or its only number not in `question`."""
     bold = list(re.compile(r"\*\*[^*\d]{0,3}\d[^*]*\*\*").finditer(text, start, end))
     if len(bold) == 1:
         start, end = bold[0].span()

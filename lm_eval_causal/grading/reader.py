@@ -1,4 +1,4 @@
-"""Reading the answer that a response states, without knowing the right one."""
+"""Parsing the final answer that a response states, without knowing the right one."""
 
 import re
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from lm_eval_causal.grading.parts import Parts, find_parts
 from lm_eval_causal.grading.quantities import LONGEST, number_at, number_in
 from lm_eval_causal.items.texts import occurrences
 
-_FRESH_REASONING = 200  # characters between two statements, from which on the second counts as a correction
+_FRESH_REASONING = 200  # a second, different answer this many characters after the first counts as a correction
 _SENTENCE_BREAK = re.compile(r"[.!?]\s+(?=\S)|[。！？]\s*(?=\S)|(?<![:：\n])\n+(?=\S)")
 _FINISHED = re.compile(r"(?:[.!?。！？।؟]|\\\]|\$\$|```|\*\*|\n\s?\}|</\w+>)[\"'”’)）*\s}]{0,8}\Z")
 _PLANNING = re.compile(r"\b(?:first|next|now|then|let's|let us|need to|step)\b|首先|接下来|\?|？")
@@ -23,11 +23,11 @@ _AFTER_A_DOUBT = re.compile(r"[)*$}]{0,4}[?？]")
 
 
 class Reading(NamedTuple):
-    """What a response states.
+    """The result of parsing a response for its final answer.
 
     Attributes:
-        stated: Its final answer. None where it has none, or where the reader cannot be sure.
-        parts: Where the response answers.
+        stated: Its final answer. None where it has none, or where the parser cannot be sure.
+        parts: The character range of the response that holds the answer.
         several: Whether it offers two final answers together.
     """
 
@@ -59,14 +59,14 @@ def read_answer(response: str, form: AnswerForm, ending: Ending = "unknown", thi
 
 
 def value_at(text: str, start: int, form: AnswerForm) -> Stated | None:
-    """Read the answer of the question's kind that follows `start`."""
+    """Parse the option, number, or yes or no that follows `start`, whichever `form` asks for."""
     if form.kind == "option":
         return option_at(text, start, form.options)
     return yes_no_at(text, start) if form.kind == "yes_no" else number_at(text, start)
 
 
 def is_finished(text: str) -> bool:
-    """Whether a text ends as a sentence, a formula or a block does."""
+    """Whether a text ends like a complete sentence, formula or code block."""
     return bool(_FINISHED.search(text.rstrip()[-24:]))
 
 
@@ -99,7 +99,7 @@ def statements(text: str, form: AnswerForm) -> Iterator[tuple[int, Stated]]:
 
 
 def _lists_options(text: str, stated: Stated, form: AnswerForm) -> bool:
-    """Whether the first label begins a line, and so does the second one soon after it."""
+    """Whether `stated` only begins an option list: it is the first label, and the second starts a line soon after."""
     first, second = list(form.options)[:2]
     start, end = stated.span
     begins_line = stated.text == first and "\n" in text[max(start - 4, 0) : start]
@@ -159,7 +159,7 @@ def _opening(text: str, form: AnswerForm) -> Stated | None:
 
 
 def _conclusion(text: str, start: int, form: AnswerForm) -> Stated | None:
-    """Read an answer that the response ends with, where no cue announces it."""
+    """Parse the answer in a response's last sentence, where no phrase such as "The answer is" introduces it."""
     text = text.rstrip('`}" \n') if text.endswith(("```", "\n}")) else text
     start = max(start, len(text) - LONGEST)
     start = max((match.end() for match in _SENTENCE_BREAK.finditer(text, start)), default=start)
@@ -192,7 +192,7 @@ def _ending_in_an_option(text: str, form: AnswerForm) -> Stated | None:
 
 
 def _concluding_option(text: str, sentence_start: int, form: AnswerForm) -> Stated | None:
-    """Read the option that the last lines prefer, unless they go through several."""
+    """Parse the option that a response's last lines favour. None if they discuss several options."""
     start = max(len(text) - LONGEST, 0)
     low = phrases.lowered(text[start:])
     for cue in reversed(list(phrases.PREFERENCE.finditer(low))):
