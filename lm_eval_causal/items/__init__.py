@@ -1,1 +1,1 @@
-"""A task's fields, options and roles. Nothing here imports `lm_eval`."""
+"""Finding and editing the question and the options in a task's prompts. Nothing here imports `lm_eval`."""

@@ -1,4 +1,4 @@
-"""An item's text without its question.
+"""Building the "blind" text of a multiple-choice item: its prompt with the options but without the question.
 
 The blind text is the item's options within the task's **template**: the text around the options that is left when the
 other fields are emptied, and that the real prompts of a whole sample of items have in common. So it cannot depend on
@@ -23,7 +23,7 @@ from lm_eval_causal.items.roles import Roles
 from lm_eval_causal.items.texts import common_prefix, common_text, count, is_subsequence, without_words, words
 
 _LONGEST_CONJUNCTION = 20  # characters, as in "y por lo tanto"
-_FIELDS_TO_EMPTY_ALONE = range(2, 5)  # how many text fields a prompt has, for each to be emptied in turn
+_FIELDS_TO_EMPTY_ALONE = range(2, 5)  # fields are emptied one at a time only if the prompt has this many text fields
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,11 @@ class _Stripped:
 
     real: Emptied
     emptied: Emptied
-    stuck: Sequence[str]  # the fields of the question that the task cannot do without
+    stuck: Sequence[str]  # the question fields that cannot be emptied without breaking the prompt
 
 
 class Blinder:
-    """Removes the question, or one field, from the items of a task. Its methods raise `LeftOut` where they cannot."""
+    """Removes the question, or one field, from a task's prompts. Its methods raise `LeftOut` where they cannot."""
 
     def __init__(self, finder: OptionFinder, roles: Roles) -> None:
         self.finder = finder
@@ -56,7 +56,7 @@ class Blinder:
         return text
 
     def empty_text(self, item: Item) -> str:
-        """Build the template alone, for a task that fails on empty fields."""
+        """Build the item's prompt template with no content, for a task whose own template fails on empty fields."""
         real = Emptied.nothing(item, self.finder)
         try:
             return self._in_template(real, [""] * len(real.listing.spans if real.listing else ()))
@@ -64,7 +64,7 @@ class Blinder:
             return PART_BREAK * real.text.count(PART_BREAK)
 
     def text_without(self, real: Emptied, name: str) -> str:
-        """Build the text that lacks only one field."""
+        """Build the item's prompt text with only the field `name` emptied."""
         if real.listing is None and self.finder.may_hide_options(real.item):
             raise LeftOut(reasons.OPTIONS_NOT_FOUND)
         values = list(texts_in(real.item.fields.get(name)))
@@ -72,14 +72,14 @@ class Blinder:
             raise LeftOut(reasons.NOTHING_TO_REMOVE)
         emptied = real.without(name)
         is_shown = any(value in real.text for value in values)
-        if emptied is None or not (is_shown or is_subsequence(emptied.text, real.text)):  # it selects the wording
+        if emptied is None or not (is_shown or is_subsequence(emptied.text, real.text)):  # the field picks the wording
             raise LeftOut(reasons.NOT_REMOVABLE)
         if emptied.text == real.text:
             raise LeftOut(reasons.NOTHING_TO_REMOVE)
         return emptied.text
 
     def options(self, real: Emptied) -> list[str]:
-        """The texts of the options, less any field that the template writes into every one of them."""
+        """Return the option texts, with any field that the template repeats in every option removed."""
         options = real.listing.options if real.listing else []
         changes = {}
         for name, value in real.item.fields.items():
@@ -92,7 +92,7 @@ class Blinder:
 
     @cached_property
     def single_fields(self) -> list[str]:
-        """The text fields to empty one at a time, where the question has a few."""
+        """The names of the text fields to empty one at a time. Empty unless the question has two to four."""
         sample = [stripped.real for stripped in self._sample]
         names = {
             name: None
@@ -126,7 +126,7 @@ class Blinder:
         return "".join(piece + text for piece, text in zip_longest(pieces, kept, fillvalue=""))
 
     def _template(self, real: Emptied, shape: Hashable) -> list[str]:
-        """Find the pieces of text around the options that all sampled items of this shape have in common."""
+        """Find the text around the options that is common to all sampled items with the same labels and layout."""
         peers = [stripped for stripped in self._sample if self._shape(stripped.real) == shape]
         is_sampled = bool(peers)
         peers = peers or [self._strip(real)]
@@ -135,7 +135,7 @@ class Blinder:
         for stripped in peers:
             template = [_shared(piece, own) for piece, own in zip(template, _pieces(stripped.real), strict=True)]
 
-        # Items of one shape may also be of one kind, so each word must stand in the items of other shapes too.
+        # Items with one layout may share a topic too, so keep only words that items of other layouts also have.
         others = [item for item in self.finder.sample if self._conjunction(item) == self._conjunction(real.item)]
         stuck = {name for stripped in peers for name in stripped.stuck} - self._conjunctions
         if len(self.finder.sample) < 2 and not all(_is_number(real.item.fields.get(name)) for name in stuck):
@@ -151,7 +151,7 @@ class Blinder:
         return template
 
     def _variants(self, stripped: _Stripped) -> list[list[str]]:
-        """List the pieces of a stripped item without the words of its stuck fields, and again with other numbers."""
+        """Return the text around the options minus the words of unremovable fields, also with numeric ones changed."""
         fields = stripped.real.item.fields
         versions = [stripped.emptied]
         for name in stripped.stuck:
@@ -165,7 +165,7 @@ class Blinder:
         return [[without_words(piece, stuck_words) for piece in _pieces(version)] for version in versions]
 
     def _shape(self, real: Emptied) -> Hashable:
-        """Compute the key of items that share a template: the same labels, in the same part of the prompt."""
+        """Return a key that is equal for items with one template: the same option labels, in the same position."""
         spans = _kept_spans(real.text, real.listing)
         breaks = tuple(real.text[start:end] == PART_BREAK for start, end in spans)
         labels = tuple(real.listing.labels if real.listing else ())
@@ -194,7 +194,7 @@ class Blinder:
 
     @cached_property
     def _conjunctions(self) -> set[str]:
-        """The fields that only choose between two words which join the question to its options, as in COPA.
+        """The fields that only select one of two words joining question and options, like COPA's "because".
 
         An option continues the sentence, and would not be grammatical without that word. So it counts as template.
         """
@@ -234,12 +234,12 @@ def _trailing_spaces(text: str) -> int:
 
 
 def _shared(piece: str, text: str) -> str:
-    """Remove from a piece of template whatever a real text lacks."""
+    """Remove from a piece of template whatever the real prompt `text` does not contain."""
     return piece if is_subsequence(piece, text) else common_text([piece, text])
 
 
 def _kept_spans(text: str, listing: Listing | None) -> list[Span]:
-    """Find the options, and the breaks between the parts of the text."""
+    """Return the spans to keep in a blind prompt: the options, and the `PART_BREAK` separators."""
     breaks = [match.span() for match in re.finditer(PART_BREAK, text)]
     return sorted([*breaks, *(listing.spans if listing else ())])
 
@@ -249,12 +249,12 @@ def _kept_count(version: Emptied) -> int:
 
 
 def _pieces(version: Emptied) -> list[str]:
-    """Cut a text into the pieces before, between and after its `_kept_spans`."""
+    """Split an item's text into the pieces before, between and after its options and `PART_BREAK` separators."""
     edges = [0, *(edge for span in _kept_spans(version.text, version.listing) for edge in span), len(version.text)]
     return [version.text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
 
 
 def _places_around_the_list(real: Emptied) -> list[int]:
-    """The indices of the `_pieces` that do not lie between two options."""
+    """Return the indices of the text pieces (see `_pieces`) that do not lie between two options."""
     is_option = [False, *(real.text[start:end] != PART_BREAK for start, end in _kept_spans(real.text, real.listing))]
     return [place for place, follows in enumerate(is_option) if not (follows and any(is_option[place + 1 : place + 2]))]

@@ -29,7 +29,7 @@ class Emptied:
         return cls(item, finder, finder.find(item), item.text, {})
 
     def without(self, name: str) -> "Emptied | None":
-        """Empty one more field. One that also holds the options keeps those. Returns None if neither can be done."""
+        """Empty the field `name` too, keeping any options that it contains. Returns None if that is not possible."""
         attempts = (self.with_value(name, value) for value in self._empty_values(self.item.fields[name]))
         return next(filter(None, attempts), None)
 
@@ -48,7 +48,7 @@ class Emptied:
         return Emptied(self.item, self.finder, listing, text, changes)
 
     def holds_only_options(self, name: str) -> bool:
-        """Whether the list of options has every word of a field, and needs that field."""
+        """Whether a field holds only options: all its words are in the option list, and emptying it breaks the list."""
         value = self.item.fields[name]
         if self.listing is None:
             return False

@@ -1,4 +1,4 @@
-"""Which parts of a task's documents reach its prompt, and how to read and change those.
+"""Finding which fields of a task's documents appear in its prompt, and reading and changing those fields.
 
 A template or a function may read a document in any way, so this is found by trying: a value reaches the prompt if
 changing it changes the prompt.
@@ -18,7 +18,7 @@ from lm_eval_causal.core.questions import Fields
 Doc = dict[str, Any]  # a document as the harness has it
 KeyPath = tuple[str | int, ...]  # the keys and indices that lead to one value of a document
 FieldPaths = dict[str, KeyPath | list[KeyPath]]  # for each field, where its value is, or where its items are
-RenderAll = Callable[[Doc], list[Any]]  # what each of a task's templates makes of a document
+RenderAll = Callable[[Doc], list[Any]]  # renders a document with each of a task's templates
 
 _MARKER = re.compile("\ue000(\\d+)\ue001")  # private-use characters, which no change of case or spacing alters
 _REMOVE = object()  # in place of a new value: take this item out of its list
@@ -60,7 +60,7 @@ def read(doc: Doc, paths: FieldPaths) -> dict[str, Any]:
 
 
 def written(doc: Doc, paths: FieldPaths, values: Fields, shorten: bool) -> Doc:
-    """A copy of `doc` with other values in its fields.
+    """Return a copy of `doc` with `values` written into its fields.
 
     A value of None is one that was left out. It becomes an empty text, or with `shorten`, is taken out of its list.
     """
@@ -76,13 +76,13 @@ def written(doc: Doc, paths: FieldPaths, values: Fields, shorten: bool) -> Doc:
 
 
 def list_item(path: KeyPath) -> KeyPath:
-    """The path of the item of the outermost list that holds this value."""
+    """Shorten a key path to end at its first list index, so that ("docs", 2, "title") gives ("docs", 2)."""
     depth = next(depth for depth, key in enumerate(path) if isinstance(key, int))
     return path[: depth + 1]
 
 
 def _list_changes(doc: Doc, paths: Sequence[KeyPath], values: Sequence[Any], shorten: bool) -> dict[KeyPath, Any]:
-    """List the edits to a list field. An item with several values is removed only if all are left out."""
+    """Map key paths to new values for a list field. An element is removed only if all its values are None."""
     kept_items = {list_item(path) for path, value in zip(paths, values, strict=True) if value is not None}
     changes: dict[KeyPath, Any] = {}
     for path, value in zip(paths, values, strict=True):
@@ -102,7 +102,7 @@ def _newly_used(render: RenderAll, doc: Doc, candidates: Sequence[KeyPath]) -> s
         changes = {candidates[number]: _other_value(_get(doc, candidates[number]), number) for number in numbers}
         try:
             return render(_changed(doc, changes))
-        except Exception:  # a function may fail in any way on a value that it does not expect, and then it reads it
+        except Exception:  # a template function may raise anything on an unexpected value, which shows it reads it
             return None
 
     everything = set(range(len(candidates)))
@@ -121,7 +121,7 @@ def _newly_used(render: RenderAll, doc: Doc, candidates: Sequence[KeyPath]) -> s
 
 
 def _other_value(value: Any, number: int) -> Any:
-    """Make a different value. A text gets a marker with `number`, by which it is found in the prompt."""
+    """Return a value that differs from `value`. Text gets a marker with `number`, to find it in the prompt."""
     marker = f"\ue000{number}\ue001"
     if isinstance(value, bool):
         return not value
@@ -162,7 +162,7 @@ def _changed(value: Any, changes: Mapping[KeyPath, Any], path: KeyPath = ()) -> 
 
 
 def _as_fields(paths: Sequence[KeyPath]) -> FieldPaths:
-    """Group paths into fields. All the values under one list form one field."""
+    """Group key paths into named prompt fields. All the values under one list form one field."""
     fields: dict[str, Any] = {}
     for path in paths:
         name = ".".join(map(str, takewhile(lambda key: isinstance(key, str), path)))

@@ -1,4 +1,4 @@
-"""An item's changed prompts, each verified as the model will read it."""
+"""Building an item's modified prompts (question removed, options reordered), and verifying each final prompt."""
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -14,16 +14,16 @@ from lm_eval_causal.items.item import texts_in
 from lm_eval_causal.items.options import option_texts
 from lm_eval_causal.items.texts import count, normalized, words
 
-_SHORTEST_DISTINCTIVE = 12  # bytes: a shorter text may stand elsewhere in a prompt by accident
+_SHORTEST_DISTINCTIVE = 12  # bytes: a shorter text may occur elsewhere in a prompt by accident
 _LONGEST_CATEGORY = 60  # characters
 
 
 @dataclass(frozen=True)
 class Interventions:
-    """Builds the changed prompts of one item. Its methods raise `LeftOut` where a prompt fails a check.
+    """Builds the modified prompts of one item. Its methods raise `LeftOut` where a prompt fails verification.
 
     Attributes:
-        blinder: That of the item's task.
+        blinder: Removes the question from the prompts of the item's task.
         real: The item as it is.
         examples: Its few-shot examples.
         embed: Builds a whole prompt from an item's text and examples, with any system prompt and chat template.
@@ -64,7 +64,7 @@ class Interventions:
         return prompt
 
     def is_own_example(self) -> bool:
-        """Whether an example has the item's question and options, so that the real prompt gives the answer away."""
+        """Whether a few-shot example has the item's question and options, and so gives the answer away."""
         item = self.real.item
         has_own_options = self.real.listing or not self.blinder.finder.has_fixed_choices(item)
         options = option_texts(item, self.real.listing) if has_own_options else []
@@ -79,7 +79,7 @@ class Interventions:
         return False
 
     def _verified(self, text: str, options: Sequence[str], removed: Collection[str]) -> str:
-        """Embed a changed text, without the examples that show what the `removed` fields held."""
+        """Build the full prompt around an edited text, dropping few-shot examples that leak the `removed` fields."""
         parts = self._distinctive_texts(removed)
         own_options = [normalized(option) for option in options]
         for scored in (own_options, [normalized(choice) for choice in self.real.item.choices]):
@@ -123,7 +123,7 @@ class Interventions:
         return bool(self._question) and set(map(normalized, texts_in(example))).issuperset(self._question)
 
     def _distinctive_texts(self, names: Collection[str]) -> list[str]:
-        """Collect the texts of some fields that identify this item, unlike its subject or an instruction."""
+        """Collect the texts in the fields `names` that are specific to this item, not subjects or instructions."""
         listing = self.real.listing
         found = []
         for name in names:

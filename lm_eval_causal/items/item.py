@@ -11,7 +11,7 @@ from lm_eval_causal.core.questions import Fields
 from lm_eval_causal.items import fields
 from lm_eval_causal.items.fields import Doc, FieldPaths
 
-PART_BREAK = "\n\ue002\n"  # between an item's description, its own turn and its `gen_prefix`
+PART_BREAK = "\n\ue002\n"  # separates an item's description, its question text and its `gen_prefix`
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class Item:
 
     @cached_property
     def text(self) -> str:
-        """The document's own part of the real prompt."""
+        """The part of the unmodified prompt that comes from this document, without any few-shot examples."""
         return self.render(fields.written(self.doc, {}, {}, shorten=False))  # a copy, which a function may alter
 
     @cached_property
@@ -47,11 +47,11 @@ class Item:
 
     @cached_property
     def all_texts(self) -> list[str]:
-        """The texts of the whole document, longest first. A template writes a null value as "None"."""
+        """All the texts in the document, longest first, plus "None", which is how a template writes null."""
         return sorted({*texts_in(self.doc), "None"}, key=len, reverse=True)
 
     def text_with(self, changes: Fields) -> str | None:
-        """Render the item with other values in some fields. Returns None if the task fails on those."""
+        """Render the item with some field values replaced. Returns None if the task's template fails on them."""
         paths = {name: self.paths[name] for name in changes}
         try:
             return self.render(fields.written(self.doc, paths, changes, shorten=False))

@@ -25,15 +25,15 @@ _MOST_UNLISTED = 10  # labels that a task may score after those that the prompt 
 
 @dataclass(frozen=True)
 class Listing:
-    """Where a text shows its options.
+    """The location of the list of answer options in a prompt's text.
 
     Attributes:
         text: The text.
         start: Where the first option begins, with its label.
         spans: Where each option's own text lies, in the order shown. An empty option has an empty span.
         labels: The label before each option, or "" where it has none.
-        choices: For each option, the index of the scored choice that it stands for. None where there is none.
-        is_certain: False where a question could contain the same by accident.
+        choices: For each listed option, its index among the choices that the task scores, or None.
+        is_certain: False if the match could be an accident of the question's wording.
         is_delimited: False where the last option may run on, or may take in part of the question.
     """
 
@@ -64,7 +64,7 @@ class _Marker(NamedTuple):
     end: int
     style: tuple[str, str, bool]  # its opening and closing punctuation, and whether it is upper case
     starts_line: bool
-    has_value: bool  # whether one of the document's values follows it
+    has_value: bool  # whether one of the document's field values follows the label
 
 
 def bare_labels(choices: Sequence[str]) -> list[str]:
@@ -86,13 +86,13 @@ def is_sequence(labels: Sequence[str]) -> bool:
 
 
 def behind_labels(text: str, labels: Sequence[str], item: Item, is_template: IsTemplate) -> Listing | None:
-    """Find the options behind bare `labels`. Of several complete lists, the last one is taken.
+    """Find the options that follow `labels`, such as A, B and C, in `text`. Of several full lists, take the last.
 
     Args:
         text: The item's text, or a changed one.
-        labels: Those that the task scores. The text may list some more or fewer.
-        item: Its values tell where an option ends.
-        is_template: Tells an instruction that names the labels from a list of options.
+        labels: The labels that the task scores, without punctuation. The text may list a few more or fewer.
+        item: The item, whose field values show where an option ends.
+        is_template: Detects boilerplate, to tell an instruction that mentions the labels from a list of options.
     """
     shown_labels = (*labels, *_successors(labels))
     markers = list(_markers(text, shown_labels, item))
@@ -160,7 +160,7 @@ def _markers(text: str, labels: tuple[str, ...], item: Item) -> Iterator[_Marker
 
 
 def _chains(text: str, markers: Sequence[_Marker], count: int) -> Iterator[list[_Marker]]:
-    """Yield the runs of labels that could be the list: for each style, one label a line and within a line."""
+    """Yield the label sequences that could be the option list: for each punctuation style, line by line and inline."""
     by_style = defaultdict(list)
     for marker in markers:
         by_style[marker.style].append(marker)
@@ -181,7 +181,7 @@ def _chains(text: str, markers: Sequence[_Marker], count: int) -> Iterator[list[
 
 
 def _chain(text: str, markers: Sequence[_Marker], count: int) -> list[_Marker]:
-    """Pick the last run of labels in their order. It may lack some, but needs two, and half of the `count`."""
+    """Pick the last in-order sequence of labels. It may have gaps, but needs two labels and half of `count`."""
     by_index = defaultdict(list)
     for marker in markers:
         by_index[marker.place].append(marker)
@@ -197,7 +197,7 @@ def _chain(text: str, markers: Sequence[_Marker], count: int) -> list[_Marker]:
         best = max(best, chain[::-1], key=len)
     if len(best) < 2 or (2 * len(best) < count and not all(marker.has_value for marker in best)):
         return []
-    while True:  # options that the task does not score stand on the same line or the next
+    while True:  # take in further, unscored options that follow on the same line or the next
         limit = line_end(text, line_end(text, best[-1].end) + 1)
         following = [marker for marker in by_index[best[-1].place + 1] if best[-1].end <= marker.start < limit]
         if not following:
@@ -219,7 +219,7 @@ def _is_inline(chain: Sequence[_Marker]) -> bool:
 
 
 def _value_end(text: str, start: int, item: Item, limit: int | None = None) -> int | None:
-    """Find the end of the longest of the document's values that stands at `start`."""
+    """Return the end offset of the longest document field value that begins at `start` in `text`, or None."""
     for value in item.all_texts:
         if text.startswith(value, start, limit) and is_boundary(text, start + len(value)):
             return start + len(value)
@@ -227,7 +227,7 @@ def _value_end(text: str, start: int, item: Item, limit: int | None = None) -> i
 
 
 def _option_spans(text: str, chain: Sequence[_Marker], item: Item, is_template: IsTemplate) -> tuple[list[Span], bool]:
-    """Find the text behind each label, and whether the end of the last one is sure."""
+    """Return the span of the option text after each label, and whether the last option's end is certain."""
     limits = [*(marker.start for marker in chain[1:]), len(text)]
     starts = [marker.end for marker in chain]
     segments = [text[start:limit] for start, limit in zip(starts, limits, strict=True)]
@@ -256,7 +256,7 @@ def _option_spans(text: str, chain: Sequence[_Marker], item: Item, is_template: 
 def _end_of_last(
     text: str, chain: Sequence[_Marker], start: int, earlier: Sequence[str], item: Item, is_template: IsTemplate
 ) -> tuple[int, bool]:
-    """Find the end of a last option that is not one of the document's values, and whether that end is sure.
+    """Find where the last option ends if it matches no document field, and whether that end is certain.
 
     Args:
         text: The text that shows the options.
@@ -272,7 +272,7 @@ def _end_of_last(
     if len(earlier) > 1 and len(line_counts) == 1:
         for _ in range(max(line_counts)):
             end = line_end(text, end + 1)
-    field_start, field_end = end, end  # of the field that holds the list
+    field_start, field_end = end, end  # the span of the field that holds the option list
     for value in item.field_texts:
         offset = text.rfind(value, 0, chain[-2].start + len(value))
         if offset >= 0 and offset + len(value) > start:

@@ -13,20 +13,20 @@ from lm_eval_causal.items.item import Item, texts_in, unpacked
 from lm_eval_causal.items.labels import Listing, bare_labels, behind_labels, is_sequence
 from lm_eval_causal.items.texts import count, occurrences, words
 
-_FIRST_LABELS = "1A①ΑАa0"  # of the alphabets in which a prompt may count, where the task scores other labels
+_FIRST_LABELS = "1A①ΑАa0"  # the first labels of the sequences to try if a prompt does not use the scored labels
 _LABEL = r"[(\[（]?(?:\w|\d{1,3}|[ivxIVX]{2,4}) ?[.):：．、）\]]|[-*•①-⑳]"
 _LABEL_AT_END = re.compile(rf"(?<!\S)({_LABEL})[ \t]*\Z")
 _LABEL_AT_START = re.compile(rf"({_LABEL}) *")
 _LINKS = (re.compile(r"[^\w\n]{1,4}"), re.compile(r" \w{1,6}[^\w\n]{1,3}"))  # from a label to its option: " " or " is "
 _LONGEST_SEPARATOR = 12  # characters between two options in a sentence, such as ", or "
-_USUAL_SHARE = 0.8  # of a task's documents that must show a doubtful list for it to count
+_USUAL_SHARE = 0.8  # an uncertain option list counts only if this share of the task's documents shows a list
 
 
 class OptionFinder:
     """Finds the options in the prompts of one task.
 
     Args:
-        sample: Some of its items. They show what is template, and whether the task lists options at all.
+        sample: Some of the task's items. They show which text is boilerplate, and whether prompts list options at all.
         named: The fields that hold the options, where the user has named them.
     """
 
@@ -70,7 +70,7 @@ class OptionFinder:
         return len(self.sample) > 1 and all(any(text in value for value in one.field_texts) for one in self.sample)
 
     def has_fixed_choices(self, item: Item) -> bool:
-        """Whether other items have the same choices, as with letters or "yes" and "no"."""
+        """Whether many other items have the same choices, as with letters or "yes" and "no"."""
         alike = sum(times for choices, times in self._choices.items() if all(map(eq, choices, item.choices)))
         return alike > max(1, len(self.sample) / 4)
 
@@ -85,13 +85,13 @@ class OptionFinder:
         are_letters = is_sequence(labels) and not labels[0].isdecimal()
         if not are_letters or not (self.has_fixed_choices(item) or len(self.sample) < 2):
             return False
-        # A letter means nothing by itself, so its option is probably somewhere.
+        # A letter means nothing by itself, so the option text that it stands for is probably somewhere in the prompt.
         separators = [value.count(mark) for value in item.field_texts for mark in "\n,;/|，；、"]
         named = sum(any(count(value, label) for value in item.field_texts) for label in labels)
         return len(item.field_texts) > len(labels) or max(separators, default=0) >= len(labels) - 1 or named > 1
 
     def _of_scored_texts(self, item: Item, text: str) -> Listing | None:
-        """Find the scored texts themselves. Texts that a passage only mentions here and there are not a list."""
+        """Find a list of the scored option texts in the prompt. Scattered mentions in a passage do not count."""
         lowered = _lower(text)
         forms = {index: form for index in range(len(item.choices)) if (form := _shown_form(item, index, lowered))}
         if len(forms) < 2:
@@ -115,7 +115,7 @@ class OptionFinder:
         return None
 
     def _behind_other_labels(self, item: Item, text: str, labels: Sequence[str]) -> Listing | None:
-        """Find options that are scored by their position, and shown behind other labels or none."""
+        """Find options that the prompt lists under other labels than the scored ones, or none, matched by position."""
         is_position = is_sequence(labels) or (all(len(label) == 1 for label in labels) and len(labels) > 2)
         if not is_position or list(labels) == ["0", "1"]:  # those mostly stand for no and yes
             return None
@@ -141,13 +141,13 @@ def option_texts(item: Item, listing: Listing | None) -> list[str]:
 
 
 def _lower(text: str) -> str:
-    """Lower the case, and keep every offset."""
+    """Lowercase a text without changing any character's offset."""
     lowered = text.lower()
     return lowered if len(lowered) == len(text) else "".join(character.lower()[0] for character in text)
 
 
 def _shown_form(item: Item, index: int, lowered: str) -> str | None:
-    """Find a scored text in a prompt: whole, without its label or full stop, or as the one field that it quotes."""
+    """Return how an option appears in the prompt: whole, without its label or full stop, or as a field it quotes."""
     choice = _lower(item.choices[index].strip())
     label = _LABEL_AT_START.match(choice)
     forms = [choice, choice.rstrip(".。"), choice[label.end() :] if label and label[0].endswith(" ") else ""]
@@ -159,7 +159,7 @@ def _shown_form(item: Item, index: int, lowered: str) -> str | None:
 
 
 def _arrangements(text: str, forms: Mapping[int, str]) -> Iterator[Listing]:
-    """Yield ways to find all `forms` side by side: first behind labels or at the starts of lines, then anywhere."""
+    """Yield candidate option lists that contain all `forms`: first after labels or at line starts, then anywhere."""
     lowered = _lower(text)
     anywhere = {}
     for index, form in forms.items():
@@ -207,7 +207,7 @@ def _is_a_label(text: str, span: Span) -> bool:
 
 
 def _of_values(text: str, values: Sequence[str], choice_count: int) -> Listing | None:
-    """Find values that are known to be options. They stand for the choices in the order shown."""
+    """Locate known option texts in the prompt. They map to the scored choices in the order that they appear."""
     lowered = _lower(text)
     forms = dict(enumerate(map(_lower, values)))
     if not forms or not all(count(lowered, form) for form in forms.values()):
@@ -238,7 +238,7 @@ def _named_by_labels(item: Item, text: str, labels: Sequence[str]) -> Listing | 
 
 
 def _groups_of_values(item: Item) -> Iterator[list[str]]:
-    """Yield each list of the document, and each set of columns with like names, such as `opa` to `opd`."""
+    """Yield candidate option sets: each list in the document, and similarly named columns such as `opa` to `opd`."""
     yield from _lists_in(item.doc)
     columns: dict[str, list[str]] = defaultdict(list)
     for name, value in item.fields.items():

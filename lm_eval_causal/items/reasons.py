@@ -1,4 +1,4 @@
-"""The reasons for `LeftOut`. Each completes the sentence "The item is left out, because ..."."""
+"""The reasons why a check skips an item (`LeftOut`). Each completes "The item is left out, because ..."."""
 
 ONE_OPTION = "there is only one option"
 QUESTION_IN_OPTIONS = "the options contain the question"

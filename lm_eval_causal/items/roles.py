@@ -1,4 +1,4 @@
-"""The role of each field in a task's prompts. Roles are decided once for a task, so all its documents agree."""
+"""Deciding which document fields are the question, context or options. It is done once for all a task's documents."""
 
 import re
 from collections import Counter
@@ -19,19 +19,19 @@ _TAG = re.compile(r"[^\n.?!:。？！؟]{0,40}")  # a value such as "cause" or "
 
 @dataclass(frozen=True)
 class Roles:
-    """The names of the fields that have each role in a task's prompts."""
+    """The names of the document fields that play each role in a task's prompts, such as context or options."""
 
-    main: str  # stands first in a question: the named body or context, or else the longest over all documents
-    body: str | None  # is cut from a long prompt. None leaves it to each document's longest
+    main: str  # the field that comes first: the configured body or context, or else the longest over all documents
+    body: str | None  # the field to truncate in a long prompt. None means each document's longest
     context: str | None
-    options: frozenset[str]  # hold multiple-choice options, which are neither the question nor the context
-    categories: frozenset[str] = frozenset()  # have a few values in all, such as "cause" and "effect" in COPA
-    tags: frozenset[str] = frozenset()  # describe a question without being part of it, such as its subject
-    is_computed: bool = False  # the prompt computes its question, so a reader would not know it from the fields
+    options: frozenset[str]  # the fields with multiple-choice options, which are neither question nor context
+    categories: frozenset[str] = frozenset()  # the fields with few distinct values, such as COPA's "cause"/"effect"
+    tags: frozenset[str] = frozenset()  # the fields that only describe a question, such as its subject
+    is_computed: bool = False  # whether the template computes the question, so that the fields alone do not show it
 
 
 def named_options(named: str | Sequence[str] | None, documents: Sequence[Fields]) -> set[str]:
-    """Find the fields that `causal.options` names."""
+    """Return the document fields that the task setting `causal.options` names."""
     known = sorted({name for fields in documents for name in fields}) if named else []
     names = [named] if isinstance(named, str) else named or ()
     options = {field for name in names for field in _fields_under(name, "option field", known)}
@@ -43,7 +43,7 @@ def named_options(named: str | Sequence[str] | None, documents: Sequence[Fields]
 def decide_roles(
     documents: Sequence[Fields], finder: OptionFinder, body: str | None, context: str | None, options: Collection[str]
 ) -> Roles:
-    """Decide the roles that the user has not named, from the fields of all `documents` and some of their prompts."""
+    """Infer which fields are the question, options and so on, where the user has not said, from fields and prompts."""
     has_choices = any(item.choices for item in finder.sample)
     total_lengths: Counter[str] = Counter()
     filled: Counter[str] = Counter()
@@ -78,7 +78,7 @@ def text_length(value: Any) -> int:
 
 
 def _option_fields(finder: OptionFinder) -> set[str]:
-    """Find the fields that hold only options in most of the sampled items that fill them."""
+    """Find the fields that contain only options, in most of the sampled items where they are not empty."""
     votes: Counter[str] = Counter()
     for item in finder.sample:
         real = Emptied.nothing(item, finder)
@@ -89,7 +89,7 @@ def _option_fields(finder: OptionFinder) -> set[str]:
 
 
 def _is_shown(name: str, sample: Sequence[Item]) -> bool:
-    """Whether the prompts have most of the words of a field."""
+    """Whether most of the words of the field `name` appear in the sampled items' prompts."""
     balance = 0
     for item in sample:
         shown = set(words(item.text.casefold()))
@@ -114,7 +114,7 @@ def _longest_under(name: str, role: str, lengths: Mapping[str, float]) -> str:
 
 
 def _fields_under(name: str, role: str, known: Collection[str]) -> list[str]:
-    """Find the field of this name, or the nested ones that it holds."""
+    """Return the field called `name`, or the fields nested under it, such as `name.text`. Raises if there are none."""
     found = [field for field in known if field == name or field.startswith(f"{name}.")]
     if not found:
         raise InputError(f"The {role} {name!r} is not in the prompt, which uses {', '.join(known)}. Name one.")

@@ -32,7 +32,7 @@ def is_boundary(text: str, offset: int) -> bool:
 
 
 def occurrences(text: str, part: str) -> Iterator[Span]:
-    """Find each place where `part` stands in `text` as whole words."""
+    """Yield the span of each whole-word occurrence of `part` in `text`."""
     start = text.find(part) if part else -1
     while start >= 0:
         if is_boundary(text, start) and is_boundary(text, start + len(part)):

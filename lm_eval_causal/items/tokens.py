@@ -1,4 +1,4 @@
-"""Checking a changed prompt once more, as the tokens that the model gets."""
+"""Verifying a modified prompt at the token level, as the model will receive it."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -13,11 +13,11 @@ Encode = Callable[
     [TextQuery], tuple[Ids, Ids, Ids]
 ]  # gives the ids of the prompt, the continuation and a decoder's start
 
-_REACH = 24  # characters: no token spans more of a prompt's end
+_REACH = 24  # characters: no token is assumed to cover more than this much of a prompt's end
 
 
 def check_tokens(prompt: str, real: Sequence[TextQuery], encode: Encode) -> None:
-    """Raise `LeftOut` unless each option can be scored whole after `prompt`, and the model sees the change.
+    """Raise `LeftOut` if an option would merge with the last token of `prompt`, or truncation hides the edit.
 
     Args:
         prompt: The changed prompt.
@@ -45,7 +45,7 @@ def check_tokens(prompt: str, real: Sequence[TextQuery], encode: Encode) -> None
 
 
 def check_requests(changed: Sequence[TextQuery], real: Sequence[TextQuery], encode: Encode) -> None:
-    """Do the same for requests whose options may have changed too."""
+    """Raise `LeftOut` if a reformatted request merges prompt and option into one token, or changes no token."""
     for query, own in zip(changed, real, strict=True):
         end, own_end = (one._replace(prompt=one.prompt[-2 * _REACH :]) for one in (query, own))
         if _merges(end, encode) and not (_has_tokens(end, encode) and _merges(own_end, encode)):
