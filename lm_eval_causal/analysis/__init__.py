@@ -1,1 +1,1 @@
-"""Pairing, ranking, the gate and findings. It returns numbers and findings, and `report/` words them."""
+"""Pairing, ranking, the regression gate and findings. Returns numbers and findings, which `report/` puts into words."""

@@ -1,4 +1,4 @@
-"""A board: the entries of one task, which may be ranked together. `analysis/identity` says which those are."""
+"""`Board`, the leaderboard of one task. `analysis/identity` decides which runs may be ranked together on it."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,16 +24,16 @@ from lm_eval_causal.store.runs import Run
 from lm_eval_causal.text.phrases import is_quotable, listed
 
 POOL_SHARE = "qaci_pool_share"
-# What the runs are for, which decides their default metrics, their findings and their view:
+# The kind of evaluation, which decides a leaderboard's default metrics, its findings and how it is shown:
 Kind = Literal[
     "choice",  # multiple choice, or log-likelihood
-    "graded",  # generated answers that the task marks by its own metrics
-    "written",  # generated or given answers, for the causal metrics
-    "retrieval",  # given answers with their passages
+    "graded",  # generated answers that the task grades with its own metrics
+    "written",  # generated or user-supplied answers, scored for the causal metrics (QACI and CCI)
+    "retrieval",  # user-supplied answers with their retrieved passages, as in a RAG log
     "probe",
 ]
-_FEWEST_SHARED = 2  # documents, to rank on
-_LONGEST_VALUE = 20  # characters of a setting that a title quotes
+_FEWEST_SHARED = 2  # the fewest shared documents that a ranking may be based on
+_LONGEST_VALUE = 20  # the longest value of a setting, in characters, that a title quotes
 _HASHED_CONDITIONS = {
     "final_answer": "pattern",
     "data": "data set",
@@ -45,32 +45,32 @@ _HASHED_CONDITIONS = {
 
 @dataclass(frozen=True, eq=False)
 class Board:
-    """One task's column of the table of results."""
+    """The leaderboard of one task, with a row for each model, system or checkpoint."""
 
     rows: Sequence[Entry]  # in rank order
-    variant: str = ""  # what sets it apart from other boards of its task
-    named_sort: str | None = None  # the key that the user ranks by
-    notices: Sequence[Finding] = ()  # about how the runs were gathered
-    replaced: Sequence[Run] = ()  # runs that a rerun has taken the place of
+    variant: str = ""  # a title suffix, such as " (5-shot)", that tells it from the task's other leaderboards
+    named_sort: str | None = None  # the metric that the user asked to rank by
+    notices: Sequence[Finding] = ()  # warnings about how the runs were gathered
+    replaced: Sequence[Run] = ()  # older runs that were superseded by a rerun
 
     @property
     def runs(self) -> list[Run]:
-        """The runs of all its rows."""
+        """The runs of all the leaderboard's rows."""
         return [run for row in self.rows for run in row.runs]
 
     @property
     def name(self) -> str:
-        """The task's name, which is NAME for the runs of NAME and of NAME_causal alike."""
+        """The task's base name: "arc_easy" for runs of both `arc_easy` and `arc_easy_causal`."""
         return self.rows[0].run.task_name
 
     @cached_property
     def task(self) -> str:
-        """The name to show: NAME_causal only where no run is of NAME."""
+        """The task name to display: NAME if any run is of the stock task, and otherwise NAME_causal."""
         return next((run for run in self.runs if run.kind == "plain"), self.runs[0]).task
 
     @cached_property
     def title(self) -> str:
-        """Its task's name, or the files that `score` read, with its variant."""
+        """The task's name, or the files that the `score` command read, plus any suffix such as " (5-shot)"."""
         if self.task != "score" or self.runs[0].training:
             return self.task + self.variant
         files = listed(dict.fromkeys(short_name(run.data.source) for run in self.runs), most=3)
@@ -79,14 +79,14 @@ class Board:
 
     @cached_property
     def signature(self) -> Signature:
-        """That of our newest run, or else of the newest plain one. Its `pool_seed` lists all the seeds."""
+        """The settings signature of the newest run, preferring ours to stock ones. `pool_seed` lists all the seeds."""
         signature = max(self.runs, key=lambda run: (run.kind != "plain", run.date)).signature
         seeds = ",".join(map(str, sorted({run.pool_seed for run in self.runs if run.kind != "plain"})))
         return Signature.of(signature.parts | {"pool_seed": seeds}) if "pool_seed" in signature.parts else signature
 
     @cached_property
     def kind(self) -> Kind:
-        """What its runs are for."""
+        """The kind of evaluation on this leaderboard, such as multiple choice or retrieval."""
         run = self.rows[0].run
         if run.probe or run.answers == "chosen":
             return "probe" if run.probe else "choice"
@@ -96,12 +96,12 @@ class Board:
 
     @cached_property
     def keys(self) -> dict[str, Key]:
-        """The keys that any row has a value for. The task's own come first."""
+        """The metrics that any row has a value for, by name. The task's own metrics come first."""
         found = {name: key for row in self.rows for name, key in row.keys.items() if row.value(name) is not None}
         return dict(sorted(found.items(), key=lambda item: item[1].role != "task"))
 
     def key(self, name: str) -> Key:
-        """Look up a key, even one that no row has a value for."""
+        """Look up a metric's definition by name, even if no row has a value for it."""
         return (
             self.keys.get(name)
             or self.rows[0].keys.get(name)
@@ -110,29 +110,29 @@ class Board:
         )
 
     def names(self, *roles: Role) -> list[str]:
-        """List the keys of these roles."""
+        """List the names of the metrics that have one of these roles, such as "task" or "reference"."""
         return [name for name, key in self.keys.items() if key.role in roles]
 
     @property
     def scores(self) -> list[str]:
-        """The keys apart from the causal metrics and the ratings."""
+        """The names of all metrics other than the causal ones (QACI, CCI) and the user's ratings."""
         return self.names("task", "reference", "control", "diagnostic")
 
     @cached_property
     def quality(self) -> list[str]:
-        """The task's own metrics and the reference metrics. Those that a task adds to ours come after them."""
+        """The task's own metrics and reference metrics such as ROUGE-L. In our own tasks, the latter come first."""
         return (
             self.names("task", "reference") if self.runs[0].as_stock else self.names("reference") + self.names("task")
         )
 
     @property
     def main_quality(self) -> list[str]:
-        """The few of those that a task is known by: EM and F1 where it has them."""
+        """The few quality metrics that a task is usually reported by: EM and F1 if it has them."""
         return [name for name in CMRC_KEYS if name in self.quality] or self.quality[: len(OVERLAP_KEYS)]
 
     @cached_property
     def sort(self) -> str:
-        """The key that it is ranked by."""
+        """The name of the metric that the leaderboard is ranked by."""
         if self.named_sort in self.keys:
             return self.named_sort
         if self.kind in ("probe", "retrieval"):
@@ -143,25 +143,25 @@ class Board:
 
     @cached_property
     def share(self) -> str:
-        """The form of QACI to show first: the pool share, unless some run could not measure it."""
+        """The normalised QACI (question influence) metric to show: `qaci_pool_share`, unless some run lacks it."""
         is_missing = POOL_SHARE not in self.keys and "qaci" in self.keys
         is_missing |= any(POOL_SHARE not in run.metrics for run in self.runs)
         return "qaci_share" if is_missing or self.signature.parts.get("pool_size") == "1" else POOL_SHARE
 
     @property
     def shows_causal_metrics(self) -> bool:
-        """Whether to show QACI and CCI. Every row must have them, and multiple choice needs `pool_size` > 1."""
+        """Whether to show the causal metrics. Every row must have them, and multiple choice needs `pool_size` > 1."""
         is_ours = all(run.kind == "causal" for run in self.runs)
         return is_ours and (self.kind != "choice" or self.signature.parts["pool_size"] != "1")
 
     @property
     def given(self) -> bool:
-        """Whether the models only scored the answers."""
+        """Whether the answers were supplied by the user, so that the models only scored them."""
         return self.rows[0].run.answers == "given"
 
     @property
     def noun(self) -> str:
-        """What the rows are."""
+        """The word for what a row is: "model", "checkpoint", "system" or "file"."""
         if all(row.run.system is not None for row in self.rows):
             return "system"
         if all(row.run.training for row in self.rows):
@@ -170,27 +170,27 @@ class Board:
 
     @property
     def logged(self) -> list[Entry]:
-        """The rows that have their samples."""
+        """The rows whose per-document samples were logged."""
         return [row for row in self.rows if row.documents]
 
     @property
     def about(self) -> dict[str, str]:
-        """What every table of it says of itself in an export."""
+        """The task and signature, which are attached to each of the leaderboard's tables in an export."""
         return {"task": self.task, "signature": str(self.signature)}
 
     def is_ranked(self, row: Entry) -> bool:
-        """Whether the row competes: its answers are sound, and it has a value that a poor baseline does not inflate."""
+        """Whether the row gets a rank: its answers are sound, and it has a value that no poor baseline inflates."""
         if row.flaw or (row.poor_baseline and self.sort in BASELINE_KEYS):
             return False
         return row.value(self.sort) is not None
 
     def differences(self, other: "Board") -> Differences:
-        """Find what keeps its runs from being compared with those of another board. It is empty if nothing does."""
+        """Find the settings that keep two leaderboards' runs from being compared. Empty if there are none."""
         found = (task_differences(ours.run, theirs.run) for ours, theirs in product(self.rows, other.rows))
         return next(filter(None, found), {})
 
     def ranked(self) -> "Board":
-        """Put the rows in the order of `sort`. Rows without a rank come last."""
+        """Sort the rows by the ranking metric, best first. Rows without a rank come last."""
         sign = 1 if self.key(self.sort).higher_is_better is False else -1
 
         def place(row: Entry) -> tuple[bool, float, str]:
@@ -201,7 +201,7 @@ class Board:
         return replace(self, rows=sorted(self.rows, key=place))
 
     def with_current_keys(self) -> "Board":
-        """Remove each value whose key has a later definition in another row."""
+        """Drop a row's value of a metric if another row was scored with a newer version of that metric."""
         rows, notices = [], list(self.notices)
         latest = {name: max(row.keys.get(name, key).version for row in self.rows) for name, key in self.keys.items()}
         for row in self.rows:
@@ -213,7 +213,7 @@ class Board:
         return replace(self, rows=rows, notices=notices)
 
     def on_shared_documents(self) -> "Board":
-        """Keep the documents that all its ranked rows have. Unchanged where that is all, or cannot be known."""
+        """Restrict the ranked rows to the documents that they all have. Unchanged if they match, or lack samples."""
         rows = [row for row in self.rows if self.is_ranked(row)]
         if len(rows) < 2 or not all(run.records for row in rows for run in row.runs):
             return self
@@ -233,7 +233,7 @@ class Board:
 
 
 def _without(run: Run, names: Collection[str]) -> Run:
-    """Remove some keys from a run."""
+    """Return a copy of a run without the named metrics."""
 
     def kept(values: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in values.items() if name.removesuffix("_stderr") not in names}
@@ -244,7 +244,7 @@ def _without(run: Run, names: Collection[str]) -> Run:
 
 
 def _narrowed(row: Entry, is_shared: Iterator[bool]) -> Entry:
-    """Keep a row's shared documents. `is_shared` yields a value for each of them in turn."""
+    """Restrict a leaderboard row to the shared documents. `is_shared` yields a flag for each document in turn."""
     runs = []
     for run in row.runs:
         documents = [repeats for repeats in run.documents if next(is_shared)]
@@ -258,7 +258,7 @@ def _narrowed(row: Entry, is_shared: Iterator[bool]) -> Entry:
 
 
 def boards_of(runs: Sequence[Run], sort: str | None = None) -> list[Board]:
-    """Build a board for each set of runs that may be ranked together. `sort` is a user's name for a key."""
+    """Build a leaderboard for each set of runs that may be ranked together. `sort` is the user's --sort metric."""
     boards = [_board(same_task) for same_task in sorted(by_task(runs), key=lambda runs: _place_among_boards(runs[0]))]
     by_name = grouped(boards, lambda board: (board.kind == "probe", board.name))
     boards = [board for variants in by_name for board in _told_apart(variants)]
@@ -267,14 +267,14 @@ def boards_of(runs: Sequence[Run], sort: str | None = None) -> list[Board]:
 
 
 def _place_among_boards(run: Run) -> tuple[Any, ...]:
-    """Order by task, shots and signature, the probe last. In the signature, a number with more digits comes later."""
+    """Return a sort key: by task, shots and signature, with probe runs last. Numeric settings sort by value."""
     parts = [value for name, value in run.signature.parts.items() if name != "pool_seed"]
     values = [(len(value) if value.isdigit() else 0, value) for value in parts]
     return run.kind == "probe", run.task_name, run.shots or 0, values, run.date
 
 
 def known_metrics(names: Iterable[str], boards: Sequence[Board], purpose: str) -> list[str]:
-    """Find the keys that a user's lists of metrics stand for. A filter's name belongs to the metric before it."""
+    """Resolve the user's comma-separated metric names. A filter name stays with its metric, as in "acc,none"."""
     filters = {name for board in boards for run in board.runs for name in run.filters}
     joined: list[str] = []
     for name in filter(None, (part.strip() for names_text in names for part in names_text.split(","))):
@@ -286,7 +286,7 @@ def known_metrics(names: Iterable[str], boards: Sequence[Board], purpose: str) -
 
 
 def known_metric(name: str, boards: Sequence[Board], purpose: str) -> str:
-    """Find the key that a user's name for a metric stands for."""
+    """Resolve a metric name that the user typed to its stored name. Raises `InputError` if no run has it."""
     known = list(dict.fromkeys(key for board in boards for row in board.rows for key in row.keys))
     metric, _, filter_name = name.partition(",")
     is_first_filter = any(filter_name in run.filters[:1] for board in boards for run in board.runs)
@@ -310,7 +310,7 @@ def _board(runs: Sequence[Run]) -> Board:
 
 
 def unverified_checkpoint(runs: Sequence[Run]) -> list[Finding]:
-    """Warn if one model's runs are joined by their path alone."""
+    """Warn if only a shared model path suggests that these runs used the same weights."""
     remedy = "If it did not, name the folders of one. A NAME_causal task records the weights."
     return (
         [notice("unverified_checkpoint", remedy, path=runs[0].model.name)] if may_be_several_checkpoints(runs) else []
@@ -318,7 +318,7 @@ def unverified_checkpoint(runs: Sequence[Run]) -> list[Finding]:
 
 
 def _told_apart(variants: Sequence[Board]) -> Iterator[Board]:
-    """Say in the title and the notices of each board of a task what sets it apart from the others."""
+    """Add to each leaderboard of one task a title suffix and a warning that say how it differs from the others."""
     table = [[{} if other is board else board.differences(other) for other in variants] for board in variants]
     for place, board in enumerate(variants):
         differing = {name: values for found in table[place] for name, values in found.items()}
@@ -330,7 +330,7 @@ def _told_apart(variants: Sequence[Board]) -> Iterator[Board]:
 
 
 def _distinction(name: str, value: str, place: int, table: Sequence[Sequence[Differences]]) -> str:
-    """Name what sets the board at `place` apart in one setting. Hashes and templates are numbered, not quoted."""
+    """Describe one setting of the leaderboard at `place`, as in "5-shot". Hashes and templates get a number."""
     if name == "num_fewshot":
         return f"{value}-shot"
     if is_quotable(value, _LONGEST_VALUE) and name not in (*_HASHED_CONDITIONS, *IN_SAMPLES):

@@ -1,4 +1,4 @@
-"""One cell of the table of results: a model, system or checkpoint on one task, with a value for each item and key."""
+"""`Entry`, a leaderboard row: a model, system or checkpoint on one task, with a value for each item and metric."""
 
 import math
 import statistics
@@ -24,13 +24,13 @@ from lm_eval_causal.stats.means import Estimate, average, corpus
 from lm_eval_causal.store.keys import is_binomial
 from lm_eval_causal.store.runs import Run
 
-RATING = "rating_"  # before the name of a user's column, which may be any word, even one of ours
+RATING = "rating_"  # prefixed to a user's rating column, whose name could otherwise clash with one of our metrics
 _COUNTS_IN_TABLE = ("truncated_prompts", "truncated_contexts", "empty_answers", WITHOUT_CURVE, UNLIKELY)
 
 
 @dataclass(frozen=True)
 class Document:
-    """A document under one pool seed: its repeats, and the means of their values."""
+    """One document's results under one pool seed: a record for each repeat, and each metric's mean over them."""
 
     seed: int
     records: Sequence[Record]
@@ -38,22 +38,22 @@ class Document:
 
     @property
     def id(self) -> str:
-        """Its name in the run."""
+        """The document's id in its run."""
         return self.records[0].id
 
     @property
     def level(self) -> int | None:
-        """Its grade, in a graded task."""
+        """The document's level of difficulty or length, in a task that has levels."""
         return self.records[0].level
 
     @property
     def cluster(self) -> tuple[str, str]:
-        """A document that comes back under another seed is no new evidence, so it is at least its own cluster."""
+        """The document's cluster for standard errors. By default its id, so that reruns under other seeds share it."""
         cluster = self.records[0].cluster
         return ("id", self.id) if cluster is None else ("cluster", cluster)
 
     def corpus_statistics(self, key: str) -> Sequence[float] | None:
-        """Its part of the sums behind chrF or TER: the mean over those of its repeats that have one."""
+        """Return the document's counts for the corpus metric chrF or TER, averaged over the repeats that have them."""
         by_repeat = [getattr(record, f"{key}_stats") for record in self.records]
         known = [row for row in by_repeat if row]
         if len(known) > 1:
@@ -62,13 +62,13 @@ class Document:
 
 
 def mean_values(documents: Iterable[Document]) -> dict[str, float | None]:
-    """Each key's mean over some documents."""
+    """Average each metric over the documents."""
     rows = [document.values for document in documents]
     return dict(rows[0]) if len(rows) == 1 else {key: average(row.get(key) for row in rows) for key in rows[0]}
 
 
 def columns_of(points: Sequence[Mapping[str, float | None]]) -> Callable[[str], Floats]:
-    """For any key, the points' values with NaN for none. Each key's are gathered once."""
+    """Return a cached function that maps a metric name to its value in each point, with NaN where it is missing."""
     return cache(lambda key: np.array([point.get(key) for point in points], dtype=float))
 
 
@@ -83,72 +83,72 @@ def _documents(run: Run) -> list[Document]:
 
 @dataclass(eq=False)
 class Entry:
-    """A row of a leaderboard."""
+    """A leaderboard row: the results of one model, system or checkpoint on one task."""
 
     label: str
     runs: Sequence[Run]  # one for each pool seed
 
     @property
     def run(self) -> Run:
-        """For what the row's runs have in common."""
+        """The row's first run, for reading the settings that all its runs share."""
         return self.runs[0]
 
     @property
     def point(self) -> TrainingPoint:
-        """For an entry that is a checkpoint."""
+        """The training run, step and epoch of a row that is a checkpoint."""
         assert self.run.training
         return self.run.training
 
     @property
     def size(self) -> int:
-        """The number of documents in each of its runs."""
+        """The number of documents in each of the row's runs."""
         return int(self.run.metrics.get("documents") or 0)
 
     @cached_property
     def flaw(self) -> Flaw | None:
-        """Why the row has no rank under any metric, if that is so. One flawed run is enough."""
+        """The flaw, such as broken answers, that keeps the row from being ranked, or None. One flawed run is enough."""
         flaws = [flaw for flaw in map(flaw_of, self.runs) if flaw]
         return flaws[0] if flaws else None
 
     @cached_property
     def poor_baseline(self) -> PoorBaseline | None:
-        """Why the row has no rank under the metrics that use the baseline, if that is so."""
+        """Evidence that the no-question baseline is worse than guessing, or None. Metrics that use it give no rank."""
         baselines = [baseline for baseline in map(poor_baseline_of, self.runs) if baseline]
         return baselines[0] if baselines else None
 
     @cached_property
     def documents(self) -> list[Document]:
-        """Of every seed whose samples were logged."""
+        """The documents of all the row's runs whose samples were logged."""
         return [document for run in self.runs for document in _documents(run)]
 
     @cached_property
     def items(self) -> Items:
-        """Its `documents`, ready to be matched with another row's."""
+        """The row's documents, wrapped so that they can be paired with another row's."""
         return Items(self.runs)
 
     @cached_property
     def clusters(self) -> np.ndarray:
-        """The number of each document's cluster."""
+        """The cluster id of each document, as an integer."""
         return numbered([document.cluster for document in self.documents])
 
     @cached_property
     def column(self) -> Callable[[str], Floats]:
-        """For any key, its value in each of `documents`."""
+        """A function that maps a metric name to its value in each of `documents`."""
         return columns_of([document.values for document in self.documents])
 
     @cached_property
     def point_column(self) -> Callable[[str], Floats]:
-        """For any key, its value in each of `points`."""
+        """A function that maps a metric name to its value in each of `points`, the documents averaged over seeds."""
         return self.column if len(self.runs) == 1 else columns_of([point.values for point in self.points])
 
     @cached_property
     def records(self) -> list[Record]:
-        """Of all its runs."""
+        """The per-answer records of all the row's runs."""
         return [record for run in self.runs for record in run.records or ()]
 
     @cached_property
     def points(self) -> list[Document]:
-        """Each document once, averaged over the seeds that hold it, so that a correlation's n counts documents."""
+        """The distinct documents, each averaged over its pool seeds, so that a correlation's n counts documents."""
         if len(self.runs) == 1:
             return self.documents
         same = defaultdict(list)
@@ -158,7 +158,7 @@ class Entry:
 
     @cached_property
     def keys(self) -> dict[str, Key]:
-        """The keys of its runs, and then those of the user's own numbers."""
+        """The row's metrics by name: those of its runs, followed by the user's rating columns."""
         keys = {name: key for run in self.runs for name, key in run.keys.items()}
         for name in dict.fromkeys(name for record in self.records for name in record.ratings):
             key = Key(RATING + name, f"{name} (rated)", role="rating", higher_is_better=True)
@@ -168,7 +168,7 @@ class Entry:
 
     @cached_property
     def counts(self) -> Counter[str]:
-        """The sums of `Run.counts` and of the counts in the runs' tables, over all the seeds."""
+        """Counts such as empty answers, from `Run.counts` and the runs' results tables, summed over the pool seeds."""
         counts: Counter[str] = Counter()
         for run in self.runs:
             counts.update(
@@ -177,7 +177,7 @@ class Entry:
         return counts
 
     def by_seed(self, key: str) -> list[float]:
-        """The value of `key` in each run that has one."""
+        """List the value of the metric `key` in each run (one for each pool seed) that has it."""
         if key in self.keys and self.keys[key].role == "rating":
             seeds = [run.pool_seed for run in self.runs]
             values = [average(d.values.get(key) for d in self.documents if d.seed == seed) for seed in seeds]
@@ -186,28 +186,28 @@ class Entry:
         return [value for value in values if value is not None and math.isfinite(value)]
 
     def value(self, key: str) -> float | None:
-        """The mean over the pool seeds."""
+        """Return the metric's mean over the pool seeds."""
         return average(self.by_seed(key))
 
     def spread(self, key: str) -> float | None:
-        """The standard deviation over the pool seeds."""
+        """Return the metric's standard deviation over the pool seeds. None with fewer than two."""
         values = self.by_seed(key)
         return statistics.stdev(values) if len(values) > 1 else None
 
     def estimate(self, key: str) -> Estimate:
-        """The mean over the seeds of what each run reported, with a 95% interval over documents."""
+        """Return the metric's reported value, averaged over the pool seeds, with a 95% interval over documents."""
         if self.run.probe:
             return self.run.probe.estimates.get(key, Estimate(None))
         return self.mean(key).estimate()
 
     def mean(self, name: str) -> SampleMean:
-        """Compute the mean behind `estimate`, on which findings are tested. It has no value for a key that it lacks."""
+        """Compute a metric's mean and standard error, for intervals and tests. The value is None if it is missing."""
         key = self.keys.get(name)
         if key is None or self.value(name) is None:
             return SampleMean(None)
         is_ours = key.role not in ("task", "control") and self.run.answers != "chosen"
         if not is_ours or not all(run.records for run in self.runs):
-            # The seeds may share documents, so they do not narrow the interval.
+            # Runs under different seeds may share documents, so more seeds must not narrow the interval.
             means = [_stored_mean(key, run) for run in self.runs if run.metrics.get(name) is not None]
             found = replace(min(means, key=lambda one: one.clusters), stderr=average(one.stderr for one in means))
         else:
@@ -219,7 +219,7 @@ class Entry:
 
 
 def _stored_mean(key: Key, run: Run) -> SampleMean:
-    """Read a key's mean from a run's table and counts, so that it is the same with and without the samples."""
+    """Read a metric's mean from a run's stored results, so that it is the same with and without logged samples."""
     counts = run.counts
     value, stderr = run.metrics[key.name], run.metrics.get(f"{key.name}_stderr")
     n = counts.get(key.name) or int(run.metrics.get("documents") or 0)
@@ -227,7 +227,8 @@ def _stored_mean(key: Key, run: Run) -> SampleMean:
     if stderr is not None and key.role == "task" and key.name + CLUSTERED_STDERR in counts:
         stderr = counts[key.name + CLUSTERED_STDERR] / STDERR_UNITS
     elif stderr is not None and key.role == "task" and is_binomial(value, stderr, n):
-        stderr *= math.sqrt(n / clusters)  # the harness's error ignores clusters, so assume that each is unanimous
+        # The harness's standard error ignores clusters, so assume that all documents of a cluster score alike.
+        stderr *= math.sqrt(n / clusters)
     return SampleMean(
         value, stderr, n, min(clusters, counts.get(EFFECTIVE_CLUSTERS, clusters)), key.bounds, key.is_outcome
     )

@@ -1,4 +1,4 @@
-"""Which runs of one task and signature make one row, and what each row is called."""
+"""Groups the runs of one task and settings into leaderboard rows, and gives each row a label."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    """The items that share each key, in the order in which the keys first come."""
+    """Group the items by `key`, in the order in which each key first occurs."""
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
@@ -24,7 +24,7 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 
 
 def entries_of(runs: Sequence[Run]) -> tuple[list[Entry], list[Run]]:
-    """The rows, and the runs that a rerun replaces."""
+    """Group runs into leaderboard rows. Returns the rows, and the older runs that reruns supersede."""
     rows = []
     replaced: list[Run] = []
     for of_one_model in by_model(runs):
@@ -39,7 +39,7 @@ def entries_of(runs: Sequence[Run]) -> tuple[list[Entry], list[Run]]:
 
 
 def _by_content(runs: list[Run]) -> list[list[Run]]:
-    """Runs under one pool seed that hold other documents or answers come from several files, which are a row each."""
+    """Split runs that share a pool seed but differ in documents or answers: each input file gets its own row."""
     same_seed = grouped(runs, lambda run: run.pool_seed)
     if len(same_seed) == len(runs):
         return [runs]
@@ -54,29 +54,29 @@ def _by_content(runs: list[Run]) -> list[list[Run]]:
 
 
 def _preference(run: Run) -> tuple[bool, bool, bool, float]:
-    """Among reruns the newest counts, but a fuller one goes first: ours before a plain one, a probe with more parts."""
+    """Rank reruns: prefer a more complete probe run, then our own run to a stock harness run, then the newest."""
     return bool(run.probe and run.probe.ladder), bool(run.probe and run.probe.layers), run.kind != "plain", run.date
 
 
 def short_name(name: object) -> str:
-    """The last part of a path, or of a name on the hub."""
+    """Return the last component of a path, or of a Hugging Face Hub name."""
     return str(name).replace("\\", "/").rstrip("/").rpartition("/")[2] or str(name)
 
 
 def checkpoint_name(point: TrainingPoint) -> str:
-    """Its epoch, or else its step."""
+    """Return a checkpoint's label: "epoch 2", or "step 500" if the epoch is unknown."""
     return f"step {point.step}" if point.epoch is None else f"epoch {point.epoch:.3g}"
 
 
 def model_label(run: Run) -> str:
-    """A short name for the run's model or checkpoint."""
+    """Return a short label for the run's model or checkpoint."""
     if run.training:
         return f"{short_name(run.training.run)} {checkpoint_name(run.training)}"
     return short_name(run.model.name)
 
 
 def row_label(run: Run, is_one_model: bool) -> str:
-    """Name a row by its model, or by the system or file whose answers the model scored."""
+    """Return a leaderboard row's label: its model, or the system or file whose answers the model scored."""
     model = model_label(run)
     if run.answers == "given" and not run.training:
         return (run.system or short_name(run.data.source)) + ("" if is_one_model else f", scored by {model}")
@@ -86,7 +86,7 @@ def row_label(run: Run, is_one_model: bool) -> str:
 
 
 def label_rows(rows: Sequence[Entry]) -> None:
-    """The shortest names that tell the rows apart."""
+    """Give the leaderboard rows the shortest labels that tell them apart."""
     one_model = len({model_label(row.run) for row in rows}) == 1
     for row in rows:
         row.label = row_label(row.run, one_model)
@@ -97,7 +97,7 @@ def label_rows(rows: Sequence[Entry]) -> None:
 
 
 def _details(row: Entry, namesakes: Sequence[Run]) -> list[str | None]:
-    """What may tell a row from others of its name, in words, the most telling first. None where it is not known."""
+    """List details, such as dtype, that may tell rows with one label apart, most useful first. None means unknown."""
     run = row.run
     facts = model_facts(run)
 
@@ -139,7 +139,7 @@ def _details(row: Entry, namesakes: Sequence[Run]) -> list[str | None]:
 
 
 def told_apart(names: Sequence[str], details: Sequence[Sequence[str | None]]) -> list[str]:
-    """Equal names, each followed by the first of its details that tell it from the others. None tells nothing."""
+    """Make equal names distinct by appending the first details in which they differ. None is an unknown detail."""
     added: list[list[str]] = [[] for _ in names]
     for detail_by_name in zip(*details, strict=True):
         for alike in grouped(range(len(names)), lambda index: (names[index], *added[index])):

@@ -1,4 +1,4 @@
-"""Loading stored runs with their findings, and choosing those of one task."""
+"""Loads stored runs with their findings, and selects the runs of one task or group."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -43,7 +43,7 @@ def stored_under(paths: Sequence[str | Path], task: str | None = None) -> Found[
     if name is None:
         remedy = f"Did you mean {meant}?" if (meant := nearest(task, names)) else f"They have {listed(names, 12)}."
         raise InputError(f"These runs have no task or group {task!r}. {remedy}")
-    for run in found.runs:  # NAME_causal stands for NAME too
+    for run in found.runs:  # selecting NAME_causal also selects the runs of NAME
         if name in (*run.groups, run.task):
             name = _shared_names(run)[[*run.groups, run.task].index(name)]
             break
@@ -58,5 +58,5 @@ def stored_under(paths: Sequence[str | Path], task: str | None = None) -> Found[
 
 
 def _shared_names(run: Run) -> list[str]:
-    """The names of a run's groups and of its task, as plain runs have them."""
+    """List the names of a run's groups and task as the stock harness has them, without the `_causal` suffix."""
     return [*(group.name for group in run.group_definitions), run.task_name]

@@ -21,13 +21,13 @@ from lm_eval_causal.text.phrases import listed
 
 @dataclass(frozen=True, eq=False)
 class Score:
-    """A column: one metric of one part."""
+    """A column of the models-by-tasks table: one metric of one task or group."""
 
     part: Part
-    metric: str | None  # None: the group's first, or else the one that each board is ranked by
+    metric: str | None  # None means the group's first metric, or else each task's ranking metric
 
     def name_on(self, board: Board) -> str:
-        """Name the metric on one of the part's boards."""
+        """Return the name of the metric that this column takes from one task's leaderboard."""
         of_group = next((group.metric for group in self.part.definitions if group.metric), None)
         return (
             self.metric or (None if board.named_sort in board.keys or board.kind == "probe" else of_group) or board.sort
@@ -35,23 +35,23 @@ class Score:
 
     @cached_property
     def key(self) -> Key:
-        """The metric's key on its first board."""
+        """The definition of the column's metric, taken from its first task."""
         name = self.name_on(self.part.boards[0])
         return self.part.keys.get(name) or self.part.boards[0].key(name)
 
     def mean(self, model: Model) -> SampleMean:
-        """Compute the model's mean. It has no value unless the model has one on every board that enters it."""
+        """Compute the model's mean over the column's tasks. Its value is None unless the model has one on each."""
         return Cell(model, self.part).mean(self.key.name, self.name_on)
 
     def of(self, model: Model) -> Estimate:
-        """Compute the model's value, with its interval."""
+        """Compute the model's value in this column, with its confidence interval."""
         first, *others = self.part.boards
         if not others and first in model.entries:
             return model.entries[first].estimate(self.key.name)
         return self.mean(model).estimate()
 
     def difference(self, first: Model, second: Model) -> SampleMean:
-        """Subtract the second model's values from the first's, item by item. It has no value without samples."""
+        """Compute the paired per-item difference, first model minus second. Its value is None without samples."""
         weights = Cell(first, self.part).weights(self.key)
         differences = []
         for board in weights:
@@ -66,30 +66,30 @@ class Score:
 
 @dataclass(frozen=True, eq=False)
 class Mean:
-    """The mean of several columns, each with the same weight."""
+    """The unweighted mean of several columns of the models-by-tasks table."""
 
     scores: Sequence[Score]
 
     @property
     def key(self) -> Key:
-        """The key of its metric, which is called Accuracy where the tasks have different accuracies."""
+        """The averaged metric's definition. It is labelled "Accuracy" if the tasks use different accuracy metrics."""
         key = self.scores[0].key
         is_one_metric = all(score.name_on(board) == key.name for score in self.scores for board in score.part.boards)
         return key if is_one_metric else replace(key, label=key.family.title())
 
     def of(self, model: Model) -> Estimate:
-        """Compute the model's value, which is None unless it has one in every column."""
+        """Compute the model's mean over the columns, which is None unless it has a value in every one."""
         if len(self.scores) == 1:
             return self.scores[0].of(model)
         return combined([score.mean(model) for score in self.scores], [1] * len(self.scores)).estimate()
 
     def ranks(self, model: Model) -> bool:
-        """Whether the model has a value, and no row with flawed answers enters it."""
+        """Whether the model gets a rank: it has a mean, and none of the averaged runs has flawed answers."""
         entries = [model.entries.get(board) for score in self.scores for board in score.part.boards]
         return self.of(model).value is not None and not any(entry and entry.flaw for entry in entries)
 
     def tests(self, ranked: Sequence[Model]) -> list[PairTest]:
-        """Test every pair of these models."""
+        """Run a paired test of this mean for every pair of these models."""
 
         def difference(first: int, second: int) -> tuple[SampleMean, Floats]:
             means = [score.difference(ranked[first], ranked[second]) for score in self.scores]
@@ -100,12 +100,12 @@ class Mean:
 
 @dataclass(frozen=True)
 class Matrix:
-    """Models by tasks.
+    """The table of results with a row for each model, and a column for each task or group.
 
     Attributes:
         models: Its rows, in the order of the first mean.
         scores: Its columns.
-        means: One for each family of metrics, that with the most columns first. It may be of a single column.
+        means: A mean over columns for each kind of metric, the one with most columns first. It may cover just one.
     """
 
     models: Sequence[Model]
@@ -114,7 +114,7 @@ class Matrix:
 
     @property
     def boards(self) -> list[Board]:
-        """The boards of all its parts."""
+        """The leaderboards of all the tasks in the table."""
         return [board for part in self.parts for board in part.boards]
 
     @property
@@ -123,7 +123,7 @@ class Matrix:
         return list(dict.fromkeys(score.part for score in self.scores))
 
     def by_task(self, part: Part) -> "Matrix":
-        """The same models, with a column for each task of a group."""
+        """Expand a task group: return a table of the same models, with a column for each of the group's tasks."""
         scores = []
         for board in part.boards:
             for score in (score for score in self.scores if score.part is part):
@@ -133,7 +133,7 @@ class Matrix:
 
 
 def matrix_of(boards: Sequence[Board], metrics: Sequence[str] = ()) -> Matrix:
-    """Build a column for each part, or for each part and each of `metrics` that it has."""
+    """Build the models-by-tasks table: a column for each task or group, or one for each of `metrics` that it has."""
     boards = [board.on_shared_documents() for board in boards]
     models = models_of(boards)
     scores = [score for part in parts_of(boards) for score in _scores_of(part, metrics, models)]

@@ -1,4 +1,4 @@
-"""Pairing two entries by item. Every ranking, gate and comparison goes through this."""
+"""Pairs two leaderboard rows item by item. Every ranking, regression test and comparison uses this."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,11 +14,11 @@ from lm_eval_causal.stats.intervals import SampleMean, sample_mean
 
 
 class Pairs:
-    """The items that two entries share under one pool seed, in the first one's order.
+    """The items that two leaderboard rows share under the same pool seed, in the first row's order.
 
     Attributes:
-        entries: The two entries.
-        documents: For each item, what either entry has of it. That is one document, unless the data repeat the item.
+        entries: The two rows.
+        documents: For each item, its documents in each row. That is one document, unless the data repeat the item.
     """
 
     def __init__(self, first: Entry, second: Entry) -> None:
@@ -45,7 +45,7 @@ class Pairs:
 
     @cached_property
     def clusters(self) -> np.ndarray:
-        """Each item's cluster in the first entry, or in the second where the first is a plain run that has none."""
+        """Each item's cluster id. It comes from the first row, unless that is a stock run, which has no clusters."""
         side = int(self.entries[0].run.kind == "plain")
         numbers = self._numbers[side]
         clusters = np.zeros(self._size, dtype=np.intp)
@@ -53,7 +53,7 @@ class Pairs:
         return np.unique(clusters, return_inverse=True)[1]
 
     def gather(self, tables: Sequence[np.ndarray]) -> np.ndarray:
-        """Turn each entry's array (documents, values) into one array (2, items, values). NaN is a missing value."""
+        """Align the two rows' arrays (documents, values) by item, as one array (2, items, values). NaN is missing."""
         gathered = []
         for numbers, table in zip(self._numbers, tables, strict=True):
             is_known = (numbers >= 0) & ~np.isnan(table).any(axis=1)
@@ -64,17 +64,17 @@ class Pairs:
         return np.stack(gathered)
 
     def values(self, key: str) -> np.ndarray:
-        """Collect a key's values in both entries, as an array (2, items)."""
+        """Collect a metric's values in both rows, as an array (2, items)."""
         return self.gather([entry.column(key)[:, None] for entry in self.entries])[:, :, 0]
 
     def difference(self, key: Key) -> tuple[SampleMean, Floats]:
-        """Subtract the second entry's values from the first's. Returns their mean, and the differences themselves."""
+        """Subtract the second row's values from the first's. Returns the mean difference, and each item's."""
         differences = np.subtract(*self.values(key.name))
         return mean_difference(key, differences, self.clusters), differences
 
 
 def mean_difference(key: Key, differences: Floats, clusters: Labels | None) -> SampleMean:
-    """Average paired differences in a key. NaN is an item that either side lacks."""
+    """Average the paired differences in a metric. NaN marks an item that either run lacks."""
     width = key.bounds[1] - key.bounds[0]
     is_outcome = width == 1 and bool(np.isin(differences[~np.isnan(differences)], (-1, 0, 1)).all())
     return sample_mean(differences, clusters, (-width, width), is_outcome)

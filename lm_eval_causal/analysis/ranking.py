@@ -18,12 +18,12 @@ from lm_eval_causal.stats.means import Estimate
 from lm_eval_causal.stats.paired import holm
 
 ALPHA = 0.05
-_FEWEST_FOR_T = 6  # clusters: fewer all differ in one direction over 5% of the time
+_FEWEST_FOR_T = 6  # with fewer clusters, all differ in one direction by chance over 5% of the time
 
 
 @dataclass(frozen=True)
 class PairTest:
-    """The row at index `first`, less the one at `second`. `p_holm` is corrected for all the pairs."""
+    """A paired test of leaderboard row `first` minus row `second`. `p_holm` is corrected for all the pairs."""
 
     first: int
     second: int
@@ -33,12 +33,12 @@ class PairTest:
 
     @property
     def significant(self) -> bool | None:
-        """Whether the two differ. None where there was no test."""
+        """Whether the two rows differ significantly. None if there was no test."""
         return None if self.p_holm is None else self.p_holm < ALPHA
 
 
 def pair_tests(places: Sequence[int], difference: Callable[[int, int], tuple[SampleMean, Floats]]) -> list[PairTest]:
-    """Test each pair of the rows at `places`. `difference` gives their mean difference, and those of their items."""
+    """Test each pair of rows at the indices `places`. `difference` gives a pair's mean and per-item differences."""
     pairs = list(combinations(places, 2))
     tests = [_paired_test(*difference(*pair)) for pair in pairs]
     corrected = holm([p for _, p in tests])
@@ -46,7 +46,7 @@ def pair_tests(places: Sequence[int], difference: Callable[[int, int], tuple[Sam
 
 
 def board_tests(board: Board) -> list[PairTest]:
-    """Test the board's ranked rows that have their samples, on the metric that it is sorted by."""
+    """Run paired tests on the ranking metric, between all ranked leaderboard rows that have logged samples."""
     places = [index for index, row in enumerate(board.rows) if row.documents and board.is_ranked(row)]
     key = board.key(board.sort)
     return pair_tests(places, lambda first, second: Pairs(board.rows[first], board.rows[second]).difference(key))
@@ -55,7 +55,7 @@ def board_tests(board: Board) -> list[PairTest]:
 def _paired_test(mean: SampleMean, differences: Floats) -> tuple[Estimate, float | None]:
     """Run a paired t test, and return the difference with its two-sided p-value.
 
-    A t test is too sure of a few right-or-wrong documents, so those must also pass McNemar's exact test. Where the
+    A t test is overconfident on a few right-or-wrong documents, so those must also pass McNemar's exact test. If the
     differences are all equal, or very few, p is at least that of the sign test.
     """
     if mean.value is None or mean.stderr is None:
@@ -76,9 +76,9 @@ def _paired_test(mean: SampleMean, differences: Floats) -> tuple[Estimate, float
 
 
 def rows_below(index: int, tests: Sequence[PairTest], key: Key) -> list[int] | None:
-    """List the places of the rows that a test puts behind the one at `index`. None where it has no test.
+    """List the indices of the rows that are significantly worse than row `index`. None if that row has no test.
 
-    On the shared documents a pair may stand the other way round, so the sign of the difference decides.
+    On the shared documents two rows may be in the opposite order, so the sign of the difference decides.
     """
     own = [test for test in tests if index in (test.first, test.second) and test.significant is not None]
     below = []
@@ -91,7 +91,7 @@ def rows_below(index: int, tests: Sequence[PairTest], key: Key) -> list[int] | N
 
 
 def has_clear_winner(labels: Sequence[str], tests: Sequence[PairTest], key: Key, best: Estimate) -> Finding:
-    """Decide whether the first of the ranked rows, whose value is `best`, is ahead of every other."""
+    """Decide whether the top-ranked row, whose value is `best`, is significantly ahead of every other."""
     below = rows_below(0, tests, key) or []
     tested = {test.second for test in tests if test.first == 0 and test.significant is not None}
     details = {

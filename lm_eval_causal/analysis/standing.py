@@ -1,4 +1,4 @@
-"""Whether a run's numbers may decide a ranking or a gate."""
+"""Detects flaws, such as broken or copied answers, that disqualify a run from rankings and the regression gate."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,18 +8,18 @@ from typing import Literal
 from lm_eval_causal.metrics.flags import signs_of_breakage
 from lm_eval_causal.store.runs import Run
 
-# The keys that are computed from the answer's probability under the baseline prompt.
+# The metrics that use the answer's probability under the baseline prompt, which leaves out the question.
 BASELINE_KEYS = ("qaci", "qaci_per_token", "qaci_share", "logp_without_question_bits")
 
-_PLAIN_COPIES = 0.9  # the share of plain copies from which the whole run counts as a copy
-_LABEL_CHARACTERS = 16  # up to these lengths, an answer may be one of a task's labels
+_PLAIN_COPIES = 0.9  # a run is flawed if this share of its answers are verbatim copies of their input
+_LABEL_CHARACTERS = 16  # up to these lengths, an answer may be a class label, which is expected to repeat
 _LABEL_TOKENS = 4
-_ROUNDING_BITS = 0.01  # a token: a baseline that equals uniform guessing is not worse than it
+_ROUNDING_BITS = 0.01  # per token, so that a baseline equal to uniform guessing does not count as worse
 
 
 @dataclass(frozen=True)
 class Flaw:
-    """What is wrong with a run's answers, such that it has no rank under any metric and fails a gate."""
+    """A defect in a run's answers that keeps it from being ranked under any metric, and fails the regression gate."""
 
     kind: Literal["nan", "broken", "unfinished", "copied"]
     summary: str  # completes "The answers ...", as in "look broken"
@@ -28,18 +28,19 @@ class Flaw:
 
 @dataclass(frozen=True)
 class PoorBaseline:
-    """Under the baseline prompt, the model predicts the answers worse than uniform guessing over its vocabulary."""
+    """Evidence that, without the question, the model predicts the answers worse than uniform guessing of tokens."""
 
     bits_per_token: float
     uniform_bits: float
 
 
 def flaw_of(run: Run) -> Flaw | None:
-    """The run's flaw, or None if its answers are sound."""
+    """Return the flaw in the run's answers, such as being broken or copied, or None if they are sound."""
     if undefined := run.response_counts.get("nan_documents"):
         evidence = f"{undefined} of {run.metrics['documents']} documents have NaN, or no finite value"
         return Flaw("nan", "rest on undefined log-probabilities", [evidence])
-    if run.kind == "probe" or run.answers == "chosen":  # options are the task's text, and may well stand in the prompt
+    # Options are written by the task, not the model, and may rightly appear in the prompt.
+    if run.kind == "probe" or run.answers == "chosen":
         return None
     counts = _without_what_the_task_judges(run, run.counts)
     answers = counts["answers"]
@@ -56,13 +57,13 @@ def flaw_of(run: Run) -> Flaw | None:
 
 
 def _without_what_the_task_judges(run: Run, counts: Mapping[str, int]) -> Mapping[str, int]:
-    """Set to 0 the counts that show no flaw in a task that marks each answer right or wrong."""
+    """Zero the counts of suspicious answers, such as identical ones, that are harmless in a task with an accuracy."""
     right_share = next((run.metrics.get(name) for name, key in run.keys.items() if key.is_accuracy), None)
     if right_share is None:
         return counts
     answers = counts["answers"]
     right = round(right_share * answers)
-    # Some of the flagged answers must be among the right ones.
+    # A count is harmless if the accuracy is so high that some of the counted answers must be right.
     judged = [key for key in ("empty_answers", "alike_answers") if right > answers - counts.get(key, 0) + 1]
     if run.kind == "plain":
         is_label = counts.get("alike_length", 0) <= _LABEL_CHARACTERS
@@ -70,13 +71,13 @@ def _without_what_the_task_judges(run: Run, counts: Mapping[str, int]) -> Mappin
         is_label = (run.metrics.get("answer_tokens") or 0) <= _LABEL_TOKENS
     if is_label:
         judged.append("alike_answers")
-    if right > 1:  # the task's filter finds its answer, whatever else the text holds
+    if right > 1:  # the task's filter can extract answers, whatever else the text contains
         judged += ["one_token_answers", "repetitive_answers", "plain_copies"]
     return {**counts, **{key: 0 for key in judged if key in counts}}
 
 
 def _evidence_of_copying(counts: Mapping[str, int]) -> str | None:
-    """Say what shows that nearly all answers are plain copies. None if they are not, or if the references are too."""
+    """Describe the evidence that nearly all answers copy their input. None if not, or if the references do too."""
     copies = counts.get("plain_copies", 0)
     is_extractive = counts.get("expected_copies", 0) >= copies / 2
     if copies >= _PLAIN_COPIES * (counts["answers"] - counts.get("empty_answers", 0)) and not is_extractive:
@@ -85,7 +86,7 @@ def _evidence_of_copying(counts: Mapping[str, int]) -> str | None:
 
 
 def poor_baseline_of(run: Run) -> PoorBaseline | None:
-    """How the run's baseline compares with uniform guessing, or None unless it is worse."""
+    """Compare the run's no-question baseline with uniform guessing. Returns None unless the baseline is worse."""
     bits_per_token = _baseline_bits_per_token(run)
     if bits_per_token is None or not run.model.vocab_size:
         return None
@@ -96,7 +97,7 @@ def poor_baseline_of(run: Run) -> PoorBaseline | None:
 
 
 def _baseline_bits_per_token(run: Run) -> float | None:
-    """The mean surprise of an answer's token under the baseline prompt. The run's table is enough for that."""
+    """Compute the mean surprisal of an answer token under the no-question baseline, from the stored means alone."""
     mean_logprob = run.metrics.get("logp_without_question_bits")
     mean_length = run.metrics.get("answer_tokens")
     if mean_logprob is None or not mean_length:

@@ -1,7 +1,7 @@
-"""The table of results: a value for each model, task, item and key, from every kind of run.
+"""The table of results: a value for each model, task, item and metric, from every kind of run.
 
-A `Board` is one task's column and a `Model` is a row. Where they meet lies an `Entry`, which holds the values by item
-and key. A `Part` joins the columns of a group.
+A `Board` (one task's leaderboard) is a column, and a `Model` is a row. An `Entry` is one model on one task, and holds
+the values by item and metric. A `Part` is a task, or a group that joins its tasks' columns.
 """
 
 from collections import Counter, defaultdict
@@ -20,12 +20,12 @@ from lm_eval_causal.store.groups import WEIGHTINGS, GroupDefinition, Weighting
 from lm_eval_causal.store.runs import Run
 from lm_eval_causal.text.phrases import count
 
-_FEWEST_FOR_A_TASK = 5  # documents, for a mean with a usable standard error
+_FEWEST_FOR_A_TASK = 5  # the fewest documents that give a task's mean a usable standard error
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A model, checkpoint or system, with its entry on each board that it has one on."""
+    """A model, checkpoint or system, with its row on each leaderboard where it has one."""
 
     label: str
     entries: dict[Board, Entry]
@@ -33,12 +33,12 @@ class Model:
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """A task, or the tasks of a group.
+    """A task or a task group, which the table of results shows as one unit.
 
     Attributes:
         name: The task's title, or the group's name.
-        boards: One for each task.
-        definitions: The group in each results file that has it. They agree in its members and its weighting.
+        boards: The leaderboard of each task.
+        definitions: The group's definition in each results file. They all have the same members and weighting.
     """
 
     name: str
@@ -47,16 +47,16 @@ class Part:
 
     @cached_property
     def keys(self) -> dict[str, Key]:
-        """The keys of all its tasks."""
+        """The metrics of all the tasks, by name."""
         return {name: key for board in reversed(self.boards) for name, key in board.keys.items()}
 
     def weighting(self, key: Key) -> Weighting | None:
-        """Find how the group averages a key. None where no known way gives the values that its runs report."""
+        """Find how the group averages a metric over its tasks. None if no known way reproduces the reported values."""
         reporting = [group for group in self.definitions if group.values]
         return next((way for way in WEIGHTINGS if all(way in group.weightings(key) for group in reporting)), None)
 
     def weights(self, key: Key, sizes: Mapping[Board, int]) -> dict[Board, float]:
-        """Compute the weight of each board that enters the part's value, from its number of documents."""
+        """Compute each task's weight in the group's value of a metric, from the tasks' numbers of documents."""
         if not self.definitions:
             return {board: size or 1 for board, size in sizes.items()}
         group = max(self.definitions, key=lambda group: (key.name in group.values, len(group.values)))
@@ -67,14 +67,14 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """One model on one part. Like an `Entry`, it has `keys`, `counts` and a `mean` of each key."""
+    """One model's results on one task or group. Like an `Entry`, it has metrics (`keys`), `counts` and `mean`."""
 
     model: Model
     part: Part
 
     @cached_property
     def entries(self) -> dict[Board, Entry]:
-        """Its entry on each of the part's boards. Empty if it lacks one, or ran only another form of the group."""
+        """The model's leaderboard row for each task. Empty if one is missing, or it ran another form of the group."""
         entries = {board: self.model.entries[board] for board in self.part.boards if board in self.model.entries}
         names = {group.name for group in self.part.definitions}
         namesakes = [
@@ -85,29 +85,30 @@ class Cell:
 
     @property
     def keys(self) -> Keys:
-        """The keys of the part."""
+        """The metrics of the task or group, by name."""
         return self.part.keys
 
     @cached_property
     def counts(self) -> Counter[str]:
-        """The sums of its entries' counts."""
+        """The model's counts, such as of empty answers, summed over the tasks."""
         counts: Counter[str] = Counter()
         for entry in self.entries.values():
             counts.update(entry.counts)
         return counts
 
     def weights(self, key: Key) -> dict[Board, float]:
-        """Compute the weight of each board in the cell's value. Empty where that is not a known mean."""
+        """Compute each task's weight in the model's value of a metric. Empty if the group's weighting is unknown."""
         return self.part.weights(key, {board: entry.size for board, entry in self.entries.items()})
 
     def mean(self, name: str, per_board: Callable[[Board], str] | None = None) -> SampleMean:
-        """Average a key over the part's tasks, as the group defines. `per_board` may name another key for each."""
+        """Average a metric over the tasks, as the group defines. `per_board` may pick another metric for each task."""
         key = self.keys.get(name, Key(name))
         weights = self.weights(key)
         own_means = [entry.mean(name) for entry in self.entries.values()] if key.role == "control" else []
         if own_means and is_sparse(key, own_means, [entry.size for entry in self.entries.values()]):
             return pooled(own_means)
-        if key.role == "control" and not per_board:  # a check's finding covers the tasks that it could be made on
+        # Average a control, such as reordering, over the tasks where it could run.
+        if key.role == "control" and not per_board:
             weights = {
                 board: weight for board, weight in weights.items() if self.entries[board].value(name) is not None
             }
@@ -125,13 +126,13 @@ class Cell:
 
 
 def cells_of(board: Board) -> list[Cell]:
-    """View each row of a board as a cell on a part that has only that board."""
+    """Wrap each row of one leaderboard as a `Cell`: one model's results on that single task."""
     part = Part(board.title, [board])
     return [Cell(Model(row.label, {board: row}), part) for row in board.rows]
 
 
 def models_of(boards: Sequence[Board]) -> list[Model]:
-    """Where a board has several rows of one model, such as runs with and without --limit, the largest counts."""
+    """Collect each model's rows across leaderboards. Of several rows on one task, as with --limit, keep the largest."""
     place_of = {id(row.run): (board, row) for board in boards for row in board.rows}
     rows_by_model = []
     for of_one_model in by_model([row.run for _, row in place_of.values()]):
@@ -144,12 +145,12 @@ def models_of(boards: Sequence[Board]) -> list[Model]:
 
 
 def _whose_answers(run: Run) -> Hashable:
-    """Given answers belong to their system, or else to their file."""
+    """Identify who wrote a run's user-supplied answers: the named system, or else the file."""
     return run.system, run.data.source if run.answers == "given" and not run.system else None
 
 
 def parts_of(boards: Sequence[Board]) -> list[Part]:
-    """A part for each outermost group that has a value, in each form in which it was run, and for each other board."""
+    """List each variant of each outermost task group that has a value, and each task that is outside those groups."""
     groups: list[Part] = []
     for found in _groups_as_run(boards):
         for place, known in enumerate(groups):
@@ -168,7 +169,7 @@ def parts_of(boards: Sequence[Board]) -> list[Part]:
 
 
 def _groups_as_run(boards: Sequence[Board]) -> Iterator[Part]:
-    """Each group of each results file that still has a row, if all its tasks were read and can be averaged."""
+    """Yield each results file's task groups that are still on a leaderboard, complete, and can be averaged."""
     members: dict[GroupDefinition, list[Board]] = defaultdict(list)
     current = set()
     for board in boards:
@@ -182,13 +183,13 @@ def _groups_as_run(boards: Sequence[Board]) -> Iterator[Part]:
 
 
 def _outermost(run: Run) -> list[GroupDefinition]:
-    """A group that only collects other groups has no value, so those that do have one stand in its place."""
+    """List a run's outermost task groups. One that has no value of its own is replaced by its subgroups that do."""
     groups = [one for one in run.group_definitions if one.values or not any(below.values for below in one.subgroups)]
     return [group for group in groups if not any(group in other.subgroups for other in groups)]
 
 
 def _is_same_group(known: Part, found: Part) -> bool:
-    """Whether they have one name, the same boards, the same first metric, and a weighting in common."""
+    """Whether two task groups have the same name, leaderboards and first metric, and a weighting in common."""
     groups = [*known.definitions, *found.definitions]
     if known.boards != found.boards or len({group.name for group in groups}) > 1:
         return False
@@ -200,7 +201,7 @@ def _is_same_group(known: Part, found: Part) -> bool:
 
 
 def _named(groups: Sequence[Part]) -> list[Part]:
-    """Name each group, with what tells it from another form of itself."""
+    """Label each task group, adding a detail such as "5-shot" where several variants share a name."""
     names = [min((group.shown_name for group in part.definitions), key=len) for part in groups]
     details = []
     for number, part in enumerate(groups):
@@ -211,7 +212,7 @@ def _named(groups: Sequence[Part]) -> list[Part]:
 
 
 def is_sparse(key: Key, means: Sequence[SampleMean], sizes: Sequence[int]) -> bool:
-    """Whether a check got so few documents of some of a group's tasks that the group's value must pool them all."""
+    """Whether a control, such as reordering, has so few documents in some tasks that the group must pool them all."""
     fewest = 0 if key.is_sampled else 1
     return key.role == "control" and any(
         fewest <= one.n < min(_FEWEST_FOR_A_TASK, size) for one, size in zip(means, sizes, strict=True)

@@ -1,1 +1,1 @@
-"""What the evidence of a run supports, as data."""
+"""Findings: the conclusions that a run's results support, as data that `report/` puts into words."""

@@ -14,9 +14,9 @@ from lm_eval_causal.metrics.flags import BLIND_ODDS, CHOSE, COMMONEST_RIGHT, SHA
 
 
 def choice_findings(scores: Scores, sort: str, tests: int = 1) -> Iterator[Finding]:
-    """Audit each of the task's accuracies, first the one that `sort` names or comes from.
+    """Audit each accuracy metric of the task, starting with the one that the ranking metric `sort` is based on.
 
-    `tests` is the number of tasks that the same questions are asked of.
+    `tests` is the number of tasks that are audited together, for the multiple-comparison correction.
     """
     leading = scores.keys[sort].source or sort if sort in scores.keys else sort
     accuracies = sorted((key for key in scores.keys.values() if key.is_accuracy), key=lambda key: key.name != leading)
@@ -38,7 +38,7 @@ def choice_findings(scores: Scores, sort: str, tests: int = 1) -> Iterator[Findi
 
 
 def _guessing_blind(scores: Scores) -> tuple[float | None, float | None]:
-    """Compute what chance and the commonest right label score on the items that have a blind prompt."""
+    """Compute the accuracy of chance, and of the commonest right label, on items also scored without the question."""
     counts = scores.counts
     odds = {name.removeprefix(BLIND_ODDS): n for name, n in counts.items() if name.startswith(BLIND_ODDS)}
     items = sum(odds.values())
@@ -56,7 +56,7 @@ def _guessing_blind(scores: Scores) -> tuple[float | None, float | None]:
 def has_right_options(key: str, scores: Scores) -> Finding:
     """Decide whether the accuracy `key` can be above 0. It cannot in a test split whose labels are withheld."""
     accuracy = scores.mean(key)
-    if accuracy.value:  # a task that marks answers by a function of its own need name no option
+    if accuracy.value:  # a task that grades with its own function need not name a right option
         without_key = scores.counts[WITHOUT_KEY] if scores.mean("acc_chance").value else 0
     else:
         without_key = accuracy.n if scores.mean("acc_chance").value == 0 else scores.counts[WITHOUT_KEY]
@@ -69,7 +69,7 @@ def has_right_options(key: str, scores: Scores) -> Finding:
 def needs_question(key: str, scores: Scores, tests: int = 1) -> Finding:
     """Decide whether the question adds to the accuracy `key`. The answer is no only if it adds less than `MARGIN`.
 
-    Every number is of the items that have a blind prompt. `tests` is the number of tasks that this is asked of.
+    Only items that were also scored without the question count. `tests` is the number of tasks to correct for.
     """
     gain = scores.mean(QUESTION_GAIN.of(key))
     blind = scores.mean(BLIND.of(key)).value
@@ -87,7 +87,7 @@ def needs_question(key: str, scores: Scores, tests: int = 1) -> Finding:
 
 
 def beats_guessing_blind(key: str, scores: Scores) -> Finding:
-    """Decide whether the blind accuracy beats both chance and always giving the label that is most often right."""
+    """Decide whether accuracy without the question beats both chance and always giving the commonest right label."""
     blind = scores.mean(BLIND.of(key))
     chance, skew = _guessing_blind(scores)
     if chance is None or skew is None:
@@ -96,7 +96,7 @@ def beats_guessing_blind(key: str, scores: Scores) -> Finding:
         "chance": chance,
         "commonest": skew,
         "beats_chance": blind.is_above(chance),
-        # Otherwise the real accuracy has no part, beyond guessing, that the options alone could explain.
+        # If the accuracy with the question is no better than guessing, the options alone have nothing to explain.
         "also_with_question": scores.mean(key).is_above(skew),
     }
     answer = answer_of(blind.is_above(skew), blind.is_below(skew + MARGIN))
@@ -104,7 +104,7 @@ def beats_guessing_blind(key: str, scores: Scores) -> Finding:
 
 
 def baseline_level(name: str, key: str, scores: Scores) -> float | None:
-    """Compute a baseline on all the items of the accuracy `key`, with those that have one option, and so one guess."""
+    """Compute a baseline such as chance over all items of the accuracy `key`. One-option items count as right."""
     baseline = scores.mean(name)
     if name == "acc_majority" and baseline.value is not None:
         baseline = replace(baseline, value=_commonest_key(scores.counts) or baseline.value)
@@ -115,9 +115,9 @@ def baseline_level(name: str, key: str, scores: Scores) -> float | None:
 
 
 def _commonest_key(counts: Mapping[str, int]) -> float | None:
-    """Compute the share of the one label that is most often right, if every item offers it.
+    """Compute the accuracy of always giving the label that is most often right. None unless every item offers it.
 
-    In a group, the tasks' own majorities would add up to more, by fitting a different label to each task.
+    In a task group, averaging each task's majority baseline would overstate this, as each could use another label.
     """
     right = counts_of(counts, KEY_LABEL)
     label = max(right, key=right.__getitem__, default=None)
@@ -152,7 +152,7 @@ def beats_baselines(key: str, scores: Scores) -> Finding:
 
 
 def leaks_answers(scores: Scores) -> Finding:
-    """Decide whether any real prompt shows its item's answer, by having the item among its few-shot examples."""
+    """Decide whether any prompt gives its item's answer away, by having that item among its few-shot examples."""
     leaked = scores.mean("own_example")
     items = round((leaked.value or 0) * leaked.n)
     remedy = "Take the examples from another split, with fewshot_split." if items else None
@@ -161,7 +161,7 @@ def leaks_answers(scores: Scores) -> Finding:
 
 
 def favours_one_label(counts: Mapping[str, int], clusters: int) -> Finding:
-    """Decide whether the model nearly always chooses one letter or other label, on items in so many clusters."""
+    """Decide whether the model nearly always picks one label, such as "A". `clusters` is the effective sample size."""
     chosen = {name.removeprefix(CHOSE): times for name, times in counts.items() if name.startswith(CHOSE)}
     if not chosen:
         return Finding("favours_one_label", "unclear")

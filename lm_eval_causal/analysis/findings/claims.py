@@ -1,4 +1,4 @@
-"""What the findings of every kind of run share."""
+"""Helpers and thresholds that the findings of every kind of run share."""
 
 import math
 from collections import Counter
@@ -11,12 +11,12 @@ from lm_eval_causal.metrics.flags import LEFT_OUT
 from lm_eval_causal.stats.intervals import SampleMean
 
 MARGIN = 0.05  # a difference in accuracy that is shown to be smaller than this counts as none
-_NEARLY_ALWAYS = 0.8  # the share that must be seen
-_CLEARLY_ABOVE = 2 / 3  # the true share that it must rule out
+_NEARLY_ALWAYS = 0.8  # the observed rate from which something "nearly always" happens
+_CLEARLY_ABOVE = 2 / 3  # the true rate must also be significantly above this
 
 
 class Scores(Protocol):
-    """One model's results on a task or on a group: an `Entry` or a `Cell`."""
+    """One model's results on a task (an `Entry`) or on a task or group (a `Cell`)."""
 
     @property
     def keys(self) -> Keys: ...
@@ -28,7 +28,7 @@ class Scores(Protocol):
 
 
 def left_out_reasons(scores: Scores, check: str) -> dict[str, int]:
-    """Count the items that a check left out, by reason, the commonest first."""
+    """Count the items that a check, such as reordering the options, had to skip, by reason, the commonest first."""
     prefix = f"{LEFT_OUT}{check}: "
     return {name.removeprefix(prefix): n for name, n in scores.counts.most_common() if name.startswith(prefix)}
 
@@ -47,7 +47,7 @@ def finding(kind: str, answer: Answer, mean: SampleMean, details: Mapping[str, A
 
 
 def share_of(value: float, n: int) -> SampleMean:
-    """Describe a share of `n` independent items."""
+    """Build the mean and binomial standard error of a proportion `value` of `n` independent items."""
     return SampleMean(value, math.sqrt(value * (1 - value) / max(n - 1, 1)), n, n, SHARE, is_outcome=True)
 
 

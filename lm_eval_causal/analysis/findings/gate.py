@@ -1,4 +1,4 @@
-"""The findings of a comparison of NEW with BASE."""
+"""The findings of the regression gate, which compares a NEW run with a BASE run."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,11 +11,11 @@ from lm_eval_causal.analysis.gate.movement import MEASURES
 from lm_eval_causal.core.findings import Answer, Finding, notice
 from lm_eval_causal.metrics.outcomes import LOST, REGRADED
 
-_SMALL_PART = 0.25  # of a loss
+_SMALL_PART = 0.25  # a loss counts as one of format if wrong or missing answers make up less than this share of it
 
 
 def gate_findings(decision: Decision) -> list[Finding]:
-    """List the verdict, each loss, what a pass does not rule out, and what was not tested."""
+    """List the regression gate's verdict, each loss, the losses that a pass cannot rule out, and what is untested."""
     checks = [*decision.pooled, *decision.by_task]
     answer: Answer = "no" if decision.fails else "unclear" if decision.gaps else "yes"
     flaws = {check.subject: flaw for check in decision.by_task if (flaw := check.boards[0].rows[1].flaw)}
@@ -87,7 +87,7 @@ def _cause_of_loss(check: Check) -> Finding | None:
 
 
 def _power(decision: Decision) -> Iterator[Finding]:
-    """Say how large a drop the widest tests would have found, and where none could be."""
+    """Report the smallest drop that the broadest test would have detected, and the tasks where none is detectable."""
     tested = [check for check in decision.pooled or decision.by_task if check.outcome]
     widest = [check for check in tested if check.subject == tested[0].subject and not check.is_within]
     weak = [check for check in decision.by_task if not check.outcome or not check.outcome.can_fail]
@@ -95,6 +95,6 @@ def _power(decision: Decision) -> Iterator[Finding]:
         loss = None if any(check is one for one in weak) else check.smallest_loss
         if loss and check.comparison and check.comparison.paired.is_right_or_wrong:
             room = check.comparison.base if check.sign > 0 else 1 - check.comparison.base
-            loss = loss if loss <= room else None  # BASE may not have that much to lose
+            loss = loss if loss <= room else None  # BASE's accuracy may be too low to drop that far
         details = {"documents": check.change.n, "tolerance": check.tolerance}
         yield Finding("has_power", "yes" if loss else "no", loss, details=details, task=check.subject).about(check.key)

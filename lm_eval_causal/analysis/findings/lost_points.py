@@ -1,4 +1,4 @@
-"""Findings about a task that generates and marks its answers: where the points went, and what to change."""
+"""Findings about a generative task with graded answers: why points were lost, and what to change."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,8 +14,8 @@ from lm_eval_causal.metrics.check_counts import CAUSE, UNKNOWN_ENDINGS, counts_o
 from lm_eval_causal.metrics.outcomes import FORCED, GUESSED, LOST, MISCREDITED, REGRADED, REGRADING, UNANSWERED
 from lm_eval_causal.stats.intervals import SampleMean
 
-_LARGE = 0.02  # the share of all documents from which a cause is worth a line
-_EXCERPT = 70  # characters of an example
+_LARGE = 0.02  # a cause of lost points is reported if it affects at least this share of the documents
+_EXCERPT = 70  # the characters that are quoted from an example answer
 _KINDS = {
     "misread": "misreads_answers",
     "cut_off": "cuts_off_answers",
@@ -37,7 +37,7 @@ _REMEDIES = {
 
 
 def lost_point_findings(scores: Scores, key: Key, entries: Sequence[Entry]) -> Iterator[Finding]:
-    """Explain the accuracy `key`, which may be under any filter. `entries` are those behind `scores`."""
+    """Explain where the accuracy metric `key`, under any filter, loses points. `entries` supply example answers."""
     shares = {
         outcome: scores.mean(lost.of(key.name)) for outcome, lost in (LOST | {"miscredited": MISCREDITED}).items()
     }
@@ -60,7 +60,7 @@ def lost_point_findings(scores: Scores, key: Key, entries: Sequence[Entry]) -> I
 
 
 def _large_cause(outcome: str, share: SampleMean, scores: Scores, key: Key, entries: Sequence[Entry]) -> Finding:
-    """Decide whether an outcome takes a large share of these documents. That is a count, so it needs no test."""
+    """Decide whether an outcome, such as being cut off, affects many documents. It is a count, so it needs no test."""
     if (share.value or 0) < _LARGE:
         return finding(_KINDS[outcome], "no", share)
     filter_name = key.name.partition(",")[2]
@@ -79,7 +79,7 @@ def _large_cause(outcome: str, share: SampleMean, scores: Scores, key: Key, entr
 
 
 def _filter_remedy(scores: Scores, key: Key) -> str:
-    """Name the task's filter that errs least, if it errs less than half as often as this one."""
+    """Suggest the task's filter that misgrades least, if that more than halves the errors. Else suggest regrading."""
     metric = key.name.partition(",")[0]
     errors = {
         name: sum(scores.mean(lost.of(name)).value or 0 for lost in (LOST["misread"], MISCREDITED))
@@ -95,12 +95,13 @@ def _filter_remedy(scores: Scores, key: Key) -> str:
 
 
 def _example(record: Record) -> dict[str, Any]:
-    """Quote the part of an answer that states it, or else its end."""
+    """Build an example for the report: the passage of a response that states its answer, or else the response's end."""
     text = record.answer
     end = min(len(text), record.stated_span[1] + _EXCERPT // 3) if record.stated_span else len(text)
     start = max(end - _EXCERPT, 0)
     excerpt = ("…" if start else "") + " ".join(text[start:end].split()) + ("…" if end < len(text) else "")
-    target = record.references[0].strip().rpartition("\n")[2] if record.references else ""  # a solution ends with it
+    # A worked solution has the target on its last line.
+    target = record.references[0].strip().rpartition("\n")[2] if record.references else ""
     return {
         "id": record.id,
         "text": excerpt,
@@ -111,7 +112,7 @@ def _example(record: Record) -> dict[str, Any]:
 
 
 def forcing_beats_guessing(scores: Scores, key: str, unanswered: float) -> Finding:
-    """Decide whether forced answers are right more often than guesses, on the share `unanswered` of the documents."""
+    """Decide whether forcing an answer beats guessing, on the share `unanswered` of documents that gave none."""
     regraded, forced, guessed = (scores.mean(one.of(key)) for one in (REGRADED, FORCED, GUESSED))
     recovered, chance = (
         min(max(((one.value or 0) - (regraded.value or 0)) / unanswered, 0), 1) for one in (forced, guessed)

@@ -1,4 +1,4 @@
-"""Findings of the `order` and `format` checks: whether a score survives another order or set-up, and if not, why."""
+"""Findings on whether accuracy survives reordering the options or changing the prompt format, and if not, why."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -11,7 +11,7 @@ from lm_eval_causal.metrics import formats, order
 from lm_eval_causal.metrics.check_counts import CHANGED, KEY_DROP, PARTS, PLACE_EXCESS, counts_of
 from lm_eval_causal.stats.intervals import SampleMean, combined, sample_mean
 
-_LITTLE_MASS = 0.05  # of the probability, on all the labels together
+_LITTLE_MASS = 0.05  # the prompt does not suit a model that puts less probability than this on all the labels together
 _REMEDIES = {
     ("bos", "added"): "Add add_bos_token=True to --model_args.",
     ("bos", "removed"): "Add add_bos_token=False to --model_args.",
@@ -25,7 +25,7 @@ _REMEDIES = {
 
 
 def check_findings(scores: Scores, key: str, tasks: int = 1) -> Iterator[Finding]:
-    """Find what the checks show about the accuracy `key`. The tests allow for their own number, in so many `tasks`."""
+    """Yield the order and format findings for the accuracy `key`, corrected for all the tests in `tasks` tasks."""
     gains = {name: scores.mean(gain.of(key)) for name, (_, gain) in formats.VARIANTS.items()}
     gains = {name: gain for name, gain in gains.items() if gain.value is not None}
     drop = scores.mean(order.ORDER_DROP.of(key))
@@ -42,7 +42,7 @@ def check_findings(scores: Scores, key: str, tasks: int = 1) -> Iterator[Finding
 
 
 def survives_reordering(scores: Scores, key: str, tests: int) -> Finding:
-    """Decide whether the accuracy holds in other orders. The answer is yes only if it loses less than `MARGIN`."""
+    """Decide whether the accuracy holds with the options reordered. Yes only if it drops by less than `MARGIN`."""
     drop = scores.mean(order.ORDER_DROP.of(key))
     reordered = scores.mean(order.REORDERED.of(key)).value or 0
     details = {
@@ -60,14 +60,14 @@ def survives_reordering(scores: Scores, key: str, tests: int) -> Finding:
 
 
 def favours_position(counts: Mapping[str, int], tests: int) -> Finding:
-    """Decide whether the model chooses one place more often than the texts that it chooses stand there."""
+    """Decide whether the model picks one position, such as A, more often than its choice of option texts explains."""
     by_label = _samples(counts_of(counts, PLACE_EXCESS))
     if not by_label:
         return Finding("favours_position", "unclear")
     most = max(mean.n for mean in by_label.values())
     by_label = {
         label: mean for label, mean in by_label.items() if 2 * mean.n >= most
-    }  # a rare fifth option says little
+    }  # a position that few items have, such as a fifth option, is too noisy
     (label,), excess = max(by_label.items(), key=lambda item: item[1].value or 0)
     tests *= len(by_label)
     is_shown = (excess.value or 0) >= MARGIN and excess.is_above(0, tests)
@@ -77,10 +77,10 @@ def favours_position(counts: Mapping[str, int], tests: int) -> Finding:
 
 
 def remembers_order(counts: Mapping[str, int], tests: int) -> Finding:
-    """Decide whether the published order does better with the key's place held fixed.
+    """Decide whether the published option order scores higher than other orders, beyond any position bias.
 
-    Each place of the key gets the same weight. What a favourite place gains in the items that have their key there is
-    then lost in the others, so only a preference for the published order is left.
+    Items are stratified by the position of the right answer, and each position gets the same weight. What a position
+    bias gains in one stratum it loses in the others, so only a preference for the published order is left.
     """
     strata = _samples(counts_of(counts, KEY_DROP))
     means, weights = [], []
@@ -98,7 +98,7 @@ def remembers_order(counts: Mapping[str, int], tests: int) -> Finding:
 
 
 def setup_costs_points(gains: Mapping[str, SampleMean], counts: Mapping[str, int], tests: int) -> Finding:
-    """Decide whether another format does clearly better, and name the best of those that do."""
+    """Decide whether another prompt format scores significantly higher, and report the best such format."""
     better = [name for name, gain in gains.items() if gain.is_above(0, tests)]
     best = max(better or gains, key=lambda name: gains[name].value or 0)
     changes = {values: n for values, n in counts_of(counts, CHANGED).items() if values[0] == best}
@@ -115,7 +115,7 @@ def setup_costs_points(gains: Mapping[str, SampleMean], counts: Mapping[str, int
 
 
 def _samples(histogram: Mapping[tuple[str, ...], int]) -> dict[tuple[str, ...], SampleMean]:
-    """Turn counts whose last value is a number of `PARTS` into a mean for each of their other values."""
+    """Turn a histogram {(*group, value): items} into each group's mean. Values are in units of 1 / `PARTS`."""
     values: dict[tuple[str, ...], list[float]] = defaultdict(list)
     for (*name, parts), items in histogram.items():
         values[tuple(name)] += [int(parts) / PARTS] * items

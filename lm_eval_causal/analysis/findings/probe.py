@@ -1,8 +1,8 @@
-"""What a run of either probe shows. Each answer rests on a paired 95% interval, or on the permutation test.
+"""Findings of the hidden-state probes. Each rests on a paired 95% interval, or on the permutation test.
 
 The first finding, `hidden_knowledge`, is the verdict. It is "yes" only if the probe passes every test, so it needs no
 correction for their number. A control that the probe does not clearly beat may only be too noisy to tell apart from it.
-Such a control is said to explain the gap only if it is shown to get most of the gap.
+Such a control is said to explain the gap (probe less output accuracy) only if it is shown to get most of it.
 """
 
 import math
@@ -15,12 +15,12 @@ from lm_eval_causal.core.findings import Answer, Finding
 from lm_eval_causal.stats.means import Estimate
 from lm_eval_causal.store.probe_results import ProbeResults, with_interval
 
-FEWEST_GROUPS = 50  # of multiple-choice items, for a finding
+FEWEST_GROUPS = 50  # the fewest independent groups of multiple-choice items that a verdict needs
 _ALPHA = 0.05
-_ONE_SIDED = 0.8  # an output that gives one answer clearly more often than this has a bias
+_ONE_SIDED = 0.8  # a model that gives one answer significantly more often than this is biased
 _LITTLE_MASS = 0.1
 
-# The keys of each control's accuracy, and of the probe's lead over it. The simplest explanation comes first.
+# The metric names of each control's accuracy, and of the probe's lead over it. The simplest explanation is first.
 _CONTROLS = {
     "blind": ("probe_blind_acc", "probe_minus_blind"),
     "text": ("text_only_acc", "probe_minus_text"),
@@ -32,14 +32,15 @@ Estimates = Mapping[str, Estimate]
 
 
 def probe_findings(results: ProbeResults) -> list[Finding]:
-    """The verdict, the gap, and each control, all on the same items: those with a blind prompt, if only some have one.
+    """List the verdict, the probe's lead over the model's output, and the test against each control.
 
+    All use the same items: if only some could be scored without the question, those.
     The verdict's `details["reason"]` names the test that decided it, and `details["control"]` any control that did.
     """
     found = results.blind_estimates or results.estimates
     groups = results.blind_groups if results.blind_estimates else results.groups
 
-    # A stored interval may have no width, where all the groups agree.
+    # A stored interval has zero width if all groups of items scored alike, so compute a proper one.
     found = {
         key: one if one.lo is None or one.lo != one.hi else with_interval(one, groups, key)
         for key, one in found.items()
@@ -57,7 +58,7 @@ def probe_findings(results: ProbeResults) -> list[Finding]:
         tests += _yes_or_no_tests(found)
     by_kind = {finding.kind: finding for finding in tests}
     verdict = _option_verdict(gap, by_kind) if results.has_options else _yes_or_no_verdict(found, gap, by_kind)
-    # CLadder's reversed and reworded stories rule out the text's shortcuts without those controls.
+    # In CLadder, the reversed and reworded stories rule out textual shortcuts even if the controls are weak.
     if results.weak_controls and "evidence_acc" not in found:
         tests = [test for test in tests if test.answer != "yes" or not test.kind.startswith("probe_beats_")]
         if verdict.details["reason"] in ("survives", "no_blind_prompt"):
@@ -70,7 +71,7 @@ def _finding(kind: str, answer: Answer, estimate: Estimate, **details: Any) -> F
 
 
 def _above(kind: str, estimate: Estimate, level: float, **details: Any) -> Finding:
-    """Answer whether the estimate is above `level`."""
+    """Build a finding that says whether the estimate is significantly above `level`."""
     return _finding(kind, answer_of(estimate.is_above(level), estimate.is_below(level)), estimate, **details)
 
 
@@ -96,7 +97,7 @@ def _controls(found: Estimates) -> Iterator[Finding]:
 def _gets_most(lead: Estimate, whole: float, whole_stderr: float) -> bool:
     """Whether the probe's lead over a control is clearly less than half of `whole`, its lead over something else.
 
-    Both leads hold the probe's errors, so taking them as independent overstates the uncertainty.
+    Both leads include the probe's errors, so treating them as independent overstates the uncertainty.
     """
     if lead.value is None or lead.stderr is None or whole <= 0:
         return False
@@ -117,7 +118,7 @@ def _option_verdict(gap: Finding, tests: Mapping[str, Finding]) -> Finding:
 
 
 def _gap_verdict(gap: Finding, tests: Mapping[str, Finding]) -> Finding:
-    """Test the gap against each control. Its estimate is what is left: the probe's lead over the nearest of them."""
+    """Test the probe's lead over the output against each control. The estimate is its lead over the best control."""
     if gap.answer != "yes":
         return _verdict(gap.answer, "output_is_better" if gap.answer == "no" else "no_clear_gap", gap)
     controls = [test for test in tests.values() if "control" in test.details]
@@ -134,7 +135,7 @@ def _gap_verdict(gap: Finding, tests: Mapping[str, Finding]) -> Finding:
 
 
 def _yes_or_no_verdict(found: Estimates, gap: Finding, tests: Mapping[str, Finding]) -> Finding:
-    """Test first whether the probe reads anything but the text, and then whether it beats the output."""
+    """Decide a yes/no probe's verdict: first whether it beats a text-only classifier, then the model's own output."""
     if tests["probe_beats_shuffled"].answer != "yes":
         return _verdict("unclear", "shuffled", tests["probe_beats_shuffled"])
     text = tests["probe_beats_text"]

@@ -1,4 +1,4 @@
-"""Whether the order of the models holds when their answers are regraded, and under each check."""
+"""Whether the ranking of the models holds when answers are regraded, options reordered or the format changed."""
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import combinations
@@ -18,9 +18,9 @@ _CHANGED_SCORES = {"regraded": REGRADED, "reordered": REORDERED} | {
 
 
 def ranking_holds(mean: Mean, ranked: Sequence[Model]) -> Iterator[Finding]:
-    """Rank the models again by each changed score that they all have.
+    """Rank the models again by each alternative accuracy (regraded, reordered, reformatted) that they all have.
 
-    Regrading covers every document, so any change in the order counts. A check covers a sample, so there a model has
+    Regrading covers every document, so any change in the order counts. The others cover a sample, so a model has
     to be significantly ahead of one that was ranked above it.
     """
     means = {

@@ -1,4 +1,4 @@
-"""Findings about the benchmark itself: duplicates, a skewed key, long right options, and keys that models dispute."""
+"""Findings about the benchmark itself: duplicates, skewed or disputed answer keys, and give-away option lengths."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -18,22 +18,22 @@ from lm_eval_causal.metrics.option_scores import CHANCE, LONGEST
 from lm_eval_causal.metrics.outcomes import REGRADED
 from lm_eval_causal.store.runs import Run
 
-_TESTS = 4  # that ask whether a key or a length gives the answer away: they share the rate of false alarms
-_FEWEST_JUDGES = 3  # models, for their agreement to mean anything
-DISPUTED = 0.8  # the share of them that makes a key worth checking
+_TESTS = 4  # the tests for a give-away label or option length, which share the false positive rate
+_FEWEST_JUDGES = 3  # the fewest models whose agreement on a wrong option means anything
+DISPUTED = 0.8  # an answer key is worth checking if this share of those models picks the same other option
 _MOST_IDS = 10
 
 
 class Suspect(NamedTuple):
-    """What the able models made of one item."""
+    """How far the models that beat chance agree on a wrong option of one item, which hints at a wrong answer key."""
 
-    records: Sequence[Record]  # one for each of them
-    option: int | None  # the wrong option that most of them chose
-    share: float  # of them that chose it
+    records: Sequence[Record]  # the item's record from each of those models
+    option: int | None  # the wrong option that they chose most often
+    share: float  # the share of those models that chose it
 
 
 def soundness_findings(cells: Sequence[Cell], tasks: int = 1) -> list[Finding]:
-    """Examine the items of a task or a group, from every model's cell on it. `tasks` is how many are examined."""
+    """Check a task's or group's items for flaws, from each model's results. Tests are corrected for `tasks` tasks."""
     with_options = [cell for cell in cells if cell.entries and cell.mean(CHANCE.name).value]
     if not with_options:
         return []
@@ -55,7 +55,7 @@ def soundness_findings(cells: Sequence[Cell], tasks: int = 1) -> list[Finding]:
 
 
 def disputed(suspects: Iterable[Suspect]) -> list[Suspect]:
-    """Select the items whose key is worth checking, the most disputed first."""
+    """Select the items whose answer key is worth checking, the most disputed first."""
     return sorted((one for one in suspects if one.share >= DISPUTED), key=lambda one: -one.share)
 
 
@@ -70,9 +70,9 @@ def has_duplicates(entries: Sequence[Entry]) -> Finding:
 
 
 def has_skewed_key(counts: Mapping[str, int], tasks: int = 1) -> Finding:
-    """Decide whether one label is right clearly more often than it would be at random."""
+    """Decide whether the answer key is skewed: one label is right significantly more often than at random."""
     right = {label: items for (label,), items in counts_of(counts, KEY_LABEL).items()}
-    if not right:  # the options have no labels, so they have no places that a model could favour
+    if not right:  # the options have no labels, so there is no position that a model could favour
         return Finding("has_skewed_key", "no" if counts.get(OWN_OPTIONS) else "unclear")
     total = sum(right.values())
     expected: dict[str, float] = defaultdict(float)
@@ -89,9 +89,10 @@ def has_skewed_key(counts: Mapping[str, int], tasks: int = 1) -> Finding:
 
 
 def longest_is_right(scores: Scores, tasks: int = 1) -> Finding:
-    """Decide whether always giving the longest option clearly beats chance, where items have options of their own."""
+    """Decide whether always picking the longest option beats chance, in tasks whose options differ between items."""
     longest, chance = scores.mean(LONGEST.name), scores.mean(CHANCE.name).value or 0
-    if 2 * scores.counts[OWN_OPTIONS] <= longest.n:  # with yes and no, the longer one is only a label
+    # With fixed options such as yes and no, the longest is just one label.
+    if 2 * scores.counts[OWN_OPTIONS] <= longest.n:
         has_texts = scores.counts[OWN_OPTIONS] and longest.value != chance
         return Finding("longest_is_right", "no" if has_texts else "unclear")
     is_shown = (longest.value or 0) >= chance + MARGIN and longest.is_above(chance, _TESTS * tasks)
@@ -105,7 +106,7 @@ def longest_is_right(scores: Scores, tasks: int = 1) -> Finding:
 
 
 def _is_above_chance(scores: Scores) -> bool:
-    """A written answer counts by the option that it states, whatever the task's filter made of it."""
+    """Whether a model beats chance. A generated answer counts by the option it states, whatever the filter took."""
     chance = scores.mean(CHANCE.name).value
     key = next((name for name, key in scores.keys.items() if key.is_accuracy), None)
     if key is None or chance is None:
@@ -115,10 +116,10 @@ def _is_above_chance(scores: Scores) -> bool:
 
 
 def suspect_keys(cells: Sequence[Cell]) -> dict[Board, list[Suspect]]:
-    """Compute `suspect_key` for each item of a task or a group, from every model's cell on it.
+    """Score each item of a task or group by how likely its answer key is wrong, from every model's results.
 
-    It is the largest share of the models that are clearly above chance which agree on an option that the key calls
-    wrong. The result is empty with fewer than three such models.
+    The score, shown as `suspect_key`, is the largest share of models that agree on one wrong option. Only models that
+    are clearly above chance count, and the result is empty with fewer than three of them.
     """
     cells = [cell for cell in cells if cell.entries and all(entry.run.records for entry in cell.entries.values())]
     judges = [cell for cell in cells if _is_above_chance(cell)] if len(cells) >= _FEWEST_JUDGES else []

@@ -1,4 +1,4 @@
-"""The findings of one entry, of a board and of the matrix. Every verdict is one of these lists."""
+"""Collects the findings of one run, of a leaderboard, or of the models-by-tasks table. Each list is a verdict."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -30,7 +30,7 @@ from lm_eval_causal.store.runs import Run
 from lm_eval_causal.text.phrases import count
 
 _FEW_DOCUMENTS = 20
-# Each count of a run that is a warning, with its remedy.
+# The counts, such as of empty answers, that raise a warning if they are above 0, each with its remedy.
 _COUNTED = {
     "truncated_prompts": None,
     "truncated_contexts": None,
@@ -41,12 +41,12 @@ _COUNTED = {
 
 
 def findings_of(run: Run) -> list[Finding]:
-    """Find what a single run shows."""
+    """List the findings of a single run."""
     return board_findings(Board([Entry(row_label(run, is_one_model=True), [run])]))
 
 
 def board_findings(board: Board, tests: Sequence[PairTest] = ()) -> list[Finding]:
-    """Find who leads, what each row shows, and what could mislead. `tests` are those between the rows."""
+    """List a leaderboard's findings: the winner, each row's results, and caveats. `tests` compare the rows."""
     found = [*_about_the_ranking(board, tests)]
     for row in board.rows:
         found += [replace(one, model=row.label) for one in _about_a_row(board, row)]
@@ -55,7 +55,7 @@ def board_findings(board: Board, tests: Sequence[PairTest] = ()) -> list[Finding
 
 
 def _score(key: Key, estimate: Estimate, scores: Scores, documents: int) -> Finding:
-    """State the value of the metric that is ranked by."""
+    """Build the finding that reports a model's value of the ranking metric."""
     details = {"documents": documents, "covered": estimate.n, "unit": key.unit}
     details["chance"] = baseline_level("acc_chance", key.name, scores) if key.is_accuracy else None
     answer: Answer = "no" if estimate.value is None else "yes"
@@ -94,14 +94,14 @@ def _about_a_row(board: Board, row: Entry, tests: int = 1) -> Iterator[Finding]:
 
 
 def _lost_points(scores: Scores, sort: str, entries: Sequence[Entry]) -> Iterator[Finding]:
-    """Explain the accuracy that `sort` names or comes from, or else the first."""
+    """Explain the lost points in the accuracy that the metric `sort` is based on, or else in the first accuracy."""
     names = [sort, scores.keys[sort].source or sort if sort in scores.keys else sort, *scores.keys]
     key = next((scores.keys[name] for name in names if name in scores.keys and scores.keys[name].is_accuracy), None)
     return lost_point_findings(scores, key, entries) if key else iter(())
 
 
 def flawed_answers(flaw: Flaw) -> Finding:
-    """State a flaw that costs a row its rank."""
+    """Build the warning about flawed answers, which keep a leaderboard row from being ranked."""
     return notice("flawed_answers", flaw=flaw.kind, summary=flaw.summary, evidence=list(flaw.evidence))
 
 
@@ -148,7 +148,7 @@ def orders_alike(rows: Sequence[Entry], key: Key) -> Iterator[Finding]:
 
 
 def comparability(board: Board, shown: Collection[str]) -> Iterator[Finding]:
-    """Find what makes the rows less than strictly comparable in the metrics `shown`."""
+    """Warn about anything that makes a leaderboard's rows not strictly comparable in the metrics `shown`."""
 
     def differ(fact: str) -> bool:
         return len({getattr(row.run.model, fact) for row in board.rows}) > 1
@@ -180,7 +180,7 @@ def _cover_different_documents(board: Board) -> bool:
 
 
 def matrix_findings(matrix: Matrix) -> list[Finding]:
-    """Find who leads by the first mean, what each model shows on each task or group, and what is missing."""
+    """List the findings over several tasks: the overall winner, each model's results per task, and missing runs."""
     mean = matrix.means[0]
     ranked = [model for model in matrix.models if mean.ranks(model)]
     found = []
@@ -229,5 +229,5 @@ def _about_a_cell(cell: Cell, score: Score, tests: int) -> Iterator[Finding]:
 
 
 def incomplete_runs(problems: Sequence[str]) -> list[Finding]:
-    """State each problem that kept a stored run from being read whole."""
+    """Build a warning for each problem that kept a stored run from being read completely."""
     return [notice("incomplete_run", message=problem) for problem in problems]

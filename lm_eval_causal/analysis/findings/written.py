@@ -1,4 +1,4 @@
-"""Findings about written answers, generated or given: whether they depend on their input and their reasoning."""
+"""Findings about free-text answers, generated or supplied: whether they depend on their input and their reasoning."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -19,23 +19,24 @@ from lm_eval_causal.stats.correlation import correlate
 from lm_eval_causal.stats.intervals import SampleMean
 from lm_eval_causal.store.runs import Metrics
 
-HARDLY_ANY = 0.05  # of the pool share
+HARDLY_ANY = 0.05  # below this `qaci_pool_share`, an answer hardly depends on its input
 
 _HALF = 0.5
-_WEAK = 0.2  # Spearman's rho
-_LITTLE_DEPENDENCE = 0.1  # of `reasoning_dependence`
+_WEAK = 0.2  # a Spearman's rho below this counts as no correlation
+_LITTLE_DEPENDENCE = 0.1  # below this `reasoning_dependence`, answers do not need their reasoning
 _MAY_TRACK_LENGTH = ("qaci_pool_share", "qaci", "qaci_share", "cci")
-_TRACKS_LENGTH = 0.8  # Spearman's rho
-_FEWEST_TO_TELL = 10  # documents, for a correlation
+_TRACKS_LENGTH = 0.8  # from this Spearman's rho, a metric mostly tracks the answer's length
+_FEWEST_TO_TELL = 10  # the fewest documents for a usable correlation
 
 
 def written_findings(board: Board, row: Entry) -> Iterator[Finding]:
-    """Find what one row's answers depend on."""
+    """Yield the findings about one model's free-text answers, such as whether they depend on their input."""
     if board.kind == "retrieval" and row.records:
         yield has_answers_to_check(row.records)
     elif board.kind != "retrieval" and row.value(POOL_SHARE) is not None:
         yield depends_on_input(row.mean(POOL_SHARE)).about(board.key(POOL_SHARE))
-    if board.kind != "retrieval" and row.value("copied_share") is not None:  # retrieved passages are there to be used
+    # Copying from retrieved passages is expected.
+    if board.kind != "retrieval" and row.value("copied_share") is not None:
         yield copies_input(row.mean("copied_share"))
     if board.kind == "written" and board.given and row.records and "reasoning_gain" not in board.keys:
         ids = [record.id for record in ignoring_answers(row.records, board.share)]
@@ -46,7 +47,7 @@ def written_findings(board: Board, row: Entry) -> Iterator[Finding]:
         found = needs_reasoning(row.mean("reasoning_dependence"), row.records)
         reasons = {"unlikely": row.counts[UNLIKELY], "left_out": left_out_reasons(row, CURVE)}
         yield replace(found, details={**found.details, **reasons})
-    if CHANCE.name not in row.keys:  # otherwise `favours_one_label` says it
+    if CHANCE.name not in row.keys:  # in multiple choice, `favours_one_label` reports this
         yield gives_one_answer(row.counts, row.mean("answer_tokens").clusters or row.size)
     if board.kind == "written":
         yield from _from_correlations(board, row.run.metrics)
@@ -58,7 +59,7 @@ def written_findings(board: Board, row: Entry) -> Iterator[Finding]:
 
 
 def _from_correlations(board: Board, table: Metrics) -> Iterator[Finding]:
-    """Decide from the run's own correlations whether QACI tracks quality, and whether it and CCI follow the level."""
+    """Decide from stored correlations whether the causal metrics track answer quality and the questions' level."""
     against = next((name for name in board.main_quality if f"spearman_qaci_{name}" in table), None)
     if against:
         found = _correlation("tracks_quality", table, f"spearman_qaci_{against}")
@@ -73,7 +74,7 @@ def _from_correlations(board: Board, table: Metrics) -> Iterator[Finding]:
 
 
 def _correlation(kind: str, table: Metrics, name: str) -> Finding:
-    """The answer is yes if its interval excludes 0, and no if all of the interval is weak."""
+    """Turn a stored correlation into a finding: yes if its interval excludes 0, and no if all of it is near 0."""
     r, lo, hi = (table.get(name + end) for end in ("", "_lo", "_hi"))
     if lo is None or hi is None:
         return Finding(kind, "unclear", r)
@@ -81,13 +82,13 @@ def _correlation(kind: str, table: Metrics, name: str) -> Finding:
 
 
 def ignoring_answers(records: Sequence[Record], share: str) -> list[Record]:
-    """Select the answers whose metric `share` is below `HARDLY_ANY`, the lowest first."""
+    """Select the answers that hardly depend on their question, by the metric named `share`, the lowest first."""
     found = [record for record in records if (value := getattr(record, share)) is not None and value < HARDLY_ANY]
     return sorted(found, key=lambda record: getattr(record, share))
 
 
 def depends_on_input(share: SampleMean) -> Finding:
-    """Decide from the pool share whether the answers depend on their input. No means that it is below `HARDLY_ANY`."""
+    """Decide from `qaci_pool_share` whether the answers depend on their input. No means it is below `HARDLY_ANY`."""
     return finding("depends_on_input", answer_of(share.is_above(HARDLY_ANY), share.is_below(HARDLY_ANY)), share)
 
 
@@ -98,7 +99,7 @@ def copies_input(copied: SampleMean) -> Finding:
 
 
 def gives_one_answer(counts: Mapping[str, int], clusters: int) -> Finding:
-    """Decide whether nearly all the distinct questions, which lie in so many clusters, get the same answer."""
+    """Decide whether nearly all distinct questions get the same answer. `clusters` is the effective sample size."""
     return nearly_always("gives_one_answer", counts.get("alike_answers", 0), counts.get("questions", 0), clusters)
 
 
@@ -115,7 +116,7 @@ def tracks_length(values: Numbers, lengths: Numbers, clusters: Labels | None = N
 
 
 def needs_reasoning(dependence: SampleMean, records: Sequence[Record]) -> Finding:
-    """Decide whether the final answers depend on their steps. Its counts leave out answers that have no dependence."""
+    """Decide whether the final answers depend on their reasoning steps. Unmeasured answers are not counted."""
     measured = [record for record in records if record.reasoning_dependence is not None]
     details = {
         "measured": len(measured),
@@ -127,7 +128,7 @@ def needs_reasoning(dependence: SampleMean, records: Sequence[Record]) -> Findin
 
 
 def unsupported_answers(records: Sequence[Record]) -> list[Record]:
-    """Select the answers that need checking, the least supported first."""
+    """Select the answers that their passages do not seem to support, the least supported first."""
     return sorted(
         filter(partial(needs_checking, threshold=flag_threshold(records)), records),
         key=lambda record: -(record.unsupported or 0),
@@ -135,7 +136,7 @@ def unsupported_answers(records: Sequence[Record]) -> list[Record]:
 
 
 def has_answers_to_check(records: Sequence[Record]) -> Finding:
-    """List the answers that a person should read. The answer is never no, since the check can miss an error."""
+    """List the possibly unsupported answers for a person to read. Never says no, since the check can miss an error."""
     checked = [record for record in records if record.unsupported is not None]
     ids = [record.id for record in unsupported_answers(checked)]
     details = {"ids": ids, "checked": len(checked), "not_checked": len(records) - len(checked)}

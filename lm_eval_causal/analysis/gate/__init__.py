@@ -1,1 +1,1 @@
-"""The gate's decision: whether NEW is worse than BASE, from their paired values."""
+"""The regression gate: decides from paired per-document values whether a NEW run is worse than a BASE run."""

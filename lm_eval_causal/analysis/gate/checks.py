@@ -1,4 +1,4 @@
-"""One check of NEW against BASE: of one metric on one task, or pooled over several tasks."""
+"""One regression test of NEW against BASE: of one metric on one task, or pooled over several tasks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -22,16 +22,16 @@ _SAME_DOCUMENTS = "Run both on the same documents, with the same --limit and poo
 
 @dataclass(frozen=True, kw_only=True)
 class Check:
-    """What is tested, and with what result.
+    """One regression test of a NEW run against a BASE run, with its result.
 
     Attributes:
-        subject: The task, or what was pooled.
-        boards: Those that it covers, each with the two rows BASE and NEW.
+        subject: The name of the task, or of the pooled group.
+        boards: The leaderboards of the tasks that it covers, each with the two rows BASE and NEW.
         key: The metric.
         tolerance: The loss to allow.
         comparison: The paired values. None where there are none to test.
         outcome: What the test found. None where there was no test.
-        changes: The documents behind the test of one task.
+        changes: Each document's value in both runs, in a test of one task.
         emptied: How many documents' answers became empty.
         gap: Why some or all of BASE's documents are not tested. A check that has one never passes.
         members: In a pooled check, each task with the name of its metric.
@@ -54,12 +54,12 @@ class Check:
 
     @property
     def sign(self) -> int:
-        """1 where higher is better, and -1 where lower is."""
+        """1 if a higher value of the metric is better, and -1 if a lower one is."""
         return 1 if self.key.higher_is_better else -1
 
     @property
     def is_pooled(self) -> bool:
-        """Whether it covers several tasks."""
+        """Whether the test is pooled over several tasks."""
         return len(self.boards) > 1
 
     @property
@@ -69,12 +69,12 @@ class Check:
 
     @property
     def new(self) -> float | None:
-        """The same in NEW."""
+        """The metric in NEW: on the paired documents, or else as the run reports it."""
         return self.comparison.new if self.comparison else self.boards[0].rows[1].value(self.key.name)
 
     @property
     def change(self) -> Estimate:
-        """NEW less BASE, with the interval of the test."""
+        """The metric in NEW minus that in BASE, with the test's confidence interval."""
         if self.outcome:
             return self.outcome.change
         if self.comparison:
@@ -83,12 +83,12 @@ class Check:
 
     @property
     def p(self) -> float | None:
-        """The corrected p-value. None without a test."""
+        """The p-value, corrected for multiple comparisons. None if there was no test."""
         return self.outcome.p if self.outcome else None
 
     @property
     def smallest_loss(self) -> float | None:
-        """The smallest drop that the test detects with 80% power. None where there is none."""
+        """The smallest drop that the test detects with 80% power. None if it can detect no drop."""
         return self.outcome.smallest_loss if self.outcome else None
 
     @property
@@ -103,17 +103,17 @@ class Check:
 
     @property
     def fails(self) -> bool:
-        """A NEW whose answers are flawed fails whatever it scores."""
+        """Whether NEW fails: it is significantly worse, or its answers are flawed, whatever it scores."""
         return self.worse or (not self.is_pooled and self.boards[0].rows[1].flaw is not None)
 
 
 def not_tested(reason: str, remedy: str, task: str | None = None, **details: Any) -> Finding:
-    """Build the finding that some of BASE could not be tested."""
+    """Build the finding that some of BASE's tasks or documents could not be compared with NEW, and why."""
     return replace(notice("not_tested", remedy, reason=reason, **details), task=task)
 
 
 def check_task(board: Board, pairs: Pairs, moves: Moves, key: Key, tolerance: float) -> Check:
-    """Prepare the test of one metric of one task. What stands in its way becomes the check's `gap`."""
+    """Prepare the test of one metric on one task. Any reason why it cannot be run in full is stored in `gap`."""
     if key.higher_is_better is None:
         raise InputError(f"Neither a higher nor a lower {key.name} is worse, so it cannot fail a run. Choose another.")
     base, new = board.rows
@@ -128,7 +128,8 @@ def check_task(board: Board, pairs: Pairs, moves: Moves, key: Key, tolerance: fl
         return replace(check, gap=not_tested("damaged", "", message=str(error)))
 
     gap = None
-    paired = {(one.id, one.records[0].question) for before, _ in pairs.documents for one in before}  # under any seed
+    # A document counts as paired if it is paired under any pool seed.
+    paired = {(one.id, one.records[0].question) for before, _ in pairs.documents for one in before}
     if missing := len({(one.id, one.records[0].question) for one in base.documents} - paired):
         gap = not_tested("missing_documents", _SAME_DOCUMENTS, board.title, documents=missing)
     elif values.lost:
@@ -141,7 +142,7 @@ def check_task(board: Board, pairs: Pairs, moves: Moves, key: Key, tolerance: fl
 
 
 def check_pooled(subject: str, checks: Sequence[Check], weights: Sequence[float]) -> Check:
-    """Prepare one test of the weighted mean of several tasks, whose metrics are of one family."""
+    """Prepare one test of the weighted mean of several tasks with comparable metrics, such as their accuracies."""
     first = checks[0]
     tolerance = max(check.tolerance for check in checks)
     paired = Paired.pooled([check.comparison.paired for check in checks if check.comparison], weights)
@@ -157,13 +158,13 @@ def check_pooled(subject: str, checks: Sequence[Check], weights: Sequence[float]
 
 
 def has_usable_base(board: Board, key: str) -> bool:
-    """Whether BASE's value means anything. A flaw inflates the causal metrics, and NaN spoils every metric."""
+    """Whether BASE's value of a metric is usable. Flawed answers inflate the causal metrics, and NaN spoils all."""
     flaw = board.rows[0].flaw
     return not flaw or (flaw.kind != "nan" and key not in SCALAR_KEYS)
 
 
 def _obstacle(board: Board, key: str, pairs: Pairs) -> Finding | None:
-    """Find why no document can be tested, if that is so."""
+    """Return the reason why the metric cannot be tested on any document, or None if it can."""
     base, new = board.rows
     if base.flaw and not has_usable_base(board, key):
         return not_tested("flawed_base", "Use a sound run as BASE.", board.title, summary=base.flaw.summary)

@@ -1,4 +1,4 @@
-"""The gate: which tests to run, so that every task and document of BASE is accounted for."""
+"""The regression gate: chooses the tests to run, so that every task and document of BASE is accounted for."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,25 +22,25 @@ ALL_TASKS = "all tasks"
 
 @dataclass(frozen=True)
 class Decision:
-    """The outcome of all the tests."""
+    """The results of all the regression gate's tests."""
 
     by_task: Sequence[Check]
-    pooled: Sequence[Check] = ()  # over all the tasks first, and then over each group's
-    unchecked: Sequence[Finding] = ()  # for each task or run that got no check: why
+    pooled: Sequence[Check] = ()  # the test over all tasks first, and then one for each task group
+    unchecked: Sequence[Finding] = ()  # why each untested task or run was not tested
 
     @property
     def fails(self) -> bool:
-        """Whether NEW is worse or flawed anywhere."""
+        """Whether NEW is worse, or has flawed answers, in any test."""
         return any(check.fails for check in (*self.pooled, *self.by_task))
 
     @property
     def gaps(self) -> list[Finding]:
-        """All that was not tested. NEW passes only where it does not fail, and this is empty."""
+        """The findings about everything that was not tested. NEW passes only if it does not fail and this is empty."""
         return [*self.unchecked, *(check.gap for check in self.by_task if check.gap)]
 
     @cached_property
     def widest(self) -> list[Check]:
-        """The checks that no pooled one covers. They decide whether NEW is within the tolerance."""
+        """The tests that are not part of a broader pooled test. They decide whether NEW is within the tolerance."""
         covered = [set(wide.members) for wide in self.pooled]
         return [
             check
@@ -62,7 +62,7 @@ def gate(
     Args:
         base: The runs to measure against.
         new: The runs to test.
-        metrics: The user's names for the keys to test. By default each board's own.
+        metrics: The metrics to test, as the user typed them. By default, each task's main metrics.
         tolerances: The loss to allow, by the name of a metric, and under "" for every other.
     """
     boards, unchecked = matched(boards_of(base), boards_of(new))
@@ -98,7 +98,7 @@ def _has(board: Board, key: str) -> bool:
 
 
 def _default_metrics(board: Board) -> list[str]:
-    """Choose the ranking's metric, and the first reference metric or the task's own first."""
+    """Choose the metrics to test by default: the ranking metric, and the first reference or task metric."""
     own = _own_metrics(board)
     keys = {
         "probe": ["output_acc", "probe_acc"],
@@ -110,10 +110,10 @@ def _default_metrics(board: Board) -> list[str]:
 
 
 def _own_metrics(board: Board) -> list[str]:
-    """Choose the first metric with a direction. If that is not a mean, as a perplexity is not, add the first mean."""
+    """Choose the task's first metric that has a better direction. If it is not a mean (perplexity), add one that is."""
     base = board.rows[0]
     parts = base.run.metric_parts
-    # A metric whose value is NaN in both runs is not among the board's.
+    # A metric that is NaN in both runs is missing from `board.quality`, so take the names from BASE.
     keys = [key for key in base.keys if key in parts or key in board.quality] if base.run.as_stock else board.quality
     keys = [key for key in keys if board.key(key).higher_is_better is not None and _has(board, key)]
     means = [key for key in keys if key not in parts or parts[key].is_mean][:1] if base.run.as_stock else []
@@ -121,7 +121,7 @@ def _own_metrics(board: Board) -> list[str]:
 
 
 def _pooled(checks: Sequence[Check], by_family: bool) -> Iterator[Check]:
-    """Pool the tasks that have the same metric, or with `by_family`, each its own kind of accuracy.
+    """Yield pooled tests over the tasks that share a metric. With `by_family`, all accuracies count as one metric.
 
     Perplexities are not pooled: they are tested as logarithms, whose mean is not a group's mean perplexity.
     """
@@ -156,7 +156,7 @@ def _tested(*families: Sequence[Check]) -> list[list[Check]]:
 
 
 def _accounted_for(check: Check, pooled: Sequence[Check]) -> Check:
-    """Give the check a gap where neither its own test nor a pooled one could have failed it."""
+    """Mark a task as untested if neither its own test nor a pooled one had enough documents to fail it."""
     board = check.boards[0]
     holding = [
         other.outcome

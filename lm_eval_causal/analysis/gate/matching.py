@@ -1,4 +1,4 @@
-"""Which runs of BASE and NEW are compared with each other."""
+"""Matches each run of BASE with the run of NEW that it is compared with."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +15,7 @@ from lm_eval_causal.store.runs import Run
 
 
 def read_runs(path: Path) -> folders.Found[Run]:
-    """Read the runs under `path`, with a problem for each that is damaged or has no metrics."""
+    """Read the runs under `path`, and note a problem for each run that is damaged or has no metrics."""
     found = stored_under([path])
     tasks = {run.task for run in found.runs}
     for stored in folders.find(path, lambda stored: [stored] if stored.harness and stored.kind != "probe" else []).runs:
@@ -31,8 +31,8 @@ def matched(base: Sequence[Board], new: Sequence[Board]) -> tuple[list[Board], l
     """Pair each task of `base` with its run in `new`.
 
     Returns:
-        A board of the two rows BASE and NEW for each task, and for each system where there are several. Then, for
-        each that has no such board, the reason.
+        A two-row leaderboard (BASE, NEW) for each task, and for each system if there are several. Then, for
+        each task or system that could not be paired, the reason.
     """
     only_in_new = [board.task for board in new if all(board.name != known.name for known in base)]
     boards = []
@@ -66,7 +66,7 @@ def matched(base: Sequence[Board], new: Sequence[Board]) -> tuple[list[Board], l
 
 
 def _match(board: Board, candidates: Sequence[Board]) -> Board | Finding:
-    """Find the board with the same conditions. Runs with passages may differ in their data, as two retrievers do."""
+    """Find NEW's leaderboard with the same settings. Retrieval runs may differ in their data, as two retrievers do."""
     if not candidates:
         return not_tested("missing_task", "Run it, or name a narrower folder.", board.task)
     differing = [board.differences(other) for other in candidates]

@@ -1,4 +1,4 @@
-"""How far NEW's answers moved from BASE's, whether or not its score did."""
+"""Measures how much NEW's answers differ from BASE's, whether or not the score changed."""
 
 import math
 from collections import defaultdict
@@ -29,7 +29,8 @@ MEASURES = {
         ),
     )
 }
-Movement = Mapping[str, SampleMean]  # by the name of a measure, or of an outcome for the net share that is lost to it
+# Maps each name in `MEASURES` to its mean, and each outcome, such as "cut_off", to the net accuracy lost to it.
+Movement = Mapping[str, SampleMean]
 
 
 class ItemChange(NamedTuple):
@@ -38,11 +39,11 @@ class ItemChange(NamedTuple):
     base: Record
     new: Record
     kl_bits: float | None
-    gain: float  # in its accuracy
+    gain: float  # the change in the item's accuracy
 
 
 class Moves:
-    """The measures of each item that two entries share. NaN is a value that an item lacks."""
+    """How each item's answer changed between two leaderboard rows. NaN marks a value that an item lacks."""
 
     def __init__(self, pairs: Pairs) -> None:
         self._pairs = pairs
@@ -51,7 +52,7 @@ class Moves:
         self._kl_bits = _kl_bits(self._records)
 
     def summary(self, accuracy: str | None) -> Movement:
-        """Average the measures. Flips and lost points are by the key `accuracy`, where the task has one."""
+        """Average the changes over the items. Right/wrong flips and lost points use the metric `accuracy`, if any."""
         columns = {"changed": self._changed, "kl_options_bits": self._kl_bits}
         if accuracy:
             base, new = self._pairs.values(accuracy)
@@ -80,17 +81,17 @@ class Moves:
 
 
 def most_changed_first(change: ItemChange) -> tuple[float, float]:
-    """The sort key of changed items: by their KL divergence, and without one the losses first."""
+    """Return a sort key for changed items: the largest KL divergence first, and without one the losses first."""
     return -(change.kl_bits or 0), change.gain
 
 
 def marking_accuracy(keys: Iterable[Key]) -> str | None:
-    """Name the first of these keys that marks each answer right or wrong."""
+    """Return the name of the first of these metrics that grades each answer as right or wrong."""
     return next((key.name for key in keys if key.is_accuracy and key.is_outcome), None)
 
 
 def pooled_movement(tasks: Sequence[Movement], weights: Sequence[float]) -> Movement:
-    """Average each measure that all the tasks have."""
+    """Take the weighted mean, over tasks, of each measure of answer change that all the tasks have."""
     names = [name for name in tasks[0] if all(name in task for task in tasks)]
     return {name: combined([task[name] for task in tasks], weights) for name in names}
 
@@ -100,7 +101,8 @@ def _has_changed(base: Record, new: Record) -> float:
         return base.chosen_option != new.chosen_option if len(base.options or ()) > 1 else math.nan
     if not (base.outcome and new.outcome):
         return math.nan
-    if REGRADING in base.left_out or REGRADING in new.left_out:  # free text states what the task's filter takes
+    # For free text that is not regraded, compare what the task's filter extracted.
+    if REGRADING in base.left_out or REGRADING in new.left_out:
         return (base.extracted or "").strip() != (new.extracted or "").strip()
     if base.stated_answer == new.stated_answer:
         return False
@@ -110,7 +112,7 @@ def _has_changed(base: Record, new: Record) -> float:
 
 
 def _kl_bits(records: Sequence[tuple[Record, Record]]) -> Floats:
-    """Compute each item's KL divergence. Items with equally many options go through NumPy together."""
+    """Compute each item's KL divergence over its options, in bits. Items are batched by their number of options."""
     by_size = defaultdict(list)
     for item, (base, new) in enumerate(records):
         if 1 < len(base.option_logprobs_bits or ()) == len(new.option_logprobs_bits or ()):
@@ -118,7 +120,7 @@ def _kl_bits(records: Sequence[tuple[Record, Record]]) -> Floats:
     found = np.full(len(records), np.nan)
     for items in by_size.values():
         bits = np.array([[record.option_logprobs_bits for record in records[item]] for item in items])
-        with np.errstate(invalid="ignore"):  # a NaN stays one, and an option that BASE rules out adds nothing
+        with np.errstate(invalid="ignore"):  # NaN stays NaN, and an option with probability 0 in BASE adds nothing
             base_bits, new_bits = (bits - np.logaddexp2.reduce(bits, axis=2, keepdims=True)).transpose(1, 0, 2)
             terms = np.where(np.isneginf(base_bits), 0, np.exp2(base_bits) * (base_bits - new_bits))
         found[items] = terms.sum(axis=1).clip(0)

@@ -1,4 +1,4 @@
-"""The gate's tests, and how they share the allowance for false alarms."""
+"""The regression gate's significance tests, and their correction for multiple comparisons."""
 
 import math
 from collections.abc import Sequence
@@ -17,9 +17,9 @@ from lm_eval_causal.stats.paired import holm
 
 @dataclass(frozen=True)
 class Comparison:
-    """The question whether NEW loses more than a tolerance on one metric.
+    """A test of whether NEW loses more than a tolerance on one metric.
 
-    Its tests work on the scale of the score, turned so that a loss is negative.
+    It works on the "score": the metric, or a perplexity's logarithm, signed so that a loss is negative.
 
     Attributes:
         paired: The metric in both runs.
@@ -38,12 +38,12 @@ class Comparison:
 
     @cached_property
     def new(self) -> float:
-        """The metric in NEW."""
+        """The metric in NEW, in its own units."""
         return self.paired.aggregation.in_own_units(self.paired.score(self.paired.new))
 
     @cached_property
     def allowed(self) -> float:
-        """The tolerance on the scale of the score. It is never less than what rounding may change."""
+        """The tolerance on the tested scale (log for a perplexity). It is never less than the rounding error."""
         paired = self.paired
         allowed = self.tolerance
         if paired.aggregation.is_exponential:
@@ -53,17 +53,17 @@ class Comparison:
 
     @property
     def gain(self) -> float:
-        """The change in the score, where a loss is negative."""
+        """The change from BASE to NEW on the tested scale, signed so that a loss is negative."""
         return self.paired.score(self._gains)
 
     @property
     def shows_a_loss(self) -> bool:
-        """Whether these documents lose more than the tolerance, be that significant or not."""
+        """Whether the observed loss exceeds the tolerance, significantly or not."""
         return self.gain < -self.allowed
 
     @cached_property
     def test(self) -> TTest | FlipTest | None:
-        """The test that decides. None with fewer than two independent documents."""
+        """The t test, or the flip test for right/wrong or rare changes. None with under two independent documents."""
         paired = self.paired
         if paired.cluster_count < 2:
             return None
@@ -80,7 +80,7 @@ class Comparison:
         return self._stderr(self._gains, self.paired.clusters)
 
     def smallest_loss(self, level: float) -> float | None:
-        """The true loss in the score that `test` detects with 80% power, at a one-sided significance level."""
+        """Compute the smallest true loss that the test detects with 80% power, at a one-sided significance `level`."""
         paired, test = self.paired, self.test
         assert test
         if isinstance(test, TTest):
@@ -95,7 +95,7 @@ class Comparison:
         return max(filter(None, (by_flips, by_shift)), default=None)
 
     def change_in_own_units(self, gain: float) -> float:
-        """Convert a gain in the score to NEW less BASE."""
+        """Convert a gain on the tested scale (log for a perplexity) to NEW minus BASE in the metric's own units."""
         if not self.paired.aggregation.is_exponential:
             return self.sign * gain
         return self.paired.aggregation.in_own_units(math.log(self.base) + self.sign * gain) - self.base
@@ -106,7 +106,7 @@ class Comparison:
 
     @cached_property
     def _flip_size(self) -> float:
-        """What a further document would lose: as much as those that changed, or else all down to the worst."""
+        """The loss to assume in one more document: the typical change, or with none, a drop to the worst value."""
         paired = self.paired
         if paired.is_right_or_wrong:
             size = 1.0
@@ -124,7 +124,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What one test found. All its figures hold at the significance level that the test got.
+    """The result of one significance test. All its figures use the test's corrected significance level.
 
     Attributes:
         comparison: What was tested.
@@ -149,9 +149,9 @@ class Outcome:
 
     @cached_property
     def documents_needed(self) -> int | None:
-        """About how many documents would show with 80% power that a harmless change is within the tolerance.
+        """Estimate how many documents would show, with 80% power, that a harmless change is within the tolerance.
 
-        Where these were enough, the observed loss is taken to be real. None where no number of them would do.
+        If the present number would be enough, the observed loss is taken as real. None if no number would do.
         """
         comparison = self.comparison
         assert comparison.test
@@ -163,7 +163,7 @@ class Outcome:
 
     @property
     def can_fail(self) -> bool:
-        """Whether the documents are enough for any loss to be shown."""
+        """Whether there are enough documents for any loss to be significant."""
         assert self.comparison.test
         return self.comparison.test.can_reject(self.level)
 
@@ -174,7 +174,7 @@ class Outcome:
 
     @cached_property
     def change(self) -> Estimate:
-        """NEW less BASE. The interval lies wholly beyond the tolerance exactly where NEW is `worse`."""
+        """NEW minus BASE, with an interval that lies wholly beyond the tolerance exactly when NEW is `worse`."""
         comparison = self.comparison
         assert comparison.test
         lo, hi = sorted(map(comparison.change_in_own_units, comparison.test.interval(self.level)))
@@ -189,7 +189,7 @@ class Outcome:
 
 
 def decide(families: Sequence[Sequence[Comparison | None]]) -> list[list[Outcome | None]]:
-    """Run the tests. Each family that has any gets an equal share of `ALPHA`, with Holm's correction within it.
+    """Run the tests. Each non-empty family of tests gets an equal share of `ALPHA`, with Holm's correction within it.
 
     Returns:
         For each family, the outcome of each comparison. It is None where there is no comparison, or no test.
@@ -200,12 +200,12 @@ def decide(families: Sequence[Sequence[Comparison | None]]) -> list[list[Outcome
 
 
 def is_accounted_for(comparison: Comparison, own: Outcome | None, pooled: Sequence[Outcome]) -> bool:
-    """Whether a task may pass: no loss of it is left without a test that could have failed.
+    """Whether a task may pass: it shows no loss, or a test that covers it had enough documents to fail.
 
     Args:
-        comparison: The task's metric.
+        comparison: The task's metric in both runs.
         own: The outcome of its own test.
-        pooled: Those of the pooled tests that hold it. They cannot see a loss in a few large clusters.
+        pooled: The outcomes of the pooled tests that include it. They cannot see a loss in a few large clusters.
     """
     has_small_clusters = comparison.paired.cluster_count >= len(comparison.paired) / 2
     tests = [outcome for outcome in (own, *(pooled if has_small_clusters else ())) if outcome]
@@ -221,7 +221,7 @@ def _p_value(comparison: Comparison | None) -> float | None:
 def _corrected(
     family: Sequence[Comparison | None], p_values: Sequence[float | None], shares: int
 ) -> list[Outcome | None]:
-    """Holm's procedure raises the level after each rejection, and keeps it for the tests that it does not reject."""
+    """Apply Holm's correction. The significance level rises after each rejection, and stays for unrejected tests."""
     adjusted = [None if p is None else min(1.0, shares * p) for p in holm(p_values)]
     outcomes: list[Outcome | None] = [None] * len(family)
     remaining = sum(p is not None for p in p_values)

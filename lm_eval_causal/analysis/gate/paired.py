@@ -1,4 +1,4 @@
-"""`Paired`: one metric of BASE and NEW on the same documents, whether it is a mean, a corpus score or a group's."""
+"""`Paired`: one metric of BASE and NEW on the same documents. It may be a mean, a corpus score or a group's mean."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ import numpy as np
 from lm_eval_causal.metrics.aggregations import MEAN, Aggregation
 from lm_eval_causal.stats.basics import numbered
 
-ROUNDING = 1e-4  # of a metric's size: what another machine or batch size may change
+ROUNDING = 1e-4  # the relative change in a metric that another machine or batch size may cause
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +34,7 @@ class Paired:
 
     @classmethod
     def of_values(cls, base: np.ndarray, new: np.ndarray, clusters: Sequence[Hashable]) -> Self:
-        """Pair a metric that is the mean of the documents' values."""
+        """Build the pair for a metric that is the mean of per-document values."""
         changed = np.abs(new - base) > ROUNDING * np.abs(base).mean()
         return cls(base=base, new=new, changed=changed, clusters=numbered(clusters), weights=np.ones(len(base)))
 
@@ -42,7 +42,7 @@ class Paired:
     def of_statistics(
         cls, aggregation: Aggregation, base: np.ndarray, new: np.ndarray, clusters: Sequence[Hashable]
     ) -> Self:
-        """Pair a metric that is a function of summed statistics. `base` and `new` are (documents, statistics)."""
+        """Build the pair for a corpus metric, a function of summed statistics. Inputs are (documents, statistics)."""
         if aggregation is MEAN:
             return cls.of_values(base[:, 0], new[:, 0], clusters)
         paired = cls.of_values(_contributions(aggregation, base), _contributions(aggregation, new), clusters)
@@ -52,7 +52,7 @@ class Paired:
 
     @classmethod
     def pooled(cls, tasks: Sequence["Paired"], weights: Sequence[float]) -> Self:
-        """Pair the weighted mean of several tasks' scores."""
+        """Build the pair for the weighted mean of several tasks' scores."""
         sizes = [len(task) for task in tasks]
         first_clusters = np.cumsum([0, *(task.cluster_count for task in tasks)])
         by_document = np.repeat(np.divide(weights, sizes), sizes)
@@ -69,21 +69,21 @@ class Paired:
 
     @property
     def cluster_count(self) -> int:
-        """The number of independent units."""
+        """The number of independent clusters of documents."""
         return int(self.clusters.max()) + 1
 
     @property
     def is_right_or_wrong(self) -> bool:
-        """Whether every contribution is 0 or 1."""
+        """Whether every document scores 0 or 1 in both runs."""
         return self.aggregation is MEAN and bool(np.isin([self.base, self.new], (0, 1)).all())
 
     def score(self, contributions: np.ndarray) -> float:
-        """Compute the weighted mean of a value for each document."""
+        """Compute the weighted mean of per-document values."""
         return float(np.average(contributions, weights=self.weights))
 
 
 def _contributions(aggregation: Aggregation, statistics: np.ndarray) -> np.ndarray:
-    """The jackknife's pseudo-values, shifted so that their mean is the score itself."""
+    """Compute each document's jackknife pseudo-value, shifted so that their mean is the corpus score."""
     total = statistics.sum(axis=0, keepdims=True)
     without_each = aggregation.scores(total - statistics)
     return aggregation.scores(total)[0] + (len(statistics) - 1) * (without_each.mean() - without_each)

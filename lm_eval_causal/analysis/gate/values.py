@@ -1,4 +1,4 @@
-"""The paired values of one metric, taken from the two rows of a board and verified against what their runs report."""
+"""Pairs one metric's per-document values in BASE and NEW, and verifies them against the means that the runs report."""
 
 from collections.abc import Sequence
 from itertools import compress
@@ -19,21 +19,21 @@ from lm_eval_causal.store.sample_metrics import aggregation_of, require_reported
 class Change(NamedTuple):
     """One document's value in both runs."""
 
-    record: Record  # in NEW
+    record: Record  # the document's record in NEW
     base: float
     new: float
 
 
 class Values(NamedTuple):
-    """What two runs hold of one metric."""
+    """One metric's paired per-document values in BASE and NEW."""
 
     paired: Paired | None  # None where no document has a value in both
     changes: Sequence[Change]  # the documents of `paired`
-    lost: int  # the documents that have a value in BASE, and none in NEW
+    lost: int  # how many documents have a value in BASE, but none in NEW
 
 
 def values_of(pairs: Pairs, key: str, sign: int) -> Values:
-    """Pair the metric `key` of the rows BASE and NEW.
+    """Pair the per-document values of the metric `key` in BASE and NEW.
 
     Raises:
         InputError: A run's samples do not give the value that it reports.
@@ -52,7 +52,8 @@ def values_of(pairs: Pairs, key: str, sign: int) -> Values:
         else:
             statistics = pairs.values(key)[:, :, None]
         if all(run.kind == "causal" for run in runs):
-            empty = _empty_shares(pairs)  # a score other than a causal metric already counts a document's empty repeats
+            # Metrics other than the causal ones already include a document's empty repeats.
+            empty = _empty_shares(pairs)
             _penalise_empty_answers(statistics, empty if key in SCALAR_KEYS else np.floor(empty), aggregation, sign)
     if aggregation is MEAN:
         for row in pairs.entries:
@@ -72,7 +73,7 @@ def values_of(pairs: Pairs, key: str, sign: int) -> Values:
 
 
 def count_emptied(pairs: Pairs) -> int:
-    """Count the documents with more empty answers in NEW than in BASE. Both runs must be ours, with their tokens."""
+    """Count the documents with more empty answers in NEW than in BASE. Needs our own runs, which store token counts."""
     return int(np.less(*_empty_shares(pairs)).sum())
 
 
@@ -82,14 +83,14 @@ def _empty_shares(pairs: Pairs) -> np.ndarray:
 
 
 def _gathered(pairs: Pairs, rows: Sequence[Any]) -> np.ndarray:
-    """Pair the statistics of BASE's documents and then NEW's, as an array (2, pairs, statistics). None is missing."""
+    """Turn per-document statistics, BASE's and then NEW's, into an array (2, pairs, statistics). None becomes NaN."""
     width = next((len(row) for row in rows if row is not None), 1)
     table = np.array([[np.nan] * width if row is None else row for row in rows])
     return pairs.gather(np.split(table, [len(pairs.entries[0].documents)]))
 
 
 def _from_parts(pairs: Pairs, key: str, aggregation: Aggregation) -> np.ndarray:
-    """Pair a task's own metric. Both runs' parts are converted together, so that their labels are numbered alike."""
+    """Pair a task's own metric from its logged values. Both runs are converted together, so that label ids agree."""
     runs = [run for row in pairs.entries for run in row.runs]
     parts = [run.metric_parts[key].by_doc_id.get(repeats[0].doc_id) for run in runs for repeats in run.documents]
     known = [part for part in parts if part is not None]
@@ -100,8 +101,8 @@ def _from_parts(pairs: Pairs, key: str, aggregation: Aggregation) -> np.ndarray:
 def _penalise_empty_answers(statistics: np.ndarray, empty: np.ndarray, aggregation: Aggregation, sign: int) -> None:
     """Change `statistics` so that an empty answer is never better than the other run's answer.
 
-    In a mean it has its own value, or else 0. Where that would be no loss, it gets the worst value in either run.
-    In a corpus score it then gets the other run's statistics.
+    In a mean, an empty answer keeps its value, or else gets 0. If that is not a loss, it gets the worst value in
+    either run. In a corpus score it then gets the other run's statistics.
     """
     worst = sign * np.nanmin(sign * statistics, initial=np.inf)
     for side, number in zip(*np.nonzero(empty > empty[::-1]), strict=True):
@@ -109,7 +110,7 @@ def _penalise_empty_answers(statistics: np.ndarray, empty: np.ndarray, aggregati
         if np.isnan(other).any():
             continue
         if aggregation is MEAN:
-            # Its mean covers the repeats that have a value.
+            # The document's mean covers only the repeats that have a value.
             emptied = 0.0 if sign * 0.0 < sign * other[0] else worst
             if np.isnan(own[0]) or empty[side, number] < 1:
                 own[0] = (1 - empty[side, number]) * np.nan_to_num(own[0]) + empty[side, number] * emptied
@@ -120,7 +121,7 @@ def _penalise_empty_answers(statistics: np.ndarray, empty: np.ndarray, aggregati
 
 
 def _require_reported_mean(row: Entry, key: str) -> None:
-    """Verify each stored run whose records and table both hold the metric."""
+    """Raise `InputError` if the mean of a stored run's per-document values differs from the mean that it reports."""
     for run in row.runs:
         rebuilt = average(document.values.get(key) for document in row.documents if document.seed == run.pool_seed)
         if run.path and run.kind == "causal" and rebuilt is not None and key in run.metrics:

@@ -1,1 +1,1 @@
-"""The one definition each of the same item, the same task and the same model, for every kind of run."""
+"""Defines, for every kind of run, when two runs have the same item, the same task or the same model."""

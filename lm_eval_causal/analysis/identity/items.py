@@ -14,7 +14,7 @@ from lm_eval_causal.store.runs import Run
 
 
 class ItemKey(NamedTuple):
-    """A key that is equal for two documents that may be paired."""
+    """An identifier that is equal for two documents that may be paired between runs."""
 
     seed: int  # the pool seed
     item: Hashable
@@ -25,7 +25,8 @@ def _options(record: Record) -> tuple[str, ...]:
     return tuple(record.options or ())
 
 
-# An id alone may be a row number, and another retriever may have changed the context.
+# Ways to identify an item by its text, the strictest first. An id alone is not enough, as it may be a row number. The
+# context may differ, if another retriever was used.
 _BY_TEXT: Sequence[Callable[[Record], Hashable]] = (
     lambda record: (record.id, record.question, _options(record)),
     lambda record: (record.context, record.question, _options(record)),
@@ -42,14 +43,14 @@ class Items:
 
     @cached_property
     def fields(self) -> frozenset[str]:
-        """The fields of the logged rows. Empty unless the harness logged those of every run that has documents."""
+        """The column names of the logged data set rows. Empty unless every run with documents logged its rows."""
         runs = [run for run in self.runs if run.documents]
         if not all(run.logged_samples for run in runs):
             return frozenset()
         return frozenset(name for run in runs for sample in run.logged_samples.values() for name in sample.fields)
 
     def by_fields(self, fields: frozenset[str], with_seeds: bool) -> list[ItemKey]:
-        """Build each document's pairing key from these fields of its data set row."""
+        """Build each document's pairing key from these columns of its data set row."""
         if (fields, with_seeds) not in self._by_fields:
             names = sorted(fields)
             keys = []
@@ -65,13 +66,13 @@ class Items:
 
     @cached_property
     def by_text(self) -> list[list[ItemKey]]:
-        """Key each document in each of the ways that use its text, the strictest first."""
+        """Each document's pairing key under each way of matching by text, the strictest way first."""
         firsts = [(run.pool_seed, repeats[0]) for run in self.runs for repeats in run.documents]
         return [[ItemKey(seed, way(record)) for seed, record in firsts] for way in _BY_TEXT]
 
 
 def item_keys(sides: Sequence[Items]) -> list[list[ItemKey]]:
-    """Give a key to each document of each side, such that the same item has the same key on all of them."""
+    """Compute a pairing key for each document of each set of runs, so that the same item gets the same key in all."""
     runs = [run for side in sides for run in side.runs]
     fields = frozenset.intersection(*(side.fields for side in sides)) if sides else frozenset()
     has_plain = any(run.kind == "plain" for run in runs)
@@ -84,13 +85,13 @@ def item_keys(sides: Sequence[Items]) -> list[list[ItemKey]]:
 
 
 def _count_shared(keys_by_side: Sequence[Sequence[ItemKey]]) -> int:
-    """Count the items of one side that also occur on another."""
+    """Count the matches between sets of runs: items of one set that also occur in another."""
     items = [{key.item for key in keys} for keys in keys_by_side]
     return sum(map(len, items)) - len(set().union(*items))
 
 
 def paired_records(first: Run, second: Run) -> list[tuple[Record, Record]]:
-    """Pair the first records of each item that both runs have."""
+    """Pair the two runs' records of each item that both have, taking the first repeat."""
     ours, theirs = (
         {key.item: repeats[0] for key, repeats in zip(keys, run.documents, strict=True)}
         for run, keys in zip((first, second), item_keys([Items([first]), Items([second])]), strict=True)

@@ -16,14 +16,14 @@ from lm_eval_causal.store.model_setup import OUR_SERVER
 from lm_eval_causal.store.probe_results import DEFAULT_RANK
 from lm_eval_causal.store.runs import Run
 
-Facts = dict[str, str | None]  # None where a run does not say
+Facts = dict[str, str | None]  # a model's properties by name, with None for those that a run did not record
 
-# These facts also depend on the task, which may turn thinking off, so they are compared only within one task.
+# These model properties also depend on the task, which may turn thinking off, so compare them only within a task.
 _FACTS_OF_ONE_TASK = ("prompt_variant", "chat_template", "think_end_token", "generation_defaults", "layers", "rank")
 
 
 def model_facts(run: Run) -> Facts:
-    """Collect the facts that distinguish models, apart from their arguments and fingerprints."""
+    """Collect the properties that distinguish models, such as dtype and revision, except arguments and fingerprints."""
     model = run.model
     is_ours = run.kind != "plain"
     lesion = run.probe.lesion if run.probe else {}
@@ -77,7 +77,7 @@ def same_model(first: Run, second: Run) -> bool:
 
 
 def by_model(runs: Sequence[Run]) -> list[list[Run]]:
-    """Split runs, of any tasks, into those of the same model. A run that fits several joins the newest."""
+    """Group runs of any tasks by their model. A run that matches several models joins the most recently run."""
     files: dict[Hashable, list[Run]] = defaultdict(list)
     for run in sorted(runs, key=lambda run: (_has_known_weights(run), run.date), reverse=True):
         files[run.path or id(run), run.model.name, run.model.dtype, run.model.prompt_variant == "chat"].append(run)

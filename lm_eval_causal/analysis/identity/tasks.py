@@ -1,7 +1,7 @@
 """Decides when two runs have the same task: equal data, prompts and scoring, so that they may be ranked together.
 
-`NAME` and `NAME_causal` can be one task. The signatures and the harness's configs say whether they are, and the samples
-then have to bear that out.
+`NAME` and `NAME_causal` can be one task. The signatures and the harness's configs say whether they are, and the logged
+samples must then confirm it.
 """
 
 from collections import defaultdict
@@ -12,10 +12,11 @@ from lm_eval_causal.store.logged_samples import LoggedSample
 from lm_eval_causal.store.runs import Run
 from lm_eval_causal.store.task_setup import DATA_FIELDS, FEWSHOT_FIELDS, MULTITURN
 
-Differences = dict[str, tuple[str, str]]  # for each field that differs, its value in either run
+Differences = dict[str, tuple[str, str]]  # maps each setting that differs to its values in the two runs
 
 UNSET = "unset"
-IN_SAMPLES = ("documents", "targets", "prompts")  # may differ despite equal configs. Both values then name the place
+# What may differ in the samples despite equal configs. Both values in `Differences` then say where it differs.
+IN_SAMPLES = ("documents", "targets", "prompts")
 
 _PARTS_THAT_MAY_DIFFER = ("pool_seed",)
 _FIELDS_IN_THE_PROMPT_PART = (
@@ -25,8 +26,9 @@ _FIELDS_IN_THE_PROMPT_PART = (
 
 
 def board_key(run: Run) -> Hashable:
-    """Return a key that is equal for all runs under one task name, whatever their settings."""
-    if run.kind == "probe":  # its signature holds the items, which the command and the harness name differently
+    """Return a grouping key that is equal for all runs of one task name, whatever their settings."""
+    # The signature identifies a probe's items, while the CLI and the harness give them different task names.
+    if run.kind == "probe":
         return "probe", run.signature
     return run.task_name
 
@@ -43,11 +45,13 @@ def task_differences(first: Run, second: Run) -> Differences:
     }
     if "num_fewshot" in found:
         found = {name: values for name, values in found.items() if name not in (*FEWSHOT_FIELDS, MULTITURN)}
-    if any(name in found for name in _FIELDS_IN_THE_PROMPT_PART):  # that field explains more than the prompt's hash
+    # The config field that differs is more informative than the prompt's hash.
+    if any(name in found for name in _FIELDS_IN_THE_PROMPT_PART):
         found.pop("prompt", None)
     if "dataset_path" in found and first.logged_samples and second.logged_samples:
         short, long = sorted(found["dataset_path"], key=len)
-        if long.partition("/")[2] == short:  # the hub moved it under an owner's name, if the samples agree
+        # The Hub moved the data set under an owner's name. The samples must still agree.
+        if long.partition("/")[2] == short:
             del found["dataset_path"]
     return found or _differences_in_samples(first, second)
 
@@ -58,9 +62,10 @@ def _conditions(run: Run, other: Run) -> dict[str, str]:
     if run.kind == "probe" or not (run.task_setup and other.task_setup):
         return parts
     setup = dict(run.task_setup)
-    if MULTITURN not in other.task_setup:  # a base model has no turns, and is ranked beside chat models
+    if MULTITURN not in other.task_setup:  # a base model has no chat turns, but is ranked beside chat models
         setup.pop(MULTITURN, None)
-    if run.kind == other.kind == "causal":  # our signature has the data's content, and the decoding that was used
+    # Our signature already hashes the data's content, and records the decoding that was really used.
+    if run.kind == other.kind == "causal":
         return parts | {name: text for name, text in setup.items() if name not in (*DATA_FIELDS, "generation_kwargs")}
     as_hf = {"max_prompt_tokens": "model"} | ({} if run.answers == "chosen" else {"decoding_rule": "hf"})
     return setup | (as_hf if run.kind == "plain" else {name: parts.get(name, "our own") for name in as_hf})
@@ -96,18 +101,18 @@ def _at(doc_id: int) -> tuple[str, str]:
 
 
 def _must_have_one_prompt(first: Run, ours: LoggedSample, second: Run, theirs: LoggedSample) -> bool:
-    """Whether nothing but a change of the task could make an item's two prompts differ."""
+    """Whether an item's prompt must be identical in both runs, so that any difference means that the task changed."""
     if ours.style != theirs.style:
         return False
     if ours.style == "text" and "chat" in (first.model.prompt_variant, second.model.prompt_variant):
-        return False  # a chat template is the model's, and may hold the date
+        return False  # a chat template belongs to the model, and may include the date
     if first.shots and '"first_n"' not in first.task_setup.get("fewshot_config", ""):
-        return ours.doc_id == theirs.doc_id == 0  # later draws of examples depend on the number of processes
+        return ours.doc_id == theirs.doc_id == 0  # later few-shot draws depend on the number of processes
     return True
 
 
 def by_task(runs: Sequence[Run]) -> list[list[Run]]:
-    """Split runs into those of the same task. A run that fits several sets joins that of our newest run."""
+    """Group runs by task and settings. A run that matches several groups joins the one with our newest run."""
     copies: dict[Hashable, list[Run]] = defaultdict(list)
     for run in sorted(runs, key=_precedence, reverse=True):
         copies[_all_that_is_compared(run)].append(run)
@@ -133,7 +138,7 @@ def _precedence(run: Run) -> tuple[bool, bool, float]:
 
 
 def _all_that_is_compared(run: Run) -> Hashable:
-    """Build a key from all that is compared, so that only one of many identical runs needs a full comparison."""
+    """Build a hashable summary of all that is compared, so that only one of many identical runs is compared in full."""
     is_chat = run.model.prompt_variant == "chat"
     samples = tuple(
         (one.doc_id, *one.fields.values(), one.target, None if is_chat and one.style == "text" else one.requests)

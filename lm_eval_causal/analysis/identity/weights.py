@@ -1,4 +1,4 @@
-"""Telling apart runs whose models have the same name and other weights."""
+"""Tells apart runs whose models have the same name but different weights."""
 
 import math
 
@@ -10,14 +10,14 @@ from lm_eval_causal.core.fingerprints import ServedFingerprint, logprobs_agree, 
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.store.runs import Run
 
-# The share of the options' mean log-probability by which another device or batch size may move them, on average.
+# How much another device or batch size may change the options' log-probabilities, relative to their mean size.
 _ROUNDING_IN_FULL_PRECISION = 0.002
 _ROUNDING_IN_HALF_PRECISION = 0.03
-_ALMOST_EQUAL = 0.0001  # a little training may move them by less than rounding can, but not by as little as this
+_ALMOST_EQUAL = 0.0001  # brief training may change log-probabilities less than rounding can, but always more than this
 
 
 def weights_differ(first: Run, second: Run) -> bool:
-    """Whether the fingerprints, or the values that both runs computed, show two checkpoints."""
+    """Whether the weight fingerprints, or log-probabilities that both runs computed, show different checkpoints."""
     if _is_loaded_otherwise(first, second) or _is_loaded_otherwise(second, first):
         return True
     if first.model.fingerprint is None or second.model.fingerprint is None:
@@ -36,13 +36,13 @@ def weights_differ(first: Run, second: Run) -> bool:
         length = _comparable_tokens(ours, theirs)
         first_values += _own_logprobs(ours, length)
         second_values += _own_logprobs(theirs, length)
-    # Among a whole run's tokens, the largest rounding error is larger than among the few hundred of a check.
+    # Allow more slack than a fingerprint check does: a whole run has far more tokens, so larger rounding errors.
     noise = max(served.noise, other.noise)
     return not logprobs_agree(first_values, second_values, served.half_precision, slack=2, noise=noise)
 
 
 def _is_loaded_otherwise(run: Run, unchanged: Run) -> bool:
-    """Whether loading changed only `run`'s weights. A hub model has a fingerprint only if loading changed it."""
+    """Whether loading changed `run`'s weights but not `unchanged`'s. Only then does a Hub model have a fingerprint."""
     if not (run.model.commit and run.model.fingerprint) or run.model.engine or run.model.base_model:
         return False
     would_have_one = unchanged.kind != "plain" and unchanged.model_setup.records_loading
@@ -50,7 +50,7 @@ def _is_loaded_otherwise(run: Run, unchanged: Run) -> bool:
 
 
 def options_agree(first: Run, second: Run) -> bool | None:
-    """Whether equal requests got the same log-probabilities, but for rounding. None where they cannot tell."""
+    """Whether two runs gave the same options equal log-probabilities, up to rounding. None if that is undecidable."""
     if not (first.task_name == second.task_name and first.logged_samples and second.logged_samples):
         return None
     ours: list[float] = []
