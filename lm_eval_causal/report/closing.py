@@ -1,4 +1,4 @@
-"""What `lm_eval` prints for our tasks: a few rows of its own table, and below that the score cards."""
+"""What `lm_eval` prints at the end for our tasks: a shortened results table, followed by a summary of findings."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -27,11 +27,11 @@ _TERMS = (
     "CCI: how much an answer rests on its own earlier words. Neither is quality."
 )
 
-Results = Mapping[str, Any]  # of `simple_evaluate`
+Results = Mapping[str, Any]  # the dict that the harness's `simple_evaluate` returns
 
 
 def with_few_rows(results: Results, column: str) -> Results:
-    """Keep only the main keys of our tasks and their groups in one part of the results. A card has the rest."""
+    """Keep only the main metrics of our tasks and groups in `results[column]`. The summary below has the rest."""
     kept: dict[str, set[str]] = {}
     for board in _boards(results):
         run = board.rows[0].run
@@ -65,14 +65,14 @@ def _main_rows(board: Board) -> list[str]:
 
 
 def closing_text(results: Results) -> str:
-    """Lay out the `closing_findings`, and the tables of correlations and of levels that our own tasks are for."""
+    """Format the text below the harness's table: the findings, and our tasks' correlations and means by level."""
     boards = [board for board in _boards(results) if board.kind == "written"]
     text = verdict_text(closing_findings(results), [_correlations(boards), _levels(boards)])
     return f"{text}\n\n{_TERMS}" if boards else text
 
 
 def closing_findings(results: Results) -> list[Finding]:
-    """Collect the findings of each group that has a value, and of each task outside one."""
+    """Collect the findings of each task group that has an aggregate value, and of each task outside such a group."""
     by_task = {
         one.about["task"]: [Finding(**found) for found in one.about.get("findings", ())] for one in _ours(results)
     }
@@ -93,7 +93,7 @@ def _boards(results: Results) -> list[Board]:
 
 
 def _with_example(found: Finding, of_tasks: Sequence[Finding]) -> Finding:
-    """The results hold no samples, so a group's finding takes its example from that of one of its tasks."""
+    """Give a group's finding the example answer of one of its tasks' findings, as the results hold no samples."""
     alike = (
         one for one in of_tasks if (one.kind, one.details.get("cause")) == (found.kind, found.details.get("cause"))
     )

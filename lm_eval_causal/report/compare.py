@@ -1,4 +1,4 @@
-"""What `compare` prints."""
+"""The tables that the `compare` command, the regression gate, prints and exports."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -32,14 +32,14 @@ _COLUMNS = [
         ("documents_needed", "tolerance", "confidence", "smallest_detectable_loss", "became_empty", "not_tested"),
     ),
 ]
-# The most that are listed of each:
+# The most rows of each kind that are printed:
 _TASKS = 5
 _POOLED = 6
 _DOCUMENTS = 5
 
 
 def exported_tables(decision: Decision) -> list[Table]:
-    """For programs: a table with a verdict for each task, then the pooled tests, the documents and the verdict."""
+    """Build the tables for export: each task with its verdict, the pooled tests, the documents, and the verdict."""
     tables = []
     for checks in grouped(decision.by_task, lambda check: check.boards[0]):
         board = checks[0].boards[0]
@@ -52,7 +52,7 @@ def exported_tables(decision: Decision) -> list[Table]:
 
 
 def tables_to_read(decision: Decision) -> list[Table]:
-    """For people: the tests that matter, the items that changed most or got worst, and last the verdict."""
+    """Build the tables for people: the main tests, the items that changed most or got worst, and last the verdict."""
     boards = list(dict.fromkeys(check.boards[0] for check in decision.by_task))
     table = _table(decision.by_task, _title(boards[0])) if len(boards) == 1 else _suite_table(decision, boards)
     changed = _changed_items(decision)
@@ -134,7 +134,7 @@ def _result(check: Check) -> str:
 
 
 def _outcome(check: Check) -> str:
-    """With a tolerance, a pass is either shown to be within it, or says little."""
+    """Return a test's result in words. With a tolerance, "pass" becomes either "within" or "cannot tell"."""
     result = _result(check)
     if result != "pass" or not check.tolerance:
         return result
@@ -142,7 +142,7 @@ def _outcome(check: Check) -> str:
 
 
 def _worst_documents(decision: Decision) -> Table:
-    """By the metric of the test that came nearest to failing. Among equal losses, the worst task's come first."""
+    """Tabulate the documents that lost most in the metric nearest to failing. Ties go to the worst task."""
     checks = [check for check in decision.by_task if check.changes]
     checks.sort(key=lambda check: (check.p if check.p is not None else 1, check.sign * (check.change.value or 0)))
     same_metric = [check for check in checks if check.key.name == checks[0].key.name]

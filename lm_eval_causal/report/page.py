@@ -1,4 +1,4 @@
-"""The report: a list of sections, written as one HTML file that needs nothing else."""
+"""The HTML report: a list of sections, written as one self-contained file."""
 
 import base64
 import hashlib
@@ -27,11 +27,11 @@ from lm_eval_causal.store.files import write_atomically
 
 _SCRIPTS = ("answer.js", "sources.js", "explorer.js", "lists.js", "items.js", "page.js")
 _NAMED_IDS = re.compile(r'((?:\(|: )ids? |\bItem )(.+?)(?=\)|\.(?: |$)| says "| ends "| is empty)')
-_MOST_TASKS_WITH_FIGURES = 4  # drawing takes seconds for each
+_MOST_TASKS_WITH_FIGURES = 4  # drawing the figures takes seconds for each task
 
 
 def report_sections(paths: Sequence[str | Path], sort: str | None = None, task: str | None = None) -> list[Section]:
-    """The sections about the runs under `paths`, or those of one task or group. Rankings are sorted by `sort`."""
+    """Build the report's sections for the runs under `paths`, or for one task or group. Rankings go by `sort`."""
     found = stored_under(paths, task)
     sections = []
     replace(found, problems=list(map(printable, found.problems))).announced()
@@ -52,7 +52,7 @@ def report_sections(paths: Sequence[str | Path], sort: str | None = None, task: 
 
 
 def _sections_of(board: Board, in_full: bool) -> Iterator[Section]:
-    """Build the sections of the board's view. Without `in_full`, they leave out their figures."""
+    """Build the report's sections for one leaderboard. Without `in_full`, they leave out their figures."""
     for name in VIEWS[board.kind].sections:
         yield from import_module(f"lm_eval_causal.report.sections.{name}").sections(board, in_full)
     if not in_full and with_causal_metrics(board):
@@ -98,8 +98,8 @@ def write_report(
 
 
 def _with_links(text: str) -> Markup:
-    """Turn the ids that a verdict names into links, which find them in the part's list."""
-    pieces = _NAMED_IDS.split(text)  # plain text, then in turn: a word that introduces ids, those, and plain text
+    """Turn the item ids in a finding's text into links, which look them up in the task's list of items."""
+    pieces = _NAMED_IDS.split(text)  # plain text, then repeating: a word such as "ids", the ids, plain text
     parts = [pieces[0]]
     for word, ids, after in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
         names = enumerate(re.split(r"(, | and (?:[\d,]+ more$)?)", ids))
@@ -109,7 +109,7 @@ def _with_links(text: str) -> Markup:
 
 
 def _free_name(folder: Path, titles: Sequence[str], suffix: str, taken: Collection[Path]) -> Path:
-    """A file named after `titles`, with a number where that name is taken."""
+    """Return a file path made from `titles`, with a number added if that path is taken."""
     stem = "-".join(re.sub(r"\W+", "-", title.lower()).strip("-")[:60] for title in titles if title)
     path = folder / f"{stem}.{suffix}"
     number = 1

@@ -1,4 +1,4 @@
-"""What `score` prints when it has finished."""
+"""The tables that the `score` command prints when it has finished."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -22,12 +22,12 @@ from lm_eval_causal.stats.means import Estimate
 from lm_eval_causal.store.runs import Run
 from lm_eval_causal.text.phrases import shortened
 
-_MOST_TO_CHECK = 20  # answers that are listed
-_LOWEST = 5  # the same, where none stands out
+_MOST_TO_CHECK = 20  # the most suspect answers that are listed
+_LOWEST = 5  # how many of the lowest-scoring answers are listed if none is suspect
 
 
 def summary_tables(run: Run) -> list[Table]:
-    """For `score`. The verdict comes last, where a terminal leaves it in view."""
+    """Build the tables that `score` prints. The verdict comes last, so that it stays in view in a terminal."""
     whole = boards_of(run.by_system())[0]
     board = whole.on_shared_documents()
     ranking = ranking_table(board, board_tests(board))
@@ -56,7 +56,7 @@ def _ratings(rating: str, by_metric: Mapping[str, Any], keys: Iterable[Key]) -> 
 
 
 def answers_to_check(board: Board) -> Table:
-    """In a retrieval log, those with unsupported words. Otherwise the least dependent on reasoning or question."""
+    """Tabulate the answers to review: those with unsupported words, else the least dependent on reasoning or input."""
     records = [record for row in board.rows for record in row.records]
     if any(record.unsupported is not None for record in records):
         found, threshold = unsupported_answers(records), flag_threshold(records)

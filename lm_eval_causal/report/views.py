@@ -1,4 +1,4 @@
-"""One view for each kind of board: which metrics its ranking shows, and which sections its page has."""
+"""For each kind of leaderboard, the metrics that its ranking shows and the sections that its report has."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -13,10 +13,10 @@ _CAUSAL_SECTIONS = ("answers", "agreement", "positions", "levels", "pool")
 
 
 class View(NamedTuple):
-    """How one kind of board is shown."""
+    """How one kind of leaderboard, such as multiple choice, is shown."""
 
-    columns: Callable[[Board], list[str]]  # the metrics beside the one that it is ranked by
-    sections: Sequence[str]  # modules of `report/sections`, which are imported only for a page
+    columns: Callable[[Board], list[str]]  # lists the metrics to show beside the ranking metric
+    sections: Sequence[str]  # modules of `report/sections`, which are imported only for the HTML report
 
 
 def _choice_columns(board: Board) -> list[str]:
@@ -54,12 +54,12 @@ VIEWS: dict[Kind, View] = {
 
 
 def main_keys(board: Board) -> list[str]:
-    """List the few keys that matter for this kind of run, the one that it is ranked by first."""
+    """List the few metrics that matter for this kind of run, with the ranking metric first."""
     shown = [name for name in (*VIEWS[board.kind].columns(board), *board.names("rating")) if name in board.keys]
     return list(dict.fromkeys([board.sort, *shown]))
 
 
 def all_keys(board: Board) -> list[str]:
-    """List what `--columns all` shows."""
+    """List the metrics that `--columns all` shows."""
     causal = [key.name for key in SHOWN_KEYS if key.name in board.keys and board.shows_causal_metrics]
     return list(dict.fromkeys([*main_keys(board), *causal, *board.scores]))

@@ -1,1 +1,1 @@
-"""What is compared: runs grouped into entries and boards, with their tests and warnings."""
+"""The leaderboard's tables: rankings, models by tasks, items and correlations, with their tests and warnings."""

@@ -43,15 +43,16 @@ _HOW = "Brackets hold 95% intervals. Length fixed is the partial correlation, wi
 
 
 def metric_pairs(board: Board) -> list[tuple[str, str]]:
-    """List what is worth correlating: QACI with the answer's quality, and CCI with its coherence."""
-    if not board.shows_causal_metrics or board.kind == "choice":  # a chosen option's QACI mostly says which label it is
+    """List the metric pairs to correlate: question influence (QACI) with quality, and context (CCI) with coherence."""
+    # In multiple choice, the question's influence (QACI) mostly reflects which label was chosen.
+    if not board.shows_causal_metrics or board.kind == "choice":
         return []
     pairs = list(product(dict.fromkeys((board.share, "qaci", "qaci_share")), board.quality))
     return pairs + [("cci", key) for key in board.scores if key in COHERENCE_KEYS]
 
 
 def auroc_cells(area: Estimate | None) -> dict[str, Any]:
-    """A column may mark good answers or bad ones, so the area is given in whichever direction makes it at least 0.5."""
+    """Build a row's AUROC cells. A rating of 1 may mean good or bad, so flip the direction if AUROC is below 0.5."""
     if area is None or area.value is None:
         return {"auroc": None}
     if area.value >= 0.5:
@@ -92,7 +93,7 @@ def _by_model(rows: Sequence[Entry]) -> list[list[Entry]]:
 
 
 def across_models(board: Board) -> Table | None:
-    """The paper's Table 1. A model that was run on several numbers of documents counts once, with the most."""
+    """Correlate metrics across models (the paper's Table 1). Each model counts once, by its largest run."""
     runs = [same for rows in _by_model(board.rows) for same in grouped(rows, lambda row: row.run.system)]
     rows = [row for same in runs for row in same if row.size == max(other.size for other in same)]
     pairs = metric_pairs(board)
@@ -117,7 +118,7 @@ def across_models(board: Board) -> Table | None:
 
 
 def across_documents(board: Board, pairs: Sequence[tuple[str, str]], methods: Sequence[Method] = METHODS) -> Table:
-    """For each row of a board, the correlation of each pair of keys over its documents."""
+    """Tabulate, for each leaderboard row, the correlation of each pair of metrics over its documents."""
     entries = []
     clusters = {row: numbered([point.cluster for point in row.points]) for row in board.logged}
     for x, y in pairs:
@@ -132,7 +133,7 @@ def across_documents(board: Board, pairs: Sequence[tuple[str, str]], methods: Se
 
 
 def with_ratings(board: Board) -> list[Table]:
-    """One table for each scoring model, over the answers of all its systems."""
+    """Correlate the metrics with the user's ratings: a table for each scoring model, over all systems' answers."""
     groups = _by_model([row for row in board.rows if row.keys.keys() & board.names("rating")])
     labels = [model_label(rows[0].run) for rows in groups]
     if len(set(labels)) < len(labels):

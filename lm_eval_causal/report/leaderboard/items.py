@@ -1,4 +1,4 @@
-"""The table of items: each multiple-choice document, with every model's result, real and blind."""
+"""The table of items: each multiple-choice document, with every model's result with and without the question."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -14,12 +14,12 @@ from lm_eval_causal.metrics.blind_audit import BLIND
 from lm_eval_causal.report.render.tables import Column, Table
 from lm_eval_causal.text.phrases import count, shortened
 
-_IN_TERMINAL = 20  # rows
-_STYLES: Sequence[Any] = ("count", "count", "text")  # of a model's columns
+_IN_TERMINAL = 20  # the most rows that a terminal shows
+_STYLES: Sequence[Any] = ("count", "count", "text")  # the styles of each model's three columns
 
 
 def items_table(boards: Sequence[Board]) -> Table:
-    """Those that most models answer without the question come first."""
+    """Tabulate every item's results. The items that most models get right without the question come first."""
     boards = [board for board in boards if any(record.options for row in board.logged for record in row.records[:50])]
     models = models_of(boards)
     suspects = {
@@ -73,7 +73,7 @@ def _keys(model: Model) -> tuple[str, str, str]:
 
 
 def is_right(record: Record, blind: bool = False) -> int | None:
-    """1 or 0, by the task's own accuracy. None where that is not known."""
+    """Return 1 or 0 by the task's own accuracy, or None if unknown. `blind` takes the score without the question."""
     keys = [BLIND.of(name) if blind else name for name in ("acc", "acc_norm", "exact_match")]
     value = next((record.scores[key] for key in keys if record.scores.get(key) is not None), None)
     return None if value is None else round(value)
@@ -83,7 +83,7 @@ def _rows(board: Board, models: Sequence[Model], suspects: Mapping[Record, float
     runs = {model: entry.run for model in models if (entry := model.entries.get(board)) and entry.run.records}
     keys = dict(zip(runs, item_keys([Items([run]) for run in runs.values()]), strict=True))
     rows: dict[Hashable, dict[str, Any]] = {}
-    # Our runs know an item's question and options better, so the first of those describes it.
+    # Our runs record an item's question and options better than stock runs, so describe it from one of ours.
     for model in sorted(runs, key=lambda model: runs[model].kind == "plain"):
         for key, (record, *_) in zip(keys[model], runs[model].documents, strict=True):
             row = rows.get(key.item) or rows.setdefault(key.item, _about(board, record))
@@ -100,7 +100,7 @@ def _rows(board: Board, models: Sequence[Model], suspects: Mapping[Record, float
 
 
 def _choice(record: Record) -> str | None:
-    """The chosen option's text, as `right_answer` gives the right one's."""
+    """Return the chosen option's text, in the same form as the `right_answer` column."""
     return None if record.chosen_option is None else (record.options or [])[record.chosen_option]
 
 

@@ -1,4 +1,4 @@
-"""A `Matrix` as tables: with a row for each model, or turned round for many tasks."""
+"""Lays out the models-by-tasks results as tables: with a row for each model, or transposed for many tasks."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -16,9 +16,9 @@ from lm_eval_causal.report.render.text import explanations
 from lm_eval_causal.store.groups import Weighting
 from lm_eval_causal.text.phrases import count, listed
 
-Link = Callable[[Part], str | None]  # where a part's cells lead on a page
+Link = Callable[[Part], str | None]  # gives the link target of a task's or group's cells in the HTML report
 
-MOST_COLUMNS = 8  # that a terminal or a page shows side by side
+MOST_COLUMNS = 8  # the most that a terminal or the HTML report shows side by side
 _BRIEF_COLUMNS = 4
 _WEIGHTINGS = {
     Weighting(by_size=True, nested=False): "the mean over all its documents",
@@ -30,7 +30,7 @@ _WEIGHTINGS = {
 
 
 def matrix_table(matrix: Matrix, link: Link = lambda _: None) -> Table:
-    """A row for each model. In a terminal, a wide one shows its means and the tasks on which the models differ most."""
+    """Tabulate models by tasks. In a terminal, a wide table keeps the means and the tasks where models differ most."""
     means = [mean for mean in matrix.means if len(mean.scores) > 1]
     keys = _keys(matrix, means)
     rows = []
@@ -62,7 +62,7 @@ def matrix_table(matrix: Matrix, link: Link = lambda _: None) -> Table:
 
 
 def by_task_table(matrix: Matrix, title: str, link: Link = lambda _: None) -> Table:
-    """A row for each column of the matrix, after its means."""
+    """Build the transposed table: a column for each model, and rows for the means and then each task or group."""
     keys = [f"model {number}" for number in range(len(matrix.models))]
     rows: list[dict[str, Any]] = []
     for mean in (mean for mean in matrix.means if len(mean.scores) > 1):
@@ -76,7 +76,7 @@ def by_task_table(matrix: Matrix, title: str, link: Link = lambda _: None) -> Ta
 
 
 def _keys(matrix: Matrix, means: Sequence[Mean]) -> dict[Score | Mean, str]:
-    """The name of each column in CSV and JSON."""
+    """Return the name of each column in CSV and JSON."""
     has_one_metric = len({score.metric for score in matrix.scores}) == 1
     keys: dict[Score | Mean, str] = {}
     for score in matrix.scores:
@@ -114,5 +114,5 @@ def _notes(matrix: Matrix) -> list[str]:
 
 
 def has_several_tasks(boards: Sequence[Board]) -> bool:
-    """Whether the matrix is the view to open on."""
+    """Whether the leaderboards cover several tasks, in which case the models-by-tasks table is shown first."""
     return len({board.name for board in boards}) > 1

@@ -1,4 +1,4 @@
-"""What `leaderboard` shows: which runs, and which of their tables."""
+"""Selects the runs and the tables that the `leaderboard` command shows."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ from lm_eval_causal.report.views import all_keys
 from lm_eval_causal.report.wording.verdict import WORDINGS
 
 ALL = "all"
-OVERVIEW = "overview"  # for a reader: the matrix where there are several tasks, and otherwise the ranking
+OVERVIEW = "overview"  # the default for people: models by tasks if there are several tasks, and otherwise the ranking
 _RANKINGS = ("ranking", "probe")
 _MORE = "For more, add --columns all or --table all, or write a page with lm-eval-causal report."
 
@@ -30,14 +30,14 @@ def leaderboard(
     task: str | None = None,
     kind: str = ALL,
 ) -> list[Table]:
-    """The tables about the runs under `paths`.
+    """Build the leaderboard tables for the runs under `paths`.
 
     Args:
         paths: Folders or files.
         sort: The user's name for the metric to rank by.
         columns: The only metrics to show, or "all".
         task: The only task or group to show.
-        kind: Of the tables: one `Table.kind`, ALL, or OVERVIEW.
+        kind: Which tables to build: one `Table.kind`, ALL, or OVERVIEW.
     """
     found = stored_under(paths, task)
     boards = boards_of(found.runs, sort)
@@ -73,7 +73,7 @@ def _overview(boards: Sequence[Board], columns: Sequence[str], in_full: bool) ->
 
 
 def _matrix(boards: Sequence[Board], columns: Sequence[str]) -> list[Table]:
-    """The matrix, and then the tasks of each group."""
+    """Build the models-by-tasks table, followed by a per-task table for each group."""
     matrix = matrix_of(boards, columns)
     groups = [part for part in matrix.parts if len(part.boards) > 1]
     return [
@@ -96,4 +96,4 @@ def _of_kind(boards: Sequence[Board], columns: Sequence[str], kind: str) -> list
     if kind in _RANKINGS:
         return tables
     warnings = [one for table in everything for one in table.findings if WORDINGS[one.kind].style == "warning"]
-    return [replace(tables[0], findings=warnings), *tables[1:]]  # they hold for these tables too
+    return [replace(tables[0], findings=warnings), *tables[1:]]  # the ranking's warnings apply to these tables too

@@ -1,4 +1,4 @@
-"""The tables of one board."""
+"""The tables of one task's leaderboard."""
 
 import re
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ INTERVAL_NOTE = "± and brackets give 95% intervals."
 
 
 def board_tables(board: Board, columns: Sequence[str] = ()) -> list[Table]:
-    """All the tables of one board. `columns` are the ranking's metrics, where the user has named them."""
+    """Build all the tables of one leaderboard. `columns` are the metrics to show, if the user has named any."""
     if board.kind == "probe":
         return probe_tables(board)
     *ranking, models = ranking_tables(board.on_shared_documents(), columns)
@@ -44,7 +44,7 @@ def board_tables(board: Board, columns: Sequence[str] = ()) -> list[Table]:
 
 
 def ranking_tables(board: Board, columns: Sequence[str] = ()) -> list[Table]:
-    """The ranking first and the models last."""
+    """Build the ranking, the spread over seeds, the paired tests, and the table of models, in that order."""
     tests = board_tests(board)
     tables = (ranking_table(board, tests, columns), _seeds(board), _pairs(board, tests), _models(board))
     return [table for table in tables if table]
@@ -75,7 +75,7 @@ def _facts(row: Entry) -> dict[str, Any]:
 
 
 def ranking_table(board: Board, tests: Sequence[PairTest], chosen: Sequence[str] = ()) -> Table:
-    """It shows the few metrics that matter, unless some are `chosen`. Without those, its exports hold every metric."""
+    """Build the ranking table. It shows the `chosen` metrics, or else the main ones, with all metrics in exports."""
     shown = list(dict.fromkeys(chosen)) or main_keys(board)
     keys = shown
     if not chosen:
@@ -199,7 +199,7 @@ def _pairs(board: Board, tests: Sequence[PairTest]) -> Table | None:
 
 
 def _models(board: Board) -> Table:
-    """What belongs to each model and so is not in the signature, and where the data came from."""
+    """Tabulate each model's own settings, such as dtype, which the signature omits, and the data's source."""
     rows = []
     for row in board.rows:
         model = row.run.model

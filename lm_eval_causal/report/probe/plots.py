@@ -1,4 +1,4 @@
-"""The probe's figures."""
+"""The figures of the hidden-state probe."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -44,7 +44,7 @@ def _shares(axes: Axes, title: str, *, chance: bool = True) -> None:
 
 
 def by_size(by_label: ByLabel, sizes: Sequence[int], figure: Figure) -> None:
-    """Plot the probe's accuracy, the output's and their gap against each model's number of parameters."""
+    """Plot the accuracy of the probe and of the model's own output, and their gap, against the model's size."""
     styles = [figures.line_style(index) | {"marker": "o", "linestyle": ""} for index in range(len(by_label))]
     titles = {"probe_acc": "Probe", "output_acc": "Output", "gap": "Gap"}
     for axes, (key, title) in zip(figure.subplots(1, 3, sharex=True), titles.items(), strict=True):
@@ -91,14 +91,14 @@ def controls(by_label: ByLabel, figure: Figure) -> None:
     for axes, (label, results) in zip(
         figures.panels(figure, len(by_label), sharey=True), by_label.items(), strict=True
     ):
-        found = results.blind_estimates or results.estimates  # so that all are on the same items
+        found = results.blind_estimates or results.estimates  # so that all accuracies are on the same items
         _rows(axes, names, [found.get(key) for key in shown], colours)
         _shares(axes, "Accuracy", chance=not results.has_options)
         axes.set_title(figures.label(label, 32))
 
 
 def layers(results: ProbeResults, figure: Figure) -> None:
-    """The probe's accuracy at each layer, beside the logit lens or the blind probe."""
+    """Plot the probe's accuracy at each layer, beside the logit lens or a probe that does not see the question."""
     axes = figure.subplots()
     rows = results.layers
     curves = {key: curve for key, curve in _LAYER_CURVES.items() if key in rows[0]}
@@ -109,7 +109,7 @@ def layers(results: ProbeResults, figure: Figure) -> None:
     for marked, style in (([row for row in rows if row["chosen_by"]], chosen), ([best_layer(results)], ring)):
         axes.plot([row["layer"] for row in marked], [row["probe"].value for row in marked], clip_on=False, **style)
     text: dict[str, Any] = {"color": GREY, "linestyle": ":"}
-    found = results.blind_estimates or results.estimates  # on the same items as the layers
+    found = results.blind_estimates or results.estimates  # on the same items as the per-layer curves
     axes.axhline(found["text_only_acc"].value or 0, **text)
     if results.has_options:
         curves["output"] = "Output", ORANGE
@@ -126,7 +126,7 @@ def layers(results: ProbeResults, figure: Figure) -> None:
 
 
 def interventions(results: ProbeResults, figure: Figure) -> None:
-    """Draw the effect of each lesion, and of each patch."""
+    """Draw the effect of each lesion (removing a subspace of the hidden state), and of each activation patch."""
     lesion, patch = figure.subplots(1, 2)
     removed = [name for name in LESIONS if name != "intact" and name in results.lesion["conditions"]]
     changes = [results.lesion["conditions"][name]["kl_change"] for name in removed]
@@ -141,7 +141,7 @@ def interventions(results: ProbeResults, figure: Figure) -> None:
 
 
 def ladder(results: ProbeResults, figure: Figure) -> None:
-    """Draw the output's accuracy and entropy under each way of asking."""
+    """Draw the accuracy and entropy of the model's own answers under each question format."""
     accuracy, entropy = figure.subplots(1, 2, sharey=True, width_ratios=[2, 1])
     asked = interfaces(results)
     for axes, key, colour in ((accuracy, "accuracy", ORANGE), (entropy, "entropy_bits", GREY)):

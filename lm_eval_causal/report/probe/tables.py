@@ -1,4 +1,4 @@
-"""The parts of one run of the probe, as tables."""
+"""The tables of one run of the hidden-state probe."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -45,7 +45,7 @@ SURFACE_FORMS = {
 
 
 def share_column(key: str, title: str) -> Column:
-    """A column of shares, with their intervals. It has a digit more than a verdict's percentages, which round it."""
+    """Define a column of proportions with intervals. It has one digit more than the percentages in a verdict."""
     return Column(key, title, "range", 3)
 
 
@@ -83,7 +83,7 @@ def arms_table(results: ProbeResults) -> Table:
 
 
 def best_layer(results: ProbeResults) -> Mapping[str, Any]:
-    """The results of the layer whose probe does best, in hindsight."""
+    """Return the results of the layer whose probe scores best on the test items."""
     return max(results.layers, key=lambda row: row["probe"].value)
 
 
@@ -104,7 +104,7 @@ def lesion_table(results: ProbeResults) -> Table:
 
 
 def patching_table(results: ProbeResults) -> Table:
-    """The share of wrong answers that each patch corrects."""
+    """Tabulate the share of wrong answers that each kind of activation patch corrects."""
     patching = results.patching
     rows = [{"patch": PATCHES[name], "corrected": found} for name, found in patching["corrected"].items()]
     note = "The output had no item wrong, so there was nothing to patch."
@@ -116,7 +116,7 @@ def patching_table(results: ProbeResults) -> Table:
 
 
 def interfaces(results: ProbeResults) -> dict[str, Mapping[str, Any]]:
-    """Return the results of each question format by title: the ladder's, and then the other surface forms."""
+    """Return the results of each question format by title: the main formats, then the rewordings of the A/B choice."""
     asked = {title: results.ladder[name] for name, title in LADDER.items()}
     return asked | {f"A/B: {title}": results.surface_forms[name] for name, title in SURFACE_FORMS.items()}
 
@@ -141,7 +141,7 @@ def ladder_table(results: ProbeResults) -> Table:
 
 
 def probe_run_tables(run: Run) -> list[Table]:
-    """Build what `probe` prints when it has finished: a table for each part that the run has, and then the verdict."""
+    """Build the tables that the `probe` command prints: one for each experiment that was run, and then the verdict."""
     results = run.probe
     assert results
     tables = [arms_table(results)]

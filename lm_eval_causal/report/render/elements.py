@@ -1,4 +1,4 @@
-"""What a page is made of: sections, each a list of blocks."""
+"""The building blocks of the HTML report: sections, each a list of plots, tables and paragraphs."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,48 +16,48 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Plot:
-    """A figure. `draw` fills an empty one, under the style of `figures`."""
+    """A figure of the report. `draw` fills an empty matplotlib figure, in the style that `figures.py` sets."""
 
-    name: str  # of its file, and its text for those who cannot see it
+    name: str  # used for the file name and the alt text
     caption: str  # a plain sentence on how to read it
     draw: Callable[["Figure"], None]
     height: float = 3.2  # inches
-    margins: Mapping[str, float] = field(default_factory=dict)  # as for `subplots_adjust`: quicker than fitting them
+    margins: Mapping[str, float] = field(default_factory=dict)  # for `subplots_adjust`; faster than auto layout
 
 
 @dataclass(frozen=True)
 class Gallery:
-    """The same figure for several rows, shown one at a time under one caption."""
+    """The same figure for several models or metrics, shown one at a time under one caption."""
 
     plots: Sequence[tuple[str, Plot]]
 
 
 @dataclass(frozen=True)
 class Folded:
-    """A long table, closed until it is wanted."""
+    """A long table that is collapsed until the reader opens it."""
 
     table: Table
 
 
 class Missing(str):
-    """A line on what a run lacks, and how to get it."""
+    """A note in the report that says what data a run lacks, and how to get it."""
 
 
-# A str is a paragraph, and Markup is what one of our templates has rendered, and so escaped.
+# A str is a paragraph. Markup is HTML that one of our templates has rendered, so it is already escaped.
 Element = str | Markup | Missing | Table | Plot | Gallery | Folded
 
 
 @dataclass(frozen=True)
 class Section:
-    """A heading, and what stands under it."""
+    """A heading of the report, with the blocks under it."""
 
     title: str
     blocks: Sequence[Element]
-    part: str = ""  # the heading over this section and its neighbours of the same part, such as a task
-    glossary: Sequence[Key] = ()  # the keys that it shows, for the page to explain
-    folded: bool = False  # whether its part is closed until it is wanted, as one of many tasks
+    part: str = ""  # the top-level heading, such as a task's name, that it shares with neighbouring sections
+    glossary: Sequence[Key] = ()  # the metrics that it shows, for the report's glossary
+    folded: bool = False  # whether its top-level heading starts collapsed, as in a report of many tasks
 
 
 def anchor_of(part: str) -> str:
-    """The id of a part's heading on the page."""
+    """Return the HTML id of a top-level heading, such as a task's."""
     return f"part-{fingerprint(part, digits=10)}"

@@ -1,4 +1,4 @@
-"""Tables as CSV, JSON, Markdown and LaTeX. In each, a user's text stays text."""
+"""Exports tables as CSV, JSON, Markdown and LaTeX. A user's text is escaped, so it is never read as code."""
 
 import csv
 import io
@@ -20,7 +20,7 @@ _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~#$]")
 
 
 def as_csv(tables: Sequence[Table]) -> str:
-    """One rectangle, so the tables should be of one kind."""
+    """Write the tables' rows under a single CSV header, so the tables should be of one kind."""
     rows = [row | dict(table.about) for table in tables for row in flat_rows(table)]
     names = list(dict.fromkeys(name for row in rows for name in row))
     text = io.StringIO()
@@ -38,7 +38,7 @@ def _inert(cell: Any) -> Any:
 
 
 def as_json(tables: Sequence[Table]) -> str:
-    """A list with an object for each table, at full precision."""
+    """Write the tables as JSON: a list with an object for each table, at full precision."""
     described = []
     for table in tables:
         verdict = verdict_of(table.findings, math.inf)
@@ -52,7 +52,7 @@ def as_json(tables: Sequence[Table]) -> str:
 
 
 def as_markdown(tables: Sequence[Table]) -> str:
-    """The tables with their verdicts and notes. Users' text is escaped."""
+    """Write the tables as Markdown, with their verdicts and notes. Users' text is escaped."""
 
     def escaped(text: str) -> str:
         return _MARKDOWN.sub(r"\\\g<0>", printable(text))

@@ -1,4 +1,4 @@
-"""Making a table fit a terminal. It is cut into pieces only where no narrower form of it fits."""
+"""Fits a table to the terminal's width. It is split into several tables only if no narrower layout fits."""
 
 import re
 import textwrap
@@ -10,12 +10,12 @@ Columns = list[FormattedColumn]
 
 _GAP = 2  # characters between columns
 _NARROWEST_TITLE = 6
-_TEXT_WIDTHS = (28, 18, 10)  # to which names and prose are folded, first a little and then more
-_MOST_TO_TURN = 6  # rows, which become columns
+_TEXT_WIDTHS = (28, 18, 10)  # the widths to wrap text columns to, tried in turn
+_MOST_TO_TURN = 6  # the most rows that a table may have to be transposed
 
 
 def fitted(table: Table, width: int) -> list[Columns]:
-    """Find the most readable form of a table that is at most `width` characters wide. Returns its pieces."""
+    """Find the most readable layout of a table within `width` characters. Returns the columns of each sub-table."""
     columns = formatted_columns(table)
     short_titles = [_with_short_title(column) for column in columns]
     turned = _turned(columns, table.keys) if len(table.rows) <= _MOST_TO_TURN else []
@@ -62,7 +62,7 @@ def _folded(columns: Columns, most_width: int) -> Columns:
 
 
 def _turned(columns: Columns, keys: int) -> Columns:
-    """Swap the rows and the columns. Each row's name becomes a title."""
+    """Transpose the table. Each row's name, from the first `keys` columns, becomes a column title."""
     titles = [" ".join(texts) for texts in zip(*(column.texts for column in columns[:keys]), strict=True)]
     names = FormattedColumn("", "", False, [(column.title, "") for column in columns[keys:]])
     is_numeric = all(column.numeric or column.width < _TEXT_WIDTHS[1] for column in columns[keys:])

@@ -11,7 +11,7 @@ from lm_eval_causal.text.phrases import listed
 
 _ESCAPES = str.maketrans(
     {char: "\\" + char for char in "&%$#_{}"}
-    | {char: f"{{{char}}}" for char in "[]*"}  # after a line break, these would be read as its arguments
+    | {char: f"{{{char}}}" for char in "[]*"}  # after a LaTeX line break, these would be read as its arguments
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "–": "--"}
 )
@@ -22,7 +22,7 @@ _RANKINGS = ("ranking", "matrix")
 
 
 def as_latex(tables: Sequence[Table]) -> str:
-    """The tables for booktabs, with their notes as comments."""
+    """Write the tables as LaTeX for `booktabs`, with their notes as comments."""
     lines = [r"% Needs \usepackage{booktabs}"]
     names = (re.sub(r"[^a-z0-9]+", "-", f"{one.about.get('task', '')}-{one.kind}".lower()).strip("-") for one in tables)
     for table, label in zip(tables, numbered(names), strict=True):
@@ -42,7 +42,7 @@ def as_latex(tables: Sequence[Table]) -> str:
 
 
 def _pieces(table: Table) -> tuple[list[list[FormattedColumn]], list[str]]:
-    """Split a table's columns to fit the page, with remarks. A ranking is never split, but may lose columns."""
+    """Split a table's columns to fit the page, and add remarks. A ranking is not split, but may lose columns."""
     columns = [column for column in formatted_columns(table) if column.key != "significantly_above"]
     first, *others = split_to_width(columns, table.keys, _WIDTH, _GAP)
     if table.kind not in _RANKINGS or not others or len(columns) > _MOST_COLUMNS:

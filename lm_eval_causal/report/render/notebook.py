@@ -1,4 +1,4 @@
-"""Renders records in a notebook. Scripts do not run there, so a span's sources unfold rather than highlight."""
+"""Renders records in a notebook. Scripts do not run there, so a span's sources are expandable, not highlighted."""
 
 from __future__ import annotations
 
@@ -105,7 +105,7 @@ def _stretches(texts: Sequence[str], marked: Sequence[bool]) -> Iterator[tuple[i
 
 
 def _causes(record: Record, tokens: slice) -> list[dict[str, Any]]:
-    """List the sources that raise these tokens' log-probability the most."""
+    """List the sources (pieces of the context) that raise these tokens' log-probability the most."""
     effects = {place: sum(trace[tokens]) for place, trace in enumerate(record.source_traces or ()) if trace}
     root_of_length = (tokens.stop - tokens.start) ** 0.5
     least = NOTICEABLE_BITS * root_of_length

@@ -1,4 +1,4 @@
-"""One answer's curve beside its steps, as the report and a notebook both show it."""
+"""Shows how the final answer's probability grows with each reasoning step, in the report and in a notebook."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -14,11 +14,11 @@ CAPTION = (
     "A bar is the probability of the final answer with the reasoning cut after that step, as a share of the "
     "highest. The number is the probability itself, under the scoring model."
 )
-_LONGEST_TEXT = 1500  # characters of a step
+_LONGEST_TEXT = 1500  # the most characters of a reasoning step that are shown
 
 
 def least_dependent_first(records: Iterable[Record]) -> list[Record]:
-    """Sort the records that have a curve: those settled before any reasoning first, and the unlikely answers last."""
+    """Sort answers by dependence on their reasoning: those decided before any step first, and improbable ones last."""
     with_curve = [record for record in records if record.answer_curve]
     return sorted(
         with_curve, key=lambda one: (has_unlikely_answer(one), one.settled_step != 0, one.reasoning_dependence)
@@ -26,11 +26,11 @@ def least_dependent_first(records: Iterable[Record]) -> list[Record]:
 
 
 def curve_view(record: Record) -> dict[str, Any]:
-    """What the template `curve.html` shows of a record that has a curve."""
+    """Collect the values for `curve.html`: each reasoning step, with the final answer's probability after it."""
     assert record.answer_curve
     text = "".join(record.token_texts)
     texts = ["", *(shortened(text[start:end], _LONGEST_TEXT) for start, end in record.step_spans or ())]
-    # An answer that the model would not give must not get a full bar.
+    # Do not scale an improbable answer's bars to their peak, which would make it look certain.
     shares = np.exp2(record.answer_curve) if has_unlikely_answer(record) else shares_of_peak(record.answer_curve)
     steps = []
     for number, (step, bits, share) in enumerate(zip(texts, record.answer_curve, shares, strict=True)):

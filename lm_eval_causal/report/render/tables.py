@@ -1,4 +1,4 @@
-"""A table as plain data, which the terminal, the exports and the page each draw in their own way."""
+"""A table as plain data, which the terminal, the exports and the HTML report each draw in their own way."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -12,47 +12,47 @@ from lm_eval_causal.report.render.text import decimals_for, fixed, printable
 from lm_eval_causal.stats.means import Estimate
 
 MISSING = "–"
-_LOPSIDED = 0.03  # the difference between an interval's two arms, as a share of its width
+_LOPSIDED = 0.03  # ± is not used if an interval's two arms differ by more than this share of its width
 
 
 @dataclass(frozen=True)
 class Column:
-    """`style` says what the cells are: a "mean" is an Estimate shown with ±, a "range" one shown with both ends."""
+    """A table column. The style "mean" shows an `Estimate` with ±, and "range" shows both ends of its interval."""
 
     key: str
-    title: str | None = None  # None: for CSV and JSON only
+    title: str | None = None  # None hides the column, except in CSV and JSON
     style: Literal["text", "count", "number", "p", "mean", "range"] = "text"
-    decimals: int | None = None  # None: chosen from the values
+    decimals: int | None = None  # None chooses them from the values
     higher_is_better: bool | None = None  # where it is given, LaTeX sets the best value in bold
 
 
 @dataclass(frozen=True)
 class Table:
-    """A row maps a column's key to its cell. `KEY_link` is where that cell leads on a page, if anywhere."""
+    """A table whose rows map column keys to cells. A row's `KEY_link` is the link target of its cell `KEY`, if any."""
 
     kind: str  # what --table selects; tables of one kind are stacked in a CSV file
     title: str
     columns: Sequence[Column]
     rows: Sequence[Mapping[str, Any]]
-    keys: int = 1  # the leading columns that name a row, repeated where the table is too wide for one piece
+    keys: int = 1  # how many leading columns identify a row; they are repeated if a wide table is split
     notes: Sequence[str] = ()
     about: Mapping[str, str] = field(default_factory=dict)  # the task and the signature
     brief: "Table | None" = None  # a shorter form, for the terminal
-    findings: Sequence[Finding] = ()  # worded above the rows, and their warnings below
+    findings: Sequence[Finding] = ()  # printed above the rows, except for warnings, which go below
     chosen: bool = False  # whether the user named the columns, so that none may be left out
-    is_list: bool = False  # for a terminal: whether each row is only the list of lines under "item"
+    is_list: bool = False  # whether a terminal prints each row as the lines under "item", not as a grid
 
 
 @dataclass(frozen=True)
 class FormattedColumn:
-    """A column as people read it. Each cell is a value and what follows it in a quieter tone, both plain text."""
+    """A column formatted as text. Each cell is a value and a suffix, such as its interval, which is shown dimmed."""
 
     key: str
     title: str
     numeric: bool
     cells: list[tuple[str, str]]
-    is_stacked: bool = False  # whether what follows a value stands below it
-    most_width: int | None = None  # past which its text is folded
+    is_stacked: bool = False  # whether the suffix goes on a line below the value
+    most_width: int | None = None  # text that is wider than this is wrapped
 
     @property
     def texts(self) -> list[str]:
@@ -71,7 +71,7 @@ class FormattedColumn:
 
 
 def for_reading(tables: Sequence[Table]) -> list[Table]:
-    """Without the tables that have nothing to show, and with each note only where it first comes."""
+    """Drop the tables that have nothing to show, and keep only the first occurrence of each note."""
     seen: set[str] = set()
     shown = []
     for table in tables:
@@ -82,7 +82,7 @@ def for_reading(tables: Sequence[Table]) -> list[Table]:
 
 
 def formatted_columns(table: Table) -> list[FormattedColumn]:
-    """The columns that have a title and something in them."""
+    """Format the table's visible columns as text: those that have a title and are not empty."""
     shown = []
     for index, column in enumerate(table.columns):
         cells = [row.get(column.key) for row in table.rows]
@@ -103,14 +103,14 @@ def formatted_columns(table: Table) -> list[FormattedColumn]:
 
 
 def _is_lopsided(cell: Any) -> bool:
-    """Whether ± would misstate an interval, as that of an accuracy near 0 or 1."""
+    """Whether an interval is too asymmetric to show with ±, as for an accuracy near 0 or 1."""
     if not isinstance(cell, Estimate) or cell.value is None or cell.lo is None or cell.hi is None:
         return False
     return abs(cell.hi + cell.lo - 2 * cell.value) > _LOPSIDED * (cell.hi - cell.lo)
 
 
 def _reach(cell: Any) -> float | None:
-    """How large a cell's numbers get: a value near zero with a wide interval needs no more decimals for that."""
+    """Return the largest magnitude among a cell's value and interval, from which the decimals are chosen."""
     if not isinstance(cell, Estimate):
         return cell
     return max((abs(end) for end in (cell.value, cell.lo, cell.hi) if end is not None), default=None)
@@ -140,13 +140,14 @@ def split_to_width(
     gap: int = 2,
     width_of: Callable[[FormattedColumn], int] = lambda column: column.width,
 ) -> list[list[FormattedColumn]]:
-    """Cut a table into pieces no wider than `width` characters, each beginning with the `keys` columns."""
-    # Long names are folded onto further lines sooner than leave room for one column a piece.
+    """Split a table into sub-tables of at most `width` characters. Each repeats the first `keys` columns."""
+    # Wrap long row names rather than leave room for only one column in each sub-table.
     start = min(sum(width_of(column) + gap for column in columns[:keys]), width * 3 // 5) - gap
     cut = [list(columns[:keys])]
     used = start
     for column in columns[keys:]:
-        folds = not column.numeric and column is columns[-1] and used < width * 3 // 5  # a last column of prose
+        # A last column of prose can wrap.
+        folds = not column.numeric and column is columns[-1] and used < width * 3 // 5
         if used + gap + width_of(column) > width and len(cut[-1]) > keys and not folds:
             cut.append(list(columns[:keys]))
             used = start
@@ -156,7 +157,7 @@ def split_to_width(
 
 
 def flat_rows(table: Table) -> list[dict[str, Any]]:
-    """Rows of plain values at full precision, where an interval is `key`, `key_lo` and `key_hi`."""
+    """Flatten the rows to plain values at full precision. An estimate becomes `KEY`, `KEY_lo` and `KEY_hi`."""
     rows = []
     for row in table.rows:
         flat: dict[str, Any] = {}

@@ -14,7 +14,7 @@ from lm_eval_causal.report.wording.verdict import verdict_of
 TEMPLATES = Path(__file__).with_name("templates")
 _PAGE_WIDTH = 125  # characters, in a window of 1280 pixels
 _MOST_CARDS = 24
-_LONGEST_TEXT = 30  # characters of a cell, beyond which it wraps
+_LONGEST_TEXT = 30  # a cell wraps beyond this many characters
 
 
 @cache
@@ -32,7 +32,7 @@ def _environment() -> jinja2.Environment:
 
 
 def _pieces(table: Table) -> list[list[FormattedColumn]]:
-    """A table in pieces that fit the page. There, titles wrap, and an interval stands below its value."""
+    """Split a table into sub-tables that fit the HTML page, where titles wrap and intervals go below their values."""
 
     def width(column: FormattedColumn) -> int:
         longest_word = max(map(len, column.title.split()), default=0)

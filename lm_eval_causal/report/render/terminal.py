@@ -19,7 +19,7 @@ _QUESTION_WIDTH = 31
 
 
 def print_tables(tables: Sequence[Table], console: Console, signatures: bool = True) -> None:
-    """Each in its brief form, where it has one."""
+    """Print the tables with their findings and notes, each in its shortened form if it has one."""
     about = None
     for table in for_reading([table.brief or table for table in tables]):
         console.print(Text(printable(table.title), style="bold"))
@@ -59,7 +59,7 @@ def verdict_text(findings: Sequence[Finding], tables: Sequence[Table] = ()) -> s
 
 
 def _print_cards(cards: Sequence[Card], console: Console) -> None:
-    """Print each headline, and below it each question beside its answers."""
+    """Print each card of findings: its headline, and below it each question beside its answers."""
     is_wide = console.width >= _NARROWEST_TWO_COLUMNS
     for card in cards:
         console.print()
@@ -97,7 +97,7 @@ def _grid(columns: Sequence[FormattedColumn]) -> Grid:
 
 
 def _cells(column: FormattedColumn) -> list[Text]:
-    """Values stand under each other, whatever the width of their intervals."""
+    """Format a column's cells so that the values line up, whatever the width of their intervals."""
     width = column.widths[1]
     if column.is_stacked:
         return [Text.assemble(value, (f"\n{rest}" if rest else "", "dim")) for value, rest in column.cells]

@@ -1,4 +1,4 @@
-"""How metrics, numbers and users' text are written."""
+"""Formats metrics, numbers and users' text for display."""
 
 import math
 import re
@@ -13,28 +13,28 @@ UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\
 
 
 def printable(text: str) -> str:
-    """One line in which nothing can steer a terminal or break a file: such characters are spelled out."""
+    """Escape control characters and line breaks, so that the text cannot control a terminal or break a file."""
     return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def decimals_for(values: Iterable[float | None]) -> int:
-    """Enough decimals to give a column's largest value three digits; from 1 up, one more beside a far smaller one."""
+    """Choose decimals to show the largest value with 3 digits, or 4 if it is at least 1 and another is far smaller."""
     sizes = [math.floor(math.log10(abs(value))) for value in values if value]
     return max(2 - max(sizes) + (min(sizes) + 1 < max(sizes) >= 0), 0) if sizes else 1
 
 
 def fixed(value: float, decimals: int) -> str:
-    """Values that would need a long row of zeros are written with an exponent."""
+    """Format a number with fixed decimals, or with an exponent if it would need a long row of zeros."""
     if decimals > _MOST_DECIMALS or abs(value) >= 1e9:
         return f"{value:.1e}" if value else "0"
     return f"{value:z.{decimals}f}"
 
 
 def explanations(keys: Iterable[Key]) -> list[str]:
-    """Say what each of these metrics means, where that is known."""
+    """Write a line that explains each of these metrics, if its meaning is known."""
     return [f"{key.label}: {key.meaning}" for key in keys if key.meaning]
 
 
 def axis_title(key: Key) -> str:
-    """Write a key's label with its unit."""
+    """Write a metric's label with its unit."""
     return f"{key.label} ({key.unit})" if key.unit else key.label

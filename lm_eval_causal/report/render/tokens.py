@@ -13,8 +13,8 @@ BLUE = "66, 139, 212"
 ORANGE = "233, 132, 50"
 PURPLE = "140, 112, 214"
 RED = "226, 88, 88"
-NOTICEABLE_BITS = 2  # a source is named if it adds this many bits × sqrt(tokens), which is how noise grows
-BRIGHTEST_BITS = 8  # a source is fully highlighted if it adds this many bits × sqrt(tokens)
+NOTICEABLE_BITS = 2  # a piece of context is listed if it adds this many bits × sqrt(tokens), as noise grows
+BRIGHTEST_BITS = 8  # a piece of context is fully highlighted if it adds this many bits × sqrt(tokens)
 STRONGEST = 0.62  # the opacity of a full colour, on which black text is still easy to read
 _FULL_COLOUR = 95  # token values from this percentile up get the full colour
 
@@ -23,19 +23,19 @@ _FULL_COLOUR = 95  # token values from this percentile up get the full colour
 class Colouring:
     """One way to colour an answer's tokens."""
 
-    trace: str  # a field of `Record`
+    trace: str  # the field of `Record` that holds the per-token values
     label: str
     caption: str
     above: str = BLUE  # the colour of values above 0
     below: str | None = ORANGE  # None: there are no values below 0
-    span: tuple[float, float] | None = None  # from no colour to the strongest, for a trace that is not in bits
+    span: tuple[float, float] | None = None  # the values for no and for full colour, if they are not in bits
 
     @property
     def unit(self) -> str:
         return "" if self.span else " bits"
 
     def values(self, record: Record, starts: Sequence[int]) -> list[float]:
-        """Merge the trace as `whole_characters` merges tokens. Bits are added, and other values averaged."""
+        """Merge per-token values as `whole_characters` merges tokens. Bits are added, and other values averaged."""
         trace = getattr(record, self.trace)
         if len(trace) == len(starts):
             return list(trace)
@@ -85,12 +85,12 @@ _COLOURINGS = (
 
 
 def colourings(records: Sequence[Record]) -> list[Colouring]:
-    """List the colourings for which any of the records has a trace, with the default first."""
+    """List the colourings for which any of the records has per-token values, with the default first."""
     return [one for one in _COLOURINGS if any(getattr(record, one.trace) is not None for record in records)]
 
 
 def whole_characters(record: Record) -> tuple[list[str], list[int]]:
-    """The texts to show, and the token at which each starts. A token that only begins a character joins the next."""
+    """Merge tokens that split a character with the next token. Returns the texts, and each one's first token index."""
     texts = record.token_texts
     starts = [place for place in range(len(texts)) if place == 0 or texts[place - 1]]
     return [texts[end - 1] or "\ufffd" for end in [*starts[1:], len(texts)][: len(starts)]], starts

@@ -14,13 +14,13 @@ from lm_eval_causal.metrics.unsupported import UNSUPPORTED_FROM, in_new_words, n
 from lm_eval_causal.text.sentences import sentence_spans
 
 _CLAUSE_BREAK = re.compile(r"[,;:](?!\d)|[，；：、]")
-_KNOWN_WORD = -0.25  # what a token of a known word counts against a run. One of a new word counts up to 1 for it
-_LEAST_EVIDENCE = 1.2  # of a run: more than one token can give
-_SHORT_REST = 2  # tokens: so few between a run and its clause's edge are taken along
+_KNOWN_WORD = -0.25  # the score of a token whose word is in the input. A token of a new word scores up to 1
+_LEAST_EVIDENCE = 1.2  # the least total score of an underlined span: more than one token can give
+_SHORT_REST = 2  # a span is extended to its clause's edge if at most this many tokens lie between
 
 
 def underlined(record: Record, threshold: float | None = None) -> list[bool]:
-    """Say whether each token is underlined. None is, in an answer below its log's `flag_threshold`."""
+    """Return whether each token is underlined as unsupported. An answer that scores below `threshold` has none."""
     marked = np.zeros(len(record.token_texts), dtype=bool)
     if not needs_checking(record, threshold):
         return marked.tolist()
@@ -35,7 +35,7 @@ def underlined(record: Record, threshold: float | None = None) -> list[bool]:
 
 
 def underlined_texts(record: Record, threshold: float | None = None) -> list[str]:
-    """The text of each underlined stretch."""
+    """Return the text of each span that is underlined as unsupported."""
     pieces = [
         text if marked else "\0" for text, marked in zip(record.token_texts, underlined(record, threshold), strict=True)
     ]
@@ -43,14 +43,14 @@ def underlined_texts(record: Record, threshold: float | None = None) -> list[str
 
 
 def _evidence(record: Record) -> Floats:
-    """How much each token speaks for an underline: its probability without the context, as a share of that with."""
+    """Score how unsupported each token looks: its probability without the context, divided by that with it."""
     gain = np.maximum(record.qaci_context_trace or np.zeros(len(record.token_texts)), 0)
     is_new = in_new_words(record.token_texts, [record.source_text, record.question])
     return np.where(is_new, np.exp2(-gain), _KNOWN_WORD)
 
 
 def _sentences(record: Record) -> Iterator[slice]:
-    """The tokens of each sentence after any thinking."""
+    """Yield the token range of each sentence of the visible answer, after any thinking."""
     starts = [record.token_at(start) for start, _ in sentence_spans("".join(record.token_texts))]
     edges = sorted({record.visible_start, *(start for start in starts if start > record.visible_start)})
     for start, end in zip(edges, [*edges[1:], len(record.token_texts)], strict=True):
@@ -69,7 +69,7 @@ def _clauses(texts: Sequence[str], sentence: slice) -> Iterator[slice]:
 
 
 def _strongest_run(texts: Sequence[str], evidence: Floats, clause: slice) -> slice:
-    """The run of a clause's tokens with the greatest sum of evidence, in whole words. Empty if that is too little."""
+    """Find the clause's span of whole words with the greatest sum of evidence. Empty if that sum is too small."""
     sums = np.concatenate([[0], np.cumsum(evidence[clause])])
     gains = sums - np.minimum.accumulate(sums)
     length = int(gains.argmax())
@@ -89,6 +89,6 @@ def _strongest_run(texts: Sequence[str], evidence: Floats, clause: slice) -> sli
 
 
 def _continues_a_word(texts: Sequence[str], index: int) -> bool:
-    """In a script with spaces."""
+    """Whether the token at `index` continues the previous token's word, in a script that uses spaces."""
     around = texts[index - 1][-1:] + texts[index][:1]
     return around.isascii() and around.isalnum() and len(around) == 2

@@ -1,1 +1,1 @@
-"""The sections of the report. Each module turns a board into what is shown about it."""
+"""The sections of the HTML report. Each module builds its sections from one task's leaderboard."""

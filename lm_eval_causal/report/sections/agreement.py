@@ -17,7 +17,7 @@ from lm_eval_causal.report.sections.common import causal_figures, labels_of, sty
 from lm_eval_causal.stats.means import Estimate
 
 _MOST_VECTOR_DOTS = 600  # more dots are rasterised, which keeps the files small and quick to open
-_MARKERS = dict(zip(figures.DASHES, "os^D", strict=True))  # for rows that share a colour
+_MARKERS = dict(zip(figures.DASHES, "os^D", strict=True))  # tell apart models that share a colour
 _PLAIN = figures.GREY
 _FIXED = figures.BLUE
 _WITHIN = figures.ORANGE

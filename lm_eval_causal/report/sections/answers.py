@@ -1,4 +1,4 @@
-"""Answers coloured token by token. The page holds them compressed, and unpacks a row's when it is chosen."""
+"""Answers coloured token by token. The page stores them compressed, and unpacks a model's when it is selected."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -30,7 +30,7 @@ from lm_eval_causal.report.sections.common import SharedTexts, marking, packed, 
 
 
 def sections(whole: Board, in_full: bool) -> list[Section]:
-    """Build the explorer of answers, for the rows that have their samples."""
+    """Build the interactive answer browser, for the leaderboard rows that have logged samples."""
     board = with_causal_metrics(whole)
     if board is None or (board.kind == "choice" and not in_full):
         return []
@@ -58,7 +58,7 @@ def _has_support(board: Board) -> bool:
 
 
 def _orders(board: Board) -> dict[str, str]:
-    """Each is a key and a sign."""
+    """List the answer browser's sort orders, as a map from "METRIC SIGN" to the label in the menu."""
     return ({"unsupported -1": "Least supported first"} if _has_support(board) else {}) | {
         f"{board.share} 1": "Least question-driven first",
         f"{board.share} -1": "Most question-driven first",
@@ -109,7 +109,7 @@ def _row(board: Board, row: Entry, shown: Sequence[Colouring], texts: SharedText
 
 
 def _sources(record: Record, starts: Sequence[int], texts: SharedTexts) -> list[dict[str, Any]]:
-    """The text of each, and what it adds to each token and, standing alone, to the whole answer."""
+    """Describe each piece of the context: its text, its effect on each token, and its effect alone on the answer."""
     if not (record.source_spans and record.source_traces and record.source_alone_effects):
         return []
     return [

@@ -1,4 +1,4 @@
-"""What several sections share."""
+"""Helpers that several sections of the HTML report share."""
 
 import base64
 import gzip
@@ -20,36 +20,36 @@ from lm_eval_causal.report.render.templating import render_template
 from lm_eval_causal.text.phrases import listed, shortened
 
 _TAG = re.compile(r"<[^>]*>")
-_MOST_OF_A_VALUE = 120  # characters
-_MOST_CHARACTERS = 10_000  # of a passage, a question or a reference
+_MOST_OF_A_VALUE = 120  # the most characters shown of a target or an extracted answer
+_MOST_CHARACTERS = 10_000  # the most that are shown of a passage, a question or a reference
 
 
 class SharedTexts:
-    """The texts of one section. The rows of a board share their passages, so the page holds each only once."""
+    """Deduplicates a section's texts. All models see the same passages, so the page stores each only once."""
 
     def __init__(self) -> None:
         self._indices: dict[str, int] = {}
 
     def index(self, text: str) -> int:
-        """Where `text` is in `as_list`. A very long one is shortened."""
+        """Add `text` if it is new, and return its index in `as_list`. A very long text is shortened."""
         if len(text) > _MOST_CHARACTERS:
             left_out = len(text) - _MOST_CHARACTERS
             text = f"{text[:_MOST_CHARACTERS]}… ({left_out:,} more characters are in the run's files)"
         return self._indices.setdefault(text, len(self._indices))
 
     def as_list(self) -> list[str]:
-        """All that have been asked for."""
+        """Return all the texts that were added, in index order."""
         return list(self._indices)
 
 
 def packed(value: Any) -> str:
-    """JSON, compressed and in base 64, as the page's `unpack` reads it."""
+    """Encode a value as gzipped JSON in base 64, for the page's `unpack` script to read."""
     text = json.dumps(value, separators=(",", ":"), allow_nan=False)
     return base64.b64encode(gzip.compress(text.encode(), compresslevel=4, mtime=0)).decode()
 
 
 def styles_of(board: Board, rows: Sequence[Entry]) -> list[dict[str, Any]]:
-    """A row has the same colour in every figure of its board. The checkpoints of one training run darken in order."""
+    """Return each row's line style, the same in every figure. The checkpoints of a training run darken in order."""
     if len({row.run.training and row.run.training.run for row in board.rows}) == 1 and board.noun == "checkpoint":
         in_order = sorted(board.rows, key=lambda row: row.point.step)
         styles = dict(zip(in_order, ordered_styles(len(in_order)), strict=True))
@@ -58,12 +58,12 @@ def styles_of(board: Board, rows: Sequence[Entry]) -> list[dict[str, Any]]:
 
 
 def labels_of(rows: Sequence[Entry]) -> list[str]:
-    """For a legend."""
+    """Return the leaderboard rows' labels, for a legend."""
     return [row.label for row in rows]
 
 
 def unlogged(board: Board, what: str) -> list[Element]:
-    """A line on the rows whose samples `what` lacks, if there are any."""
+    """Build a note that names the rows that lack the logged samples needed for `what`. Empty if there are none."""
     rows = [row.label for row in board.rows if not all(run.records for run in row.runs)]
     if not rows:
         return []
@@ -71,13 +71,13 @@ def unlogged(board: Board, what: str) -> list[Element]:
 
 
 def with_causal_metrics(board: Board) -> Board | None:
-    """Keep the rows that have QACI and CCI to show. None if there are none."""
+    """Keep the leaderboard rows that have causal metrics (QACI and CCI) to show. None if there are none."""
     ours = [row for row in board.rows if row.run.kind == "causal"]
     return narrowed if ours and (narrowed := replace(board, rows=ours)).shows_causal_metrics else None
 
 
 def causal_figures(section: Callable[[Board], Section | None]) -> Callable[[Board, bool], list[Section]]:
-    """Make a module's `sections` from a section that consists of figures of the causal metrics."""
+    """Decorate a section builder so that it runs only if figures are wanted, on the rows that have causal metrics."""
 
     def sections(board: Board, in_full: bool) -> list[Section]:
         ours = with_causal_metrics(board) if in_full else None
@@ -88,12 +88,12 @@ def causal_figures(section: Callable[[Board], Section | None]) -> Callable[[Boar
 
 
 class ListCard(NamedTuple):
-    """An entry of a list on the page."""
+    """One item of a searchable list in the HTML report."""
 
     id: str
     html: str  # from a macro of `cards.html`
-    ranks: Mapping[str, float]  # by each order's name: lower comes first
-    group: str = ""  # by which the list can be narrowed
+    ranks: Mapping[str, float]  # its position in each named sort order: lower comes first
+    group: str = ""  # a category that the list can be filtered by
 
 
 def card_list(
@@ -103,7 +103,7 @@ def card_list(
     orders: Mapping[str, str],
     groups: Iterable[str] = (),
 ) -> Markup:
-    """Render a list that can be searched, sorted and narrowed to one of `groups`, from each row's cards."""
+    """Render each model's cards as a list that can be searched, sorted and filtered to one of `groups`."""
     present = {card.group for own in cards.values() for card in own}
     rows = [
         (label, packed([card._asdict() | {"text": html.unescape(_TAG.sub(" ", card.html))} for card in own]))
@@ -116,7 +116,7 @@ def card_list(
 
 
 def marking(record: Record) -> list[tuple[str, str | None]]:
-    """Pair what a task expected of a written answer, and what its filter took, with their titles."""
+    """List how an answer was graded, as (title, text): the target, and the extracted, stated and forced answers."""
     target, extracted = (
         shortened(text, _MOST_OF_A_VALUE) for text in (" | ".join(record.references), record.extracted or "")
     )

@@ -1,4 +1,4 @@
-"""Curves from the stored traces and pool matrices: by position, by relative position and by pool size."""
+"""Curves from the stored per-token values: by token position, by relative position and by question pool size."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ def last_position(documents: Sequence[Document]) -> int:
 
 
 def by_position(documents: Sequence[Document], trace: Callable[[Record], Sequence[float]]) -> Floats:
-    """Each answer's trace at tokens 1 to `last_position`, as (answers, tokens), with NaN past its end."""
+    """Collect each answer's per-token values up to `last_position`, as (answers, tokens), with NaN past its end."""
     length = last_position(documents)
     records = [record for document in documents for record in document.records]
     table = np.full((len(records), length), np.nan)
@@ -58,23 +58,23 @@ def bands_for(documents: Sequence[Document]) -> int:
 
 
 def band_centres(bands: int) -> list[float]:
-    """The middle of each band of relative position, in percent."""
+    """Return the middle of each band of relative position in the answer, in percent."""
     return [100 * (band + 0.5) / bands for band in range(bands)]
 
 
 def by_relative_position(documents: Sequence[Document], bands: int) -> list[Estimate]:
-    """The mean CCI in each of `bands` equal parts of the answers."""
+    """Compute the mean CCI (influence of earlier tokens) in each of `bands` equal slices of the answers."""
     table = [position_bands(np.asarray(r.cci_trace), bands) for document in documents for r in document.records]
     return mean_intervals(documents, np.array(table, dtype=float).reshape(-1, bands))
 
 
 def pool_sizes(largest: int) -> list[int]:
-    """List the pool sizes to plot, up to the run's own."""
+    """List the sizes of the question pool to plot, up to the size that the run used."""
     return [*(size for size in _POOL_SIZES if size < largest), largest]
 
 
 def sub_pool_cci(record: Record, sizes: Sequence[int]) -> Floats:
-    """Compute CCI for each pool size, from the answer's own question and the next size - 1 of its shuffled pool."""
+    """Recompute an answer's CCI with smaller question pools: its own question and the next size - 1 of its pool."""
     if record.cci is None:
         return np.full(len(sizes), np.nan)
     pool = record.pool_logprobs_bits.take(record.own_index + np.arange(max(sizes)), axis=0, mode="wrap")
@@ -82,5 +82,5 @@ def sub_pool_cci(record: Record, sizes: Sequence[int]) -> Floats:
 
 
 def by_pool_size(documents: Sequence[Document], sizes: Sequence[int]) -> Floats:
-    """Compute each document's CCI at each pool size."""
+    """Compute each document's CCI (influence of earlier tokens) at each size of the question pool."""
     return mean_of_repeats(documents, np.array([sub_pool_cci(r, sizes) for one in documents for r in one.records]))

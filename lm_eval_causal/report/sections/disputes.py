@@ -1,4 +1,4 @@
-"""The items to look at: those whose key the models dispute, the duplicates, and those on which models differ most."""
+"""Report sections on items to review: disputed answer keys, duplicates, and the items on which models differ most."""
 
 from dataclasses import replace
 

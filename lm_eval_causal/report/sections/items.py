@@ -18,7 +18,7 @@ _BLIND_ORDERS = {"blind": "Those that need no question first", "gain": "Those th
 
 
 def sections(board: Board, in_full: bool) -> list[Section]:
-    """Build the list of items. The page holds them compressed, and its script lists them."""
+    """Build the section that lists the items. The page stores them compressed, and its script renders them."""
     blocks: list[Element] = []
     rows = [row for row in board.logged if row.records[0].options]
     if rows:
@@ -42,7 +42,7 @@ def sections(board: Board, in_full: bool) -> list[Section]:
 
 
 def _item(record: Record, texts: SharedTexts) -> dict[str, Any]:
-    """Each text is its index in `texts`."""
+    """Describe one item for the page's script. Each text is replaced by its index in `texts`."""
     return {
         "id": record.id,
         "docId": record.doc_id,

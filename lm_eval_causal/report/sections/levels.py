@@ -18,13 +18,13 @@ from lm_eval_causal.stats.means import Estimate
 
 
 def _keys(board: Board) -> tuple[str, ...]:
-    """List the keys to plot by level. The pool share needs logged samples, since the harness's table lacks it."""
+    """List the metrics to plot by level. `qaci_pool_share` needs logged samples, as the harness's table lacks it."""
     return "cci", "qaci", board.share if len(board.logged) == len(board.rows) else "qaci_share", "answer_tokens"
 
 
 @causal_figures
 def sections(board: Board) -> Section | None:
-    """The metrics at each level of a graded task. None for a task without levels."""
+    """Build the section that shows the metrics at each level of difficulty or length. None if there are no levels."""
     found = {document.level for row in board.rows for document in row.documents if document.level is not None}
     stored = [re.fullmatch(r"qaci_level(\d+)", key) for row in board.rows for key in row.run.metrics]
     grades = sorted(found | {int(match[1]) for match in stored if match})
@@ -38,7 +38,7 @@ def sections(board: Board) -> Section | None:
 
 
 def level_mean(row: Entry, key: str, level: int) -> Estimate:
-    """Compute a key's mean at one level, from the documents. Without logged samples, use the stored table."""
+    """Compute a metric's mean at one level of difficulty. Without logged samples, read it from the stored results."""
     if row.documents:
         documents = [document for document in row.documents if document.level == level]
         return sample_mean(

@@ -1,4 +1,4 @@
-"""The answers of a task that generates, by their outcome, each with its stated answer marked."""
+"""Lists a generative task's answers by outcome, such as right or cut off, with the final answer underlined."""
 
 from lm_eval_causal.analysis.boards import Board
 from lm_eval_causal.core.records import Record
@@ -13,11 +13,11 @@ _CAPTION = (
     "The outcome compares it with the target, and with the task's own mark."
 )
 _ORDER = ("misread", "miscredited", "cut_off", "no_answer", "wrong", "right")
-_MOST_CHARACTERS = 4000  # before and after the stated answer
+_MOST_CHARACTERS = 4000  # shown before and after the stated answer
 
 
 def sections(board: Board, in_full: bool) -> list[Section]:
-    """Build the list, under the filter that the board is ranked by."""
+    """Build the list of answers by outcome, under the filter of the leaderboard's ranking metric."""
     filter_name = board.sort.partition(",")[2]
     cards = {
         row.label: [_card(record.under(filter_name)) for record in row.records if record.outcome]

@@ -15,7 +15,7 @@ from lm_eval_causal.report.views import all_keys, main_keys
 
 
 def sections(board: Board, with_figure: bool) -> list[Section]:
-    """The ranking, a figure of its means, and its other tables folded."""
+    """Build the leaderboard section: the ranking, a figure of its means, and its other tables, collapsed."""
     board = board.on_shared_documents()
     ranking, *others, models = ranking_tables(board)
     blocks: list[Element] = [replace(ranking, title=ranking.title.removeprefix(f"{board.title}: "))]

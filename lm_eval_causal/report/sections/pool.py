@@ -1,4 +1,4 @@
-"""How CCI depends on the size of the pool (the paper's Table 3), from parts of the stored pools."""
+"""How CCI depends on the size of the question pool (the paper's Table 3), from subsets of the stored pools."""
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -17,7 +17,7 @@ _TITLE = "Pool size"
 
 @causal_figures
 def sections(board: Board) -> Section | None:
-    """Build the section that shows how CCI changes with the pool size."""
+    """Build the section that shows how CCI (influence of earlier tokens) changes with the question pool's size."""
     sizes = curves.pool_sizes(int(board.signature.parts["pool_size"]))
     if len(sizes) == 1:
         return Section(_TITLE, [Missing("With pools of one, CCI equals PMI. Raise pool_size to see what it changes.")])

@@ -25,7 +25,7 @@ _MARGINS = {"left": 0.06, "right": 0.99, "bottom": 0.09, "top": 0.88, "wspace": 
 
 @causal_figures
 def sections(board: Board) -> Section:
-    """Build the section that shows how CCI changes along the answer."""
+    """Build the section that shows how CCI (influence of earlier tokens) changes along the answer."""
     rows = [row for row in board.logged if row.value("cci") is not None]
     blocks: list[Element] = []
     if rows:
@@ -77,7 +77,7 @@ def _beside_pmi(row: Entry) -> Plot:
 def relative_plot(
     name: str, caption: str, groups: Mapping[str, Sequence[Document]], styles: Sequence[dict[str, Any]]
 ) -> Plot:
-    """CCI by relative position, with a line for each group of documents."""
+    """Plot CCI (influence of earlier tokens) by relative position in the answer, with a line for each group."""
 
     def draw(figure: Figure) -> None:
         axes: Axes = figure.subplots()

@@ -1,4 +1,4 @@
-"""The probe's part of the report."""
+"""The report's sections on the hidden-state probe."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -28,7 +28,7 @@ ByLabel = Mapping[str, ProbeResults]
 
 
 def sections(board: Board, in_full: bool) -> list[Section]:
-    """The sections of a board whose runs are the probe's."""
+    """Build the report's sections for a leaderboard of probe runs."""
     return [Section(title, blocks) for title, blocks in _contents(board) if blocks]
 
 
@@ -45,7 +45,8 @@ def _contents(board: Board) -> Iterator[tuple[str, list[Element]]]:
     yield "Controls", [_controls(by_label), Folded(controls), *_tables(by_label, arms_table)]
     layered = {label: results for label, results in by_label.items() if results.layers}
     yield "Layers", [*_gallery(layered, _layers), *_lacking(by_label, layered, "the layers")]
-    if "evidence_acc" in next(iter(by_label.values())).estimates:  # the items are pairs of directions
+    # Only items that ask about a causal edge in both directions have the sections below.
+    if "evidence_acc" in next(iter(by_label.values())).estimates:
         edited = {label: results for label, results in by_label.items() if results.lesion}
         blocks = [*_gallery(edited, _interventions), *_tables(edited, lesion_table), *_tables(edited, patching_table)]
         yield "Interventions", [*blocks, *_lacking(by_label, edited, "the lesion and the patches")]

@@ -23,7 +23,7 @@ _COLOURS = {"right": figures.BLUE, "wrong": figures.ORANGE, None: figures.GREY}
 
 
 def sections(board: Board, with_figure: bool) -> list[Section]:
-    """Build the section on the curves, if any answer has one."""
+    """Build the section on how the final answer's probability grows with the reasoning, if that was measured."""
     if "reasoning_gain" not in board.keys:
         return []
     curves = {row: found for row in board.logged if (found := least_dependent_first(row.records))}
@@ -38,14 +38,14 @@ def sections(board: Board, with_figure: bool) -> list[Section]:
 
 
 def _card(board: Board, record: Record) -> ListCard:
-    """The records come least dependent first, so that order needs no rank."""
+    """Build one answer's card. The records arrive least dependent first, so that sort order needs no rank."""
     outcome = _outcome(board, record)
     ranks = {"most": -(record.reasoning_dependence or 0), "steps": -len(record.step_spans or ())}
     return ListCard(record.id, macros("cards.html").reasoning(curve_view(record), outcome), ranks, outcome or "")
 
 
 def _outcome(board: Board, record: Record) -> str | None:
-    """Whether it is right or wrong, by the task's own accuracy, or else by its references."""
+    """Return "right" or "wrong" for an answer, by the task's own accuracy or else its references. None if unknown."""
     key = next((key for key in board.quality if board.key(key).is_accuracy), None)
     if key and record.scores.get(key) is not None:
         return "right" if record.scores[key] else "wrong"

@@ -1,4 +1,4 @@
-"""The page's opening where there are several tasks: models by tasks, with a link from each cell to its task."""
+"""The opening of a report on several tasks: a models-by-tasks table whose cells link to each task."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ from lm_eval_causal.report.render.elements import Section, anchor_of
 
 
 def sections(boards: Sequence[Board]) -> list[Section]:
-    """The matrix, and then a part for each group, with a row for each of its tasks."""
+    """Build the models-by-tasks section, and then a section for each group, with a row for each of its tasks."""
     matrix = matrix_of(boards)
     table = matrix_table(matrix, _link)
     if len(matrix.scores) > MOST_COLUMNS:

@@ -18,7 +18,7 @@ from lm_eval_causal.report.sections.positions import relative_plot
 
 _MOST_CURVES = 8
 _MOST_TICKS = 8
-_WIDE_RANGE = 100  # last step over first: checkpoints such as Pythia's are spaced by powers of two
+_WIDE_RANGE = 100  # use a log axis if last step / first step exceeds this, as with Pythia's checkpoints
 
 
 def histories(board: Board) -> dict[str, list[Entry]]:

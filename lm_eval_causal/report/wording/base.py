@@ -12,7 +12,7 @@ from lm_eval_causal.text.phrases import count, listed
 MOST_NAMES = 4
 ANSWERS = ("yes", "no", "unclear")
 
-Evidence = Callable[[Finding], str | None]  # None leaves the finding out
+Evidence = Callable[[Finding], str | None]  # writes a finding's text, or returns None to leave the finding out
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Wording:
         evidence: Writes the headline, or the evidence.
         is_open: Whether the question asks where or how much, so that it takes no yes or no.
         alarms: The answers that put the question at the top of its card.
-        unless: A kind of finding that says the same, and more, where its answer is yes.
+        unless: Another kind of finding, which makes this one redundant if its answer is yes.
     """
 
     style: Literal["headline", "question", "warning"]
@@ -38,7 +38,7 @@ class Wording:
 
 
 class _Phrases(Formatter):
-    """Writes a list as "a, b and c", and a number with a noun as its format, as in `{n:item}`, as "3 items"."""
+    """A formatter that writes a list as "a, b and c", and `{n:item}` as "3 items"."""
 
     def format_field(self, value: Any, format_spec: str) -> str:
         if isinstance(value, list):
@@ -62,7 +62,7 @@ def _writer(text: Evidence | str, answers: Collection[str] = ANSWERS) -> Evidenc
 
 
 def headline(evidence: Evidence | str) -> Wording:
-    """Word a headline. Here and below, a string is a template for `fill`."""
+    """Define the wording of a finding that is a headline. In all these helpers, a string is a template for `fill`."""
     return Wording("headline", _writer(""), _writer(evidence))
 
 
@@ -73,18 +73,18 @@ def question(
     alarms: Collection[str] = (),
     unless: str | None = None,
 ) -> Wording:
-    """Word a question, which is shown where it has one of the answers `only`. If that is just one, it is an alarm."""
+    """Define a yes/no question, shown only if its answer is in `only`. If that is one answer, it is shown first."""
     alarms = alarms or (only if len(only) == 1 else ())
     return Wording("question", _writer(text), _writer(evidence, only), alarms=alarms, unless=unless)
 
 
 def open_question(text: str, evidence: Evidence | str) -> Wording:
-    """Word a question that its evidence alone answers."""
+    """Define an open question, such as "Where did the points go?", which is answered by evidence, not yes or no."""
     return Wording("question", _writer(text), _writer(evidence), is_open=True, alarms=ANSWERS)
 
 
 def warning(text: Evidence | str, evidence: Evidence | str = "") -> Wording:
-    """Word a warning, which is shown where the answer is yes."""
+    """Define the wording of a warning, which is shown if the finding's answer is yes."""
     return Wording("warning", _writer(text), _writer(evidence, ["yes"]))
 
 
@@ -97,7 +97,7 @@ def stated(found: Finding, unit: str = "") -> str:
 
 
 def points(found: Finding) -> str:
-    """Write a difference between shares, as in "9 points (4 to 14)". An end near 0 gets a decimal, to show its sign."""
+    """Write a difference in percentage points, as in "9 points (4 to 14)". Near 0, a decimal shows the sign."""
     decimals = int(any(end and abs(end) < 0.005 for end in (found.lo, found.hi)) or 0 < abs(found.estimate or 0) < 0.01)
     unit = "point" if fixed(100 * abs(found.estimate or 0), decimals) == "1" else "points"
     return _with_ends(found, lambda share: fixed(100 * share, decimals), unit)
@@ -109,13 +109,13 @@ def _with_ends(found: Finding, write: Callable[[float], str], unit: str = "") ->
 
 
 def metric_name(found: Finding) -> str:
-    """Write the metric's label within a sentence. An acronym or a key keeps its case."""
+    """Write the metric's label for use within a sentence: lower case, unless it is an acronym or a raw metric name."""
     label = found.metric_label or ""
     return label[0].lower() + label[1:] if label[1:2].islower() else label
 
 
 def left_out(found: Finding, noun: str = "item") -> str:
-    """Say how many items a check left out, and mostly why."""
+    """Write a sentence on how many items a check skipped, with the commonest reason."""
     reasons = found.details.get("left_out")
     if not reasons:
         return ""

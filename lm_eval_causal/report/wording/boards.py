@@ -15,7 +15,7 @@ def _score(found: Finding) -> str:
     if found.estimate is None:
         return f"no answer has a {metric_name(found)}."
     of = f"{details['covered']:,} of " if 0 < details["covered"] < details["documents"] else ""
-    if beside := details.get("beside"):  # the pool share has a question of its own
+    if beside := details.get("beside"):  # `qaci_pool_share` is reported in its own finding, so show the others
         values = listed(f"{label} {fixed(value, 1)}{unit and ' '}{unit}" for label, value, unit in beside)
         flaw = f" The answers {details['flaw']}." if details.get("flaw") else ""
         return f"{values}, on {count(details['documents'], 'item')}.{flaw}"
@@ -53,7 +53,7 @@ def _orders_alike(found: Finding) -> str:
 
 
 def in_words(found: Finding, here: str, there: str) -> str:
-    """Say how the runs of a finding differ. `here` and `there` say where each value holds, as "in BASE" does."""
+    """Describe how two runs' settings differ. `here` and `there` name the runs, as in "in BASE" and "in NEW"."""
     clauses = []
     for name, (ours, theirs) in found.details["differences"].items():
         if name in IN_SAMPLES:

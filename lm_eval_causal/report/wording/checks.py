@@ -1,4 +1,4 @@
-"""The wording of the findings about other orders and formats, and about the benchmark itself."""
+"""The wording of the findings about reordered options, other prompt formats, and flaws in the benchmark itself."""
 
 from lm_eval_causal.analysis.findings.claims import MARGIN
 from lm_eval_causal.core.findings import Finding

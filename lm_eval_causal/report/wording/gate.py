@@ -1,4 +1,4 @@
-"""The wording of a comparison of NEW with BASE."""
+"""The wording of the regression gate's findings, which compare a NEW run with a BASE run."""
 
 from dataclasses import replace
 
@@ -35,7 +35,7 @@ def why_not_tested(found: Finding) -> str:
 
 
 def _gate(found: Finding) -> str:
-    """The line starts with PASS, FAIL, CANNOT TELL or NOT TESTED."""
+    """Write the regression gate's verdict line, which starts with PASS, FAIL, CANNOT TELL or NOT TESTED."""
     beyond = " by more than the tolerance" if found.details["has_tolerance"] else ""
     if found.details["is_worse"]:
         return f"FAIL: NEW is worse than BASE{beyond}."
@@ -56,7 +56,8 @@ def _change(found: Finding) -> str:
 
 
 def _power(found: Finding) -> str | None:
-    if found.estimate is not None and found.details["tolerance"]:  # the documents that are needed say more
+    # With a tolerance, the number of documents needed is reported instead.
+    if found.estimate is not None and found.details["tolerance"]:
         return None
     if found.estimate is None:
         return f"No possible drop in {metric_name(found)} has 80% power."

@@ -1,4 +1,4 @@
-"""The wording of where a generating task's points went."""
+"""The wording of the findings on why a generative task's answers lost points."""
 
 from lm_eval_causal.core.findings import Finding
 from lm_eval_causal.report.wording.base import fill, open_question, question, stated
@@ -12,7 +12,7 @@ OUTCOMES = {
     "no_answer": "without an answer",
     "miscredited": "credited but wrong",
 }
-_LONGEST_TARGET = 30  # characters
+_LONGEST_TARGET = 30  # the most characters that are quoted of a target or an extracted answer
 
 
 def _percent(share: float) -> str:

@@ -34,7 +34,7 @@ _REASONS = {
 
 
 def probe_reason(found: Finding) -> str:
-    """Say in a few words what decided the finding `hidden_knowledge`."""
+    """Say in a few words what decided the verdict on whether the model knows more than it says."""
     reason = _REASONS[found.details["reason"]].format(name=_CONTROLS[found.details.get("control")], left=points(found))
     return reason + (", though word order explains part" if found.details.get("word_order_helps") else "")
 

@@ -27,30 +27,30 @@ WORDINGS = (
     | GATE_WORDINGS
 )
 
-MOST_CARDS = 6  # in a terminal. With more, each question is asked once, of all the models and tasks
-_MANY = 12  # answers to one question, past which only the first gets its evidence
-_MOST_IN_FULL = 3  # answers to one question, or warnings of one kind. Further models and tasks are only named
+MOST_CARDS = 6  # in a terminal. With more models and tasks, they share one card, with each question once
+_MANY = 12  # if a question has more answers than this, only the first is shown with its evidence
+_MOST_IN_FULL = 3  # the most answers to a question, or warnings of a kind, with evidence. Others are only named
 
 
 @dataclass(frozen=True)
 class Card:
-    """A headline, and below it each question with its answers. There are several where models or metrics differ."""
+    """A score card: a headline, and questions such as "Does it beat guessing?" with an answer per model or metric."""
 
     headline: str
     answers: Mapping[str, Sequence[str]]
-    model: str = ""  # whose card it is
+    model: str = ""  # the model that the card is about
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """Findings in words. Control characters in users' text are already spelled out."""
+    """Findings put into words, as score cards and warnings. Control characters in users' text are already escaped."""
 
     cards: Sequence[Card]
     warnings: Sequence[str]
 
     @property
     def statements(self) -> list[str]:
-        """The headlines and the answered questions."""
+        """The cards' headlines and answered questions, as lines of text."""
         cards = (
             [card.headline, *(" ".join([text, *answers]) for text, answers in card.answers.items())]
             for card in self.cards
@@ -59,12 +59,12 @@ class Verdict:
 
     @property
     def sentences(self) -> list[str]:
-        """All that it says."""
+        """All the verdict's lines of text: the statements, and then the warnings."""
         return [*self.statements, *self.warnings]
 
 
 def verdict_of(findings: Sequence[Finding], most_cards: float = MOST_CARDS) -> Verdict:
-    """Word findings as a card about all the models, a card for each model and task, and the warnings."""
+    """Put findings into words: a card about all the models, a card for each model and task, and the warnings."""
     shown: dict[str, list[Finding]] = defaultdict(list)
     for found in _worth_saying(findings):
         shown[WORDINGS[found.kind].style].append(found)
@@ -73,7 +73,7 @@ def verdict_of(findings: Sequence[Finding], most_cards: float = MOST_CARDS) -> V
     overall = [found for found in shown["headline"] if not found.model]
     own = {(found.task, found.model): found for found in shown["headline"] if found.model}
     own = own if len(own) <= most_cards else {}
-    # Only a model or a task that has others beside it needs to be named.
+    # Mention the model, or the task, only if the findings cover more than one.
     named = [field for field in ("model", "task") if len({getattr(found, field) for found in findings} - {None}) > 1]
     shared = [found for found in shown["question"] if (found.task, found.model) not in own and len(own) != 1]
     remedies: set[str] = set()
@@ -96,7 +96,7 @@ def verdict_of(findings: Sequence[Finding], most_cards: float = MOST_CARDS) -> V
 
 
 def _worth_saying(findings: Sequence[Finding]) -> Iterator[Finding]:
-    """Leave out what has no wording, what another finding says too, and a second accuracy's equal answer."""
+    """Drop findings that have no text, that another finding covers, or that repeat an answer for a second accuracy."""
     first_answers: dict[tuple[str | None, ...], Finding] = {}
     for found in findings:
         first_answers.setdefault((found.kind, found.task, found.model), found)
@@ -123,7 +123,7 @@ def _subject(found: Finding, named: Sequence[str]) -> str:
 def _answers(
     findings: Sequence[Finding], named: Sequence[str], remedies: set[str], leading: Mapping[str | None, str | None]
 ) -> dict[str, list[str]]:
-    """Answer each question. Subjects with the same evidence share a line, and none of `remedies` is given again.
+    """Write each question's answers. Models with the same evidence share a line, and `remedies` are not repeated.
 
     An answer names its metric unless that is the `leading` one of its task.
     """

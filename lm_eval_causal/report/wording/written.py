@@ -1,4 +1,4 @@
-"""The wording of the findings about written answers."""
+"""The wording of the findings about free-text answers."""
 
 from collections.abc import Sequence
 
