@@ -16,18 +16,18 @@ from lm_eval_causal.stats import means
 from lm_eval_causal.stats.coefficient import Method
 from lm_eval_causal.stats.correlation import METHODS, correlate
 
-DocumentPart = float | Sequence[Any] | None  # a tuple's members differ in type by their position, as listed above
+DocumentPart = float | Sequence[Any] | None  # one document's value, or a tuple such as (value, cluster); see above
 
 UNKNOWN = "N/A"  # stands for an undefined standard error, because the harness's table fails on None
 
 
 def mean(parts: Sequence[DocumentPart]) -> float | None:
-    """The mean of the documents' values."""
+    """Compute the mean of the documents' values."""
     return means.mean(_column(parts, 0)).value
 
 
 def stderr(parts: Sequence[DocumentPart]) -> float | str:
-    """The cluster-robust standard error of `mean`, or `UNKNOWN`."""
+    """Compute the cluster-robust standard error of the mean, or return `UNKNOWN` if it is undefined."""
     estimate = means.mean(_column(parts, 0), _clusters(parts, 1))
     return UNKNOWN if estimate.stderr is None else estimate.stderr
 
@@ -39,13 +39,13 @@ def _column(parts: Sequence[DocumentPart], position: int) -> list[Any]:
 
 
 def _clusters(parts: Sequence[DocumentPart], position: int) -> list[Hashable] | None:
-    """The cluster labels at `position`, or None if no document has one."""
+    """Take the cluster label at `position` from each document's tuple. None if no document has one."""
     labels = _column(parts, position)
     return labels if any(label is not None for label in labels) else None
 
 
 def _correlation(method: Method, field: str, parts: Sequence[DocumentPart]) -> float | None:
-    """Compute the coefficient, or one end of its interval."""
+    """Compute the correlation coefficient over the documents, or one end of its interval, as `field` says."""
     control = _column(parts, 3) or None
     found = correlate(_column(parts, 0), _column(parts, 1), method, control=control, clusters=_clusters(parts, 2))
     return getattr(found, field)

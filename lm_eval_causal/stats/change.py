@@ -16,8 +16,8 @@ from lm_eval_causal.stats.basics import t_interval
 
 POWER = 0.8
 
-_LARGEST_FACTOR = 10_000  # more times as many documents are as good as none
-_FACTORS = 600  # that are tried, about 3% apart
+_LARGEST_FACTOR = 10_000  # needing more than this many times the documents counts as impossible
+_FACTORS = 600  # how many multiples of the sample size are tried, about 3% apart
 _GRID = 33
 _REFINEMENTS = 6
 
@@ -31,7 +31,7 @@ class TTest:
     df: int
 
     def p_loss(self, tolerance: float) -> float:
-        """The one-sided p-value against a true loss of at most `tolerance`."""
+        """Compute the one-sided p-value for the null hypothesis that the true loss is at most `tolerance`."""
         if self.stderr == 0:
             return float(self.value >= -tolerance)
         return float(stdtr(self.df, (self.value + tolerance) / self.stderr))
@@ -41,12 +41,12 @@ class TTest:
         return t_interval(self.value, self.stderr, self.df, level)
 
     def smallest_loss(self, tolerance: float, level: float) -> float | None:
-        """The true loss that the test detects with 80% power, if the noise stays as it is. None without any noise."""
+        """Compute the smallest true loss detected with 80% power, at the present standard error. None if that is 0."""
         margin = self.stderr * float(stdtrit(self.df, 1 - level) + stdtrit(self.df, POWER))
         return tolerance + margin if margin else None
 
     def factor_needed(self, margin: float, level: float) -> float | None:
-        """How many times as many documents would, with 80% power, rule out a change that is `margin` from the truth."""
+        """Compute the multiple of the sample size that rules out, with 80% power, a change `margin` from the truth."""
         factor = (
             (self.stderr * float(stdtrit(self.df, 1 - level) + stdtrit(self.df, POWER)) / margin) ** 2
             if margin
@@ -82,7 +82,7 @@ class FlipTest:
 
     @classmethod
     def of(cls, differences: np.ndarray, design_effect: float = 1.0, df: float = math.inf, size: float = 1.0) -> Self:
-        """Count changes of any sizes as flips of one size, so that their sum and their sum of squares are kept.
+        """Build the test by treating the changes as equal-sized gains and losses with the same sum and sum of squares.
 
         Args:
             differences: Each document's change.
@@ -95,7 +95,7 @@ class FlipTest:
         return cls(float(flips.clip(0).sum()), float(-flips.clip(max=0).sum()), len(flips) / design_effect, size, df)
 
     def p_loss(self, tolerance: float) -> float:
-        """The one-sided p-value against a true loss of at most `tolerance`."""
+        """Compute the one-sided p-value for the null hypothesis that the true loss is at most `tolerance`."""
         return float(self._p_below(self.gains, self.losses, -tolerance / self.size))
 
     def interval(self, level: float) -> tuple[float, float]:
@@ -108,9 +108,9 @@ class FlipTest:
         return -upper_end(self.losses, self.gains), upper_end(self.gains, self.losses)
 
     def smallest_loss(self, tolerance: float, level: float) -> float | None:
-        """The true loss that the test detects with 80% power. None where no loss is detected that often.
+        """Compute the smallest true loss that the test detects with 80% power. None if no loss is large enough.
 
-        Documents are taken to flip as often as they did, equally in both directions, and further ones to lose.
+        This assumes that documents flip at the observed rate, equally in both directions, and the loss comes on top.
         """
         total = round(self.total)
         rate = (self.gains + self.losses) / self.total / 2
@@ -131,9 +131,9 @@ class FlipTest:
         return self.size * _first_where(is_detected, 0.0, largest) if is_detected(np.array([largest]))[0] else None
 
     def factor_needed(self, margin: float, level: float) -> float | None:
-        """How many times as many documents would, with 80% power, rule out a change that is `margin` from the truth.
+        """Compute the multiple of the sample size that rules out, with 80% power, a change `margin` from the truth.
 
-        They are taken to flip as often as these did, equally in both directions. One more flip allows for rare ones.
+        This assumes the observed flip rate, equal in both directions. One extra flip allows for rare changes.
         """
         rate = min((self.gains + self.losses + 1) / self.total, 1.0)
         for factor in np.geomspace(1 / _LARGEST_FACTOR, _LARGEST_FACTOR, _FACTORS).tolist():
@@ -158,7 +158,7 @@ class FlipTest:
         return replace(self, gains=(both + net) / 2, losses=(both - net) / 2, size=size)
 
     def _losses_needed(self, gains: np.ndarray, tolerance: float, level: float) -> np.ndarray:
-        """Find the fewest significant losses for each number of gains, or the maximum plus 1 if there are none."""
+        """For each number of gains, find the fewest losses that are significant, or the maximum plus 1 if none are."""
         low, high = np.zeros_like(gains), int(self.total) - gains + 1
         while (high - low > 1).any():
             middle = (low + high) // 2
@@ -167,7 +167,7 @@ class FlipTest:
         return high
 
     def _p_below(self, gains: ArrayLike, losses: ArrayLike, null: ArrayLike) -> np.ndarray:
-        """The one-sided p-value against a mean change of at least `null` flips."""
+        """Compute the one-sided p-value for the null hypothesis that the mean change is at least `null` flips."""
         gains, losses, null = np.asarray(gains), np.asarray(losses), np.clip(null, -1 + 1e-12, 1 - 1e-12)
         exact = np.where(losses > 0, betainc(np.maximum(losses, 1e-12), gains + 1, 0.5), 1.0)
         gains, losses = gains + 0.5, np.maximum(losses - 0.5, 0)
@@ -185,7 +185,7 @@ class FlipTest:
 
 
 def typical_size(differences: np.ndarray) -> float:
-    """The mean size of the changes, weighted by their size. It is 0 where there are none."""
+    """Compute the mean absolute change, weighting each change by its size. It is 0 if nothing changed."""
     total = float(np.abs(differences).sum())
     return float(differences @ differences) / total if total else 0.0
 

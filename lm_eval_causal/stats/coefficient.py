@@ -15,17 +15,17 @@ RELATIVE_ROUNDING = 1e-12  # a relative difference below this is rounding error
 
 
 def coefficient(table: np.ndarray, method: Method) -> float | None:
-    """The correlation of x and y, with any control held fixed. None where it is undefined."""
+    """Compute the correlation of x and y, partial on the control variable if there is one. None if undefined."""
     constant = is_constant(table)
     if constant[:2].any():
         return None
     if method == "spearman":
         table = np.array([midranks(column) for column in table])
-    table = table[~constant]  # a constant control has no effect
+    table = table[~constant]  # a constant control variable has no effect
 
     deviations = scaled_deviations(table)
     scatter = deviations @ deviations.T
-    if len(table) == 3:  # there is a control
+    if len(table) == 3:  # there is a control variable, so this is a partial correlation
         # The scatter of the residuals, after a regression on the control.
         residual = scatter - np.outer(scatter[2], scatter[2]) / scatter[2, 2]
         if (residual.diagonal()[:2] <= RELATIVE_ROUNDING * scatter.diagonal()[:2]).any():

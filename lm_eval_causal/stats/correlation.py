@@ -107,7 +107,7 @@ def correlate_within(x: Numbers, y: Numbers, groups: Labels, method: Method) -> 
 
 
 def _with_fisher_interval(r: float, n: int, num_controls: int, method: Method) -> Correlation:
-    """The usual interval and t test for `n` independent points."""
+    """Add the usual Fisher z interval and t test to a correlation of `n` independent points."""
     inflation = 1 + r * r / 2 if method == "spearman" else 1  # Bonett and Wright's correction for ranks
     z_variance = inflation / (n - 3 - num_controls)
     z = math.atanh(r)

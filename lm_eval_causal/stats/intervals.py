@@ -13,7 +13,7 @@ from lm_eval_causal.stats.means import Estimate, clustered_mean
 
 _TAIL = 0.025  # on each side of a 95% interval
 _FEW_CLUSTERS = 10  # with fewer, the variance is unreliable, so tests count each cluster as one document
-_ROUNDING = 1e-9  # a standard error that is smaller, relative to its mean, comes from rounding alone
+_ROUNDING = 1e-9  # a standard error below this share of the mean is only rounding error
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class SampleMean:
     is_outcome: bool = False
 
     def estimate(self) -> Estimate:
-        """Return the mean with its 95% interval, which lies within `bounds` and has some width, or else is None."""
+        """Return the mean with its 95% interval, clipped to `bounds`. An interval of zero width is given as None."""
         lo, hi = self._interval(_TAIL) or (None, None)
         return Estimate(self.value, self.stderr, lo, hi, self.n)
 
@@ -59,7 +59,7 @@ class SampleMean:
         return float(betainc(self.value * n, (1 - self.value) * n + 1, level)) < _TAIL / tests
 
     def is_below(self, level: float, tests: int = 1) -> bool:
-        """Test whether the true mean is below `level`, as `is_above` does."""
+        """Test whether the true mean is below `level`. This mirrors `is_above`."""
         if self.value is None:
             return False
         if self.bounds == SHARE:
@@ -67,10 +67,10 @@ class SampleMean:
         return replace(self, value=-self.value, bounds=(-self.bounds[1], -self.bounds[0])).is_above(-level, tests)
 
     def score_p(self) -> float:
-        """Compute the two-sided p-value against 0 that goes with the score interval of a difference of outcomes."""
+        """Compute the two-sided p-value against 0 for a difference in accuracy, consistent with its score interval."""
         if not self.value or self.stderr is None:
             return 1.0
-        distance = abs(self.value) + 1  # to the far end of the range
+        distance = abs(self.value) + 1  # the distance to the far end of the range [-1, 1]
         moved = abs(self.value) / distance
         variance = (1 - moved) * ((self.stderr / distance) ** 2 + moved / self._effective_n())
         return t_test(moved, math.sqrt(variance), self.clusters - 1)
@@ -84,7 +84,7 @@ class SampleMean:
         if self.value is None or self.stderr is None or self.clusters < 2:
             return None
         lowest, highest = self.bounds
-        if not lowest <= self.value <= highest:  # a task's own metric reuses one of our names
+        if not lowest <= self.value <= highest:  # a task's metric may share a name with ours, but not its range
             return replace(self, bounds=UNBOUNDED, is_outcome=False)._interval(tail)
         quantile = float(stdtrit(self.clusters - 1, 1 - tail))
         is_at_an_end = self.value in self.bounds and math.isfinite(highest - lowest)
@@ -96,12 +96,12 @@ class SampleMean:
             lo, hi = (_score_limit(self.value, end, variance, self._effective_n(), quantile) for end in self.bounds)
             return max(lo, lowest), min(hi, highest)
         lo, hi = self.value - quantile * self.stderr, self.value + quantile * self.stderr
-        # A share such as QACI's has no lower bound, but an interval that holds all of 0 to 1 says nothing about it.
+        # A normalised metric such as `qaci_share` has no lower bound, but an interval that covers 0 to 1 is useless.
         says_nothing = math.isinf(lowest) and lo < 0 < highest < hi
         return None if self.is_constant or says_nothing else (max(lo, lowest), min(hi, highest))
 
     def _effective_n(self) -> float:
-        """Count the independent documents that would give this standard error. If in doubt, count the clusters."""
+        """Compute the effective sample size that would give this standard error. If in doubt, count the clusters."""
         if self.bounds != SHARE or self.is_constant or not (self.value and self.stderr):
             return self.clusters
         return min(max(self.value * (1 - self.value) / self.stderr**2, self.clusters), self.n)

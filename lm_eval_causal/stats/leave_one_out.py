@@ -12,7 +12,8 @@ import numpy as np
 
 from lm_eval_causal.stats.coefficient import Method, coefficient, midranks, scaled_deviations
 
-# With ranks, subtracting a cluster takes one step for each pair of its rows. A step takes as long as this many rows.
+# With ranks, subtracting a cluster costs one step for each pair of its rows. One step costs as much as recomputing the
+# correlation does for this many rows.
 _ROWS_PER_PAIR = 200
 
 # Subtraction loses digits if little is left of a column's sum of squares, or if the coefficient is close to 1 or -1.
@@ -32,7 +33,7 @@ def leave_one_out_coefficients(table: np.ndarray, cluster_ids: np.ndarray, metho
     """Compute the correlation with each cluster left out in turn. None if any result is undefined, 1 or -1.
 
     Args:
-        table: As for `coefficient`.
+        table: The columns x, y and any control variable, as for `coefficient`.
         cluster_ids: Each row's cluster, numbered from 0 without gaps.
         method: Which coefficient.
     """
@@ -47,7 +48,7 @@ def leave_one_out_coefficients(table: np.ndarray, cluster_ids: np.ndarray, metho
 
 
 def _by_subtraction(table: np.ndarray, cluster_ids: np.ndarray, method: Method) -> np.ndarray:
-    """The correlation without each cluster. NaN for a cluster whose subtraction would be slow or imprecise."""
+    """Compute the correlation without each cluster, by subtracting its terms. NaN if that is slow or imprecise."""
     cluster_sizes = np.bincount(cluster_ids)
     if method == "spearman":
         usable = cluster_sizes**2 <= max(1, len(cluster_ids) / _ROWS_PER_PAIR)
@@ -59,7 +60,7 @@ def _by_subtraction(table: np.ndarray, cluster_ids: np.ndarray, method: Method) 
     squares = scatter.diagonal(axis1=1, axis2=2)  # (clusters, columns)
     usable &= (squares > _MIN_SHARE_WITHOUT_CLUSTER * squares.max(axis=0)).all(axis=1)
     with np.errstate(all="ignore"):  # clusters that are not usable may divide by 0
-        if len(table) == 3:  # there is a control
+        if len(table) == 3:  # there is a control variable, so this is a partial correlation
             scatter = scatter - scatter[:, :, 2:] * scatter[:, 2:] / scatter[:, 2:, 2:]
             residual_squares = scatter.diagonal(axis1=1, axis2=2)
             usable &= (residual_squares[:, :2] > _MIN_SHARE_WITHOUT_CONTROL * squares[:, :2]).all(axis=1)
@@ -74,13 +75,13 @@ def _value_scatter(table: np.ndarray, cluster_ids: np.ndarray) -> np.ndarray:
     cluster_sums = np.array([np.bincount(cluster_ids, column) for column in deviations]).T
     cluster_products = np.array([[np.bincount(cluster_ids, x * y) for x in deviations] for y in deviations]).T
     num_remaining = _num_remaining(cluster_ids)
-    # The remaining rows have another mean than all rows have.
+    # Correct for the remaining rows' mean, which differs from the mean of all rows.
     recentring = cluster_sums[:, :, None] * cluster_sums[:, None] / num_remaining[:, None, None]
     return deviations @ deviations.T - cluster_products - recentring
 
 
 def _rank_scatter(table: np.ndarray, cluster_ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The scatter matrix of the ranks that the other rows have among themselves, as (clusters, columns, columns).
+    """Compute the scatter matrix of the re-ranked rows with each cluster left out, as (clusters, columns, columns).
 
     The result is meaningless for a cluster that is False in `wanted`.
     """
@@ -99,7 +100,7 @@ def _rank_squares(column: np.ndarray, cluster_ids: np.ndarray) -> np.ndarray:
     """Compute the ranks' sum of squares with each cluster left out: (n³ - Σt³) / 12, for n rows and tie sizes t."""
     tie_sizes = np.bincount(column).astype(float)
     num_values = len(tie_sizes)
-    # Count each cluster's rows for each of its values. Leaving the cluster out shrinks that tie by so many.
+    # Count each cluster's rows with each value. Leaving the cluster out shrinks that group of ties by this count.
     keys, num_removed = np.unique(cluster_ids * num_values + column, return_counts=True)
     key_clusters, key_values = np.divmod(keys, num_values)
     size_before = tie_sizes[key_values]
@@ -173,7 +174,7 @@ def _count_below_both(x: np.ndarray, y: np.ndarray, pairs: _RowPairs) -> np.ndar
     counts = np.zeros(len(x_limits))
     for bit in range(int(y.max() + 1).bit_length()):
         sorted_keys = np.sort((y >> bit) * keys_per_block + x)
-        # For ties to count half, take the mean of four counts: with and without those in y, and those in x.
+        # For ties to count half, average four counts: with and without the ties in y, and likewise in x.
         for blocks_below in (y_limits >> bit, (y_limits + 1) >> bit):
             has_block = np.flatnonzero(blocks_below & 1)
             first_key = (blocks_below[has_block] - 1) * keys_per_block
