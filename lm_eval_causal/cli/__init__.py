@@ -1,1 +1,1 @@
-"""The `lm-eval-causal` command. Each command imports its heavy parts inside its function."""
+"""The `lm-eval-causal` command. Each subcommand imports slow modules inside its function, to start quickly."""

@@ -10,7 +10,7 @@ import typer
 from lm_eval_causal.cli.output import FormatFlag, OutputFlag, chosen_format, collecting_seldom, emit
 from lm_eval_causal.core.errors import InputError
 
-WORSE = 3  # the exit code; 1 is an error, and 2 a mistake in the flags
+WORSE = 3  # the exit code if NEW is worse; 1 is an error, and 2 a mistake in the flags
 CANNOT_TELL = 4
 _MOST_GAPS = 10
 

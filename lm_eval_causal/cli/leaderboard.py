@@ -58,7 +58,7 @@ def leaderboard(
 
 
 def _default_kind(form: Format, has_columns: bool) -> str:
-    """What a program reads does not depend on the number of tasks."""
+    """Choose the default tables. For CSV and JSON, which programs read, they do not depend on the number of tasks."""
     from lm_eval_causal.report.leaderboard.selection import ALL, OVERVIEW
 
     if form == "csv" or (form == "json" and has_columns):

@@ -38,7 +38,7 @@ def require_output_file(output: Path) -> None:
 
 
 def chosen_format(form: Format | None, output: Path | None) -> Format:
-    """The format that --format names, or else the one that the suffix of --output implies."""
+    """Return the format that --format names, or else the one that the suffix of --output implies."""
     if output:
         require_output_file(output)
     return form or _BY_SUFFIX.get(output.suffix.lower() if output else "", "table")
@@ -75,7 +75,7 @@ def emit(tables: Sequence["Table"], form: Format, output: Path | None, signature
 
 @contextmanager
 def collecting_seldom() -> Iterator[None]:
-    """Large runs are millions of objects, which Python's collector would go through again and again, freeing none."""
+    """Run Python's garbage collector less often. It would rescan a large run's millions of objects, and free none."""
     thresholds = gc.get_threshold()
     gc.set_threshold(500_000)
     try:

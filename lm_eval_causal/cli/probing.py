@@ -1,4 +1,4 @@
-"""The work of `lm-eval-causal probe`, on each kind of items. All that needs no model is checked before one loads."""
+"""Runs `lm-eval-causal probe` on each kind of item. Input is validated, as far as possible, before the model loads."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -30,7 +30,7 @@ from lm_eval_causal.store.runs import Run
 
 @dataclass(frozen=True)
 class ProbeCommand:
-    """The probe's flags that do not depend on the items. `loading` has those of `backends.hf.loading.load`."""
+    """The probe command's flags that apply to any items. `loading` has the arguments of `backends.hf.loading.load`."""
 
     model: str
     loading: Mapping[str, Any]

@@ -1,4 +1,4 @@
-"""A flag for each field of `Settings`, so that a new setting reaches the command line by itself."""
+"""Generates a flag for each field of `Settings`, so that a new setting appears on the command line automatically."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import Field, fields
@@ -16,7 +16,7 @@ _TEXTS = str | Iterable[str]
 
 
 def with_settings_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace a command's keyword `settings` with the flags. It is then called with the `Settings` that they make."""
+    """Decorate a command: expose its `settings` argument as flags, and call it with the `Settings` built from them."""
     setting_fields = [item for item in fields(Settings) if item.init]
 
     @wraps(command)
