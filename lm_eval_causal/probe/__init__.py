@@ -1,1 +1,1 @@
-"""The hidden-state probe beside the spoken answer, with its controls and interventions."""
+"""A linear probe of a model's hidden states, compared with the model's own answers, with controls and interventions."""

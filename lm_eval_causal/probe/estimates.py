@@ -12,7 +12,7 @@ from lm_eval_causal.stats.means import Estimate, corpus
 from lm_eval_causal.store.predictions import AnyPrediction, cell_of
 from lm_eval_causal.store.probe_results import ProbeResults, with_interval
 
-Value = Callable[[Any], float]  # of one prediction
+Value = Callable[[Any], float]  # computes one number from an item's prediction
 
 
 def _right(who: str) -> Value:
@@ -28,7 +28,7 @@ def _in_cell(cell: str) -> Value:
 
 
 _CONTROL_ARMS = (STATED, REVERSED, REWORDED, NONSENSE)
-# Each key is the mean of a value over the items of some arms.
+# Each metric is the mean of a per-item value over some subsets ("arms") of the items, such as the test set.
 MEANS: dict[str, tuple[tuple[str, ...], Value]] = {
     "probe_acc": ((TEST,), _right("probe")),
     "output_acc": ((TEST,), _right("output")),
@@ -50,7 +50,7 @@ MEANS: dict[str, tuple[tuple[str, ...], Value]] = {
     **{f"{arm}_output_acc": ((arm,), _right("output")) for arm in _CONTROL_ARMS},
     **{f"{arm}_text_acc": ((arm,), _right("text_only")) for arm in _CONTROL_ARMS},
 }
-# The keys that only some predictions have, and the attribute that such a prediction has a value for.
+# The metrics that only some predictions support, each with the attribute that such a prediction must have.
 _NEEDS = {
     **dict.fromkeys(("yes_rate", "answer_mass"), "label"),
     **dict.fromkeys(("probe_blind_acc", "probe_minus_blind"), "blind"),
@@ -71,12 +71,12 @@ def ratio(tops: Sequence[float] | np.ndarray, bottoms: Sequence[float] | np.ndar
 
 
 def share(values: Sequence[float] | np.ndarray, groups: Sequence[str], name: str = "") -> Estimate:
-    """Compute a mean with its interval. The values are zeros and ones, unless the key `name` has another range."""
+    """Compute a mean with its interval. The values are 0 or 1, unless the metric `name` has another range."""
     return with_interval(ratio(values, np.ones(len(values)), groups), len(set(groups)), name)
 
 
 def estimate(name: str, predictions: Sequence[AnyPrediction]) -> Estimate:
-    """Estimate one key of docs/probe.md. Its value is None if no item has the data for it."""
+    """Estimate one of the probe's metrics (see docs/probe.md). Its value is None if no item has the data for it."""
     if name == "shuffled_p":
         return _permutation_p([item for item in predictions if item.arm == TEST])
     arms, value = MEANS[name]
@@ -87,12 +87,12 @@ def estimate(name: str, predictions: Sequence[AnyPrediction]) -> Estimate:
 
 
 def estimates(predictions: Sequence[AnyPrediction]) -> dict[str, Estimate]:
-    """Estimate every key for which these items have data."""
+    """Estimate every probe metric for which these items have data."""
     return {name: found for name in (*MEANS, "shuffled_p") if (found := estimate(name, predictions)).n}
 
 
 def results_of(predictions: Sequence[AnyPrediction], train_items: int) -> ProbeResults:
-    """Summarise the predictions of either probe."""
+    """Summarise the per-item predictions of the yes/no or the multiple-choice probe."""
     tested = [one for one in predictions if one.arm == TEST]
     with_blind = [one for one in tested if getattr(one, "blind", None) is not None]
     return ProbeResults(

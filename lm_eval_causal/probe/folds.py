@@ -11,12 +11,12 @@ _ROUNDING = 1e-5  # a feature whose spread is below this share of its size is co
 
 
 def deal(trained: Collection[str], others: Collection[str], seed: int) -> dict[str, int]:
-    """Assign each group to a part, in a hashed order. The groups with training items are spread evenly first."""
+    """Assign each group to a cross-validation part, in hashed order. Groups with training items are spread first."""
     order = sorted({*trained, *others}, key=lambda group: (group not in trained, fingerprint(seed, group)))
     return {group: place % min(PARTS, len(trained)) for place, group in enumerate(order)}
 
 
 def feature_scale(features: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """Compute each column's standard deviation, or infinity where that is only the rounding of values of `size`."""
+    """Compute each column's standard deviation. It is infinity where it is only rounding error at magnitude `size`."""
     spread = features.std(axis=0)
     return np.where(spread > _ROUNDING * size, spread, np.inf).astype(features.dtype)

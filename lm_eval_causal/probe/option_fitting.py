@@ -18,7 +18,7 @@ from lm_eval_causal.probe.option_items import OptionItem
 from lm_eval_causal.stats.basics import numbered
 
 FEWEST_CLUSTERS = 2 * PARTS
-_STRENGTHS = (1.0, 10.0, 100.0)  # of the penalty, as multiples of the number of features
+_STRENGTHS = (1.0, 10.0, 100.0)  # the ridge penalties to try, as multiples of the number of features
 _SHARED_LABEL = 0.2  # a label, such as a letter or "yes", is shared if this share of the items has it
 
 
@@ -30,7 +30,7 @@ class Design:
         starts: The first row of each item.
         is_right: Whether each row is a right option.
         shared_label: For each row, the number of its label where many items have that label, and otherwise -1.
-        parts: Each row's part. A user's own test items are the part PARTS.
+        parts: Each row's cross-validation part. A user's own test items are the part PARTS.
         folds: For each fold, the part that it tests. It trains on the other parts below PARTS.
     """
 
@@ -62,7 +62,7 @@ class Design:
         return values - means[self.item_of_row]
 
     def without_positions(self, states: np.ndarray, is_read: np.ndarray) -> np.ndarray:
-        """Subtract each label's mean from the rows that were read, since states encode an option's position."""
+        """Subtract each label's (A, B...) mean state from the rows that were read, as states encode option position."""
         states = states.copy()
         for label in np.unique(self.shared_label[is_read]):
             rows = (self.shared_label == label) & is_read
@@ -80,7 +80,7 @@ class Design:
 
 
 class Ridge:
-    """Ridge regression on one set of features (rows, columns), which can be fitted on any subset of the parts."""
+    """Ridge regression on one feature matrix (rows, columns), which can be fitted on any cross-validation parts."""
 
     def __init__(self, design: Design, features: np.ndarray, size: np.ndarray | None = None) -> None:
         """Scale the features. `size` is each one's magnitude before centring, to tell variance from rounding."""
@@ -92,7 +92,7 @@ class Ridge:
         self._grams = [self._features[rows].T @ self._features[rows] for rows in self._rows[:PARTS]]
 
     def scores(self, held_out: frozenset[int], strength: float, targets: np.ndarray) -> np.ndarray:
-        """Fit each column of `targets` without the parts `held_out`, and score the rows of those. Others are 0."""
+        """Fit `targets` by column without the `held_out` cross-validation parts, and score those. Other rows get 0."""
         trained = [part for part in range(PARTS) if part not in held_out]
         gram = np.zeros(self._grams[0].shape)
         for part in trained:
@@ -107,7 +107,7 @@ class Ridge:
         """Yield each fold, its best penalty, that penalty's inner validation score, and the held-out scores."""
         targets = self._design.is_right[:, None]
         centred_targets = self._design.centred(targets.astype(float))[:, 0]
-        # The fit without parts i and j validates on j for fold i, and on i for fold j.
+        # Cache the fits: the one without parts i and j serves the inner validation of both fold i and fold j.
         fit = cache(lambda held_out, strength: self.scores(held_out, strength, targets)[:, 0])
 
         def inner_correlation(fold: int, strength: float) -> float:

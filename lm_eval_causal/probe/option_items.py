@@ -26,7 +26,7 @@ class OptionItem:
         question: Its question, to show.
         context: Its passage, if any.
         choices: Its options, and the task's own requests for them.
-        blind: The same requests under the blind prompt. Empty where the item has none.
+        blind: The same requests with the question removed from the prompt. Empty if that cannot be done.
         split: "train" or "test", where the user has decided. Otherwise every item is tested by a fold of its own.
     """
 

@@ -1,4 +1,4 @@
-"""Reading every option of many items: the output's log-probabilities, and each layer's states, which go to disk."""
+"""Runs the model on every option of many items, and keeps its log-probabilities and, on disk, its hidden states."""
 
 import math
 import tempfile
@@ -35,7 +35,7 @@ class OptionReadings:
             self._file = tempfile.TemporaryFile(prefix="lm-eval-causal-")  # noqa: SIM115
 
     def store(self, row: int, request: SpanRequest, reading: States) -> None:
-        """Keep one option's reading, from the flat array that `_as_reading` makes."""
+        """Store one option's log-probability and hidden states, from the flat array that `_as_reading` makes."""
         self.logprobs[row] = float(reading[:2].sum(dtype=np.float64))
         self.token_counts[row] = len(request.answer)
         states = reading[2:].reshape(self.layer_count, -1)
@@ -76,7 +76,7 @@ def read_options(
     blind: OptionReadings,
     name: str,
 ) -> None:
-    """Read each option under the real prompt, and under the blind one where the item has one.
+    """Read each option's log-probability and hidden states, with the question and, if possible, without it (blind).
 
     Args:
         items: What to read.
@@ -89,7 +89,7 @@ def read_options(
     """
     first_rows = np.cumsum([0, *map(len, items)]).tolist()
     done = 0
-    chunk_size = 1  # until the size of a reading is known
+    chunk_size = 1  # until the size of an option's hidden states is known
     with progress_bar(f"Reading {name}", len(items), "items") as bar:
         while done < len(items):
             chunk = items[done : done + chunk_size]
@@ -112,7 +112,7 @@ def read_options(
 
 
 def _blind_requests(item: OptionItem, encode: EncodeOption) -> list[SpanRequest]:
-    """Build the blind prompt's requests. Empty if there is none, or if an option has no tokens of its own."""
+    """Build the requests without the question. Empty if that cannot be done, or an option has no tokens of its own."""
     try:
         requests = span_requests(item.choices, item.blind, encode) if item.blind else []
     except InputError:
@@ -134,6 +134,6 @@ def _read(
 
 
 def _as_reading(logprob: float, states: States) -> States:
-    """Pack a reading into one flat array, for the cache. Two float32s hold the log-probability unrounded."""
+    """Pack a log-probability and hidden states into one array to cache. Two float32s keep the former's precision."""
     rounded = np.float32(logprob)
     return np.concatenate([np.array([rounded, logprob - float(rounded)], dtype=np.float32), states.ravel()])

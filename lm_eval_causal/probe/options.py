@@ -25,13 +25,13 @@ from lm_eval_causal.store.predictions import OptionPrediction
 from lm_eval_causal.store.probe_results import ProbeResults
 from lm_eval_causal.text.duplicates import ItemText, independent_groups
 
-_LEAST_BLIND_SHARE = 0.5  # of the test items need a blind prompt, for the blind probe to be representative
+_LEAST_BLIND_SHARE = 0.5  # the question-blind control probe runs only if this share of the test items allows it
 
 
 def probe_options(
     items: Sequence[OptionItem], model: LanguageModel, settings: ProbeSettings, cache: Cache | None, name: str
 ) -> ProbeResults:
-    """Run the whole probe. `name` is for the progress bars."""
+    """Run the probe and its controls on multiple-choice items. `name` is for the progress bars."""
     items = with_independent_clusters(items)
     if not _are_enough([bool(item.blind) for item in items], items):
         items = [replace(item, blind=[]) for item in items]
@@ -47,14 +47,14 @@ def probe_options(
 
 
 def with_independent_clusters(items: Sequence[OptionItem]) -> list[OptionItem]:
-    """Join the clusters that hold near-duplicates, and leave out the training items that copy a test item."""
+    """Merge the clusters that contain near-duplicates, and drop the training items that copy a test item."""
     texts = [ItemText(item.document, item.choices.texts) for item in items]
     joined = independent_groups(texts, [item.cluster for item in items], [item.split for item in items])
     return [replace(item, cluster=cluster) for item, cluster in zip(items, joined, strict=True) if cluster is not None]
 
 
 def _are_enough(has_blind: Sequence[bool], items: Sequence[OptionItem]) -> bool:
-    """Whether enough of the test items have a blind prompt for a blind probe."""
+    """Whether enough test items can be scored without their question to fit the question-blind control probe."""
     tested = [has for has, item in zip(has_blind, items, strict=True) if item.split != "train"]
     return sum(tested) >= _LEAST_BLIND_SHARE * len(tested)
 
@@ -83,7 +83,7 @@ def examine(
     settings: ProbeSettings,
     name: str,
 ) -> ProbeResults:
-    """Fit the probe and its controls to the readings, and judge each held-out item. `outputs` are the choices."""
+    """Fit the probe and its controls, and predict each held-out item. `outputs` are the model's own choices."""
     probe = _fit(design, real, f"Fitting the probe of {name}")
     has_blind = (~np.isnan(blind.logprobs))[design.starts].tolist()
     blind_probe = _fit(design, blind, "Fitting the blind probe") if _are_enough(has_blind, items) else None
@@ -97,7 +97,7 @@ def examine(
         "probe": probe.scores,
         "recalibrated": fitted_scores(design, of_output),
         **shortcuts,
-        # A probe that only adds a shortcut to what the output says beats each of those alone.
+        # A probe that merely combines the model's output with a shortcut would beat either control alone.
         "combined": fitted_scores(design, [*of_output, *shortcuts.values()]),
     }
     chosen = {who: (design.chosen(own) - design.starts).tolist() for who, own in scores.items()}
@@ -145,7 +145,7 @@ def _fit(design: Design, readings: OptionReadings, title: str) -> Fitted:
 
 
 def _shuffled(design: Design, real: OptionReadings, probe: Fitted, settings: ProbeSettings) -> np.ndarray:
-    """Refit the probe on shuffled labels, and return whether it finds them, as an array (items, shuffles)."""
+    """Refit the probe on shuffled labels, and return whether it predicts them, as an array (items, shuffles)."""
     rng = settings.rng("options")
     targets = np.column_stack([design.shuffled(rng) for _ in range(settings.permutations)])
     scores = np.zeros(targets.shape)
@@ -176,7 +176,7 @@ def output_features(
     Args:
         design: The options, as rows.
         items: Their items.
-        logprobs: Each row's log-probability under the real prompt, and then under the blind one, or NaN without one.
+        logprobs: Each row's log-probability with the question, and then without it (NaN where not scored).
         token_counts: The length of each row's continuation.
     """
     characters = np.array([max(len(label), 1) for item in items for label in item.choices.labels])

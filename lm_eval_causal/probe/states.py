@@ -1,4 +1,4 @@
-"""Access to a model's hidden states, for either probe."""
+"""Access to a model's hidden states, for the yes/no probe and the multiple-choice probe."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -13,9 +13,9 @@ from scipy.optimize import minimize
 
 from lm_eval_causal.probe.text_features import Sparse, TextItem, feature_blocks
 
-_PENALTY = 0.5  # as a multiple of a row's mean squared norm
-_ITERATIONS = 15  # of conjugate gradients
-_SCREENS = ((2.0, 2), (3.5, 4))  # a feature's weight is the excess of its z-score over the first, to the second's power
+_PENALTY = 0.5  # the ridge penalty, as a multiple of a row's mean squared norm
+_ITERATIONS = 15  # steps of the conjugate gradient solver
+_SCREENS = ((2.0, 2), (3.5, 4))  # (threshold, power): a feature's weight is max(z-score - threshold, 0) ** power
 _STACKING_PENALTY = 0.5
 
 
@@ -27,7 +27,7 @@ def text_scores(
     Args:
         items: The items.
         is_right: Whether each option of each item is right.
-        parts: Each item's part. An item is scored by a classifier that has seen no answer from its part.
+        parts: Each item's cross-validation part. An item's classifier has seen no answer from that part.
         trains: Whether each item may be trained on. By default all may.
     """
     trains = np.ones(len(items), dtype=bool) if trains is None else trains
@@ -96,7 +96,7 @@ def _learners(
 def _ridge(
     features: Sparse, weights: np.ndarray, spread: np.ndarray, rows: _Rows, is_trained: np.ndarray, targets: np.ndarray
 ) -> np.ndarray:
-    """The scores of many ridge regressions, which are solved together by conjugate gradients in their dual form.
+    """Solve many ridge regressions together, by conjugate gradients in their dual form, and return their scores.
 
     `weights` holds the prior variance of each feature's coefficient in each fit, and `spread` its sum of squares.
     """

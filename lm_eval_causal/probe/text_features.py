@@ -14,13 +14,13 @@ from lm_eval_causal.text.words import split_words
 Sparse: TypeAlias = sparse.csr_matrix
 
 _COUNT_STEPS = (2, 3, 4, 5, 6, 8, 11, 16)  # "occurs at least this often" is a feature
-_LENGTH_STEPS = 16  # quantiles of a length
-_EDGE = 12  # the words and characters at each end of a text, whose exact place is a feature
-_INTERACTING_WORDS = 20  # each pair of the most variable words is a feature
-_FREQUENCIES = 48  # the most variable words, and characters, whose relative frequency is a feature
+_LENGTH_STEPS = 16  # a length becomes one binary feature for each of this many quantiles
+_EDGE = 12  # this many words and characters at each end of a text get a feature for their exact position
+_INTERACTING_WORDS = 20  # each pair among this many of the most variable words is a feature
+_FREQUENCIES = 48  # this many of the most variable words, and characters, get a relative-frequency feature
 _RAREST_DETAIL = 0.01  # the share of the prompts that a feature has to occur in, unless it is a single word
 _FEWEST_ROWS = 5  # an option's text or word needs this many rows to be crossed with prompt features
-_MOST_PRODUCTS = 2_000_000  # nonzero entries in those crosses, not counting the labels'
+_MOST_PRODUCTS = 2_000_000  # the most nonzero entries in the option × prompt features, not counting the labels'
 
 
 class TextItem(NamedTuple):
@@ -59,7 +59,7 @@ def feature_blocks(items: Sequence[TextItem]) -> list[Sparse]:
     )
     details = _counts(map(_prompt_features, items, documents), max(2, int(_RAREST_DETAIL * len(items))))
     present = _joined([word_counts.sign(), details])
-    present = present[:, present.getnnz(axis=0) < len(items)]  # what every item has is the template
+    present = present[:, present.getnnz(axis=0) < len(items)]  # a feature that every item has comes from the template
     discrete = _joined([present, _length_steps(lengths), _interactions(word_counts)])
     numbers = np.column_stack([lengths, _frequencies(word_counts), _frequencies(character_counts)])
     continuous = _joined([_standardised(numbers), np.ones((len(items), 1))])
@@ -106,7 +106,7 @@ def _prompt_features(item: TextItem, words: Sequence[str]) -> set[str]:
 
 
 def _option_features(item: TextItem, document_words: Sequence[str]) -> Iterator[set[str]]:
-    """Each option's words, its length, and how it compares with the other options and with the document."""
+    """Yield each option's features: its words, its length, and how it compares with other options and the document."""
     asked = set(document_words)
     document = item.document.casefold()
     by_option = [_words(option) for option in item.options]
@@ -191,19 +191,20 @@ def _option_keys(items: Sequence[TextItem], cost_of_row: np.ndarray) -> Sparse:
     labels = recurring(lambda label, _: [label.strip()])
     texts = recurring(lambda label, text: [] if label == text else [text.strip()])
     words = recurring(lambda _, text: set() if [text.strip().lower()] == (own := _words(text)) else set(own))
-    if len({tuple(sorted(item.options)) for item in items}) == 1:  # then the words add nothing to the texts
+    # If all items have the same options, their words add nothing to their texts.
+    if len({tuple(sorted(item.options)) for item in items}) == 1:
         return _joined([labels, texts])
     others = _joined([texts, words[:, np.argsort(-words.getnnz(axis=0), kind="stable")]])
     return _joined([labels, others[:, np.cumsum(cost_of_row @ others) <= _MOST_PRODUCTS]])
 
 
 def _products(features: Sparse, item_of_row: np.ndarray, keys: Sparse) -> Sparse:
-    """Cross each prompt feature of a row's item with each of the row's option keys."""
+    """Multiply each prompt feature of a row's item with each of the row's option features (`keys`)."""
     copies = features[np.repeat(item_of_row, np.diff(keys.indptr))]
     width = keys.shape[1] * features.shape[1]
     offsets = keys.indices.astype(np.int32 if width < 2**31 else np.int64) * features.shape[1]
     columns = np.repeat(offsets, np.diff(copies.indptr)) + copies.indices
-    if width > len(columns):  # many rare keys, so number only the columns that occur
+    if width > len(columns):  # most feature crosses never occur, so number only those that do
         distinct, columns = np.unique(columns, return_inverse=True)
         width = len(distinct)
     products = Sparse((copies.data, columns, copies.indptr[keys.indptr]), shape=(keys.shape[0], width))

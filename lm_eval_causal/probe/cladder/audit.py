@@ -1,4 +1,4 @@
-"""The whole audit of one model: the probe with its controls, the layers, the interventions and other ways to ask."""
+"""Runs the whole CLadder probe on one model: controls, per-layer accuracy, interventions and other question formats."""
 
 import logging
 from dataclasses import replace
@@ -30,7 +30,7 @@ def run_audit(
     layer: int | None = None,
     quick: bool = False,
 ) -> Run:
-    """Run the audit, and store it in `folder` as each part finishes.
+    """Run the probe and its follow-up experiments, and save the results in `folder` as each finishes.
 
     Args:
         reader: The model.
@@ -40,7 +40,7 @@ def run_audit(
         description: The run's description, which is stored with it.
         rank: The number of directions that a lesion removes.
         layer: Where to lesion and patch, from 1. By default, the layer that each fold's probe chose.
-        quick: Whether to stop before the interventions and the other ways to ask.
+        quick: Whether to stop before the interventions and the other question formats.
     """
     count = reader.layer_count
     if layer is not None and layer > count:

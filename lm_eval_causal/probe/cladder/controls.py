@@ -38,7 +38,7 @@ def shuffled_labels(study: Study, count: int, seed: int) -> dict[str, np.ndarray
 
 
 def text_margins(study: Study, folds: Folds) -> dict[str, float]:
-    """Map each item's id to the text-only control's held-out log-odds of Yes. It always fits on the whole study."""
+    """Map each item's id to a text-only classifier's held-out log-odds of Yes. It is always fitted on all the items."""
     items = [TextItem(item.text, item.text, YES_OR_NO, YES_OR_NO) for item in study.items]
     labels = np.array([item.label for item in study.items])
     parts = np.array([folds.part_of(item) for item in study.items])

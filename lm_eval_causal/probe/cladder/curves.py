@@ -15,7 +15,7 @@ _LENS_ROWS = 256  # states per batch, since each needs a full row of logits
 
 
 def by_layer(exam: Examination) -> list[dict[str, Any]]:
-    """The accuracy of each layer's probe, and of its logit lens, on the test items."""
+    """Compute the test accuracy of each layer's probe, and of the logit lens at that layer."""
     folds = {item: fold for number, fold in enumerate(exam.fitted) for item in exam.held_out(number, TEST)}
     items = list(folds)
     states = exam.readings.states[items]
@@ -48,7 +48,7 @@ def _lens_margins(exam: Examination, states: np.ndarray) -> np.ndarray:
 
 
 def by_interface(exam: Examination) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Score the output on the test items in each question format of `wording.LADDER` and `SURFACE_FORMS`."""
+    """Score the model's own answers on the test items, in each format of `wording.LADDER` and `SURFACE_FORMS`."""
     tested = [index for index, item in enumerate(exam.items) if item.arm == TEST]
     items = [exam.items[index] for index in tested]
     groups = [item.group for item in items]
@@ -69,7 +69,7 @@ def by_interface(exam: Examination) -> tuple[dict[str, Any], dict[str, Any]]:
     for interface in (*wording.LADDER.values(), *wording.SURFACE_FORMS.values()):
         if interface is not already_read:
             questions[interface] = [interface(item.claim, row // 2) for row, item in enumerate(items) if item.claim]
-    # All are read together, so that they share each story's tokens.
+    # Run all the formats together, so that they share each story's prefix tokens.
     prompts = [prompt for own in questions.values() for prompt in exam.reader.prompts(items, own)]
     readings = exam.reader.read(prompts, "Other ways to ask", keep_states=False)
 

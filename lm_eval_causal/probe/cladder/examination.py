@@ -1,4 +1,4 @@
-"""The core of every run: read the states once, fit the probes and their controls, and judge each held-out item."""
+"""The core of the CLadder probe: read the hidden states, fit the probes and controls, and predict held-out items."""
 
 from collections.abc import Collection
 
@@ -50,11 +50,11 @@ class Examination:
         self.readings = reader.read(self.prompts, f"Reading {name}")
         self.labels = np.array([item.label for item in self.items])
 
-        with threadpool_limits(1):  # the fits are too small for threads to pay
+        with threadpool_limits(1):  # the fits are too small to gain from threads
             self.fitted = cross_fit(self.readings.states[: len(self.train)], self.folds)
 
     def held_out(self, fold: int, arm: str | None = None) -> list[int]:
-        """List the indices in `items` that a fold tests: all of them, or those of one arm."""
+        """List the indices in `items` that a fold tests: all of them, or those of one subset `arm`, such as "test"."""
         held_out = enumerate(self.items[len(self.train) :], len(self.train))
         return [index for index, item in held_out if self.folds.of(item.group) == fold and arm in (None, item.arm)]
 

@@ -51,9 +51,9 @@ class Fitter:
 
 
 class Folds:
-    """Cross-validation folds over groups of items. A fold is identified by the parts that it holds out.
+    """Cross-validation folds. Groups of items are dealt into numbered parts, and a fold holds out some parts.
 
-    Where groups hold both training and test items, each part is a fold. Otherwise one fold trains on everything.
+    If groups have both training and test items, each part has a fold. Otherwise one fold trains on everything.
     """
 
     def __init__(self, study: Study, seed: int) -> None:
@@ -69,15 +69,15 @@ class Folds:
             raise InputError("Without one fold's stories, the training items have one label only. Add more stories.")
 
     def of(self, group: str) -> int:
-        """Return the fold that tests a group."""
+        """Return the number of the fold in which a group of items is tested."""
         return self._part[group] if self._crossed else 0
 
     def part_of(self, item: ProbeItem) -> int:
-        """Return an item's part. If a single fold trains on everything, the held-out items form an extra part."""
+        """Return an item's cross-validation part. If one fold trains on everything, held-out items get their own."""
         return self._part[item.group] if self._crossed or item.arm == TRAIN else self.count
 
     def rows(self, held_out: frozenset[int]) -> np.ndarray:
-        """Return a mask of the training items outside the held-out parts."""
+        """Return a mask of the training items outside the held-out cross-validation parts."""
         return ~np.isin(self.parts, list(held_out))
 
 
@@ -95,18 +95,18 @@ class Fold:
 
 
 def cross_fit(states: np.ndarray, folds: Folds) -> list[Fold]:
-    """Fit each fold on `states` (items, layers, width). It picks its layer by accuracy, and then by log-loss."""
+    """Fit each fold's probes on `states` (items, layers, width). A fold picks its layer by accuracy, then log-loss."""
     fitted: dict[frozenset[int], list[Probe]] = {}
 
     def probes(held_out: frozenset[int]) -> list[Probe]:
-        # The fit without parts i and j validates on j for fold i, and on i for fold j.
+        # Cache the fits: the one without parts i and j serves the inner validation of both fold i and fold j.
         if held_out not in fitted:
             rows = folds.rows(held_out)
             fitted[held_out] = [Fitter(layer[rows]).fit(folds.labels[rows]) for layer in states.swapaxes(0, 1)]
         return fitted[held_out]
 
     def best_layer(held_out: frozenset[int]) -> int:
-        margins = []  # each (layers, items), positive where right
+        margins = []  # each is (layers, items), and positive where the probe is right
         for part in sorted(set(range(folds.count)) - held_out):
             rows = folds.parts == part
             signs = np.where(folds.labels[rows], 1, -1)

@@ -1,4 +1,4 @@
-"""The causal graph that a CLadder prompt states, and the commonsense twin of an anti-commonsense one."""
+"""Parses the causal graph in a CLadder prompt, and matches an anti-commonsense graph to its commonsense original."""
 
 import re
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ def _inside_sentence(name: str, prompt: str) -> str:
 
 
 def replaced_edges(graph: Graph, twin: Graph) -> dict[Edge, Edge]:
-    """Map each edge of the one replaced variable to its original in `twin`. Empty if the graphs are not twins."""
+    """Map the edges of the one variable that differs from `twin` to their originals. Empty if more differs."""
     own, others = ({name.casefold() for name in one.variables} for one in (graph, twin))
     if len(own - others) != 1 or len(others - own) != 1:
         return {}

@@ -21,13 +21,13 @@ from lm_eval_causal.probe.estimates import ratio, share
 from lm_eval_causal.probe.states import naming_items
 
 INTACT = "intact"
-_PAIRS_AT_ONCE = 32  # each holds a row of log-probabilities for every condition
+_PAIRS_AT_ONCE = 32  # limits memory, as each pair holds next-token log-probabilities for every intervention
 
 
 class _Outcome(NamedTuple):
     """The result of running one item under one intervention."""
 
-    state: States  # at the changed layer
+    state: States  # the hidden state at the edited layer
     logprobs: States  # of the next token
     is_right: bool
 
@@ -64,7 +64,7 @@ def intervene(exam: Examination, rank: int, layer: int | None = None) -> tuple[d
 
 
 def pair_kl_bits(logprobs: np.ndarray) -> np.ndarray:
-    """Compute the KL divergence, in bits, from each true question (even rows) to its reverse (the next row)."""
+    """Compute the next-token KL divergence, in bits, from each true question (even rows) to its reverse (odd rows)."""
     # The divergences are tiny, so float32's error in each row's total would show.
     normalised = log_softmax(logprobs.astype(np.float64), axis=-1)
     first = normalised[::2]
@@ -77,7 +77,7 @@ def pair_kl_bits(logprobs: np.ndarray) -> np.ndarray:
 def _try_changes(
     exam: Examination, fold: int, layer: int, erasers: dict[str, StateChange], items: list[int], tally: _Tally
 ) -> None:
-    """Lesion some pairs of test items, patch those that the model answers wrongly, and add the results to `tally`."""
+    """Ablate subspaces for some pairs of test items, patch those answered wrongly, and add the results to `tally`."""
     wrong = [item for item in items if (exam.readings.margin[item] > 0) != exam.labels[item]]
     patches = {item: _patches(exam, fold, layer, item) for item in wrong}
     trials = {(name, item): change for name, change in erasers.items() for item in items}
@@ -103,7 +103,7 @@ def _try_changes(
 
 
 def _run(exam: Examination, layer: int, trials: dict[tuple[str, int], StateChange]) -> dict[tuple[str, int], _Outcome]:
-    """Run the model on each (name, item), with its state edited at `layer`."""
+    """Run the model on each (intervention name, item), with its hidden state edited at `layer`."""
     keys = list(trials)
     prompts = [exam.prompts[item] for _, item in keys]
     requests = [StateRequest(prompt.ids, Edit(layer, trials[key])) for key, prompt in zip(keys, prompts, strict=True)]
@@ -130,7 +130,7 @@ def _erasers(exam: Examination, fold: int, layer: int, rank: int) -> dict[str, S
 
 
 def _twin(exam: Examination, item: int) -> int:
-    """The commonsense training item that a test item was made from."""
+    """Return the index of the commonsense training item that a test item was made from."""
     return next(index for index, other in enumerate(exam.train) if other.id == exam.items[item].twin)
 
 

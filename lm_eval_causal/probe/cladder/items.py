@@ -16,9 +16,9 @@ from lm_eval_causal.probe.cladder.graphs import Edge, Graph, parse, replaced_edg
 log = logging.getLogger(__name__)
 
 NONSENSE = "nonsense"
-STATED, REVERSED, REWORDED = "stated", "reversed", "reworded"  # control arms, whose stories state only one edge
-NONSENSE_GRAPHS = 4  # per story: CLadder reuses the same few words in ten graphs
-ANSWER_ROWS = 8  # per story and arm, when CLadder's own answer is the label
+STATED, REVERSED, REWORDED = "stated", "reversed", "reworded"  # control subsets, whose stories state only one edge
+NONSENSE_GRAPHS = 4  # the most nonsense graphs per story: CLadder reuses the same few words in ten graphs
+ANSWER_ROWS = 8  # the most rows per story and subset, when CLadder's own answer is the label
 LEAST_GROUPS = 3  # one group to test, one to choose the layer, one to fit
 
 _ARMS = {"easy": TRAIN, "hard": TRAIN, "commonsense": TRAIN, "anticommonsense": TEST, "nonsense": NONSENSE}
@@ -28,7 +28,7 @@ CladderRow = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class ProbeItem:
-    """One yes-or-no prompt. The prompts that ask about one edge, in either direction, share a `pair`."""
+    """One yes-or-no prompt. The two prompts that ask about a causal edge, in either direction, share a `pair`."""
 
     id: str
     arm: str
@@ -42,7 +42,7 @@ class ProbeItem:
 
 @dataclass(frozen=True)
 class Study:
-    """The probe's items. `label` is "direction", "answer" or "own". A pair's Yes item comes just before its No."""
+    """The probe's data set. `label` is the target: "direction", "answer" or "own". Pairs are ordered Yes, then No."""
 
     label: str
     items: tuple[ProbeItem, ...]
@@ -75,7 +75,7 @@ class Study:
 
 
 def directions(rows: Sequence[CladderRow]) -> Study:
-    """Build a study that asks about each edge of each graph, in its true direction (Yes) and in reverse (No)."""
+    """Build probe items that ask about each causal graph's edges, in their true direction (Yes) and reversed (No)."""
     graphs = _distinct_graphs(rows)
     items: list[ProbeItem] = []
     for arm, most in ((TRAIN, None), (NONSENSE, NONSENSE_GRAPHS)):
@@ -121,7 +121,7 @@ def _pair(arm: str, story: str, graph: Graph, edge: Edge, twin: str | None = Non
 
 
 def _by_arm_and_story(rows: Iterable[CladderRow]) -> dict[str, dict[str, list[CladderRow]]]:
-    """Group rows by arm and story, in an order that does not depend on the file's order."""
+    """Group rows by subset (train, test or nonsense) and story, in an order that does not depend on the file's."""
     found: dict[str, dict[str, list[CladderRow]]] = {arm: defaultdict(list) for arm in (TRAIN, TEST, NONSENSE)}
     for row in sorted(rows, key=lambda row: (row["story_id"] or "", fingerprint(row["prompt"], row["label"]))):
         arm = _ARMS.get((row["question_property"] or "").casefold().replace("-", ""))
@@ -159,7 +159,7 @@ def _distinct_graphs(rows: Sequence[CladderRow]) -> dict[str, dict[str, list[Gra
 
 
 def answers(rows: Sequence[CladderRow]) -> Study:
-    """Build a study from CLadder's unchanged prompts, with its own answers as the labels."""
+    """Build probe items from CLadder's unchanged prompts, with its own answers as the labels."""
     items = []
     for arm, stories in _by_arm_and_story(rows).items():
         for story, own in stories.items():
@@ -170,14 +170,14 @@ def answers(rows: Sequence[CladderRow]) -> Study:
 
 
 def own_study(rows: Sequence[ItemRow]) -> Study:
-    """Build a study from a user's yes-or-no items with a split. Their prompts are asked as they are."""
+    """Build probe items from a user's yes-or-no rows, which have a train/test split. The prompts are not changed."""
     items = [ProbeItem(str(n), str(row.split), row.group, row.prompt, bool(row.right)) for n, row in enumerate(rows, 1)]
     items.sort(key=lambda item: (item.arm, item.group, item.text, item.label))
     return Study("own", _independent(items, is_split=True))
 
 
 def _independent(items: Sequence[ProbeItem], is_split: bool) -> tuple[ProbeItem, ...]:
-    """Join the groups that hold near-duplicates. Under a split, leave out training items that copy a test item."""
+    """Merge groups that contain near-duplicates. With a train/test split, drop training items that copy a test item."""
     from lm_eval_causal.text.duplicates import ItemText, independent_groups  # slow to import
 
     texts = [ItemText(item.text) for item in items]

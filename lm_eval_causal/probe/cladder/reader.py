@@ -24,7 +24,7 @@ from lm_eval_causal.scoring.model import LanguageModel
 
 log = logging.getLogger(__name__)
 
-_OUTPUT_VALUES = 3  # a stored reading begins with the margin, the mass and the entropy
+_OUTPUT_VALUES = 3  # a cached array starts with the log-odds of Yes, both answers' probability, and the entropy
 
 
 class AnswerTokens(NamedTuple):
@@ -58,13 +58,13 @@ class Readings:
 
 
 class Reader:
-    """Puts questions to a model. Its back end has to be running while it reads.
+    """Asks a model yes-or-no questions, and reads its hidden states and answers. Its back end must be running.
 
     Args:
         model: A model whose back end gives hidden states.
         chat: Whether to put each question into the model's chat template.
         system: A system prompt.
-        cache: Stores the readings, so that an interrupted run can resume.
+        cache: Stores the states and answers, so that an interrupted run can resume.
     """
 
     def __init__(
@@ -165,7 +165,7 @@ class Reader:
 
 
 def _as_reading(last_token: LastToken, answers: AnswerTokens, keep_states: bool) -> States:
-    """Pack the margin, answer mass, entropy and states into one flat array, for the cache."""
+    """Pack the log-odds of Yes, the answers' total probability, the entropy and the states into one array to cache."""
     yes, no = answers.logprobs(last_token.logprobs)
     entropy_bits = entr(np.exp(last_token.logprobs)).sum() / np.log(2)
     output = np.array([yes - no, np.exp(yes) + np.exp(no), entropy_bits], dtype=np.float32)

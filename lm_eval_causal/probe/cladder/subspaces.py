@@ -1,4 +1,4 @@
-"""The directions that a lesion removes from a state."""
+"""The subspaces that a lesion (an ablation) removes from a hidden state."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,7 @@ import torch
 from concept_erasure import LeaceEraser
 from scipy.linalg import svd
 
-StateChange = Callable[[np.ndarray], np.ndarray]  # of one state, in float32
+StateChange = Callable[[np.ndarray], np.ndarray]  # edits one hidden state, in float32
 
 
 def pair_subspace(states: np.ndarray, rank: int) -> np.ndarray:

@@ -71,7 +71,7 @@ def _arrow(claim: Claim) -> BinaryQuestion:
 
 
 def _choice(form: str, claim: Claim) -> BinaryQuestion:
-    """Ask an A/B question with the claim as A. Its pair asks the reverse, so each edge is tried in both positions."""
+    """Ask an A/B question with the claim as A. The paired item claims the reverse, so both positions are tried."""
     first = form.format(claim.cause, claim.effect)
     second = form.format(claim.effect, claim.cause)
     return BinaryQuestion(f"{claim.opening}Which is true?\nA. {first}\nB. {second}{SAY_A_OR_B}", ("A", "B"))
@@ -82,7 +82,7 @@ def _free_form(claim: Claim) -> BinaryQuestion:
     return BinaryQuestion(text, (claim.cause, claim.effect), lead="The cause is")
 
 
-Interface = Callable[[Claim, int], BinaryQuestion]  # the claim, and the number of its pair
+Interface = Callable[[Claim, int], BinaryQuestion]  # a question format: takes the claim, and the number of its pair
 
 
 def _for_any_pair(ask: Callable[[Claim], BinaryQuestion]) -> Interface:
