@@ -48,7 +48,7 @@ def texts(value: Any, where: str) -> tuple[str, ...]:
 
 
 def has_words(cell: Any) -> bool:
-    """Whether a cell holds text that a user may have meant to be read."""
+    """Whether a cell holds real text, rather than a number, a boolean or a placeholder such as "n/a"."""
     if isinstance(cell, list | dict):
         return any(map(has_words, cell.values() if isinstance(cell, dict) else cell))
     return (

@@ -22,7 +22,7 @@ _LOGGED_MESSAGES = re.compile(r'\[\s*\{\s*"(role|content)"')
 Context = str | list[str] | None  # a text, a list of passages, or none
 
 
-Columns = Mapping[str, str | Sequence[str] | None]  # by role, the names that the --*-column flags gave
+Columns = Mapping[str, str | Sequence[str] | None]  # maps each role, such as "answer", to its --*-column flag's names
 
 
 def read_rows(
@@ -122,7 +122,7 @@ def _with_turns(row: Row, conversation: Conversation, has_contexts: bool) -> Row
 
 
 def _with_labels(rows: Sequence[Row], table: DataFile, roles: ColumnRoles, rating_names: Sequence[str]) -> list[Row]:
-    """Add the fields that the model does not see: each row's id, system, references and ratings."""
+    """Add the fields that the model does not see: each row's id, answering system, references and ratings."""
     answer_column = roles["answer"][0] if roles["answer"] else None
     references = [read_references(table, column, answer_column) for column in roles["reference"]]
     ratings = {name: read_ratings(table, column) for name, column in zip(rating_names, roles["rating"], strict=True)}
@@ -139,7 +139,7 @@ def _with_labels(rows: Sequence[Row], table: DataFile, roles: ColumnRoles, ratin
 
 
 def _label(table: DataFile, index: int, roles: ColumnRoles, role: str) -> str | None:
-    """Read a row's id or system. Returns None if the file has no such column."""
+    """Read a row's id, or the name of the system that answered. Returns None if the file has no such column."""
     if not roles[role]:
         return None
     cell, where = table.cell(index, roles[role][0])

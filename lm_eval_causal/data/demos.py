@@ -1,4 +1,4 @@
-"""Bundled data for tasks that are not of our own classes."""
+"""Loads bundled data for demo tasks that use the harness's stock task class."""
 
 from typing import Any
 
@@ -9,5 +9,5 @@ from lm_eval_causal.store.files import read_jsonl
 
 
 def choice_demo(**_: Any) -> dict[str, datasets.Dataset]:
-    """The `custom_dataset` of the task `choice_demo`."""
+    """Load the bundled items, as the `custom_dataset` of the task `choice_demo`."""
     return {"test": datasets.Dataset.from_list(list(read_jsonl(tasks_folder() / "data" / "choice_demo.jsonl")))}

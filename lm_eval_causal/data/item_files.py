@@ -31,14 +31,14 @@ COLUMN_NAMES = tuple(name for names in _NAMES.values() for name in names)
 
 @dataclass(frozen=True)
 class ItemRow:
-    """One row of the file."""
+    """One multiple-choice item from a user's file. `right` is the index of its right option."""
 
     prompt: str
     options: Sequence[str]
     right: int
     group: str
     split: str | None
-    id: str  # its own, or else its place in the file
+    id: str  # the value in the id column, or else the row's location in the file
 
 
 def read_item_rows(table: DataFile) -> list[ItemRow]:
@@ -46,7 +46,7 @@ def read_item_rows(table: DataFile) -> list[ItemRow]:
     columns = {}
     for role, names in _NAMES.items():
         found = table.matching(names)
-        if role == "label":  # the two usual names win over the others
+        if role == "label":  # "label" and "answer" take precedence over the other names
             found = table.matching(names[:2]) or found
         if len(found) > 1 or (not found and role in ("prompt", "label")):
             raise InputError(
@@ -86,7 +86,7 @@ def read_item_rows(table: DataFile) -> list[ItemRow]:
 
 
 def _options_of_row(table: DataFile, index: int, columns: Sequence[str]) -> Sequence[str]:
-    """An item with fewer options leaves its last columns empty. A gap would shift the letters."""
+    """Read a row's options. Only the last columns may be empty, since a gap would shift the letters."""
     if len(columns) == 1:
         return _options(*table.cell(index, columns[0]))
     options = [text(*table.cell(index, column)).strip() for column in columns]
@@ -101,7 +101,7 @@ def _options_of_row(table: DataFile, index: int, columns: Sequence[str]) -> Sequ
 
 
 def _options(cell: Any, where: str) -> Sequence[str]:
-    """A list, a printed one, or ARC's `{"text": [...]}`."""
+    """Read the options from one cell: a list, a list saved as text, or ARC's `{"text": [...]}`."""
     value = unprinted(cell, where)
     value = value.get("text") if isinstance(value, dict) else value
     options = [text(item, where).strip() for item in value] if isinstance(value, list) else []
@@ -113,7 +113,7 @@ def _options(cell: Any, where: str) -> Sequence[str]:
 def _right_options(
     labels: Sequence[str], options: Sequence[Sequence[str]], places: Sequence[str], columns: Sequence[str]
 ) -> list[int]:
-    """The labels are all texts, all letters or all numbers. Where several of those fit, they have to agree."""
+    """Convert the answer key to option indices. It must be all texts, all letters or all numbers, and unambiguous."""
     ways: dict[str, Callable[[Sequence[str]], Sequence[str]]] = {
         "the options' texts": lambda own: own,
         "letters": lambda own: list(ascii_uppercase[: len(own)]),
@@ -148,7 +148,7 @@ def _right_options(
 
 
 def _matches(label: str, names: Sequence[str]) -> list[int]:
-    """The indices of the names that equal the label. Letter case is ignored only where none equals it exactly."""
+    """Return the indices of the names that equal the label. Letter case is ignored only if none equals it exactly."""
     exact = [index for index, name in enumerate(names) if name == label]
     bare = re.sub(r"\A\(?(\w)[).]\Z|\A(\d+)\.0\Z", r"\1\2", label).casefold()  # "(B)" is B, and a sheet's 2.0 is 2
     return exact or [index for index, name in enumerate(names) if name.casefold() in (label.casefold(), bare)]
@@ -175,14 +175,14 @@ def _checked_splits(
 
 
 def items_fingerprint(rows: Sequence[ItemRow]) -> str:
-    """For the signature."""
+    """Hash the items, in any order, for the signature that says which runs are comparable."""
     return fingerprint(
         sorted((row.prompt.strip(), row.options, row.right, row.group, row.split) for row in rows), digits=12
     )
 
 
 def yes_or_no(value: str, where: str) -> bool:
-    """A cell as a label. `where` begins the error's message."""
+    """Parse a yes/no label, such as "yes", "false" or "1". `where` is its location, for the error message."""
     if value.casefold() not in _LABELS:
         raise InputError(f"{where}: {quoted([value])} is not a label. Write yes or no (or true or false, or 1 or 0).")
     return _LABELS[value.casefold()]

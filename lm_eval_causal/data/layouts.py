@@ -13,7 +13,7 @@ Names = tuple[str, ...]
 
 @dataclass(frozen=True)
 class ToolLayout:
-    """One tool's column names. They are used for the roles that no name in `USUAL_NAMES` fills.
+    """One tool's column names. They are used for any role, such as "question", that `USUAL_NAMES` does not fill.
 
     Attributes:
         tool: The tool or convention that writes this layout.
@@ -149,7 +149,7 @@ LAYOUTS = (
     ),
 )
 
-# Names that often mean something else. Each group holds the question only if no clearer name is present.
+# Names that often mean something else. Each is taken as the question only if no clearer name is present.
 VAGUE_QUESTION_NAMES = (("query",), ("input",), ("source",))
 
 # Columns that always hold lists, so that a cell which begins like one but is broken is an error, and never a text.
@@ -239,10 +239,10 @@ MESSAGE_ENVELOPE_KEYS = ("kwargs", "data", "additional_kwargs")  # LangChain and
 TOOL_CALL_KEYS = ("tool_calls", "function_call", "arguments")
 TOOL_OUTPUT_KEYS = ("output", "observation")  # where the record of a finished call keeps what the tool returned
 
-# Where a model's reply that is an object keeps its messages or its text. Of alternatives, the first is the answer.
+# The keys under which a reply object keeps its messages or text. Of several choices, the first is the answer.
 REPLY_KEYS = ("body", "choices", "generations", "message", "messages", "output", "response", "text")
 REPLY_ALTERNATIVES_KEYS = ("choices", "generations")
-REPLY_MARKS = ("finish_reason", "source_nodes", "generation_info")  # keys that tell a reply from an answer in JSON
+REPLY_MARKS = ("finish_reason", "source_nodes", "generation_info")  # keys that tell an API response from a JSON answer
 
 # What `str()` makes of the tools' objects, as pandas and `json.dump(..., default=str)` save them.
 PRINTED_DOCUMENT = re.compile(r"page_content='(?P<text>.*?)'(?: metadata=\{.*\})?", re.DOTALL)  # LangChain

@@ -36,14 +36,15 @@ def read_messages(value: Any, where: str) -> list[Message]:
     """Parse a logged conversation into `Message`s. Separately logged reasoning is put before its answer."""
     value = _without_batch(value)
     if isinstance(value, list):
-        value = [unprinted(item, where) for item in value]  # an API's objects among plain ones are saved as text
+        # In a list with plain objects, an API's message objects are saved as text.
+        value = [unprinted(item, where) for item in value]
     if not isinstance(value, list) or not all(is_message(item) or message_kind(item) for item in value):
         raise InputError(f'{where}: expected a list of messages, such as [{{"role": "user", "content": "..."}}].')
     return [message for item in value for message in _read_message(item, where)]
 
 
 def read_history(value: Any, where: str) -> list[Message]:
-    """The earlier turns of a conversation, given as messages or as (question, answer) pairs."""
+    """Parse the earlier turns of a conversation, given as messages or as (question, answer) pairs."""
     if not isinstance(value, list):
         written_out = text(value, where)
         return [Message(USER, written_out)] if written_out.strip() else []
@@ -57,9 +58,9 @@ def read_history(value: Any, where: str) -> list[Message]:
 
 
 def read_reply(cell: Any, where: str) -> list[Message]:
-    """The messages in an answer's cell, which holds a text, messages, or a whole response of an API.
+    """Parse the messages in an answer's cell, which holds a text, messages, or a whole API response.
 
-    A text that spells an object is the answer itself, unless that object is clearly a response: models write JSON too.
+    Text that parses as an object is the answer itself, unless it is clearly an API response: models write JSON too.
     """
     printed_message = layouts.PRINTED_MESSAGE.fullmatch(cell) if isinstance(cell, str) else None
     content = parse_printed(f"[{printed_message['literal']}]", where) if printed_message else None
@@ -149,7 +150,7 @@ def _read_message(item: Any, where: str) -> list[Message]:
     if kind == ASSISTANT:
         messages += read_tool_results(fields.get("tools_called"), where)
         thoughts = [part for part, part_kind in zip(parts, part_kinds, strict=True) if part_kind == REASONING]
-        beside_content = [fields.get("additional_kwargs") or {}, fields]  # LangChain keeps it in the first
+        beside_content = [fields.get("additional_kwargs") or {}, fields]  # LangChain keeps reasoning in the first
         named = [holder[key] for holder in beside_content for key in layouts.REASONING_KEYS if holder.get(key)]
         messages += _reasoning(thoughts or named[:1], where)
 

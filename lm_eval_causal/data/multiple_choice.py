@@ -1,4 +1,4 @@
-"""Recognising a file of multiple-choice items, which `score` would misread as questions with written answers."""
+"""Detects a file of multiple-choice items, which `score` would misread as questions with written answers."""
 
 import json
 import re
@@ -22,16 +22,16 @@ _OPTION_NAME = re.compile(
 _ALPHABET_STARTS = ("ab", "αβ", "аб", "أب", "אב", "कख", "甲乙")
 _KEY_NAMES = ("label", "gold", "key", "answer_key", "correct", "correct_answer", "correct_option", "answer_index")
 _LABEL = re.compile(r"(?:(?:option|choice)[ _]?)?\(?(?P<label>[^\W\d_]|\d\d?)(?:\.0)?[).:]?", re.IGNORECASE)
-_MOST = 0.8  # the share of rows that must hold a key, so that a few faulty rows do not hide what the file is
+_MOST = 0.8  # the share of rows that must hold an answer key, so that a few faulty rows do not hide the file's kind
 
 
 def refuse_multiple_choice(table: DataFile, roles: ColumnRoles, answer_is_named: bool) -> None:
-    """Raise `InputError` if the file's answers are the keys of multiple-choice items.
+    """Raise `InputError` if the file's answers are really the answer key of multiple-choice items.
 
     Args:
         table: The file.
         roles: The columns of each role.
-        answer_is_named: Whether the user named the answer column. Then only labels of unused options are refused.
+        answer_is_named: Whether the user named the answer column. Then only option labels, such as "B", are refused.
     """
     used = {column for columns in roles.values() for column in columns}
     option_columns = option_columns_of(table, [column for column in table.columns if column not in used])
@@ -62,7 +62,7 @@ def refuse_multiple_choice(table: DataFile, roles: ColumnRoles, answer_is_named:
 
 
 def option_columns_of(table: DataFile, unused: Sequence[str]) -> list[str]:
-    """The column that holds a list of options, or the series of columns that hold one each. Empty if there is none."""
+    """Find the column that holds a list of options, or the columns that hold one option each. Empty if none."""
     lists = [column for column in table.matching(_LIST_NAMES) if column in unused]
     if lists:
         return lists[:1]
@@ -93,7 +93,7 @@ def _is_label(key: str, option_count: int) -> bool:
 
 
 def _labels_an_option(key: str, question: str) -> bool:
-    """Whether the key is a letter, and one of several that stand before options in the question's own text."""
+    """Whether the answer `key` is a letter that labels one of several options listed in the question's text."""
     match = _LABEL.fullmatch(key)
     letters = set(re.findall(r"(?<!\S)\(?([^\W\d_])[).:]\s", question))
     return match is not None and match["label"] in letters and len(letters) > 1

@@ -1,4 +1,4 @@
-"""The paper's Chinese questions: five files for each kind of level, pinned by their hashes."""
+"""Downloads the Chinese questions of the QACI paper: five files each by difficulty and by length, pinned by hash."""
 
 from pathlib import Path
 
@@ -28,7 +28,7 @@ SHA256 = {
 
 
 def download(kind: str) -> Path:
-    """Download any missing or damaged file of one kind of level, and return its cache folder."""
+    """Download any missing or damaged file of "difficulty_levels" or "length_levels", and return the cache folder."""
     folder = pooch.os_cache("lm-eval-causal") / "causal_dynamic" / kind
     for level, sha256 in enumerate(SHA256[kind], 1):
         suffix = "" if (kind, level) == ("difficulty_levels", 1) else ".json"  # as it was published
@@ -37,7 +37,7 @@ def download(kind: str) -> Path:
 
 
 def read_levels(folder: Path) -> DataFile:
-    """Read the five level files. Each row's level comes from the file's name, since one file's key is wrong."""
+    """Read the five level files. Each row's level comes from the file's name, since one file states a wrong level."""
     rows = []
     for level, sha256 in enumerate(SHA256[folder.name], 1):
         path = folder / f"level{level}.json"

@@ -25,7 +25,7 @@ from lm_eval_causal.data.printed import unprinted
 
 log = logging.getLogger(__name__)
 
-ColumnRoles = dict[str, list[str]]  # the columns of each role
+ColumnRoles = dict[str, list[str]]  # maps each role, such as "question", to its columns
 
 # A system prompt, unlike a system's name, has a sentence's punctuation, many words, or one of the usual openings.
 _SENTENCE = re.compile(r"\s\w{3,}[.!?]$|[.!?]\s+[A-Z]\w* \w+ \w|[。！？，\n]|(\S+\s+){8}|^[Yy]ou('re| are) |^你是")
@@ -42,7 +42,7 @@ _ADVICE = (
 
 
 def _known_names() -> list[str]:
-    """Every column name that may get a role without a flag, nested ones included."""
+    """List every column name that is recognised without a --*-column flag, nested ones included."""
     names = [name for role_names in USUAL_NAMES.values() for name in role_names]
     for layout in LAYOUTS:
         names += layout.marks
@@ -51,7 +51,7 @@ def _known_names() -> list[str]:
 
 
 def read_log(path: str | Path, names: Sequence[str], encoding: str | None) -> tuple[list[str], DataFile]:
-    """Read a file that may be in any tool's layout.
+    """Read a log file that may be in the layout of any known tool, such as RAGAS or LangChain.
 
     Args:
         path: The file.
@@ -68,9 +68,9 @@ def read_log(path: str | Path, names: Sequence[str], encoding: str | None) -> tu
 
 
 def assign_roles(table: DataFile, named: Mapping[str, Sequence[str]], wants_context: bool) -> ColumnRoles:
-    """Give each role its columns: those that flags name, else those with a usual name, else a tool's.
+    """Assign columns to each role, such as "answer": by flag, else by usual name, else by a known tool's name.
 
-    A column that a flag names gets no other role: after `--reference-column summary`, that column is no answer.
+    A column that a flag names gets no other role: after `--reference-column summary`, it is not the answer.
 
     Args:
         table: The file, with its nested columns.
@@ -94,11 +94,11 @@ def assign_roles(table: DataFile, named: Mapping[str, Sequence[str]], wants_cont
 
 
 def tool_columns(table: DataFile, role: str, question_column: str | None) -> list[str]:
-    """Find the columns for a role by the known tools' names for it, when a task reads a user's log.
+    """Find the columns for a role, such as "context", under the names that tools such as RAGAS give it.
 
     Args:
         table: The file, with its nested columns.
-        role: The role to look for.
+        role: The role to look for, when a task reads a user's log.
         question_column: The column of questions, which shows whose layout this is. None while that is looked for.
     """
     for layout in LAYOUTS:
@@ -145,7 +145,7 @@ def _named_column(table: DataFile, name: str, role: str) -> str:
 
 
 def _single(table: DataFile, role: str, columns: list[str]) -> list[str]:
-    """Return `columns`, or raise `InputError` if several columns could fill the role."""
+    """Return `columns`, or raise `InputError` if several columns could fill one role, such as "answer"."""
     if len(columns) > 1:
         remedy = (
             "Keep one." if role in ("system prompt", "history", "tool results") else f"Choose with --{role}-column."
@@ -155,7 +155,7 @@ def _single(table: DataFile, role: str, columns: list[str]) -> list[str]:
 
 
 def _free_columns(table: DataFile, roles: ColumnRoles, names: Iterable[str]) -> list[str]:
-    """The columns with one of these names that have no role yet."""
+    """Return the columns with one of these names that have no role, such as "answer", yet."""
     taken = {column for columns in roles.values() for column in columns}
     return [column for column in table.matching(names) if column not in taken]
 
@@ -211,7 +211,7 @@ def _applies(layout: ToolLayout, table: DataFile, question_column: str) -> bool:
 
 
 def _find_columns(table: DataFile, roles: ColumnRoles, role: str, layouts: Sequence[ToolLayout]) -> list[str]:
-    """Find the unassigned columns for a role: by its usual names, or else by the first layout that matches."""
+    """Find the unassigned columns for a role, such as "answer": by its usual names, or else by a tool's layout."""
     last_resort = {name for layout in layouts for name in layout.last_resort} & set(USUAL_NAMES[role])
     usual = _free_columns(table, roles, set(USUAL_NAMES[role]) - last_resort)
     if usual:
@@ -245,7 +245,7 @@ def _settle_system_column(table: DataFile, roles: ColumnRoles, layouts: Sequence
 
 
 def _unused_columns(table: DataFile, file_columns: Sequence[str], roles: ColumnRoles) -> tuple[DataFile, list[str]]:
-    """List the columns without a role, including siblings of nested columns, with a table that holds them."""
+    """List the columns that are not used, including siblings of nested columns, with a table that holds them."""
     used = [column for columns in roles.values() for column in columns]
     nested = [column for column in used if column not in file_columns]
     holders = {split_path(table, path)[0] for path in nested}

@@ -16,7 +16,7 @@ class Logged:
 
     prompt: str
     response: str
-    stock: bool  # a stock task logs nothing but the whole prompt
+    stock: bool  # whether a stock harness task logged it, which records only the whole prompt
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,13 @@ def context_fields(context: str | list[str] | None) -> dict[str, Any]:
         return {"context": context if context and context.strip() else None}
     if not as_text(context).strip():
         return {"context": "", "passages": ()}
-    if len(context) == 1 and "\n" not in context[0]:  # the same as that text alone
+    if len(context) == 1 and "\n" not in context[0]:  # a single one-line passage is the same as a plain text
         return {"context": context[0]}
     return {"context": as_text(context), "passages": tuple((start, end) for _, start, end in passages(context))}
 
 
 def rows_fingerprint(rows: Sequence[Row]) -> str:
-    """Hash the rows. One that uses only the first seven fields hashes as in format 1, so that old runs resume."""
+    """Hash the rows. Unset fields after the first seven are skipped, so that runs stored in format 1 still resume."""
     return fingerprint(
         [(*values[:7], *(one for one in values[7:] if one is not None)) for values in map(astuple, rows)]
     )

@@ -47,7 +47,7 @@ class Dataset:
 
     columns: tuple[str, ...]
     optional: tuple[str, ...]
-    local: str | None = None  # under LM_EVAL_CAUSAL_DATA
+    local: str | None = None  # its path within the folder LM_EVAL_CAUSAL_DATA
     size: int | None = None  # rows in the whole split
     hub: tuple[str, str | None, str] | None = None  # repository, configuration and split; None for the paper's data
 
@@ -205,7 +205,7 @@ def _value(own: str, cell: Any, where: str, required: bool) -> Any:
         if not (whole := re.fullmatch(r"(-?\d{1,9})([.,]0+)?", value.strip())):
             raise InputError(f"{where}: {quoted([value])} is not a level. Write a whole number, such as 3.")
         return int(whole[1])
-    return value if own in _OTHER_NAMES and own != "label" else value.strip()  # labels and ids are compared
+    return value if own in _OTHER_NAMES and own != "label" else value.strip()  # labels and ids must match exactly
 
 
 def _digest(content: Any) -> str:

@@ -52,7 +52,7 @@ class DataFile:
         return [self.cell(index, column) for index in range(len(self.rows))]
 
     def matching(self, names: Iterable[str]) -> list[str]:
-        """The columns that are among `names`, in any letter case."""
+        """Return the columns that are among `names`, ignoring letter case and word separators."""
         folded = set(map(fold, names))
         return [column for column in self.columns if fold(column) in folded]
 

@@ -17,7 +17,7 @@ from lm_eval_causal.data.formats.limits import too_long
 log = logging.getLogger(__name__)
 
 _DELIMITERS = ",\t;|"
-_NO_DELIMITER = "\x1f"  # a character that text does not hold, for files of one column
+_NO_DELIMITER = "\x1f"  # a character that never occurs in text, for files of one column
 _MAX_LINE_CHARS = 32 * MAX_FIELD_CHARS
 _NO_FIELD_LIMIT = 2**31 - 1  # for the csv module. Our own limit is checked once the rows are read
 _SEP_LINE = re.compile(r'"?sep=([^"\n])"?[,;\t]*\n', re.IGNORECASE)  # Excel's way to declare the delimiter

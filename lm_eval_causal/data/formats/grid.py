@@ -11,7 +11,7 @@ from lm_eval_causal.data.formats.data_file import DataFile, fold, repeated, tidy
 
 log = logging.getLogger(__name__)
 
-HEAD_ROWS = 30  # the header must be within this many rows
+HEAD_ROWS = 30  # the header must be within this many rows of the top
 
 
 class Line(NamedTuple):
@@ -22,7 +22,7 @@ class Line(NamedTuple):
 
 
 class Header(NamedTuple):
-    """A row that may be the header: its number of expected names, its width and its position."""
+    """A candidate header row: how many expected column names it has, its width and its position."""
 
     known_names: int
     width: int

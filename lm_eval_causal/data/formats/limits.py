@@ -14,7 +14,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def unpacked_limit(path: Path) -> int:
-    """The most bytes that this compressed file, workbook or Parquet file may unpack to."""
+    """Return the most bytes that this compressed file, workbook or Parquet file may unpack to."""
     by_ratio = max(ALWAYS_UNPACKED_BYTES, MAX_COMPRESSION_RATIO * path.stat().st_size)
     return min(by_ratio, MAX_UNPACKED_BYTES)
 
@@ -30,12 +30,12 @@ def check_unpacked_size(path: Path, size: int) -> None:
 
 
 def too_long(where: str) -> InputError:
-    """The error for one text that is over the limit."""
+    """Build the error for a text that is over the length limit."""
     return InputError(f"{where}: a field is over the limit of {MAX_FIELD_CHARS:,} characters. Shorten it.")
 
 
 def too_deep(where: str) -> InputError:
-    """The error for lists or objects that are nested too deeply."""
+    """Build the error for lists or objects that are nested too deeply."""
     return InputError(f"{where}: lists or objects are nested deeper than the limit of {MAX_JSON_DEPTH}. Flatten them.")
 
 

@@ -37,7 +37,7 @@ def read_workbook(path: Path, expected: frozenset[str]) -> DataFile:
             if re.search(rb"<(\w+:)?f[ >]", markup):
                 _refuse_uncomputed(path, sheet, load_workbook(file, read_only=True, keep_links=False)[sheet.title])
             _spread_merged(rows, markup)
-            # A text is stored once, however many cells show it.
+            # A workbook stores a repeated text only once, so check the size of the expanded cells too.
             check_unpacked_size(path, sum(len(str(cell)) for cells in rows.values() for cell in cells))
     except (InputError, MemoryError):
         raise
