@@ -1,1 +1,1 @@
-"""Between text and token ids: prompts, truncation, an answer's tokens and thinking, and where an answer stops."""
+"""Converts between text and token ids: prompts, truncation, answers and their thinking, and stop conditions."""

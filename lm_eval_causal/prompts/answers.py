@@ -1,4 +1,4 @@
-"""The tokens of a given answer: those that the model itself would have written."""
+"""Tokenizes a user-supplied answer as the model itself would have written it."""
 
 import logging
 import re
@@ -29,7 +29,7 @@ def encode_answer(codec: Codec, text: str, prompt: str, spacing: Spacing = "type
 
 
 def encode_protected_answer(codec: Codec, text: str, prompt: str, spacing: Spacing) -> list[int]:
-    """Like `encode_answer`, but a control token's name that is not protected in `text` becomes that token."""
+    """Encode an answer in which an unescaped control token's name, such as <|im_end|>, becomes that token."""
     vocabulary = codec.vocabulary
     if not text.strip():
         return []
@@ -52,7 +52,7 @@ def _may_have_lost_its_space(vocabulary: Vocabulary, spacing: Spacing) -> bool:
 
 
 def _space_after(codec: Codec, prompt: str) -> str:
-    """The blanks with which the model would begin its answer to `prompt`."""
+    """Return the whitespace with which the model would begin its answer to `prompt`."""
     layout = codec.chat.layout
     if layout and prompt.endswith((layout.prompt_end, layout.prompt_end + layout.preamble)):
         return layout.space
@@ -64,7 +64,7 @@ def _space_after(codec: Codec, prompt: str) -> str:
 
 
 def _encode_as_continuation(vocabulary: Vocabulary, text: str) -> list[int]:
-    """The ids that give exactly `text` when they follow other text.
+    """Return the token ids that decode to exactly `text` when they follow other text.
 
     Some tokenizers put a space before whatever they encode. That space can serve as the text's own first one, and
     after a line break they add none.
@@ -79,11 +79,11 @@ def _encode_as_continuation(vocabulary: Vocabulary, text: str) -> list[int]:
     for ids in candidates:
         if vocabulary.decode(line_break + ids) == expected:
             return ids
-    return candidates[0]  # the tokenizer cannot spell this text exactly
+    return candidates[0]  # the tokenizer cannot reproduce this text exactly
 
 
 def decoder_start(codec: Codec, decoding: Decoding, given: bool) -> tuple[int, ...]:
-    """The tokens that an encoder-decoder model's answer is forced to begin with. They are fed, but not scored.
+    """Return the tokens that an encoder-decoder model's answer must begin with. They are fed, but not scored.
 
     They are the decoder's start token, and then any forced one, such as a language. For each, the generation settings
     come first, then the model's own configuration, then how the tokenizer opens a target text.
@@ -91,12 +91,13 @@ def decoder_start(codec: Codec, decoding: Decoding, given: bool) -> tuple[int, .
     Args:
         codec: The model's tokenizer.
         decoding: The generation settings, which may name `decoder_start_token_id` and `forced_bos_token_id`.
-        given: Whether the answers are given. Then their language has to be known.
+        given: Whether the answers are supplied, not generated. Then their language has to be known.
     """
     if not codec.info.seq2seq:
         return ()
     named_first, named_forced = (decoding.settings.get(name) for name in FORCED_TOKENS)
-    as_hf = isinstance(decoding, HFDecoding)  # `hf` asks no tokenizer, and the model's forced token is a setting
+    # The harness's `hf` model ignores the tokenizer here, and the model's forced token is already a setting.
+    as_hf = isinstance(decoding, HFDecoding)
     default_first, tokenizer_forced = (codec.info.decoder_start[:1], ()) if as_hf else _start_by_tokenizer(codec)
     first = default_first if named_first is None else (named_first,)
     if named_forced is not None:
@@ -116,7 +117,7 @@ def decoder_start(codec: Codec, decoding: Decoding, given: bool) -> tuple[int, .
 
 
 def _start_by_tokenizer(codec: Codec) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The decoder's start token, and the tokens that follow it when the tokenizer encodes a target text."""
+    """Return the decoder's start token, and the tokens that follow it when the tokenizer encodes a target text."""
     first = codec.info.decoder_start[:1]
     if not _has_target_side(codec):
         return first, ()
@@ -130,7 +131,7 @@ def _start_by_tokenizer(codec: Codec) -> tuple[tuple[int, ...], tuple[int, ...]]
 
 
 def _default_forced(codec: Codec, tokenizer_forced: tuple[int, ...], given: bool) -> tuple[int, ...]:
-    """The forced tokens where the generation settings name none: the model's own, or else the tokenizer's."""
+    """Return the decoder's forced tokens if no generation setting names any: the model's, or else the tokenizer's."""
     model_forced = codec.info.decoder_start[1:]
     if model_forced and tokenizer_forced and model_forced != tokenizer_forced:
         conflict = (

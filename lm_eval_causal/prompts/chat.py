@@ -1,4 +1,4 @@
-"""Messages through a model's chat template, and what that template does about thinking."""
+"""Renders messages with a model's chat template, and finds out how that template handles thinking."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -24,7 +24,7 @@ _DAY = datetime(2024, 7, 26)  # Llama 3.1's default
 _FIXED_DAY = "".join(f"|replace('%{code}', '{_DAY.strftime('%' + code)}')" for code in "aAbBcdeFHIjmMpSTwxXyYzZ")
 _FIXED_NOW = "{% macro strftime_now(text) %}{{ text|replace('%-', '%')" + _FIXED_DAY + " }}{% endmacro %}\n"
 
-# A template's habits are found by rendering a sample conversation, and looking at what stands around these words.
+# A template's format is found by rendering a sample conversation, and reading the text around these placeholders.
 _QUESTION = "QQQ"
 _THOUGHT = "TTT"
 _ANSWER = "AAA"
@@ -53,7 +53,7 @@ _THINKING_ARGUMENTS = (*(switch.name for switch in _SWITCHES), "thinking_mode")
 
 
 class EncodedText(str):
-    """A prompt whose ids cannot be had from its text, and which therefore carries them."""
+    """A prompt string that carries its token ids, because encoding its text would not reproduce them."""
 
     ids: list[int]
 
@@ -64,7 +64,7 @@ class TurnLayout(NamedTuple):
     Attributes:
         prompt_end: What follows the user's words in every prompt.
         preamble: What a finished turn has between that and the answer, such as an empty thinking block.
-        space: The blanks that the answer itself then begins with.
+        space: The whitespace that the answer itself then begins with.
     """
 
     prompt_end: str
@@ -73,7 +73,7 @@ class TurnLayout(NamedTuple):
 
 
 class ThinkingLayout(NamedTuple):
-    """How a model writes its thinking after the end of a prompt, with the blanks around each marker.
+    """How a model writes its thinking after the end of a prompt, with the whitespace around each marker.
 
     Attributes:
         opening: What stands before the thinking. It holds no marker where the prompt has opened the block.
@@ -119,14 +119,14 @@ class ChatTemplate:
         return fingerprint(self._vocabulary.chat_template, self._arguments, digits=12)
 
     def with_thinking_on(self) -> "ChatTemplate":
-        """The same template for an answer that has thinking. A choice that the user made stays."""
+        """Return this template with thinking turned on, unless the user chose otherwise."""
         return ChatTemplate(self._vocabulary, self._user_arguments, thinking=True, fixed_date=self._fixed_date)
 
     def render(self, messages: Messages, add_generation_prompt: bool = True, **defaults: Any) -> str:
         """Turn a conversation into a prompt.
 
         Args:
-            messages: The turns, in which users' text is protected.
+            messages: The turns, with control tokens in users' text escaped by `Vocabulary.protect`.
             add_generation_prompt: Whether an assistant's turn is begun after the last message. Otherwise the last
                 message is left open, to be continued.
             defaults: Arguments for the template, which count unless this object has a value for them.
@@ -146,7 +146,7 @@ class ChatTemplate:
 
     @cached_property
     def markers(self) -> Markers | None:
-        """The thinking markers that this template knows, if any."""
+        """The thinking markers, such as <think> and </think>, that this template uses, if any."""
         return markers_in(self._source + (self._after_prompt(_THINKING_TURN) or ""))
 
     @cached_property
@@ -170,13 +170,13 @@ class ChatTemplate:
 
     @property
     def _source(self) -> str:
-        """The template's text. If the user names one among the arguments, that is the one."""
+        """The template's source text, including any template that the user passed among the arguments."""
         named = (self._user_arguments or {}).get("chat_template") or ""
         return f"{named}{self._vocabulary.chat_template or ''}"
 
     @cached_property
     def _arguments(self) -> Mapping[str, Any] | None:
-        """The user's arguments, and the thinking switch where it has to be moved from its default."""
+        """The user's template arguments, plus one such as `enable_thinking` if its default must be overridden."""
         given = dict(self._user_arguments or {})
         if self._thinking is None or any(given.get(name) is not None for name in _THINKING_ARGUMENTS):
             return self._user_arguments
@@ -194,7 +194,7 @@ class ChatTemplate:
         return self._user_arguments
 
     def _knows(self, switch: _Switch) -> bool:
-        """Whether the template names the switch. gpt-oss prints any effort, so it must name the value too."""
+        """Whether the template supports this thinking argument. gpt-oss prints any effort, so check the value too."""
         if switch.name not in self._source:
             return False
         if isinstance(switch.off, str):
@@ -203,11 +203,11 @@ class ChatTemplate:
 
     @cached_property
     def _prompt_end(self) -> str:
-        """What follows the user's words in a prompt."""
+        """The text that the template puts after the user's message in a prompt."""
         return (self._sample_prompt(self._arguments or {}) or "").rpartition(_QUESTION)[2]
 
     def _after_prompt(self, assistant_turn: dict[str, str]) -> str | None:
-        """What a finished `assistant_turn` adds to the prompt; None where the template rewrites the prompt's end."""
+        """Return the text that a finished `assistant_turn` adds to the prompt. None if it changes the prompt's end."""
         conversation = self._sample([_USER_TURN, assistant_turn], self._arguments or {})
         if conversation is None or not self._prompt_end:
             return None
@@ -229,7 +229,7 @@ class ChatTemplate:
             return None
 
     def _with_markers_restored(self, message: dict[str, str]) -> dict[str, str]:
-        """Unprotect the thinking markers of an earlier assistant's turn, since templates look for them to drop it."""
+        """Unescape the thinking markers in an earlier assistant turn, so that the template can drop its thinking."""
         content = message.get("content")
         if message["role"] != "assistant" or not isinstance(content, str):
             return message
@@ -258,7 +258,7 @@ class ChatTemplate:
         return tokenizer.apply_chat_template(messages, tokenize=False, **{**options, "chat_template": template})
 
     def _encode_messages(self, messages: Messages, continue_final_message: bool) -> EncodedText:
-        """The prompt from mistral-common, which keeps users' text apart from control tokens by itself."""
+        """Encode messages with mistral-common, which itself keeps users' text apart from control tokens."""
         vocabulary = self._vocabulary
         plain = [message | {"content": vocabulary.unprotect(message["content"])} for message in messages]
         ids = vocabulary.tokenizer.apply_chat_template(

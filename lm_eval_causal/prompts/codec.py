@@ -1,4 +1,4 @@
-"""From a question to the ids of its prompt, as the harness's stock `hf` model encodes it."""
+"""Turns a question into its prompt's token ids, as the harness's stock `hf` model does."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -55,13 +55,13 @@ class Codec:
         self._prefix_token_id = prefix_token_id
         self._old_ending = ""
         self._new_ending = ""
-        # Each variant is made once, since prompts are remembered by the codec that made them.
+        # Create each variant of this codec only once, since prompts are cached by the codec that rendered them.
         self._variant_with_thinking: Self | None = None
         self._variants_by_ending: dict[tuple[str, str], Self] = {}
 
     @cached_property
     def baseline_ids(self) -> list[int]:
-        """No prompt at all: the token that a decoder starts a text from, or the empty string for an encoder."""
+        """The ids of an empty prompt: the token that a decoder starts from, or the empty string for an encoder."""
         if self.info.seq2seq and (ids := self.tokenizer.encode("")):
             return ids
         # EOS comes last, because in a chat model it ends a turn rather than a text.
@@ -78,7 +78,7 @@ class Codec:
         raise ModelError("The tokenizer has neither a BOS nor an EOS token to start from. Set its bos_token.")
 
     def describe(self, prompt_variant: str) -> ModelDescription:
-        """The model's description, with its tokenizer and, for the variant "chat", its chat template."""
+        """Describe the model, including its tokenizer and, for the variant "chat", its chat template."""
         return replace(
             self.info.description,
             tokenizer=self.tokenizer.name_or_path,
@@ -88,14 +88,14 @@ class Codec:
         )
 
     def with_thinking_on(self) -> Self:
-        """This codec, with the chat template's thinking turned on unless the user made a choice."""
+        """Return a variant of this codec with the chat template's thinking on, unless the user chose otherwise."""
         if self._variant_with_thinking is None:
             self._variant_with_thinking = self._copy()
             self._variant_with_thinking.chat = self.chat.with_thinking_on()
         return self._variant_with_thinking
 
     def with_prompt_ending(self, old: str, new: str) -> Self:
-        """This codec, but a prompt that ends in `old` ends in `new` instead. An empty `old` appends to all prompts."""
+        """Return a variant of this codec that replaces a prompt's ending `old` with `new`. An empty `old` appends."""
         if old == new:
             return self
         if (old, new) not in self._variants_by_ending:
@@ -106,7 +106,7 @@ class Codec:
         return self._variants_by_ending[old, new]
 
     def render(self, question: Question) -> str:
-        """A question's prompt, in which the names of control tokens in its fields are protected."""
+        """Render a question's prompt. Control tokens' names in the user's text are escaped, so they stay plain text."""
         fields = question.fields if question.logged else self.vocabulary.protect(dict(question.fields))
         prompt = question.render(fields)
         if not isinstance(prompt, str):
@@ -118,13 +118,13 @@ class Codec:
         return prompt
 
     def template_ends_with(self, question: Question, ending: str) -> bool:
-        """Whether the `ending` of a question's prompt is its template's. It is not if a user's text supplied it."""
-        if question.logged:  # its one field holds the template too
+        """Whether the `ending` of a question's prompt comes from the template, and not from the user's text."""
+        if question.logged:  # a logged prompt is one text, which includes its template
             return True
         last_character = ending.rstrip()[-1]
 
         def spoiled(text: str) -> str:
-            """A text that could have supplied the ending no longer does, once something follows it."""
+            """Append "." to a text that could have supplied the ending, so that it no longer can."""
             return text + "." if text.rstrip().endswith(last_character) else text
 
         fields = map_texts(dict(question.fields), spoiled)
@@ -133,7 +133,7 @@ class Codec:
     def opened_thinking(
         self, question: Question, prompt: str, families: Sequence[Markers] = KNOWN_MARKERS
     ) -> Markers | None:
-        """The markers of the thinking that a prompt leaves open, if it does. Only a template can open thinking.
+        """Return the markers of a thinking block that the prompt's template, not a user's text, leaves open, or None.
 
         Args:
             question: What the prompt was rendered from.
@@ -147,13 +147,13 @@ class Codec:
         return markers if self.template_ends_with(question, last_character_and_blanks) else None
 
     def encode_prompt(self, text: str) -> list[int]:
-        """A prompt's ids, with the tokenizer's own special tokens around it, unless a decoder's has its BOS already."""
+        """Encode a prompt with the tokenizer's special tokens, unless it is a decoder's and already starts with BOS."""
         if isinstance(text, EncodedText):
             return text.ids
         return self.vocabulary.encode(text, wrapped=self._is_wrapped(text)) or self.baseline_ids
 
     def encode_cut_prompt(self, text: str) -> list[int]:
-        """A prompt's ids, as the tokenizer itself cuts them to `tokenizer_limit`."""
+        """Encode a prompt, and let the tokenizer truncate it to `tokenizer_limit`."""
         return self.tokenizer.encode(text, add_special_tokens=self._is_wrapped(text), truncation=True)
 
     def _is_wrapped(self, text: str) -> bool:
@@ -162,7 +162,7 @@ class Codec:
         return self.info.seq2seq or (self._add_bos_token is not False and not has_bos)
 
     def _copy(self) -> Self:
-        """A copy that shares the tokenizer, and has no variants yet."""
+        """Copy this codec, sharing the tokenizer but not the cached variants."""
         variant = copy(self)
         variant._variant_with_thinking = None
         variant._variants_by_ending = {}

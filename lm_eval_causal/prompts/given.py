@@ -1,4 +1,4 @@
-"""Fitting a given answer to the end of its prompt, so that the two read as a turn that the model could have written.
+"""Fits a user-supplied answer to its prompt, so that the two read as a turn that the model could have written.
 
 A prompt may leave a thinking block open, close one, or do neither. A given answer may have a whole block, only its
 closing marker, or none. In every combination, the model sees at most one block, in its own markers, and the visible
@@ -24,14 +24,14 @@ from lm_eval_causal.prompts.thinking import (
 
 
 class GivenAnswer(NamedTuple):
-    """A given answer's tokens, and the codec that renders every prompt under which they are scored."""
+    """A user-supplied answer's tokens, and the codec that renders every prompt under which they are scored."""
 
     answer: Answer
     codec: Codec
 
 
 def fit_given_answer(codec: Codec, question: Question, text: str, spacing: Spacing, chat: bool) -> GivenAnswer:
-    """Encode a given answer, and decide how its prompts end.
+    """Encode a user-supplied answer, and adjust the end of its prompts to whether the answer has thinking.
 
     Args:
         codec: The model's tokenizer and chat template.
@@ -51,11 +51,11 @@ def fit_given_answer(codec: Codec, question: Question, text: str, spacing: Spaci
 
 
 def _fit_without_thinking(codec: Codec, question: Question, text: str, spacing: Spacing, chat: bool) -> GivenAnswer:
-    """The prompt gains what has to stand before a visible answer."""
+    """Encode an answer without thinking. What must precede it, such as </think>, is appended to the prompt."""
     prompt = codec.render(question)
     opened = codec.opened_thinking(question, prompt)
     preamble = _preamble(codec, prompt, opened, chat)
-    if not opened and preamble and text.lstrip().startswith(preamble.strip()):  # the answer has brought it along
+    if not opened and preamble and text.lstrip().startswith(preamble.strip()):  # the answer already starts with it
         preamble = ""
     ids = encode_answer(codec, text, prompt + preamble, spacing)
     old_ending = _opening_at_end(prompt, opened) if opened else ""
@@ -63,7 +63,7 @@ def _fit_without_thinking(codec: Codec, question: Question, text: str, spacing: 
 
 
 def _preamble(codec: Codec, prompt: str, opened: Markers | None, chat: bool) -> str:
-    """What the chat template writes before a finished answer, or else what closes the thinking that is open."""
+    """Return what the chat template writes before a finished answer, or else the text that closes open thinking."""
     layout = codec.chat.layout if chat else None
     preamble = layout.preamble if layout and prompt.endswith(layout.prompt_end) else ""
     if opened and not any(closing in preamble for closing in opened.closings):
@@ -74,7 +74,7 @@ def _preamble(codec: Codec, prompt: str, opened: Markers | None, chat: bool) -> 
 def _fit_with_thinking(
     codec: Codec, question: Question, text: str, split: Split, spacing: Spacing, chat: bool
 ) -> GivenAnswer:
-    """The answer continues the block that the prompt opened, or else the prompt leads up to the answer's own block."""
+    """Encode an answer with thinking. It continues the prompt's open block, or the prompt is adapted to its own."""
     prompt = codec.render(question)
     opened = codec.opened_thinking(question, prompt)
     markers = opened or (codec.chat.markers if chat else None) or split.markers
@@ -104,7 +104,7 @@ def _fit_with_thinking(
 
 
 def _encode(codec: Codec, text: str, split: Split, prompt: str, spacing: Spacing) -> Answer:
-    """Encode `text` with its markers as tokens, and find its parts in the text that those tokens decode to."""
+    """Encode `text` with its thinking markers as tokens, and locate the thinking and answer in the decoded text."""
     vocabulary = codec.vocabulary
     protected = protect_all_but_markers(text, split, vocabulary.protect)
     ids = encode_protected_answer(codec, protected, prompt, spacing)
@@ -115,7 +115,7 @@ def _encode(codec: Codec, text: str, split: Split, prompt: str, spacing: Spacing
         if offset == len(text):
             return decoded_length
         start = vocabulary.protected_prefix(protected, offset)
-        # The letter keeps a blank start from being encoded as no answer at all.
+        # Append a letter, since whitespace alone would be encoded as an empty answer.
         if not start.strip():
             return len(vocabulary.decode(encode_protected_answer(codec, start + "a", prompt, spacing))) - 1
         return min(decoded_length, len(vocabulary.decode(encode_protected_answer(codec, start, prompt, spacing))))
@@ -124,7 +124,7 @@ def _encode(codec: Codec, text: str, split: Split, prompt: str, spacing: Spacing
 
 
 def _thinking_layout(codec: Codec, markers: Markers, prompt: str, chat: bool) -> ThinkingLayout:
-    """How the model writes `markers` after `prompt`: as its chat template does, or else in the usual way."""
+    """Find how the model writes thinking markers after `prompt`: as its chat template does, or else the usual way."""
     layout = codec.chat.thinking_layout if chat else None
     if layout and markers.closings[0] in layout.closing:
         return layout
@@ -133,13 +133,13 @@ def _thinking_layout(codec: Codec, markers: Markers, prompt: str, chat: bool) ->
     if closing.startswith("</"):  # models with such tags set their answer off by a blank line
         line_break = "\n" if prompt.endswith("\n") else ""
         return ThinkingLayout(opening + line_break, f"{line_break}{closing}\n\n")
-    if opening[-1].isalpha():  # Gemma's ends in the name of a channel
+    if opening[-1].isalpha():  # Gemma's opening marker ends in the name of a channel
         opening += "\n"
     return ThinkingLayout(opening, closing)
 
 
 def _in_other_markers(text: str, split: Split, layout: ThinkingLayout, with_opening: bool) -> str:
-    """Another model's answer, with its thinking marked as this model would mark it."""
+    """Rewrite another model's answer with this model's thinking markers."""
     start, end = split.thinking
     opening = layout.opening if with_opening and split.opening else ""
     if split.closing is None:
@@ -148,20 +148,20 @@ def _in_other_markers(text: str, split: Split, layout: ThinkingLayout, with_open
 
 
 def _split_again(text: str, markers: Markers) -> Split:
-    """The parts of a text that is known to begin with thinking."""
+    """Locate the thinking and the visible answer in a text that is known to begin with thinking."""
     split = split_thinking(text, opened=markers)
     assert split is not None
     return split
 
 
 def _skips_thinking(text: str, split: Split) -> bool:
-    """Whether the answer goes straight to the final channel, which needs no opening marker."""
+    """Whether the answer skips thinking by starting in the final channel, as in gpt-oss. That needs no opening."""
     direct = split.markers.direct
     return direct is not None and text.lstrip().startswith(direct)
 
 
 def _opening_at_end(prompt: str, markers: Markers) -> str:
-    """The opening marker that `prompt` ends with, and the blanks after it."""
+    """Return the marker, such as <think>, that `prompt` ends with, and the whitespace after it."""
     opening = max((one for one in markers.openings if prompt.rstrip().endswith(one)), key=len)
     return opening + _trailing_blanks(prompt)
 

@@ -1,4 +1,4 @@
-"""Where the harness's `hf` model ends an answer, and what it returns of it."""
+"""Reproduces where the harness's `hf` model ends an answer, and which text it returns."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,11 +8,11 @@ from lm_eval_causal.prompts.codec import Codec
 from lm_eval_causal.prompts.stopping import StopRule
 from lm_eval_causal.prompts.thinking import Answer, Markers
 
-_EXTRA_LOOKBACK = 2  # `hf` looks for a stop string in this many more of the last tokens than it encodes to
+_EXTRA_LOOKBACK = 2  # `hf` searches the last n + 2 tokens for a stop string of n tokens
 
 
 class HFStopRule(StopRule):
-    """The rule of `hf` at batch size 1. A stop string ends an answer anywhere: at its very start, and in thinking too.
+    """Stops as the harness's `hf` model does at batch size 1: at any stop string, even at the start or in thinking.
 
     Thinking is removed from the response only at a named `think_end_token`. Other thinking is still marked in the
     record, for our metrics.
@@ -42,7 +42,7 @@ class HFStopRule(StopRule):
         self._tokenizer = tokenizer
         self._think_end = decoding.think_end
         self._start = list(start)
-        self._skipped = max(0, encoder_tokens - 1)  # the decoder's first token is not among those that it writes
+        self._skipped = max(0, encoder_tokens - 1)  # the decoder's start token is fed, not generated
 
         self.model_eos_ids = set(decoding.eos_ids)
         self.eos_ids = self.model_eos_ids | {special[stop] for stop in self._until if stop in special}
@@ -58,18 +58,18 @@ class HFStopRule(StopRule):
         return ids[-1] in self.model_eos_ids or self._at_stop_string(ids)
 
     def ended_beams(self, beams: Sequence[Sequence[int]]) -> list[bool]:
-        """`hf` reads only the best candidate, and ends them all when that one holds a stop string."""
+        """Say whether each beam has ended. Like `hf`, end all beams when the best one contains a stop string."""
         return [self._at_stop_string(beams[0])] * len(beams)
 
     def response(self, ids: Sequence[int]) -> str:
-        """The text that `hf` returns. `ids` must end where generation ended."""
+        """Return the text that the harness's `hf` model would. `ids` must end where generation ended."""
         text, _, _ = self._after_thinking([*self._start[:1], *ids])
         for stop in self._until:
             text = text.partition(stop)[0]
         return text
 
     def trim(self, ids: Sequence[int]) -> Answer:
-        """The response of `hf`, and the tokens to score. `ids` must end where generation ended."""
+        """Return the harness's `hf` response, with the tokens to score. `ids` must end where generation ended."""
         written = [*self._start[:1], *ids]
         response = self.response(ids)
         _, first_token, first_character = self._after_thinking(written)
@@ -95,7 +95,7 @@ class HFStopRule(StopRule):
         return False
 
     def _after_thinking(self, ids: list[int]) -> tuple[str, int, int]:
-        """The text after the last `think_end_token`, the token that it is decoded from, and its offset from there."""
+        """Return the text after the last `think_end_token`, the token where decoding starts, and the text's offset."""
         think_end = self._think_end
         first_token = 0
         if isinstance(think_end, int) and think_end in ids:

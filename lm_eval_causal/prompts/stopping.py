@@ -1,4 +1,4 @@
-"""Where a generated answer ends: at EOS or a stop string, neither of which is part of it, and never while it thinks."""
+"""Decides where a generated answer ends: before EOS or a stop string. Stop strings are ignored during thinking."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -39,7 +39,7 @@ class StopRule:
         self._opened = opened
         self._families = _families(codec, decoding)
         self._named = self._families[0] if self._families[0].named else None
-        # Special tokens are no part of an answer's text, but those that mark thinking have to be seen to find it.
+        # Special tokens are dropped from an answer's text, except thinking markers, which are needed to find thinking.
         self._marker_tokens = _special_tokens_in(self._families, list(special))
         self._hidden_ids = {token for name, token in special.items() if name not in self._marker_tokens}
         # A token has at least one byte, so this many of the last tokens hold any stop string that has just ended.
@@ -56,7 +56,7 @@ class StopRule:
             return False
         text = self._text(ids)
         split = self._split(text)
-        if split is None and self._named:  # the named end may be yet to come
+        if split is None and self._named:  # the user's `think_end_token` may be yet to come
             return False
         if split is not None and split.closing is None:
             return False
@@ -68,20 +68,20 @@ class StopRule:
         return [self.reached(ids) for ids in beams]
 
     def first_end(self, ids: Sequence[int], checked: int = 0) -> int | None:
-        """After how many of `ids` generation could first stop, looking past the `checked` first ones."""
+        """Return the first length of `ids`, above `checked`, at which generation could stop. None if there is none."""
         for end in range(checked + 1, len(ids) + 1):
             if self.reached(ids[:end]):
                 return end
         return None
 
     def ending(self, ids: Sequence[int], limit: int) -> Ending:
-        """Tell why the generation of `ids`, which could have had `limit` tokens, ended."""
+        """Return why the generation of `ids` ended: by EOS, at a stop string, or at the `limit` of tokens."""
         if not ids or not self.eos_ids.isdisjoint(ids):
             return "itself"
         return "stop_string" if len(ids) < limit or self.reached(ids) else "length"
 
     def trim(self, ids: Sequence[int]) -> Answer:
-        """The answer within `ids`. A token that runs into a stop string is not scored, but its text is kept."""
+        """Cut generated `ids` to the answer. A token that overlaps a stop string is not scored, but keeps its text."""
         kept = self._before_eos(ids)
         text = self._text(kept)
         split = self._final_split(text, hit_length_limit=len(kept) == len(ids))
@@ -95,7 +95,7 @@ class StopRule:
         return self._answer(kept, self._without_markers(text[start:end]), split)
 
     def _final_split(self, text: str, hit_length_limit: bool) -> Split | None:
-        """The thinking in a whole answer."""
+        """Locate the thinking in a finished generation. None if it has none."""
         split = self._split(text)
         if split is None and self._named and not self._named.openings and hit_length_limit:
             # Nothing marks the start of this thinking, so only the length limit shows that it had not ended.
@@ -114,11 +114,11 @@ class StopRule:
         return list(ids)
 
     def _text(self, ids: Sequence[int]) -> str:
-        """The text in which markers and stop strings are looked for."""
+        """Decode `ids` for finding stop strings and thinking markers. Other special tokens are left out."""
         return self._vocabulary.decode([token for token in ids if token not in self._hidden_ids])
 
     def _split(self, text: str) -> Split | None:
-        """The thinking in `text`. Where nothing announced any, a stop string before its closing marker comes first."""
+        """Locate the thinking in `text`. If nothing opened it, a stop string before the closing marker wins."""
         split = split_thinking(text, self._opened, self._families)
         if split is None or split.closing is None or split.opening or self._opened or split.markers.named:
             return split
@@ -128,7 +128,7 @@ class StopRule:
         return split if end >= split.closing[1] else None
 
     def _visible_span(self, text: str, split: Split | None) -> Span:
-        """Where the visible answer lies: after any thinking or leading blank lines, and up to the first stop string."""
+        """Locate the visible answer: after any thinking or leading blank lines, and up to the first stop string."""
         if split is not None:
             first_character = split.visible_start
             start = first_character
@@ -139,21 +139,21 @@ class StopRule:
             start = leading_blanks.rfind("\n") + 1 if skips_a_stop else 0
         end = len(text)
         for stop in self.stops:
-            # A stop string may begin with blanks, as "\nQuestion:" does, so long as it reaches past the leading ones.
+            # A stop string may start in the leading whitespace, as "\nQuestion:" can, if it also reaches past it.
             place = text.find(stop, max(0, first_character - len(stop) + 1))
             if place >= 0:
                 end = min(end, place)
         return min(start, end), end
 
     def _answer(self, ids: Sequence[int], visible: str, split: Split | None) -> Answer:
-        """Convert the split's offsets from the text of `_text` to that of all the tokens which are scored."""
+        """Build the `Answer`, and shift the thinking's offsets to the text that includes hidden special tokens."""
         if split is None or not ids:
             return Answer(tuple(ids), visible, split)
         token_texts = self._vocabulary.token_texts(ids)
         return Answer(tuple(ids), visible, split.moved(partial(self._offset_with_hidden, ids, token_texts)))
 
     def _offset_with_hidden(self, ids: Sequence[int], token_texts: Sequence[str], offset: int) -> int:
-        """Move `offset` past each hidden token that stands before it."""
+        """Move a character `offset` past each special token before it that `_text` leaves out."""
         position = 0
         for token, text in zip(ids, token_texts, strict=True):
             if token in self._hidden_ids and position <= offset:
@@ -163,27 +163,27 @@ class StopRule:
 
 
 def can_think(codec: Codec, decoding: Decoding) -> bool:
-    """Whether the model is known to think: its end of thinking is named, or its chat template has markers."""
+    """Whether the model is known to think: `think_end_token` is set, or its chat template has thinking markers."""
     return decoding.think_end is not None or codec.chat.markers is not None
 
 
 def open_thinking(codec: Codec, decoding: Decoding, prompt: Prompt) -> Markers | None:
-    """The markers of the thinking that the template of `prompt` has opened, if it has."""
+    """Return the markers of the thinking block that the prompt's template leaves open, or None."""
     return codec.opened_thinking(prompt.question, prompt.text, _families(codec, decoding))
 
 
 def _families(codec: Codec, decoding: Decoding) -> tuple[Markers, ...]:
-    """The markers to look for. The user may name the end of thinking as a text or as a token's id."""
+    """List the thinking markers to look for. The user may give `think_end_token` as a text or as a token id."""
     if isinstance(decoding.think_end, int):
         return with_named_end(codec.vocabulary.decode([decoding.think_end]))
     return with_named_end(decoding.think_end or "")
 
 
 def _special_tokens_in(families: Sequence[Markers], special: Sequence[str]) -> list[str]:
-    """The names among `special` that are part of a thinking marker."""
+    """List the special tokens that are part of a thinking marker."""
     names = []
     for markers in families:
-        # Phi has gpt-oss's <|end|> without its channels. So a family counts only if the tokenizer has its core too.
+        # Phi has gpt-oss's <|end|> but not its channels. So a format counts only if the tokenizer has its main markers.
         core = "".join((*markers.openings, markers.closings[-1]))
         if any(name in core for name in special):
             names += [name for name in special if any(name in spelling for spelling in markers.spellings)]
@@ -191,7 +191,7 @@ def _special_tokens_in(families: Sequence[Markers], special: Sequence[str]) -> l
 
 
 def _eos_ids(codec: Codec, decoding: Decoding) -> set[int]:
-    """The model's end tokens, or those that the settings name instead, with the tokenizer's and the special stops."""
+    """Collect the EOS ids: the model's (or the settings' override), the tokenizer's, and special-token stop strings."""
     named, forced = (decoding.settings.get(name) for name in END_TOKENS)
     special = codec.vocabulary.special
     ids = {special[stop] for stop in decoding.stop if stop in special}

@@ -1,4 +1,4 @@
-"""Telling a reasoning model's thinking from its visible answer.
+"""Separates a reasoning model's thinking from its visible answer.
 
 `split_thinking` is the only place where that is decided, for generated and given answers alike. It works on text, so
 it does not matter whether a marker is a special token, an added token, or several ordinary tokens.
@@ -83,7 +83,7 @@ _AFTER_A_MENTION = re.compile(r" [a-z(]|[`'\"”’).,;:!?]|\Z")
 
 @dataclass(frozen=True)
 class Split:
-    """Where the parts of an answer with thinking lie, in characters. Only blanks stand between the parts.
+    """The character spans of an answer's thinking, markers and visible text. Only whitespace lies between them.
 
     Attributes:
         markers: The family of markers that the answer uses.
@@ -100,7 +100,7 @@ class Split:
     visible_start: int
 
     def moved(self, new_offset: Callable[[int], int]) -> Self:
-        """The same parts in another spelling of the text. `new_offset` converts one offset to that spelling."""
+        """Map these spans to another form of the same text, such as its decoded tokens, by applying `new_offset`."""
 
         def move(span: Span) -> Span:
             return new_offset(span[0]), new_offset(span[1])
@@ -120,7 +120,7 @@ class Answer(NamedTuple):
     Attributes:
         ids: The tokens to score, thinking included.
         text: The response, which a task's filters get. It is the visible answer, unless `without_thinking` is set.
-        split: Where the parts lie in the text that `ids` decode to. None for an answer without thinking.
+        split: Where the thinking lies in the text that `ids` decode to. None for an answer without thinking.
         without_thinking: The visible answer, where the response keeps its thinking.
         ending: How a generated answer ended.
     """
@@ -179,12 +179,12 @@ def split_thinking(
 
 
 def unfinished(text: str, markers: Markers) -> Split:
-    """The split of an answer that is known to be all thinking."""
+    """Return the spans of an answer that is known to be all thinking, with no closing marker."""
     return _split_at(text, markers, closing=None)
 
 
 def with_named_end(think_end: str) -> tuple[Markers, ...]:
-    """The known families, after the one that a user's `think_end_token` names. </reason> implies <reason>."""
+    """List the known thinking markers, with the user's `think_end_token` first. </reason> implies <reason>."""
     if not think_end:
         return KNOWN_MARKERS
     for markers in KNOWN_MARKERS:
@@ -195,7 +195,7 @@ def with_named_end(think_end: str) -> tuple[Markers, ...]:
 
 
 def markers_in(text: str) -> Markers | None:
-    """The first known family of which `text`, such as a chat template, holds a marker."""
+    """Return the first known family of thinking markers that occurs in `text`, such as a chat template."""
     for markers in KNOWN_MARKERS:
         if any(spelling in text for spelling in markers.spellings):
             return markers
@@ -203,7 +203,7 @@ def markers_in(text: str) -> Markers | None:
 
 
 def opened_at_end(prompt: str, families: Sequence[Markers] = KNOWN_MARKERS) -> Markers | None:
-    """The family whose opening marker `prompt` ends with, blanks aside."""
+    """Return the thinking markers whose opening, such as <think>, ends `prompt`, ignoring whitespace. Else None."""
     stripped = prompt.rstrip()
     for markers in families:
         if stripped.endswith(markers.openings):
@@ -212,7 +212,7 @@ def opened_at_end(prompt: str, families: Sequence[Markers] = KNOWN_MARKERS) -> M
 
 
 def empty_block_at_end(prompt: str) -> str:
-    """The empty thinking block, or lone closing marker, with which a template turns thinking off; "" if none."""
+    """Return the empty thinking block, or lone closing marker, that ends a prompt to turn thinking off. "" if none."""
     stripped = prompt.rstrip()
     for markers in KNOWN_MARKERS:
         for closing in markers.closings:
@@ -227,7 +227,7 @@ def empty_block_at_end(prompt: str) -> str:
 
 
 def without_turn_tokens(text: str) -> str:
-    """A logged answer without the header and the end of its turn, where its thinking markers show what those are."""
+    """Strip the assistant turn's header and end token from a logged answer, if its thinking markers show the format."""
     for markers in KNOWN_MARKERS:
         inner = text.removeprefix(markers.turn_start)
         if not inner.lstrip().startswith((*markers.openings, *markers.closings)):
@@ -240,7 +240,7 @@ def without_turn_tokens(text: str) -> str:
 
 
 def protect_all_but_markers(text: str, split: Split, protect: Callable[[str], str]) -> str:
-    """Apply `protect` to the thinking and the visible answer, so that only the markers become control tokens."""
+    """Escape control tokens in the thinking and the visible answer, so that only the thinking markers become tokens."""
     start, end = split.thinking
     markers = split.markers
     reopening = rf"{_any_of(markers.closings)}\s*{_any_of(markers.openings)}"
@@ -251,7 +251,7 @@ def protect_all_but_markers(text: str, split: Split, protect: Callable[[str], st
 
 
 def _split_at(text: str, markers: Markers, closing: Span | None) -> Split:
-    """The parts of `text`, given where its closing marker is."""
+    """Locate the thinking and the visible answer in `text`, given the span of its closing marker."""
     end = closing[0] if closing else len(text)
     opening = _opening_at(text[:end], 0, markers)
     start = _skip_blanks(text[:end], opening[1] if opening else 0)
@@ -261,19 +261,19 @@ def _split_at(text: str, markers: Markers, closing: Span | None) -> Split:
 
 
 def _find_closing(text: str, markers: Markers) -> Span | None:
-    """The closing marker that ends the thinking."""
+    """Find the span of the closing marker that ends the thinking, or None."""
     closings = [match.span() for match in re.finditer(_any_of(markers.closings), text)]
     if markers.named:
         closings = closings[-1:]
     for start, end in closings:
         if not _opening_at(text, end, markers):
             return start, end
-    # The last block was opened and never closed. If an earlier one was closed, the answer begins with a mention.
+    # The last block was never closed. If an earlier one was, take the last opening marker as part of the answer.
     return closings[-1] if closings else None
 
 
 def _opening_at(text: str, offset: int, markers: Markers) -> Span | None:
-    """The opening marker that follows `offset`, blanks aside."""
+    """Find the span of an opening marker, such as <think>, at `offset`, ignoring whitespace. None if there is none."""
     start = _skip_blanks(text, offset)
     for opening in markers.openings:
         if text.startswith(opening, start):
@@ -294,5 +294,5 @@ def _skip_blanks(text: str, offset: int) -> int:
 
 
 def _any_of(spellings: Iterable[str]) -> str:
-    """A regular expression for any of `spellings`. With none, it matches nothing."""
+    """Build a regular expression for any of `spellings`. With none, it matches nothing."""
     return f"(?:{'|'.join(map(re.escape, spellings)) or '(?!)'})"

@@ -1,4 +1,4 @@
-"""Fitting a prompt into the model: a conversation loses its oldest exchanges, and then the body loses its end."""
+"""Fits a prompt into the context: first drops the oldest exchanges, then cuts the end of the passage or main text."""
 
 from bisect import bisect_left
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from lm_eval_causal.prompts.codec import Codec
 
 
 class TooLong(InputError):
-    """A prompt or an answer does not fit. The caller, who knows its document, adds that to the message."""
+    """A prompt or an answer does not fit in the context. The caller adds the document's name to the message."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Prompt:
 
 
 def fit(codec: Codec, question: Question, limit: int | None) -> Prompt:
-    """The prompt for a question, shortened where it has to be. The template and a system prompt's turn are never cut.
+    """Build a question's prompt, truncated if necessary. The template and the system prompt are never cut.
 
     Args:
         codec: Renders and encodes prompts for the model.
@@ -41,7 +41,7 @@ def fit(codec: Codec, question: Question, limit: int | None) -> Prompt:
     prompt = _encode(codec, question)
     if limit is None or len(prompt.ids) <= limit:
         return prompt
-    if question.cut_from_start or question.logged:  # a logged prompt's body cannot be told from its template
+    if question.cut_from_start or question.logged:  # a logged prompt's main text and template cannot be told apart
         return replace(prompt, ids=prompt.ids[-limit:], truncated=True)
 
     if question.turn_roles:
@@ -62,7 +62,7 @@ def _encode(codec: Codec, question: Question) -> Prompt:
 
 
 def _with_exchanges_that_fit(codec: Codec, question: Question, limit: int) -> Question:
-    """The question with as many of its latest exchanges as fit, which may be none. They are found by bisection."""
+    """Keep as many of the conversation's latest exchanges as fit, which may be none. They are found by bisection."""
     roles = question.turn_roles
     starts = [index for index in range(1, len(roles)) if roles[index] == "user" and roles[index - 1] != "user"]
 
@@ -75,7 +75,7 @@ def _with_exchanges_that_fit(codec: Codec, question: Question, limit: int) -> Qu
 
 
 def _without_turns_before(question: Question, first_kept: int) -> Question:
-    """The question without the earlier turns that precede the one at `first_kept`, apart from the system prompt."""
+    """Drop the conversation's turns before the one at `first_kept`, apart from the system prompt."""
     turns = list(question.fields[EARLIER_TURNS])
     in_system_prompt = True
     for index, role in enumerate(question.turn_roles[:first_kept]):
@@ -86,7 +86,7 @@ def _without_turns_before(question: Question, first_kept: int) -> Question:
 
 
 def _with_shorter_body(codec: Codec, question: Question, excess_tokens: int, limit: int) -> Question:
-    """The question without the last `excess_tokens` of its body. At least one character goes, and one stays."""
+    """Cut `excess_tokens` off the question's main text, such as its passage. At least 1 character goes, and 1 stays."""
     value = question.fields[question.body]
     body = as_text(value)
     if len(body) <= 1 or not isinstance(value, str | list):
@@ -100,7 +100,7 @@ def _with_shorter_body(codec: Codec, question: Question, excess_tokens: int, lim
 
 
 def _first_chars(value: str | list[Any], chars: int) -> str | list[Any]:
-    """The first `chars` characters of a text or of a list's joined text. A list's later items become None."""
+    """Return the first `chars` characters of a text or of a list's joined text. A list's later items become None."""
     if isinstance(value, str):
         return value[:chars]
     kept: list[Any] = []

@@ -76,12 +76,12 @@ class Vocabulary:
 
     @staticmethod
     def unprotect(text: str) -> str:
-        """Remove the marks of `protect`."""
+        """Remove the escape marks that `protect` put into control tokens' names."""
         return text.replace(_MARK, "")
 
     @staticmethod
     def protected_prefix(text: str, length: int) -> str:
-        """The start of a protected text that has `length` characters, its marks aside."""
+        """Return the first `length` characters of a text, not counting the escape marks that `protect` added."""
         mark = text.find(_MARK)
         while 0 <= mark < length:
             length += 1
@@ -89,11 +89,11 @@ class Vocabulary:
         return text[:length]
 
     def control_token_at_end(self, text: str) -> str | None:
-        """The name of the control token that `text` ends with, unless that name is protected."""
+        """Return the control token that `text` ends with, or None. A name that `protect` escaped is ignored."""
         return max((name for name in self.control if text.endswith(name)), key=len, default=None)
 
     def encode(self, text: str, wrapped: bool = False) -> list[int]:
-        """Encode a text in which each control token's name becomes that token, unless it is protected.
+        """Encode a text in which each control token's name becomes that token, unless `protect` escaped it.
 
         Args:
             text: A prompt or an answer.
@@ -121,27 +121,27 @@ class Vocabulary:
         ids = _tokenize(tokenizer, text, target, add_special_tokens=False, split_special_tokens=True)
         if {self.control[name] for name in names}.isdisjoint(ids):
             return ids
-        # The name is an ordinary entry of the vocabulary too, as T5's are, so it has to be cut in two.
+        # The control token's name is also an ordinary vocabulary entry, as in T5, so split it to encode it as text.
         ids = []
         for piece in self.protect(text).split(_MARK):
             ids += _tokenize(self.tokenizer, piece, target, add_special_tokens=False)
         return ids
 
     def wrapping(self, target: bool = False) -> tuple[list[int], list[int]]:
-        """The special tokens that the tokenizer puts before a text, and after it. `target` is as in `encode_text`."""
+        """Return the special tokens that the tokenizer puts before and after a text. See `encode_text` for `target`."""
         bare = _tokenize(self.tokenizer, "a", target, add_special_tokens=False)
         whole = _tokenize(self.tokenizer, "a", target)
         start = min(place for place in range(len(whole) + 1) if whole[place : place + len(bare)] == bare)
         return whole[:start], whole[start + len(bare) :]
 
     def decode(self, ids: Sequence[int]) -> str:
-        """The exact text of `ids`, special tokens included."""
+        """Decode `ids` to their exact text, special tokens included."""
         text = self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
         # Mistral's own SentencePiece tokenizer leaves its mark for a space wherever it is asked to keep special tokens.
         return text.replace("▁", " ") if self.encodes_messages else text
 
     def token_texts(self, ids: Sequence[int]) -> list[str]:
-        """What each token adds to the text. A character's bytes show as one character, on its last token."""
+        """Return the text that each token adds. A character that spans several tokens is shown on the last of them."""
         texts = []
         # A token's spacing depends on its neighbour, so each is decoded together with the last one that gave text.
         previous_start = 0
@@ -158,7 +158,7 @@ class Vocabulary:
         return texts
 
     def prefix_chars(self, text: str, drop: int) -> int:
-        """How many characters of `text` are left without its last `drop` tokens."""
+        """Count the characters of `text` that are left without its last `drop` tokens."""
         if self.encodes_messages or not self.tokenizer.is_fast:
             return len(self.decode(self.encode_text(text)[:-drop]))
         encoding = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
@@ -183,7 +183,7 @@ class Vocabulary:
 
     @cached_property
     def _fully_flagged_tokenizer(self) -> Any:
-        """A copy of the tokenizer in which every control token is special, since it can spell out only those."""
+        """A copy of the tokenizer with all control tokens flagged as special, as only those can be encoded as text."""
         tokenizer = deepcopy(self.tokenizer)
         tokenizer.add_tokens(list(self._unflagged), special_tokens=True)
         return tokenizer
@@ -193,7 +193,7 @@ class Vocabulary:
         if self.encodes_messages or not text:
             return self.encode_text(text)
         has_mark = _MARK in text
-        # With a mark in the text, a stand-in shows whether SentencePiece puts a space after this control token.
+        # If the text has escape marks, encode "a" in its place to see whether SentencePiece adds a space here.
         ids = self.encode(name + ("a" if has_mark else text))
         if ids[:1] != [self.control[name]]:
             return self.encode_text(text)
@@ -201,7 +201,7 @@ class Vocabulary:
             return ids[1:]
         if ids[1:] == self.encode_text("a"):
             return self.encode_text(text)
-        # It puts a space before a whole text, but none here. After a line break it puts none either.
+        # The tokenizer adds a space at the start of a text, but not here. Encode after a line break to avoid it.
         return self.encode_text("\n" + text)[len(self.encode_text("\n")) :]
 
 
@@ -217,7 +217,7 @@ def map_texts(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def _marked(name: re.Match[str]) -> str:
-    """A control token's name with the mark after its first character, so that no tokenizer finds the name."""
+    """Escape a control token's name with a mark after its first character, so that no tokenizer recognises it."""
     return name[0][0] + _MARK + name[0][1:]
 
 
