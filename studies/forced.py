@@ -20,6 +20,7 @@ from lm_eval_causal.text.sentences import sentence_spans
 from studies.replay import Row, data_folder, read_rows
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CHOOSING = 40  # chains on which the way to score options was chosen, and which are left out
 DOCUMENTS = 80
 LONGEST = 1400  # characters of a prompt with its chain
 LETTERS = "ABCDEFGHIJ"
@@ -57,7 +58,9 @@ def gsm8k_chains(data: Path) -> list[Row]:
 
 def forced_row(name: str, lm: CausalHFLM, rows: Sequence[Row]) -> list[str]:
     """Run NAME_causal with a model whose first answer is the chain. All that follows is the real model's."""
-    rows = random.Random(0).sample([row for row in rows if len(row["chain"]) + len(row["prompt"]) < LONGEST], DOCUMENTS)
+    rows = [row for row in rows if len(row["chain"]) + len(row["prompt"]) < LONGEST]
+    random.Random(1).shuffle(rows)
+    rows = rows[CHOOSING : CHOOSING + DOCUMENTS]
     chains = {tuple(lm.tok_encode(row["prompt"])): tuple(lm.tok_encode(" " + row["chain"].strip())) for row in rows}
     backend: Any = lm.causal_backend
     generate = type(backend).generate

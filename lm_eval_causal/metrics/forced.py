@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lm_eval_causal.core.records import option_shares
 from lm_eval_causal.grading.forced import force
 from lm_eval_causal.grading.reader import read_answer, value_at
 from lm_eval_causal.metrics.base import Case, Continuation, Queries, Query, Values
@@ -29,10 +30,10 @@ def queries(case: Case) -> Queries:
         return {}
     prefix = case.answer[: record.token_at(len(forcing.kept))] + encode(forcing.cue)
     if form.options:
-        return {
-            label: [Query(case.own, prefix, encode(spelling.format(label))) for spelling in _SPELLINGS]
-            for label in form.options
+        spellings = {
+            label: [*(one.format(label) for one in _SPELLINGS), f" {text}"] for label, text in form.options.items()
         }
+        return {label: [Query(case.own, prefix, encode(one)) for one in own] for label, own in spellings.items()}
     if case.is_seq2seq:
         record.left_out[CHECK] = _NO_PREFIX
         return {}
@@ -44,7 +45,10 @@ def compute(case: Case, results: Any) -> Values:
     if not results or form is None:
         return {}
     if form.options:
-        bits = {label: np.logaddexp2.reduce([tokens.sum() for tokens in results[label]]) for label in form.options}
-        return {"forced_answer": max(bits, key=bits.__getitem__)}
+        # A small model can often name the answer but not its label, so labels and texts get an equal vote.
+        bits = np.array([[tokens.sum() for tokens in results[label]] for label in form.options])
+        by_label, by_text = np.logaddexp2.reduce(bits[:, :-1], axis=1), bits[:, -1]
+        votes = np.add(option_shares(by_label.tolist()) or 0, option_shares(by_text.tolist()) or 0)
+        return {"forced_answer": list(form.options)[int(votes.argmax())]}
     stated = value_at(results[CHECK][0].text, 0, form)
     return {"forced_answer": (stated.text or None) if stated else None}

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from lm_eval import evaluate
 from lm_eval.api.model import LM
+from scipy import special
 
 from lm_eval_causal import load_runs
 from lm_eval_causal.analysis.boards import boards_of
@@ -205,7 +206,7 @@ def test_forced_answers_equal_plain_passes_and_reuse_the_answer(architecture, ha
         "quiz_causal"
     ][:3]
     forced = [call for call in calls if len(call[1].prompt) > 80]
-    assert len(forced) == 3 * (8 if has_options else 1)
+    assert len(forced) == 3 * (12 if has_options else 1)
     for name, request, result in forced:
         if name == "score":
             np.testing.assert_allclose(
@@ -213,12 +214,20 @@ def test_forced_answers_equal_plain_passes_and_reuse_the_answer(architecture, ha
             )
         else:
             assert list(result) == list(forward_greedy(model, list(request.prompt), len(result)))
-    assert not has_options or all(sample["forced_answer"] in list("ABCD") for sample in samples)
+    for sample in samples if has_options else ():
+        prompt = next(list(one.prompt) for _, one, _ in forced if sample["doc"]["ask"] in tokenizer.decode(one.prompt))
+        options = zip("ABCD", sample["doc"]["options"], strict=True)
+        spellings = [(f" {label}", f" ({label}", f" {text}") for label, text in options]
+        nats = np.array(
+            [[forward_logprobs(model, [prompt], tokenizer.encode(one)).sum() for one in own] for own in spellings]
+        )
+        votes = special.softmax(np.logaddexp(nats[:, 0], nats[:, 1])) + special.softmax(nats[:, 2])
+        assert sample["forced_answer"] == "ABCD"[votes.argmax()]
     # Each prompt is read once, and each answer once more for its baseline. Reading it a third time would exceed this.
     prompts = sum(len(tokenizer.encode(sample["arguments"][0][0])) for sample in samples)
     answer_tokens = sum(sample["answer_tokens"] for sample in samples)
     assert answer_tokens > 150
-    assert sum(computed) < prompts + answer_tokens + 3 * 45
+    assert sum(computed) < prompts + answer_tokens + 3 * 55
 
 
 def _recording(method, name, calls):
