@@ -67,7 +67,7 @@ def _disputed_keys(board: Board) -> Table:
         _title("Disputed keys", len(found)),
         [*columns, Column("share", "Agree", "number", 2)],
         rows,
-        2,
+        1,
         notes,
     )
 

@@ -77,9 +77,7 @@ CHECK_WORDINGS = {
     "survives_reordering": question("Does it survive reordering?", _reordering, alarms=["no"]),
     "favours_position": question(
         "Does it favour a position?",
-        lambda found: (
-            f"Whichever option stands at {found.details['label']}, that place gets an extra {stated(found)} of its picks."
-        ),
+        lambda found: f"{found.details['label']} gets an extra {stated(found)} of its picks, whatever stands there.",
         ["yes"],
     ),
     "remembers_order": question(
