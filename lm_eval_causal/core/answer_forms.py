@@ -12,7 +12,7 @@ Ending = Literal["length", "stop_string", "itself", "unknown"]
 
 @dataclass(frozen=True)
 class AnswerForm:
-    """The form of answer that a document asks for. It holds nothing about the right answer.
+    """The kind of answer (such as an option or a number) that a document asks for, without the right answer.
 
     Attributes:
         kind: The kind of answer that it asks for.

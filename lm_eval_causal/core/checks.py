@@ -1,4 +1,4 @@
-"""Input validation that many settings share."""
+"""Input validators shared by many settings: integer ranges, misspelt names and JSON nesting depth."""
 
 import difflib
 from collections.abc import Iterable

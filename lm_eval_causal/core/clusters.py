@@ -14,7 +14,7 @@ _PASSAGE_LENGTH = 400  # characters
 
 
 class ClusterItem(NamedTuple):
-    """The texts of one document that decide its cluster. Documents with identical texts count as one item.
+    """The texts that decide which cluster of related documents a document joins. Identical documents count once.
 
     Attributes:
         texts: The texts that it may share with other items. The first that is not boilerplate names its cluster.
@@ -26,7 +26,7 @@ class ClusterItem(NamedTuple):
 
 
 class Clusters:
-    """Assigns each item to a cluster, according to how many of `items` share each of its texts."""
+    """Groups items that share a passage or question into clusters, unless so many share it that it is boilerplate."""
 
     def __init__(self, items: Iterable[ClusterItem]) -> None:
         distinct = set(items)
@@ -34,14 +34,14 @@ class Clusters:
         self._sharing = Counter(text for item in distinct for text in set(item.texts))
 
     def of(self, item: ClusterItem) -> str:
-        """Return the item's cluster id: a hash of its first non-boilerplate text, or else of the whole item."""
+        """Return the item's cluster id: a hash of its first text that few items share, or else of the whole item."""
         for text in item.texts:
             if text and not self.is_wording(text):
                 return fingerprint(text)
         return fingerprint(*item.texts, *item.rest)
 
     def is_wording(self, text: str) -> bool:
-        """Whether so many items share the text that it is boilerplate. Long passages have a higher threshold."""
+        """Whether so many items share `text` that it is boilerplate. The threshold is higher for long passages."""
         sharing = self._sharing[text]
         if sharing == self._total > 1 or sharing > max(3, self._total / 3):
             return True

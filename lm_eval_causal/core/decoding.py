@@ -28,7 +28,7 @@ _UNSUPPORTED = {
 
 @dataclass(frozen=True)
 class Decoding:
-    """How answers are generated: greedily, unless `settings` holds arguments of transformers' `generate`."""
+    """Generation settings: greedy decoding, unless `settings` holds arguments for transformers' `generate`."""
 
     max_new_tokens: int = MAX_NEW_TOKENS
     stop: tuple[str, ...] = ()  # texts that end an answer
@@ -51,7 +51,7 @@ class Decoding:
         seed: int = 0,
         think_end: str | int | None = None,
     ) -> Self:
-        """Parse generation settings in the harness's form. A length among them replaces `max_new_tokens`."""
+        """Parse the harness's `gen_kwargs`. A length in them, such as `max_gen_toks`, overrides `max_new_tokens`."""
         settings = {name: value for name, value in (gen_kwargs or {}).items() if value is not None}
         settings = {name: value for name, value in settings.items() if (name, value) not in _NO_EFFECT}
         for name in settings.keys() & _UNSUPPORTED.keys():
@@ -71,7 +71,7 @@ class Decoding:
         return replace(self, settings={name: value for name, value in self.settings.items() if name not in names})
 
     def describe(self) -> str:
-        """Describe the decoding for the run's signature, omitting `think_end`, which is stored with the model."""
+        """Format the generation settings as text for comparing runs. `think_end` is stored with the model instead."""
         parts = [f"{key}={value}" for key, value in sorted(self.settings.items())] or ["greedy"]
         if self.samples:
             parts.append(f"seed={self.seed}")

@@ -26,7 +26,7 @@ class Signature(str):
 
 @dataclass(frozen=True)
 class ModelDescription:
-    """Facts about the model, stored apart from the run's signature. None means unknown or not applicable."""
+    """The model's name, revision, dtype and so on, stored apart from the run's settings. None is unknown or n/a."""
 
     name: str
     kind: str = "decoder-only"  # or "encoder-decoder"
@@ -44,15 +44,15 @@ class ModelDescription:
     chat_template: str | None = None  # a hash of the template
     think_end_token: str | int | None = None
     engine: str | None = None  # such as "vLLM 0.35.0"; None for transformers
-    # Distinguishes checkpoints that share a name (see `fingerprints.same_fingerprint`). None if `commit` is enough.
+    # A hash that tells apart checkpoints with one name (see `same_fingerprint`). None if the hub commit is enough.
     fingerprint: str | None = None
-    # For a generative NAME_causal task: the settings taken from the model's generation_config, as `hf` takes them.
+    # For generative NAME_causal tasks: the defaults read from the model's generation_config, as the `hf` model does.
     generation_defaults: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
 class ModelInfo:
-    """What a back end tells the pipeline about its model."""
+    """The facts about a model that an inference back end reports for scoring, such as its special token ids."""
 
     description: ModelDescription
     embedding_size: int  # every token id below this is valid
@@ -69,7 +69,7 @@ class ModelInfo:
 
 @dataclass(frozen=True)
 class DataDescription:
-    """Where a run's documents came from, and how many of them it took."""
+    """The data set that a run's documents came from, its size, and how many of its documents were evaluated."""
 
     source: str
     rows: int
@@ -80,7 +80,7 @@ class DataDescription:
 
 @dataclass(frozen=True)
 class TrainingPoint:
-    """The position of a checkpoint within the training run that `run` names."""
+    """A checkpoint's training step and epoch, with the name of its training run."""
 
     run: str
     step: int
@@ -109,7 +109,7 @@ class RunDescription:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any], **more: Any) -> Self:
-        """The inverse of `asdict`. `more` holds the fields that a subclass adds."""
+        """Build a run description from the dict that `asdict` made. `more` holds the fields that a subclass adds."""
         known = {item.name: stored[item.name] for item in fields(RunDescription) if item.name in stored}
         known["signature"] = Signature(stored["signature"])
         known["model"] = ModelDescription(**stored["model"])

@@ -20,4 +20,4 @@ class ModelError(CausalError, RuntimeError):
 
 
 class LeftOut(Exception):
-    """A check such as reordering cannot apply to an item, which is skipped and counted. The message says why."""
+    """Raised to skip and count an item that a check, such as option reordering, cannot handle. The message says why."""

@@ -1,4 +1,4 @@
-"""An `Example`: one document, as every entry point hands it to the pipeline."""
+"""Defines `Example`, one document with its question and answer, which is the input of the scoring pipeline."""
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -23,7 +23,7 @@ _NO_TASK = "it does not come from a task of the harness"
 
 
 class GivenText(NamedTuple):
-    """An answer that the model scores, but does not write."""
+    """An answer supplied by the user or the task, whose log-probability is computed instead of generating one."""
 
     shown: str  # what the record holds
     scored: str  # the same, with any spaces around it that count
@@ -61,7 +61,7 @@ class Choices:
     edit_prompt: Callable[[Ids], Ids] | None = None
 
     def choose(self, logprobs: Sequence[float]) -> int:
-        """The index of the option that `rule` chooses, from the log-probability of each of `queries`."""
+        """Return the chosen option's index under the metric `rule` (acc, acc_norm...), from the log-probabilities."""
         count = len(self.labels)
         scores = np.array(logprobs[:count])
         if self.rule == "acc_mutual_info":
@@ -78,7 +78,7 @@ class Choices:
         return replace(self, queries=[*own, *self.queries[len(own) :]])
 
     def as_answer(self, index: int) -> GivenText:
-        """Return one option as the answer to score. As in the harness, the prompt's trailing spaces move to it."""
+        """Return option `index` as an answer to score, preceded by the prompt's trailing spaces as in the harness."""
         prompt, continuation = self.queries[index]
         return GivenText(continuation.strip(), prompt[len(prompt.rstrip()) :] + continuation, "exact")
 
@@ -153,7 +153,7 @@ class Example:
 
     @property
     def removable_fields(self) -> Sequence[str]:
-        """The fields of the question that `without` can empty one at a time."""
+        """The names of the prompt fields (such as a passage) that can be emptied one at a time, as an ablation."""
         return ()
 
     @property
@@ -166,20 +166,20 @@ class Example:
         raise LeftOut(_NO_TASK)
 
     def reordered(self, order: Sequence[int]) -> Self:
-        """List the options in another order: `order` has the index of the option for each place. Labels stay put."""
+        """Return a copy with the options reordered under fixed labels. `order[i]` is the option at position i."""
         raise LeftOut(_NO_TASK)
 
     def reformatted(self, name: str) -> Self:
-        """Return a copy with one prompt format change, also in the few-shot examples. See `metrics/formats.py`."""
+        """Return a copy with one format change (`metrics/formats.py`) made to the prompt and few-shot examples."""
         raise LeftOut(_NO_TASK)
 
     def with_prompt(self, prompt: str) -> Self:
-        """Replace the whole prompt."""
+        """Return a copy of the example that uses `prompt` as its whole prompt."""
         question = replace(self.question, render=lambda _: prompt, render_option=None)
         return replace(self, question=question, choices=self.choices and self.choices.after(prompt), pool=None)
 
     def grade(self, reply: "Reply") -> Mapping[str, float]:
-        """Compute the task's accuracy metrics for a reply. For filters after the first, names end in ",FILTER"."""
+        """Compute the task's accuracy metrics for a model reply. Names end in ",FILTER" for filters after the first."""
         return {}
 
 
@@ -203,7 +203,7 @@ class Reply:
 
     @property
     def option(self) -> int:
-        """The index of the option that the task's rule chooses."""
+        """The index of the option that the model chose, under the task's metric (such as `acc` or `acc_norm`)."""
         assert self.example.choices
         return self.example.choices.choose([logprob for logprob, _ in self.likelihoods])
 
@@ -215,5 +215,5 @@ class Reply:
 
     @cached_property
     def grades(self) -> Mapping[str, float]:
-        """The task's own accuracies, by name."""
+        """This reply's scores under the task's accuracy metrics, by metric name."""
         return self.example.grade(self)

@@ -1,4 +1,4 @@
-"""A `Finding`: the answer to one question about a run, with its evidence."""
+"""Defines `Finding`: a yes/no/unclear conclusion about a run, such as "needs the question", with its evidence."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -47,5 +47,5 @@ class Finding:
 
 
 def notice(kind: str, remedy: str | None = None, **details: Any) -> Finding:
-    """Build a finding that states a plain fact and needs no statistical test."""
+    """Build a `Finding` (a conclusion about a run) that states a plain fact and needs no statistical test."""
     return Finding(kind, "yes", remedy=remedy, details=details)

@@ -16,7 +16,7 @@ import numpy as np
 
 
 class _Tolerance(NamedTuple):
-    """The log-probability differences, in nats, that rounding can explain."""
+    """Limits, in nats, on how much rounding can change a model's log-probabilities between two runs on one text."""
 
     largest: float  # limit for any one token's difference
     mean: float  # limit for the mean absolute difference
@@ -39,7 +39,7 @@ _WRITTEN_FORM = re.compile(
 
 
 def noise_between(first: Sequence[float], second: Sequence[float]) -> float:
-    """Measure the noise between two scorings of the same tokens by one model, as a mean absolute difference."""
+    """Return the mean absolute difference between one model's token log-probabilities in two runs on one text."""
     total = float(np.abs(np.subtract(first, second)).sum())
     return min(total / max(len(first), _LEAST_NOISE_TOKENS), _MOST_NOISE)
 
@@ -55,14 +55,14 @@ def _tolerance(half_precision: bool, slack: float, noise: float) -> _Tolerance:
 
 
 def means_agree(first: Sequence[float], second: Sequence[float], half_precision: bool, noise: float) -> bool:
-    """Whether two scorings of a long text have a small enough mean absolute difference, even with outliers."""
+    """Whether two lists of token log-probabilities for one long text are close on average, allowing for outliers."""
     return bool(np.abs(np.subtract(first, second)).mean() <= _tolerance(half_precision, 1, noise).mean)
 
 
 def logprobs_agree(
     first: Sequence[float], second: Sequence[float], half_precision: bool, slack: float = 1, noise: float = 0
 ) -> bool:
-    """Whether two scorings of the same tokens differ by no more than rounding and noise.
+    """Whether two lists of log-probabilities for one text differ only by rounding and the server's random noise.
 
     Args:
         first: A natural-log probability for each token.
@@ -78,7 +78,7 @@ def logprobs_agree(
     tolerance = _tolerance(half_precision, slack, noise)
     differences = np.subtract(first, second)
     rounding = _HALF_PRECISION if half_precision else _FULL_PRECISION
-    # What a single outlier adds to a mean.
+    # The most that one outlier token may add to the mean log-probability difference.
     one_outlier = max(slack * rounding.largest, _LEAST_NOISE_TOKENS * noise) / len(differences)
     standard_error = differences.std() / math.sqrt(len(differences))
     return bool(
@@ -90,7 +90,9 @@ def logprobs_agree(
 
 @dataclass(frozen=True)
 class ServedFingerprint:
-    """What identifies a served model. Its `str` is stored as `ModelDescription.fingerprint`."""
+    """Identifies a model behind a server by its reported names and its log-probabilities on a fixed text. Its `str` is
+    stored as `ModelDescription.fingerprint`.
+    """
 
     names: str  # a hash of what the server reports about the model
     half_precision: bool

@@ -1,4 +1,4 @@
-"""Generation settings as the harness's `hf` model sees them: the task's override the model's `generation_config`."""
+"""Generation settings as in the harness's `hf` model: a task's settings override the model's `generation_config`."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from lm_eval_causal.core.decoding import SAMPLING_ONLY, Decoding
 
-# The settings of a `generation_config` that can change an answer, each with the value at which it has no effect.
-# `hf` always overrides do_sample and max_length. `HFDecoding` has fields for max_new_tokens and eos_token_id.
+# The `generation_config` settings that can change an answer, each with the value at which it has no effect.
+# Not listed: do_sample and max_length (the `hf` model overrides them), max_new_tokens and eos_token_id (own fields).
 _NEUTRAL: dict[str, Any] = {
     "bad_words_ids": [],
     "begin_suppress_tokens": [],
@@ -37,7 +37,7 @@ _BEAMS_ONLY = ("diversity_penalty", "early_stopping", "length_penalty", "num_bea
 
 @dataclass(frozen=True)
 class HFDecoding(Decoding):
-    """Decoding as `hf` does it at batch size 1. `HFStopRule` ends and cuts its answers.
+    """Generation settings that match the harness's `hf` model at batch size 1. `HFStopRule` stops and trims answers.
 
     `max_new_tokens` is the task's limit, for which a prompt leaves room. `settings` has the task's and the model's.
 
@@ -55,7 +55,7 @@ class HFDecoding(Decoding):
 
     @classmethod
     def combine(cls, own: Decoding, gen_kwargs: Mapping[str, Any], generation_config: Mapping[str, Any]) -> Self:
-        """Add the model's defaults to a task's decoding.
+        """Merge the model's `generation_config` defaults into a task's generation settings.
 
         Args:
             own: What `Decoding.read` makes of `gen_kwargs`.
@@ -95,18 +95,18 @@ class HFDecoding(Decoding):
         )
 
     def limited_to(self, supported: Collection[str]) -> Self:
-        """Leave out the model's settings that are not among `supported`, and list them in `ignored`."""
+        """Return a copy without the model's generation defaults that are not `supported`, listing them in `ignored`."""
         ignored = sorted(self.from_model.keys() - {*supported, "max_new_tokens"})
         applied = {name: value for name, value in self.from_model.items() if name not in ignored}
         return replace(self.without(*ignored), from_model=applied, ignored=tuple(ignored))
 
     @property
     def rule(self) -> str:
-        """The signature's `decoding_rule`: "hf", or "hf without ..." if some model defaults could not be applied."""
+        """A label for comparing runs: "hf" if all model generation defaults were applied, else "hf without NAMES"."""
         return f"hf without {','.join(self.ignored)}" if self.ignored else "hf"
 
     def most_tokens(self, encoder_tokens: int) -> int:
-        """The length at which `hf` cuts an answer off. `encoder_tokens` is 0 for a decoder-only model.
+        """Return the most tokens that the `hf` model would generate. `encoder_tokens` is 0 for a decoder-only model.
 
         `hf` passes `max_length`, as the prompt's length plus the task's limit. transformers prefers a model's own
         `max_new_tokens` to that, and an encoder-decoder model spends all of it on its first token and the answer.

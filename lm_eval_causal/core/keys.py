@@ -75,14 +75,14 @@ class Key:
         return self.name.format(metric=source, field=source) + comma + filter_name
 
     def under(self, filter_name: str) -> Self | None:
-        """Return this metric key for another of the task's filters. None if filters do not affect the metric."""
+        """Return this metric's definition under the task filter `filter_name`. None if filters do not affect it."""
         if not (self.by_filter or self.role == "task" or "{metric}" in (self.template or "")):
             return None
         source = self.source and f"{self.source},{filter_name}"
         return replace(self, name=f"{self.name},{filter_name}", label=f"{self.label} ({filter_name})", source=source)
 
     def match(self, name: str) -> Self | None:
-        """Return the metric key called `name` if it is this key or fits this key's name template, or else None."""
+        """Return the definition of metric `name` if it fits this key's name, like "{metric}_blind". Otherwise None."""
         if "," in name:
             name, _, filter_name = name.partition(",")
             key = self.match(name)
@@ -105,12 +105,12 @@ class Key:
 
     @property
     def is_accuracy(self) -> bool:
-        """Whether this is one of the task's accuracy metrics, from which checks derive `acc_blind` and the like."""
+        """Whether this is one of the task's accuracy metrics, which we recompute on edited prompts (`acc_blind`)."""
         return self.role == "task" and self.is_share and self.higher_is_better is not False
 
     @property
     def family(self) -> str:
-        """The group of metrics that this one may be averaged with across tasks. All task accuracies form one."""
+        """The name under which this metric is averaged across tasks: "accuracy" for any accuracy, else its own name."""
         return "accuracy" if self.is_accuracy else self.name
 
 
@@ -118,5 +118,5 @@ Keys = Mapping[str, Key]  # by name
 
 
 def share_key(name: str, label: str = "", meaning: str = "", **more: object) -> Key:
-    """Declare a metric key whose value is 0 or 1 for each document. Its default role is "control"."""
+    """Define a metric that is 0 or 1 per document. Its `role` defaults to "control" (a baseline or an ablation)."""
     return replace(Key(name, label, meaning=meaning, role="control", bounds=SHARE, is_outcome=True), **more)  # type: ignore[arg-type]

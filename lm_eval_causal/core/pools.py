@@ -1,4 +1,4 @@
-"""Assigning questions to pools, the sets of questions that an answer is scored under. Only text and seed matter."""
+"""Grouping questions into pools, by their text and a seed. An answer is scored after each question in its pool."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ _BLANK_LINE = re.compile(r"\n\s*\n")
 
 
 class Pools:
-    """Splits the distinct questions into pools of `size`, in an order that is hashed with `seed`."""
+    """Shuffles the distinct questions by a hash with `seed`, and splits them into groups ("pools") of `size`."""
 
     def __init__(self, question_ids: Iterable[str], size: int, seed: int) -> None:
         self.order = sorted(set(question_ids), key=lambda question: fingerprint(seed, question))
@@ -20,20 +20,20 @@ class Pools:
         self.position = {question: index for index, question in enumerate(self.order)}
 
     def pool_of(self, question: str) -> list[str]:
-        """Return the ids of all the questions in the same pool as `question`, including itself."""
+        """Return the ids of all questions in the group ("pool") that contains `question`, including its own."""
         return self.members(self.block_of(question))
 
     def block_of(self, question: str) -> int:
-        """Return the index of the pool that contains `question`."""
+        """Return the index of the group of questions ("pool") that contains `question`."""
         return self.position[question] // self.size
 
     def members(self, block: int) -> list[str]:
-        """List the questions of one pool. A short last pool is filled from the start of the order."""
+        """List the question ids in group number `block`. A short last group is padded with the first questions."""
         return [self.order[(block * self.size + offset) % len(self.order)] for offset in range(self.size)]
 
 
 def unrelated_others(pool: Sequence[Question], own_index: int) -> list[int]:
-    """List the indices of the pool's questions that share no question or passage with the one at `own_index`.
+    """List the indices of the questions in `pool` that share no question text or passage with `pool[own_index]`.
 
     Text that the whole pool shares, such as an instruction or a system prompt, is ignored.
     """

@@ -5,7 +5,7 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-# The bar advances by fractions of a unit, so a count of finished units would disagree with its percentage.
+# The bar shows only the total: it advances by fractions of an item, so a count would disagree with its percentage.
 _FORMAT = "{l_bar}{bar}| of {total} {unit} [{elapsed}<{remaining}]"
 _LOG_SECONDS = 10
 

@@ -20,7 +20,7 @@ EARLIER_TURNS = "earlier turns"  # the field for a chat's history: hidden in rec
 
 @dataclass(frozen=True, eq=False)
 class Question:
-    """A document's prompt fields and their template. A metric intervenes on the prompt by changing the fields.
+    """A document's prompt fields and the template that renders them. Metrics build modified prompts by editing fields.
 
     Attributes:
         fields: The document's values that reach the prompt, by name.
@@ -72,7 +72,7 @@ class Question:
         return replace(self, render=self.render_option(index)) if self.render_option else self
 
     def shown(self) -> tuple[str, str | None]:
-        """Return the (question, context) texts for a record. The context defaults to the first of several fields."""
+        """Return the (question, context) texts to log. With no context field, the first of several fields is used."""
         hidden = {*self.options, *self.tags}
         texts = {name: value for name, value in self._own_fields.items() if name not in hidden}
         texts = {name: "" if value is None else as_text(value) for name, value in texts.items()}
@@ -88,7 +88,7 @@ class Question:
 
     @property
     def main_field(self) -> str:
-        """The name of the field that an answer is attributed to: the context field, or else the first field."""
+        """The name of the field to search for the answer's sources: the context field, or else the first field."""
         return self.context or next(iter(self._own_fields))
 
     @property

@@ -1,4 +1,4 @@
-"""One scored answer, with enough to redo every analysis without the model, and its stored form."""
+"""Defines and serialises `Record`: one scored answer, with enough data to redo every analysis without the model."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -18,7 +18,7 @@ FORMAT_VERSION = 4  # of every stored file: records, summaries, logged samples a
 _NOTEBOOK = "lm_eval_causal.report.render.notebook"  # loaded only when a notebook shows a record
 _MATRICES = ("pool_logprobs_bits", "baseline_logprobs_bits")
 _OTHER_LISTS = ("option_logprobs_bits", "blind_logprobs_bits", "answer_curve")
-# These mark the fields that hold one number for the answer, or one for each token. Tables follow the fields' order.
+# Metadata that marks a `Record` field as one number per answer, or one per token. Tables follow the field order.
 _SCALAR = {"kind": "scalar"}
 _TRACE = {"kind": "trace"}
 
@@ -241,7 +241,7 @@ class Record:
         return option_shares(self.blind_logprobs_bits)
 
     def token_at(self, offset: int) -> int:
-        """The first token that holds part of the character at `offset` of the joined `token_texts`.
+        """Return the index of the first token that covers character `offset` of the answer's joined token texts.
 
         Past the last character, this is the number of tokens.
         """
@@ -263,7 +263,7 @@ class Record:
         return {**self.scores, **{key: getattr(self, key) for key in SCALAR_KEYS}}
 
     def under(self, filter_name: str) -> Self:
-        """Return the record with the scores and outcome of another of the task's filters. "" means the first."""
+        """Return a copy with the scores and outcome of the task's filter `filter_name`. "" means the first filter."""
         if not filter_name:
             return self
         suffix = f",{filter_name}"
@@ -287,7 +287,7 @@ class Record:
 
     @classmethod
     def from_dict(cls, row: Mapping[str, Any]) -> Self:
-        """The inverse of `to_dict`. For a row of an earlier format, use `store.legacy.records.read_record`."""
+        """Build a record from the output of `to_dict`. For earlier formats, use `store.legacy.records.read_record`."""
         known = {name: row[name] for name in FIELD_NAMES if name in row}
         for name in ("answer", "answer_ids", "token_texts", "pool_ids", "own_index"):
             known[name] = row[name]  # a row without one of these is damaged
@@ -303,7 +303,7 @@ class Record:
 
 
 class Records(list[Record]):
-    """A list of records. A notebook shows the answers that their context supports least first."""
+    """A list of scored answers. In a notebook, it displays first the answers least supported by their context."""
 
     def _repr_html_(self) -> str | None:
         return resolve_name(f"{_NOTEBOOK}:records_html")(self)
@@ -328,7 +328,7 @@ SOURCE_KEYS = ("source_spans", "source_effects", "source_alone_effects", "source
 
 
 def by_document(records: Iterable[Record]) -> list[list[Record]]:
-    """Group records by their document. Each group holds the document's repeats."""
+    """Group scored answers by document. A group has several answers if the task samples repeatedly."""
     repeats = defaultdict(list)
     for record in records:
         repeats[record.system, record.id].append(record)

@@ -11,14 +11,14 @@ MASK = "***"
 _SECRET_VARIABLES = (KEY_VARIABLE, "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")
 _SHORTEST_KEY = 8  # a shorter key, such as "EMPTY", also occurs in ordinary text
 
-# `token` is a secret, and so is `hf_token`, but `think_end_token` and `add_bos_token` are settings.
+# Argument names that hold secrets: `token` and `hf_token` do, but `think_end_token` and `add_bos_token` do not.
 _SECRET_NAME = (
     r"(?:[\w-]*[_-])?(?:(?:api|access|secret|private|account)[_-]?key|secret|password|passwd|credentials?"
     r"|authorization|headers?|cookies?|(?:auth|access|api|bearer|hf|hub|refresh|sas|security|session)[_-]?token)"
     r"|token"
 )
 _NO_SECRET = r"(?!(?:True|False|None|true|false)\b)"  # token=True means the token that is saved on this machine
-# In each of these patterns, group 1 is kept and the rest of the match is masked.
+# Regexes for secrets in text. In each, group 1 is kept and the rest of the match is masked.
 _SECRETS_IN_TEXT = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (

@@ -1,4 +1,4 @@
-"""All that a user can choose about scoring, in one object.
+"""Defines `Settings`, which holds all of the user's options for prompting, generating and scoring.
 
 A field of `Settings` is a keyword of `Scorer.score`, `CausalCallback` and the `evaluate` metric, and a flag of `score`.
 Those of the section "Scoring" are also task options. So a new setting needs no change at any entry point.

@@ -1,4 +1,4 @@
-"""The passages or sentences that an answer is attributed to, and a question with only some of them."""
+"""Tracks the passages or sentences that may have caused an answer, and builds prompts with only some of them."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -17,12 +17,12 @@ class Sources:
     offset: int = 0  # where that text starts within the record's `source_text`
 
     def present(self, question: Question) -> list[int]:
-        """List the sources that truncation has not removed entirely."""
+        """List the indices of the passages or sentences that remain, at least in part, in the truncated `question`."""
         length = len(as_text(question.fields[self.field]))
         return [source for source, (start, end) in enumerate(self.spans) if start < length or end <= length]
 
     def only(self, question: Question, kept: Collection[int]) -> Question:
-        """Return `question` with only the sources in `kept`."""
+        """Return a copy of `question` with only the passages or sentences whose indices are in `kept`."""
         value = question.fields[self.field]
         if not kept:
             return without(question, self.field)
@@ -32,7 +32,7 @@ class Sources:
         return question.with_fields({self.field: items})
 
     def _keep_in_item(self, item: Any, item_start: int, item_end: int, kept: Collection[int]) -> Any:
-        """Remove the unwanted sources from one item of a list. Returns None if none of its sources is kept."""
+        """Remove from one list element the passages or sentences not in `kept`. Returns None if none of it remains."""
         spans: list[Span] = []
         kept_spans = []
         for source, (start, end) in enumerate(self.spans):
@@ -54,7 +54,7 @@ def without(question: Question, field: str) -> Question:
 
 
 def _keep(text: str, spans: Sequence[Span], kept: Collection[int]) -> str:
-    """Keep only the `kept` spans of `text`. Removed spans leave their strongest separator, such as a blank line."""
+    """Keep only the `kept` spans of `text`, joined by the widest separator that lay between them, like a blank line."""
     gaps = [text[end:start] for (_, end), (start, _) in pairwise(spans)]
     pieces = [text[: spans[0][0]]]
     previous = None
