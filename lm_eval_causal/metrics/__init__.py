@@ -1,1 +1,1 @@
-"""The metrics, in bits and float64. A file here that defines `KEYS`, `prompts` and `compute` is one; see `base.py`."""
+"""The metrics, in bits and float64. Each is a module that defines `KEYS`, `queries` and `compute`; see `base.py`."""

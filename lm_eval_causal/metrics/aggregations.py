@@ -1,4 +1,4 @@
-"""The harness's ways to aggregate a metric, each as a function of statistics that add up over documents.
+"""The harness's metric aggregations (mean, F1, BLEU...), computed from per-document statistics that can be summed.
 
 The harness logs each document's input to a metric (its "part"): a number, a log-likelihood with a length, a gold and a
 predicted label, or references and an answer. Sums of statistics give the metric for any subset of documents cheaply,
@@ -21,7 +21,7 @@ _LARGEST_EXPONENT = 700  # exp() overflows a little above this
 
 @dataclass(frozen=True)
 class Aggregation:
-    """One way to aggregate the documents' logged values ("parts") into a metric.
+    """An aggregation, such as mean or F1, that turns the harness's logged per-document values into a metric.
 
     Attributes:
         statistics: Turns parts into an array (documents, statistics). It raises TypeError, ValueError or LookupError
@@ -37,11 +37,11 @@ class Aggregation:
     alone: Callable[[np.ndarray], np.ndarray] | None = None
 
     def in_own_units(self, score: float) -> float:
-        """Convert an internal score to the harness's scale, by exponentiating it if the metric is a perplexity."""
+        """Convert an aggregated score to the value that the harness reports: exp(score) for a perplexity."""
         return math.exp(min(score, _LARGEST_EXPONENT)) if self.is_exponential else score
 
     def by_document(self, statistics: np.ndarray) -> list[float]:
-        """Compute a value to show for each document, from an array (documents, statistics)."""
+        """Compute each document's own metric value for display, from a (documents, statistics) array."""
         if self is MEAN:
             return statistics[:, 0].tolist()
         return [self.in_own_units(score) for score in (self.alone or self.scores)(statistics).tolist()]
@@ -171,7 +171,7 @@ def _of_texts(name: str, alone: str | None = None) -> Aggregation:
 
 MEAN = Aggregation(_numbers, _ratio)
 
-# Keyed by their names in the harness. A task's custom aggregation is matched to one only by the values that it gives.
+# Aggregations by their harness names. A task's custom function is matched to one of these by comparing results.
 AGGREGATIONS = {
     "mean": MEAN,
     "nanmean": MEAN,
@@ -198,5 +198,5 @@ REFERENCE_AGGREGATIONS = {
 
 
 def sentence_score(name: str, part: Sequence[Any]) -> float:
-    """Compute BLEU, chrF or TER for one document's references and answer. BLEU is smoothed, or most would be 0."""
+    """Compute sentence-level BLEU, chrF or TER for one document. BLEU is smoothed, or most documents would score 0."""
     return AGGREGATIONS[name].by_document(AGGREGATIONS[name].statistics([part]))[0]

@@ -1,4 +1,4 @@
-"""Which passages or sentences caused the answer: it is scored once without each, and once with only that one."""
+"""Finds which passages or sentences caused an answer, by scoring it with each one removed, and with each one alone."""
 
 import numpy as np
 
@@ -41,10 +41,10 @@ def compute(case: Case, bits: Bits) -> Values:
 
 
 def _source_may_be_cut(case: Case) -> bool:
-    """Whether the answer's true source may be in a part of the prompt that the model does not see."""
+    """Whether prompt truncation may have removed the passage that the answer came from."""
     if case.record.truncated_context:
         return True
     if not case.record.truncated_prompt:
         return False
-    # A generated answer was written under the prompt that was cut, so the missing part cannot have caused it.
+    # Truncation is harmless for a generated answer: the model never saw the removed text, which cannot be its source.
     return case.own.cut_from_start or not (case.example.is_generated or case.own.has_context)

@@ -16,7 +16,7 @@ from lm_eval_causal.grading.reader import read_answer
 
 
 class Query(NamedTuple):
-    """A request for the log-probability of each token of `target`. Prompt, prefix and target may have any length."""
+    """A request for the log-probability of each `target` token after `prompt` and `prefix`, all of any length."""
 
     prompt: Question  # the document's question, or a modified version of it
     prefix: Ids  # fed after the prompt, and not scored: an answer's first steps, say
@@ -30,7 +30,7 @@ class Continuation(NamedTuple):
     most_tokens: int
 
 
-# An `Example` as a query asks the model to answer it: by choosing among its options, or else by generating.
+# A metric may also send an `Example` as a query: the model then picks one of its options, or generates an answer.
 Queries = Mapping[str, Sequence[Query | Continuation | Example]]  # in groups that the metric names
 Bits = Mapping[str, Sequence[Floats]]  # the result of each `Query`: the log2-probability of each token
 Replies = Mapping[str, Sequence[Reply]]  # the result of each `Example`
@@ -39,7 +39,7 @@ Values = dict[str, Any]  # by metric name, or by the name of a `Record` field
 
 @dataclass(frozen=True)
 class Case:
-    """What a metric is given for one example. The questions are as the model sees them, after any truncation."""
+    """The input to a metric for one example: the model's reply, and the prompts as the model saw them (truncated)."""
 
     reply: Reply  # the model's reply to the unmodified example
     record: Record  # with the answer's text and tokens
@@ -67,7 +67,9 @@ class Case:
         return [Query(prompt, (), answer) for prompt in prompts]
 
     def changed(self, check: str, change: Callable[..., Example], *arguments: Any) -> list[Example]:
-        """Return `[change(*arguments)]`, a modified example. On `LeftOut`, record why under `check` and return []."""
+        """Call `change(*arguments)` to build a modified example, and return it in a list. If that raises `LeftOut` (not
+        applicable), record the reason under the name `check` and return [].
+        """
         try:
             return [change(*arguments)]
         except LeftOut as reason:
@@ -80,13 +82,15 @@ class Metric(Protocol):
 
     @property
     def KEYS(self) -> Sequence[Key]:
-        """The scores that `compute` may return. It may also return any field of `Record`."""
+        """The definitions of the scores that `compute` may return. `compute` may also return any field of `Record`."""
 
     def queries(self, case: Case) -> Queries:
         """Return the queries for the model, or none if the metric does not apply. Duplicates are computed once."""
 
     def compute(self, case: Case, results: Any, /) -> Values:
-        """Compute the values from the `Bits` or `Replies` of those queries. An empty target has an empty array."""
+        """Compute the metric's values from the model's results for `queries`: log2-probabilities or replies. A query
+        with no tokens to score has an empty array.
+        """
 
 
 def store_values(metric: Metric, values: Values, record: Record) -> None:

@@ -1,4 +1,4 @@
-"""The blind audit of a multiple-choice document: does the model need the question?
+"""The blind audit: tests whether the model answers a multiple-choice item correctly with the question removed.
 
 The **blind prompt** holds the options where the real prompt shows them, and nothing of the question (`items/blind.py`).
 Every option is scored under the real and the blind prompt.
@@ -80,7 +80,7 @@ def _audit(real: Reply, replies: Replies) -> Values:
 
 
 def _margin(qaci: Floats, right: Sequence[int]) -> float | None:
-    """Return the right options' mean QACI (log-probability gain from the question) minus the wrong ones', or None."""
+    """Return how much more the question raises the right options' log-probability than the wrong options', or None."""
     is_right = np.isin(np.arange(len(qaci)), right)
     if is_right.all() or not is_right.any():
         return None

@@ -51,29 +51,29 @@ def compute(case: Case, bits: Bits) -> Values:
 
 def cci_trace(pool_bits: Floats) -> Floats:
     """Compute contextual causal influence (CCI) per token, from an answer's (M prompts, T tokens) log-probabilities."""
-    # Both means run over the same M prompts, so their 1/M cancels.
+    # CCI is a ratio of two means over the same M prompts, so sums are used and the factor 1/M cancels.
     token = np.logaddexp2.reduce(pool_bits, axis=0)
     sequence = np.logaddexp2.reduce(np.cumsum(pool_bits, axis=1), axis=0)
     return token - sequence
 
 
 def growing_pool_traces(pool_bits: Floats) -> Floats:
-    """Return an (M prompts, T tokens) array: `cci_trace` using the first prompt, the first two, and so on."""
+    """Return an (M prompts, T tokens) array whose row k is `cci_trace` computed from only the first k + 1 prompts."""
     return np.logaddexp2.accumulate(pool_bits) - np.logaddexp2.accumulate(pool_bits.cumsum(axis=1))
 
 
 def pmi_trace(own_bits: Floats) -> Floats:
-    """Return, for each token, the total surprisal of the tokens before it: CCI without averaging over questions."""
+    """Return, for each answer token, the total surprisal of the answer tokens before it, under the real prompt."""
     return own_bits - np.cumsum(own_bits)
 
 
 def trace_mean(trace: Floats) -> float | None:
-    """Average a per-token CCI or PMI trace, skipping the first token, where both are 0 by construction."""
+    """Average a per-token CCI or PMI score (dependence on earlier tokens), skipping the first token, which is 0."""
     return float(trace[1:].mean()) if len(trace) > 1 else None
 
 
 def position_bands(trace: Floats, bands: int = BANDS) -> list[float | None]:
-    """Average a per-token CCI or PMI trace in equal bands of relative position. A band with no token gives None.
+    """Average per-token scores within `bands` equal-width bins of position in the answer. An empty bin gives None.
 
     Token t of T stands at (t - 1) / (T - 1). The first token is left out, as in `trace_mean`.
     """
@@ -86,7 +86,7 @@ def position_bands(trace: Floats, bands: int = BANDS) -> list[float | None]:
 
 
 def rises(trace: Floats) -> bool | None:
-    """Whether a per-token CCI trace has a positive least-squares slope after its first token. Needs 3 tokens."""
+    """Whether per-token scores rise along the answer, by least-squares slope from token 2 on. None under 3 tokens."""
     if len(trace) < 3:
         return None
     return bool(np.arange(1 - len(trace) / 2, len(trace) / 2) @ trace[1:] > 0)  # positions less their mean

@@ -1,4 +1,5 @@
-"""Counts behind the findings on answer position, format and lost points. They add up over tasks, and need no samples.
+"""Counters for position bias, prompt format changes and causes of wrong answers. They can be summed over tasks, and
+used without the logged samples.
 
 A count's name is its kind followed by its qualifiers (in capitals below, such as LABEL), joined by `count_name`.
 """
@@ -26,18 +27,18 @@ _MOST_LABELS = 26
 
 
 def count_name(kind: str, *values: object) -> str:
-    """Build a counter's name by joining its kind and qualifiers with tabs, such as "offered", "A" and 4."""
+    """Build a counter's name by joining `kind` and `values` with tabs, such as "offered", "A" and 4."""
     return _SEPARATOR.join(map(str, (kind, *values)))
 
 
 def counts_of(counts: Mapping[str, int], kind: str) -> dict[tuple[str, ...], int]:
-    """Return the counters of one kind, keyed by the qualifiers in their names (the inverse of `count_name`)."""
+    """Return the counters whose tab-separated name starts with `kind`, keyed by the remaining parts of the name."""
     prefix = kind + _SEPARATOR
     return {tuple(name.split(_SEPARATOR)[1:]): n for name, n in counts.items() if name.startswith(prefix)}
 
 
 def count_checks(records: Sequence[Record]) -> Counts:
-    """Count the answer key's labels, the effects of reordering, the format changes and the causes of lost points."""
+    """Count right answers per label, effects of option reordering, prompt format changes and causes of errors."""
     counts = _count_key(records)
     for record in records:
         if record.variants:
@@ -54,7 +55,7 @@ def count_checks(records: Sequence[Record]) -> Counts:
 
 
 def _count_key(records: Sequence[Record]) -> Counts:
-    """Count how often each label is right and is offered, if the items share labels such as A-D or yes and no."""
+    """Count how often each option label is listed and is the right answer, if items share labels such as A-D."""
     keyed = Counter(
         (tuple(record.option_labels or record.options), record.right_options[0])
         for record in records
@@ -77,7 +78,7 @@ def _count_orders(record: Record, counts: Counts) -> None:
         return
     size = len(others[0][0])
     orders = [(list(range(size)), record.chosen_option), *others]
-    # If option order did not matter, each choice would be equally likely under any of the other orders.
+    # Count the choices of each position, minus the count expected if the chosen option did not depend on order.
     excess: Counter[int] = Counter()
     for own_order, chosen in orders:
         if chosen is None:

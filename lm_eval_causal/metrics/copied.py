@@ -1,4 +1,4 @@
-"""How much of an answer is copied from its input. A control, since a copy scores high on dependence on the input."""
+"""Measures how much of an answer is copied from its prompt, since copying inflates the input-dependence metrics."""
 
 from collections.abc import Iterable
 

@@ -16,13 +16,13 @@ _LEAST_RATIO = 90  # the similarity of an edited copy, out of 100
 
 
 def has_option_texts(record: Record) -> bool:
-    """Whether an item's options are known. A plain log may hold only their labels."""
+    """Whether a record has its options' texts. A standard harness log may hold only labels such as A-D."""
     options = record.options or ()
     return len(options) > 1 and (bool(record.option_labels) or not is_sequence(bare_labels(options)))
 
 
 def find_duplicates(records: Sequence[Record]) -> dict[str, str]:
-    """Map the id of each item that has the question and the options of an earlier one to that item's id."""
+    """Map each duplicate item's id to the id of the earlier item with the same question and options."""
     records = [record for record in records if has_option_texts(record)]
     texts = [ItemText(f"{record.context or ''}\n{record.question}", record.options or ()) for record in records]
     originals: dict[int, list[tuple[Record, ItemText]]] = defaultdict(list)
@@ -37,7 +37,7 @@ def find_duplicates(records: Sequence[Record]) -> dict[str, str]:
 
 
 def _is_copy(record: Record, text: ItemText, earlier: Record, earlier_text: ItemText) -> bool:
-    """Whether an item duplicates an earlier one. A near-identical text also needs the same numbers and right answer."""
+    """Whether an item duplicates an earlier one. Near-identical items must also share numbers and the right answer."""
     ours, theirs = _symbols(text), _symbols(earlier_text)
     if ours == theirs:
         return True

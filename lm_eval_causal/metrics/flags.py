@@ -1,4 +1,4 @@
-"""Signs that answers are broken, whatever they score, and the counts that a run stores in place of its samples."""
+"""Detecting broken answers (empty, repetitive, identical), and the summary counts that are stored with a run."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
@@ -15,7 +15,7 @@ Documents = Sequence[Sequence[Record]]  # each document's repeats
 CHOSE = "chose "  # prefix, before an option label, of the count of how often that label was chosen
 WITHOUT_KEY = "without_right_option"  # the items of which no option is right
 LEFT_OUT = "left out of "  # prefix, before "CHECK: REASON", of the count of items that a check skipped
-# Counts of the items that have a blind prompt (the options without the question):
+# Counter names for the items that were also scored "blind", that is, with the options but not the question:
 BLIND_ODDS = "blind odds "  # prefix, before "R/K", of the count of items with R right options out of K
 SHARED_LABELS = "blind_shared_labels"  # the items whose labels, such as A to D, several items share
 COMMONEST_RIGHT = "blind_commonest_right"  # of the items with shared labels, those with the most common right label
@@ -44,7 +44,7 @@ def is_one_token_repeated(record: Record) -> bool:
 
 
 def count_answers(documents: Documents) -> dict[str, int]:
-    """Compute the counts that a leaderboard needs besides a run's means, so that it does not need the samples.
+    """Compute the summary counts (empty answers, documents per metric...) that let a leaderboard skip the samples.
 
     Args:
         documents: The records of each document, one for each repeat.
@@ -71,7 +71,7 @@ def count_answers(documents: Documents) -> dict[str, int]:
 
 
 def count_scores(documents: Documents) -> dict[str, int]:
-    """Compute the counts of `count_answers` that need no token ids, for a run of an unmodified harness task."""
+    """Compute those summary counts of `count_answers` that need no token ids, which standard harness logs lack."""
     records = [record for repeats in documents for record in repeats]
     counts = {**_count_coverage(documents), **_describe_scores(documents), "answers": len(records)}
     if without_key := sum(record.right_options == [] for record in records):
@@ -81,7 +81,7 @@ def count_scores(documents: Documents) -> dict[str, int]:
 
 
 def _describe_scores(documents: Documents) -> dict[str, int]:
-    """Compute the effective number of clusters and the clustered standard errors, which the harness lacks."""
+    """Compute the effective number of document clusters and cluster-robust standard errors, which the harness lacks."""
     clusters = [repeats[0].cluster or number for number, repeats in enumerate(documents)]
     sizes = list(Counter(clusters).values())
     counts = {}
@@ -98,7 +98,7 @@ def _describe_scores(documents: Documents) -> dict[str, int]:
 
 
 def _count_blind(records: Sequence[Record]) -> dict[str, int]:
-    """Count what chance and the most common label would get right on the items scored without their question."""
+    """Gather counts for the chance and majority-label baselines, over the items also scored without their question."""
     counts: Counter[str] = Counter()
     keys_by_labels = defaultdict(list)
     for record in records:
@@ -127,8 +127,8 @@ def _count_labels(records: Sequence[Record]) -> dict[str, int]:
 
 
 def _count_coverage(documents: Documents) -> dict[str, int]:
-    """Count, for each metric, the documents and the clusters that have a value."""
-    # Lists, since a set for each key would take several times the memory.
+    """Count, for each metric, how many documents and how many clusters of related documents have a value."""
+    # Collect each metric's documents in lists, since sets would take several times the memory.
     covered: dict[str, list[int]] = defaultdict(list)
     clusters: dict[str, list[Hashable]] = defaultdict(list)
     for number, repeats in enumerate(documents):
@@ -147,8 +147,8 @@ def _count_coverage(documents: Documents) -> dict[str, int]:
 
 
 def _count_alike(records: Sequence[Record]) -> dict[str, int]:
-    """Count the distinct questions, those given the most common answer, and those whose reference is that answer."""
-    # One question may be asked many times, and may well get the same answer each time.
+    """Count distinct questions, how many got the most common answer, and how many have that answer as a reference."""
+    # Keep one record per question, since a repeated question may rightly get the same answer each time.
     by_question = {(record.context, record.question): record for record in records}
     answers = Counter(record.answer.strip() for record in by_question.values() if record.answer.strip())
     counts = {"questions": len(by_question), "alike_answers": 0, "alike_references": 0}
@@ -164,17 +164,17 @@ def _count_alike(records: Sequence[Record]) -> dict[str, int]:
 
 
 def nearly_all_alike(counts: Mapping[str, int]) -> bool:
-    """Whether nearly all questions got the same answer, by the counts of `count_answers`."""
+    """Whether the model gave one and the same answer to nearly all questions. `counts` is from `count_answers`."""
     return counts.get("alike_answers", 0) >= max(_FEWEST_ALIKE, _NEARLY_ALL * counts.get("questions", 0))
 
 
 def signs_of_breakage(counts: Mapping[str, int]) -> list[str]:
-    """List the reasons why written answers look broken, from the counts of `count_answers`. A missing count is 0."""
+    """List the signs that generated answers are broken, such as loops, from `count_answers`. A missing count is 0."""
     answers = counts.get("answers", 0)
     if not answers:
         return []
     signs = []
-    # An answer that is right for several questions is one of the task's labels, such as "yes", not a canned reply.
+    # Identical answers are fine if that answer is right for several questions: it is then a class label, like "yes".
     is_label = counts.get("alike_references", 0) > 1
     if nearly_all_alike(counts) and not is_label:
         alike = counts["alike_answers"]
@@ -183,7 +183,7 @@ def signs_of_breakage(counts: Mapping[str, int]) -> list[str]:
         signs.append(f"{counts['one_token_answers']} of {answers} are one token repeated")
     elif counts.get("repetitive_answers", 0) >= _NEARLY_ALL * answers:
         signs.append(f"{counts['repetitive_answers']} of {answers} repeat themselves in a loop")
-    # The causal means leave out empty answers, so a model could otherwise win with one answer and silence.
+    # Flag mostly empty runs: the causal metrics skip empty answers, so a model could rank first on a single answer.
     if counts.get("empty_answers", 0) > answers / 2:
         signs.append(f"{counts['empty_answers']} of {answers} are empty")
     return signs

@@ -45,7 +45,7 @@ def compute(case: Case, results: Any) -> Values:
     if not results or form is None:
         return {}
     if form.options:
-        # A small model can often name the answer but not its label, so labels and texts get an equal vote.
+        # Average the probabilities of each option's label and of its text: small models often know only the text.
         bits = np.array([[tokens.sum() for tokens in results[label]] for label in form.options])
         by_label, by_text = np.logaddexp2.reduce(bits[:, :-1], axis=1), bits[:, -1]
         votes = np.add(option_shares(by_label.tolist()) or 0, option_shares(by_text.tolist()) or 0)

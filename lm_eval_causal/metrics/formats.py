@@ -1,4 +1,4 @@
-"""The `format` check: does the prompt format cost accuracy? Each variant changes one thing (`harness/formats.py`)."""
+"""The `format` check: measures accuracy under single prompt changes, such as adding BOS (`harness/formats.py`)."""
 
 from itertools import chain
 

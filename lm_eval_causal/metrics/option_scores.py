@@ -1,4 +1,4 @@
-"""Scores that follow from a record's options alone, and so can be added to any stored multiple-choice run."""
+"""Multiple-choice scores that need no model call, such as chance accuracy, and so can be added to any stored run."""
 
 import math
 
@@ -34,7 +34,7 @@ def add_option_scores(record: Record, has_options: bool = True) -> None:
         lengths = [len(text.strip()) for text in options]
         most = max(lengths)
         record.scores[CHANCE.name] = len(right) / len(options)
-        # Options that tie for the longest share the credit, since length cannot tell them apart.
+        # Accuracy of always picking the longest option. Options that tie for the longest share the credit.
         record.scores[LONGEST.name] = sum(lengths[option] == most for option in right) / lengths.count(most)
     if record.option_logprobs_bits is not None:
         logprobs = [record.option_logprobs_bits[option] for option in right or ()]

@@ -1,4 +1,4 @@
-"""The `order` check: does the score survive reordering the options? Labels stay put, and the options rotate."""
+"""The `order` check: measures accuracy with the multiple-choice options rotated under fixed labels."""
 
 from functools import partial
 from statistics import fmean
@@ -28,7 +28,7 @@ _MOST_ORDERS = 4  # including the original order
 
 
 def other_orders(count: int, is_generated: bool) -> list[list[int]]:
-    """List the evenly spaced rotations of `count` options to test. A generated answer gets only one."""
+    """List evenly spaced rotations of `count` options to test. Generative tasks get only one rotation."""
     orders = min(count, 2 if is_generated else _MOST_ORDERS)
     shifts = [number * count // orders for number in range(1, orders)]
     return [[(place - shift) % count for place in range(count)] for shift in shifts]

@@ -1,4 +1,4 @@
-"""Classifying each generated answer, without a model: right, miscredited, misread, wrong, cut off or unanswered."""
+"""Classifies generated answers without a model: right, wrong, mis-scored by the task, cut off or unanswered."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -70,7 +70,7 @@ def add_outcome(
     think_end: str = "",
     was_forced: bool = False,
 ) -> None:
-    """Parse a record's final answer, and store it with its outcome (such as "misread") and the regraded scores.
+    """Parse a response's final answer, and store it on the record with its outcome (such as cut off) and new scores.
 
     Args:
         record: The record to update. It has the answer, the task's scores and what each filter extracted.
@@ -84,7 +84,7 @@ def add_outcome(
     is_readable = not why_unreadable
     if why_unreadable:
         record.left_out[REGRADING] = why_unreadable
-    # The response may have lost its thinking, or the prompt may have opened it.
+    # Parse unfinished thinking as a bare "<think>", since the stored response may lack that opening tag.
     response = "<think>" if record.unfinished_thinking else record.answer
     reading = read_answer(response, form, record.ending, think_end)
     if reading.stated:

@@ -20,7 +20,7 @@ _SHORTEST_ECHO = 4  # words
 
 def is_plain_copy(record: Record) -> bool:
     """Whether the answer only repeats its input."""
-    # `copied_share` is stored, so most answers are cleared without splitting their input into words.
+    # Check the stored trigram overlap first, which rules out most answers without splitting their prompt into words.
     if record.copied_share is None or record.copied_share < MOSTLY_COPIED:
         return False
     answer = split_words(record.answer)
@@ -36,7 +36,7 @@ def asks_for_a_copy(record: Record) -> bool:
 
 
 def _echoes(answer: list[str], question: list[str]) -> bool:
-    """Whether the answer is the question, or its beginning. That is a copy even if it is short."""
+    """Whether the answer repeats the question or the question's first words, which counts as a copy even if short."""
     return len(answer) >= _SHORTEST_ECHO and answer == question[: len(answer)]
 
 
@@ -53,13 +53,13 @@ def _is_long_quotation(answer: list[str], question: list[str], context: list[str
 
 
 def _stretches(words: Sequence[str]) -> list[tuple[str, ...]]:
-    """The stretch of `_STRETCH_WORDS` words that starts at each position."""
+    """List the text's word n-grams, where n is `_STRETCH_WORDS`."""
     starts = range(len(words) - _STRETCH_WORDS + 1)
     return [tuple(words[start : start + _STRETCH_WORDS]) for start in starts]
 
 
 def _is_copied_reference(reference: str, inputs: Sequence[str]) -> bool:
-    """Whether the reference is a span of the input, or mostly made of spans."""
+    """Whether a reference answer occurs verbatim in the question or context, or most of its word trigrams do."""
     span = " ".join(split_words(reference))
     if span and any(f" {span} " in f" {' '.join(split_words(text))} " for text in inputs):
         return True

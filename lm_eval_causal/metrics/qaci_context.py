@@ -1,4 +1,4 @@
-"""Context QACI: the answer's log-probability with its context passages minus that without them."""
+"""Context QACI: an answer's log-probability with the context passages in the prompt, minus that without them."""
 
 import math
 

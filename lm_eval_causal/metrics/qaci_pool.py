@@ -1,4 +1,6 @@
-"""Pool QACI: an answer's log-probability gain over other questions. Templates, shots and canned replies add none."""
+"""Pool QACI: how much likelier an answer is after its own question than after other questions of the task. Prompt
+templates, few-shot examples and canned replies therefore add nothing to the score.
+"""
 
 import math
 
@@ -38,7 +40,7 @@ def compute(case: Case, bits: Bits) -> Values:
 
 
 def against_others(pool_bits: Floats, own_index: int, other_indices: list[int]) -> Values:
-    """Compare an answer's log-probability under its own prompt with the others'. `pool_bits` is (prompts, tokens)."""
+    """Compare an answer's log-probability after its own prompt and after others. `pool_bits` is (prompts, tokens)."""
     own = pool_bits[own_index]
     others = pool_bits[other_indices]
     if not len(others):

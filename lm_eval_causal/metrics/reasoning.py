@@ -1,4 +1,4 @@
-"""Does the final answer depend on the reasoning? It is scored with the reasoning cut after each step."""
+"""Measures how much a final answer depends on the reasoning, by scoring it with the reasoning cut after each step."""
 
 import math
 import re
@@ -53,7 +53,7 @@ WITHOUT_CURVE = "answers_without_curve"  # names the count of answers with no re
 UNLIKELY = "unlikely_answers"  # names the count of answers whose final answer is improbable even after all the steps
 
 _SETTLED_BITS = 1
-# A final answer is unlikely below 1 in 1,024 for one token, and a sixteenth of that for each further token.
+# A one-token final answer counts as unlikely below probability 1/1,024. Each further token divides that limit by 16.
 _UNLIKELY_BITS = 10
 _UNLIKELY_BITS_PER_TOKEN = 4
 
@@ -86,7 +86,7 @@ def compute(case: Case, bits: Bits) -> Values:
 
 
 def is_unlikely(logprob_bits: float, tokens: int) -> bool:
-    """Whether a final answer of this length is too improbable for the model to give, even after all the steps."""
+    """Whether a final answer's log-probability after the full reasoning is implausibly low for its token count."""
     return logprob_bits < -(_UNLIKELY_BITS + _UNLIKELY_BITS_PER_TOKEN * (tokens - 1))
 
 
@@ -95,18 +95,18 @@ def _dependence(curve: Floats) -> float:
 
 
 def first_settled_step(curve: Floats) -> int:
-    """Return the first step from which the final answer's log-probability is never over 1 bit below its last value."""
+    """Return the reasoning step from which the final answer stays at least half as likely as after the last step."""
     unsettled = np.flatnonzero(curve < curve[-1] - _SETTLED_BITS)
     return int(unsettled[-1]) + 1 if len(unsettled) else 0
 
 
 def has_unlikely_answer(record: Record) -> bool:
-    """Whether a record has per-step scores but no `reasoning_dependence`, as its final answer is too improbable."""
+    """Whether a record lacks `reasoning_dependence` because the model finds its final answer too improbable."""
     return bool(record.answer_curve) and record.reasoning_dependence is None
 
 
 def shares_of_peak(curve: Sequence[float] | Floats) -> Floats:
-    """Return the final answer's probability after each reasoning step, relative to its peak, so that drops show."""
+    """Return the final answer's probability after each reasoning step, divided by its maximum over the steps."""
     return np.exp2(np.subtract(curve, np.max(curve)))
 
 

@@ -23,7 +23,7 @@ NOT_IN_TOKENS = (
 
 
 class ScoredMatch(NamedTuple):
-    """The final answer that a task's filter extracts, in characters of the response."""
+    """The character positions, within a response, of the final answer that the task's filter extracts."""
 
     cue_start: int  # the start of the words that introduce it, such as "The answer is"
     span: Span
@@ -93,7 +93,7 @@ def mark_scored_match(record: Record, response: str, match: ScoredMatch | str, s
 
 
 def _offsets_in_tokens(record: Record, response: str, special_ids: Collection[int]) -> dict[int, int] | None:
-    """Map each non-whitespace character of a response's beginning to its offset in the record's joined token texts.
+    """Map the offset of each non-whitespace character in `response` to its offset in the record's decoded tokens.
 
     That text also has the special tokens, any thinking that the response has lost, and perhaps other whitespace.
     Returns None if it differs in any other way.
@@ -118,7 +118,7 @@ def _visible_characters(text: str, start: int = 0) -> list[tuple[int, str]]:
 
 
 def _find_steps(record: Record, pattern: str | None) -> tuple[list[Span], Span | None]:
-    """Find the steps and the final answer: the last match of `pattern`, or else all that follows the thinking."""
+    """Find the reasoning steps and the final answer: the last match of `pattern`, or else the text after thinking."""
     text = "".join(record.token_texts)
     if not (record.closing_span if record.thinking_span else pattern):
         return [], None
@@ -148,6 +148,6 @@ def first_group(match: re.Match[str]) -> Span:
 
 
 def _merged(spans: Sequence[Span]) -> list[Span]:
-    """Join neighbouring steps evenly, so that there are at most MOST_STEPS."""
+    """Merge adjacent reasoning steps evenly, so that there are at most `MOST_STEPS`."""
     edges = np.linspace(0, len(spans), min(len(spans), MOST_STEPS) + 1).round().astype(int)
     return [(spans[first][0], spans[end - 1][1]) for first, end in pairwise(edges)]

@@ -1,4 +1,4 @@
-"""The metrics that every job runs, and the lookup of metric keys (names with their metadata) for a run."""
+"""The list of metrics that every evaluation computes, and the lookup of a metric's definition by its name."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -24,7 +24,7 @@ from lm_eval_causal.metrics import (
 from lm_eval_causal.metrics.base import Metric
 from lm_eval_causal.metrics.reference.keys import CMRC_KEYS, REFERENCE_KEYS
 
-# A metric makes no queries for an example that it does not apply to.
+# Every metric runs on every example, but sends the model no queries where it does not apply.
 METRICS: list[Metric] = [
     *(qaci, qaci_pool, cci, qaci_context, unsupported, attribution, copied, reasoning),
     *(blind_audit, order, formats, forced),
@@ -34,7 +34,7 @@ _DECLARED = {key.name: key for metric in METRICS for key in metric.KEYS}
 CAUSAL_KEYS = {name: replace(_DECLARED[name], role="causal") for name in SCALAR_KEYS}
 SHOWN_KEYS = sorted((key for key in CAUSAL_KEYS.values() if key.column), key=lambda key: key.column or 0)
 
-# The harness's built-in metrics, declared here because its results record only their `higher_is_better`.
+# Labels and ranges of the harness's built-in metrics, since its results files record only `higher_is_better`.
 _HARNESS_KEYS = {
     key.name: key
     for key in (
@@ -53,7 +53,7 @@ _HARNESS_KEYS = {
 
 
 def task_key(name: str, higher_is_better: bool | None, values: Iterable[float | None] = ()) -> Key:
-    """Build the metric key for one of a task's metrics. Under any name, `values` from 0 to 1 mark a proportion."""
+    """Define one of a task's metrics. One of unknown scale is taken as a proportion if all `values` are in [0, 1]."""
     key = replace(_HARNESS_KEYS.get(name) or Key(name), role="task", higher_is_better=higher_is_better)
     if name in CMRC_KEYS:  # a task's own `em` or `f1` may be on another scale
         key = replace(key, meaning="")
@@ -65,7 +65,7 @@ def task_key(name: str, higher_is_better: bool | None, values: Iterable[float | 
 
 
 def keys_of(table: Mapping[str, object], known: Keys, metrics: Sequence[Metric] = METRICS) -> dict[str, Key]:
-    """Find the metric key for each mean in a results table. The `known` keys, such as the task's own, come first."""
+    """Find the definition of each metric in a results table. `known` ones, such as the task's own, take precedence."""
     declared = [*CAUSAL_KEYS.values(), *REFERENCE_KEYS, *outcomes.KEYS, *option_scores.KEYS]
     declared += [key for metric in metrics for key in metric.KEYS]
     keys = {name: key for name, key in known.items() if name in table}

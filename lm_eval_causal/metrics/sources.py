@@ -1,4 +1,4 @@
-"""Splitting a question's text into the passages or sentences that its answer is attributed to."""
+"""Splitting a prompt's text into passages or sentences, to test which of them caused the answer."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ _BLANK_LINE = re.compile(r"\n[^\S\n]*\n")
 
 
 def find_sources(question: Question, kind: str, document: str, listed: Sequence[Span] | None = None) -> Sources:
-    """Find the sources in the question's main field, or if that is empty, in the first field with any text.
+    """Split the question's context (or else its first non-empty field) into passages or sentences for attribution.
 
     Args:
         question: The question to split.

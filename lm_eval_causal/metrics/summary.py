@@ -45,7 +45,7 @@ class Layout:
 
 
 def document_values(repeats: Sequence[Record]) -> dict[str, float | None]:
-    """Return a document's metrics and scores, each averaged over its repeats."""
+    """Return a document's metrics and scores, each averaged over the answers sampled for that document."""
     rows = [record.values() for record in repeats]
     if len(rows) == 1:
         return rows[0]

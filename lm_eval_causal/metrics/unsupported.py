@@ -1,4 +1,4 @@
-"""Finding unsupported parts of an answer: words that the context neither contains nor makes more likely."""
+"""Finding possible hallucinations in an answer: words that the context neither contains nor makes more likely."""
 
 from collections.abc import Sequence
 from statistics import median
@@ -28,7 +28,7 @@ KEYS = (
 UNSUPPORTED_FROM = 0.5  # tokens with `unsupported_trace` from here up are the ones to inspect in a flagged answer
 _LOWEST_THRESHOLD = 1.5  # the lowest `unsupported` score that is flagged. An answer with no new word stays under 1
 
-# The four constants that were chosen on data; see docs/studies/retrieval.md.
+# The next four constants were tuned on data; see docs/studies/retrieval.md.
 FLAGGED_SHARE = 0.11  # the flagging threshold, as a share of the median answer length in tokens
 _SPREAD = 4  # tokens: the standard deviation of the window that a token is averaged over
 _WHOLE_ANSWER = 0.5  # the weight of the whole answer's mean, relative to the moving average
@@ -40,7 +40,7 @@ def queries(case: Case) -> Queries:
 
 
 def compute(case: Case, bits: Bits) -> Values:
-    """Score the answer's unsupported tokens, excluding any thinking. The per-token trace is 0 within the thinking."""
+    """Score how many answer tokens the context does not support. Thinking tokens are excluded, and each scores 0."""
     if not bits:
         return {}
     record = case.record
@@ -50,24 +50,24 @@ def compute(case: Case, bits: Bits) -> Values:
         return {"unsupported_trace": thinking_trace}
 
     context_gain = (bits["own"][0] - bits["without"][0])[start:]
-    # A token's probability without the context, as a share of that with it: 1 where the context adds nothing.
+    # Per token, P(token without the context) / P(token with it), capped at 1, which means the context did not help.
     unhelped = np.exp2(-np.maximum(context_gain, 0))
     inputs = [record.source_text, *map(as_text, case.own.fields.values())]
     is_new = in_new_words(record.token_texts[start:], inputs)
     trace = smoothed(unhelped * np.where(is_new, 1, _KNOWN_WORD))
-    # The trace's peak is at most 1. Adding it orders the answers that have no new word.
+    # Add the highest per-token score (at most 1) as a tie-break between answers whose words all occur in the prompt.
     score = unhelped[is_new].sum() + trace.max()
     return {"unsupported_trace": thinking_trace + trace.tolist(), "unsupported": float(score)}
 
 
 def flag_threshold(records: Sequence[Record]) -> float:
-    """Compute the `unsupported` score from which answers are flagged. It grows with their median length."""
+    """Compute the `unsupported` (hallucination) score at which answers are flagged. It grows with median length."""
     lengths = [len(record.token_texts) - record.visible_start for record in records if record.unsupported is not None]
     return max(FLAGGED_SHARE * median(lengths or [0]), _LOWEST_THRESHOLD)
 
 
 def needs_checking(record: Record, threshold: float | None = None) -> bool:
-    """Whether an answer's `unsupported` score reaches `threshold`, by default `flag_threshold` of this answer alone."""
+    """Whether an answer's `unsupported` (hallucination) score reaches `threshold`, by default set by its length."""
     return (record.unsupported or 0) >= (threshold or flag_threshold([record]))
 
 
@@ -83,7 +83,7 @@ def in_new_words(token_texts: Sequence[str], known_texts: Sequence[str]) -> NDAr
     token_is_new = []
     start = 0
     for token_text in token_texts:
-        # A token without text holds the first bytes of the character that follows it.
+        # A token that decodes to "" is the start of a multi-byte character, so it takes that character's flag.
         length = max(1, len(token_text))
         token_is_new.append(character_is_new[start : start + length].any())
         start += len(token_text)
@@ -91,7 +91,7 @@ def in_new_words(token_texts: Sequence[str], known_texts: Sequence[str]) -> NDAr
 
 
 def smoothed(values: Floats) -> Floats:
-    """Mix each token's Gaussian moving average with the mean: single tokens are noisy, and errors come in stretches."""
+    """Blend per-token scores' Gaussian moving average with their mean: tokens are noisy, and errors span several."""
     reach = 4 * _SPREAD
     window = np.exp(-0.5 * (np.arange(-reach, reach + 1) / _SPREAD) ** 2)
     weighted_sums = np.convolve(values, window)[reach:-reach]

@@ -1,1 +1,1 @@
-"""The conventional metrics that the causal ones are compared with: overlap with references, and coherence."""
+"""Conventional metrics, as baselines for the causal ones: overlap with reference answers, and coherence."""

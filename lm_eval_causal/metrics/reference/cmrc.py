@@ -43,11 +43,11 @@ def _tokens(text: str) -> list[str]:
 
 
 def _f1(prediction: list[str], reference: list[str]) -> float:
-    """F1 of the longest run of tokens that the two share."""
+    """Compute F1 from the longest contiguous run of tokens that the prediction and the reference share."""
     shorter, longer = sorted(pack(prediction, reference), key=len)
     longest_run = 0
     for end in range(1, len(shorter) + 1):
-        # One more token lengthens the longest run by at most 1, so only that length needs testing.
+        # Each added token extends the longest shared run by at most 1, so test only a run of that length.
         candidate = shorter[end - longest_run - 1 : end]
         if candidate in longer:
             longest_run += 1

@@ -1,4 +1,4 @@
-"""Three coherence baselines from the CCI paper, which measure how alike an answer's adjacent sentences are."""
+"""Three coherence baselines from the contextual causal influence (CCI) paper: similarity of adjacent sentences."""
 
 import logging
 from collections.abc import Sequence
@@ -20,10 +20,10 @@ _MIN_ENGLISH_SHARE = 0.9
 
 
 class Coherence:
-    """Scores answers with one embedding model and one topic model, so that a score depends on its answer alone."""
+    """Scores answers' coherence. Its embedding and topic models are fixed, so answers do not affect each other."""
 
     def __init__(self, sources: Sequence[str], embedding_model: str | None = None) -> None:
-        """Prepare to score the answers of one task.
+        """Load the sentence encoder, and fit the topic model on one task's contexts or questions.
 
         Args:
             sources: The task's contexts or questions, on which the topic model is fitted.
@@ -34,7 +34,7 @@ class Coherence:
         self._reported_unreadable = False
 
     def score(self, answer: str) -> dict[str, float | None]:
-        """Compute `cosine`, `jaccard` and `topic_js` as means over adjacent sentences. Each is None without a pair."""
+        """Average `cosine`, `jaccard` and `topic_js` over adjacent sentences. Each is None if none can be compared."""
         sentences = split_sentences(answer)
         if len(sentences) < 2:
             return dict.fromkeys(COHERENCE_KEYS)
@@ -45,7 +45,7 @@ class Coherence:
         }
 
     def _cosines(self, sentences: Sequence[str]) -> list[float]:
-        """The cosines of adjacent sentences. There are none if the encoder cannot read their language."""
+        """Return the embedding cosine of each two adjacent sentences, or [] if the encoder lacks their language."""
         if self._can_embed(" ".join(sentences)):
             vectors = self._embedder.embed(sentences)
             return [float(np.clip(first @ second, -1, 1)) for first, second in pairwise(vectors)]
@@ -59,19 +59,19 @@ class Coherence:
         return []
 
     def _can_embed(self, text: str) -> bool:
-        # The English model splits German or Russian into known subwords, so unknown tokens cannot reveal the language.
+        # Detect the language directly: the English encoder splits German or Russian into known subwords, never [UNK].
         if self._embedder.name == ENGLISH_MODEL and not is_english(text):
             return False
         return self._embedder.knows_tokens_of(text)
 
     def _topic_divergences(self, sentences: Sequence[str]) -> list[float]:
-        """Return the topic divergence of each pair of adjacent sentences, skipping those with no known term."""
+        """Return the Jensen-Shannon divergence of adjacent sentences' topics, skipping sentences with no known word."""
         pairs = pairwise(self._topics.mixtures(sentences))
         return [jensen_shannon_bits(p, q) for p, q in pairs if p is not None and q is not None]
 
 
 def default_embedding_model(sources: Sequence[str]) -> str:
-    """The English encoder if at least nine in ten of the sources are English, and otherwise the multilingual one."""
+    """Pick the English sentence encoder if at least 90% of the task's texts are English, else the multilingual one."""
     sample = sample_sources(sources)
     english = [source for source in sample if is_english(source)]
     return ENGLISH_MODEL if len(english) >= _MIN_ENGLISH_SHARE * len(sample) else MULTILINGUAL_MODEL

@@ -37,7 +37,7 @@ class Embedder:
         return ids.count(self._model.tokenizer.unk_token_id) <= _MAX_UNKNOWN_SHARE * len(ids)
 
     def embed(self, sentences: Sequence[str]) -> list[np.ndarray]:
-        """Embed each sentence as a unit vector. One that is too long for the encoder gets the mean of its parts."""
+        """Embed each sentence as a unit vector. One too long for the encoder is split, and its parts averaged."""
         parts_by_sentence = [self._parts_that_fit(sentence) for sentence in sentences]
         parts = [part for sentence_parts in parts_by_sentence for part in sentence_parts]
         vectors = self._model.encode(parts, normalize_embeddings=True, show_progress_bar=False).astype(float)

@@ -1,4 +1,4 @@
-"""The metric keys of ROUGE-L, chrF and the other conventional metrics. Their values go in a record's `scores`."""
+"""Names, ranges and directions of ROUGE-L, chrF and other conventional metrics, stored in `Record.scores`."""
 
 from functools import partial
 

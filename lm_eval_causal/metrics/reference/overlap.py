@@ -1,4 +1,4 @@
-"""ROUGE-L, chrF and TER of one answer, with the statistics from which the corpus scores follow."""
+"""Computes ROUGE-L, chrF and TER for one answer, plus the counts that sum to corpus-level chrF and TER."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ CORPUS_SCORES = {"chrf": chrf_score, "ter": ter_score}  # from statistics that a
 
 
 def check_references(references: Sequence[str]) -> None:
-    """Refuse an empty list, and a bare string, which would pass for a list of one-character references."""
+    """Raise unless `references` is a non-empty list. A bare string would be read as one reference per character."""
     if isinstance(references, str) or len(references) == 0:
         raise InputError("An answer needs a list of one or more references. Write a single one as [reference].")
 

@@ -1,4 +1,4 @@
-"""Lists of words as strings, which rapidfuzz and `str.find` compare much faster than lists."""
+"""Encodes lists of words as strings, which rapidfuzz and `str.find` compare much faster than lists."""
 
 from collections.abc import Sequence
 

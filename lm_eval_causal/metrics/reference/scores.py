@@ -53,7 +53,7 @@ class CmrcMetric(_FromText):
 
 
 class CoherenceMetric(_FromText):
-    """The coherence of an answer's sentences. The constructor loads an encoder, and fits topics on `sources`."""
+    """Scores how coherent an answer's sentences are, with a sentence encoder and a topic model fitted on `sources`."""
 
     KEYS = _declared(COHERENCE_KEYS)
 

@@ -1,4 +1,4 @@
-"""A topic model of a task's contexts or questions. It never sees an answer, so it is the same for every model."""
+"""A topic model fitted only on a task's contexts or questions, so that it is identical for every evaluated model."""
 
 import logging
 from collections import Counter
@@ -21,7 +21,7 @@ _HAN_CHARACTER = regex.compile(r"\p{Han}")
 
 
 class TopicModel:
-    """Seeded latent Dirichlet allocation, fitted on `sample_sources` of a task's sources."""
+    """Seeded latent Dirichlet allocation, fitted on a sample of a task's contexts or questions."""
 
     def __init__(self, sources: Sequence[str]) -> None:
         """Fit the model on `sources`, which are the task's contexts or questions."""
@@ -50,7 +50,7 @@ class TopicModel:
         return [mixture if known else None for mixture, known in zip(mixtures, known_terms, strict=True)]
 
     def _most_widespread_terms(self, sample: Sequence[str]) -> list[str]:
-        """Choose the vocabulary: the terms that occur in the most sources.
+        """Choose the topic model's vocabulary: the terms that occur in the most sampled texts.
 
         Ties are broken by spelling. CountVectorizer's own limit leaves them to a sort that varies by processor.
         """
@@ -58,7 +58,7 @@ class TopicModel:
         return sorted(frequency, key=lambda term: (-frequency[term], term))[:MAX_TERMS]
 
     def _terms(self, text: str) -> list[str]:
-        """The words of two letters or more that are not English stop words, and the terms in Han characters.
+        """Split a text into topic-model terms: words of 2+ letters except English stop words, plus Han terms.
 
         In Japanese, a Han character that stands alone is a word. In Chinese, adjacent pairs stand in for words.
         """
@@ -73,7 +73,7 @@ class TopicModel:
 
 
 def sample_sources(sources: Sequence[str]) -> list[str]:
-    """Sample the distinct texts evenly, and truncate each. The result does not depend on their order."""
+    """Take an evenly spaced sample of the distinct texts, and truncate each. The input order does not matter."""
     distinct = sorted(set(sources))
     size = min(len(distinct), SAMPLE_SIZE)
     return [distinct[number * len(distinct) // size][:MAX_SOURCE_CHARS] for number in range(size)]

@@ -21,12 +21,13 @@ BEAM_WIDTH = 25  # sacreBLEU's: columns on each side of the diagonal
 
 _LOOKAHEAD = 512  # how many reference words past the beam are indexed at a time
 
-# (the cost at the anchor, the mask of rises, the mask of falls). A NamedTuple would be too slow for the inner loop.
+# One row of the edit-distance table: (first cost, bit mask of columns where the cost rises, mask where it falls).
+# It is a plain tuple, since a NamedTuple would be too slow for the inner loop.
 _Row = tuple[int, int, int]
 
 
 class Alignment(NamedTuple):
-    """The cheapest path through the edit table.
+    """The word alignment of an answer with a reference: the cheapest path through their edit-distance table.
 
     Attributes:
         answer_position: For each reference word, the index of its answer word, or of the one before if it has none.
@@ -40,7 +41,7 @@ class Alignment(NamedTuple):
 
 
 class _Beam(NamedTuple):
-    """A row's anchor, and its first and last column inside the beam."""
+    """The band of columns computed in one edit-distance row. `anchor` is the column that its bit masks start after."""
 
     anchor: int
     first: int
@@ -48,7 +49,7 @@ class _Beam(NamedTuple):
 
 
 class _Window(NamedTuple):
-    """The columns that one row of the edit table covers, and their position relative to those of the row above."""
+    """The band of columns that one edit-distance row covers, and its offset from the previous row's band."""
 
     slide: int  # how many columns the anchor moved to the right
     dropped: int  # mask, in the row above, of the columns that the anchor passed
@@ -60,7 +61,7 @@ class _Window(NamedTuple):
 
 
 class BeamTable:
-    """The edit table of an answer against a reference, which is kept up to date while the answer's words are moved.
+    """The edit-distance table of an answer against a reference, updated as TER moves the answer's phrases.
 
     Attributes:
         answer: The answer, with its words in their present order.
@@ -69,7 +70,7 @@ class BeamTable:
     """
 
     def __init__(self, answer: str, reference: str) -> None:
-        """Fill the table. Neither text may be empty."""
+        """Compute the edit-distance table. Neither the answer nor the reference may be empty."""
         self.answer = answer
         self.reference = reference
         self._beams = _beams(len(answer), len(reference))
@@ -85,12 +86,12 @@ class BeamTable:
         self.distance = _last_cost(self._rows[-1])
 
     def distance_after(self, start: int, words: str) -> int:
-        """The distance that `rewrite(start, words)` would give. The table stays as it is."""
+        """Return the edit distance if `words` overwrote the answer from `start` on, without changing the table."""
         end = start + len(words)
         for i, row in enumerate(self._next_rows(start, words + self.answer[end:]), start + 1):
             if i < end:
                 continue
-            # Past the change, once a row has its old rises and falls, all later rows differ by the same constant.
+            # Stop early: after the edited words, if a row equals its old costs plus a constant, so do all later rows.
             cost, rises, falls = row
             old_cost, old_rises, old_falls = self._rows[i]
             if rises == old_rises and falls == old_falls:
@@ -98,7 +99,7 @@ class BeamTable:
         return _last_cost(row)
 
     def align(self) -> Alignment:
-        """Walk the cheapest path backwards, breaking ties as sacreBLEU does: diagonal, then up, then left."""
+        """Backtrace the edit-distance table to align words. Ties go as in sacreBLEU: diagonal, then up, then left."""
         i = len(self.answer)
         j = len(self.reference)
         cost = self.distance
@@ -124,7 +125,7 @@ class BeamTable:
         return Alignment(answer_position, answer_wrong, reference_wrong)
 
     def _has_cost(self, i: int, j: int, cost: int) -> bool:
-        """Whether cell (i, j) is inside the beam and has that cost."""
+        """Whether cell (i, j) of the edit-distance table lies in the computed band and equals `cost`."""
         anchor, first, last = self._beams[i]
         if not first <= j <= last:
             return False
@@ -142,11 +143,11 @@ class BeamTable:
                 anchor_cost += (rises & dropped).bit_count() - (falls & dropped).bit_count()
                 rises >>= slide
                 falls >>= slide
-            # Cells beyond the beam of the row above are taken to rise by 1 and to match nothing, so no path uses them.
+            # Columns outside the previous row's band get a cost rise of 1 and no word match, so no path uses them.
             rises |= added
             matches = (word_masks.get(word, 0) >> offset) & matchable
 
-            # Myers' recurrence. The shifts line each column's step from above up with the next column.
+            # Myers' bit-parallel edit-distance step. `<< 1` carries a column's vertical cost change to the next column.
             same_as_upper_left = (((matches & rises) + rises) ^ rises) | matches | falls
             more_than_above = ((falls | ~(same_as_upper_left | rises)) << 1) | 1
             less_than_above = (same_as_upper_left & rises) << 1
@@ -171,7 +172,7 @@ def _last_cost(row: _Row) -> int:
 
 
 def _beams(answer_length: int, reference_length: int) -> list[_Beam]:
-    """sacreBLEU's beam for each row, from row 0 on."""
+    """Return the band of columns near the diagonal that sacreBLEU computes, for each edit-distance row from row 0."""
     slope = reference_length / answer_length
     width = BEAM_WIDTH
     if slope / 2 > BEAM_WIDTH:  # otherwise the beams of adjacent rows would not meet
@@ -189,7 +190,7 @@ def _beams(answer_length: int, reference_length: int) -> list[_Beam]:
 
 def _windows(beams: list[_Beam], reference: str) -> Iterator[_Window]:
     """Yield the sliding window of columns for each row of the edit table, from row 1 on."""
-    # Word masks cover a stretch of the reference. For all of it, their memory would grow with its length squared.
+    # Build word-position bit masks for one slice of the reference at a time: all at once would take quadratic memory.
     stretch_start = 0
     stretch_end = 0
     word_masks: dict[str, int] = {}
@@ -213,7 +214,7 @@ def _windows(beams: list[_Beam], reference: str) -> Iterator[_Window]:
 
 
 def _word_masks(stretch: str) -> dict[str, int]:
-    """For each word that the answer has too, a mask of its positions in this stretch of the reference."""
+    """Map each word that also occurs in the answer to a bit mask of its positions in this slice of the reference."""
     masks: dict[str, int] = {}
     for position, word in enumerate(stretch):
         if word != ONLY_IN_SECOND:

@@ -1,4 +1,4 @@
-"""Translation edit rate with sacreBLEU's exact value, its limits and its tie-breaking included.
+"""Computes translation edit rate (TER) with exactly sacreBLEU's values, including its limits and tie-breaking.
 
 TER repeatedly makes the *shift*, the move of one phrase, that saves the most edits, and then counts the edits that are
 left. Nearly all the time goes into rating shifts. The true edit distance, which rapidfuzz finds in microseconds, is a
@@ -21,19 +21,19 @@ from lm_eval_causal.text.words import is_japanese, respell
 if TYPE_CHECKING:
     from sacrebleu.tokenizers.tokenizer_ter import TercomTokenizer
 
-# sacreBLEU's limits on shifts
+# sacreBLEU's limits on TER shifts (moves of a phrase within the answer)
 MAX_SHIFT_SIZE = 10
 MAX_SHIFT_DISTANCE = 50
 MAX_SHIFT_CANDIDATES = 1000
 
 _MAX_CELLS_FOR_LOWER_BOUND = 1_000_000  # the true distance takes quadratic time, so on larger tables it saves no time
 
-# (the phrase's start, its length, the index of the word that it goes before). A NamedTuple would be too slow here.
+# A phrase move: (start index, length, index of the word that it moves in front of). A NamedTuple would be too slow.
 _Shift = tuple[int, int, int]
 
 
 class _Change(NamedTuple):
-    """What a shift does to the answer: from index `start` on, these words replace as many others."""
+    """The effect of moving a phrase: `words` overwrite an equal number of the answer's words from index `start`."""
 
     start: int
     words: str
@@ -73,7 +73,7 @@ def ter_score(statistics: Sequence[float] | np.ndarray) -> float:
 
 
 def count_edits(answer: Sequence[str], reference: Sequence[str]) -> int:
-    """The number of shifts, insertions, deletions and substitutions that turn one list of words into the other."""
+    """Count the phrase moves, insertions, deletions and substitutions that turn `answer` into `reference`."""
     if not answer or not reference:
         return len(answer) + len(reference)
     table = BeamTable(*pack(answer, reference))
@@ -101,13 +101,13 @@ def _tokenizer(chinese: bool) -> TercomTokenizer:
 
 
 def _candidate_shifts(table: BeamTable) -> Iterator[_Shift]:
-    """Yield the phrase shifts that sacreBLEU would try, including duplicates, which count towards its limit."""
+    """Yield the phrase moves that sacreBLEU's TER would try. Duplicates are kept, as they count towards its limit."""
     reference = table.reference
     alignment = table.align()
     for start, word in enumerate(table.answer[: len(reference) + MAX_SHIFT_DISTANCE]):
         search_start = max(0, start - MAX_SHIFT_DISTANCE)
         search_end = start + MAX_SHIFT_DISTANCE + 1
-        # Skip stretches without an error. In an answer that repeats one word, every pair of positions would be tried.
+        # Skip positions with no alignment error nearby. Otherwise an answer that repeats one word would be very slow.
         if 1 not in alignment.answer_wrong[start : start + MAX_SHIFT_SIZE]:
             continue
         if 1 not in alignment.reference_wrong[search_start : search_end + MAX_SHIFT_SIZE]:
@@ -119,14 +119,14 @@ def _candidate_shifts(table: BeamTable) -> Iterator[_Shift]:
 
 
 def _shifts_towards(table: BeamTable, alignment: Alignment, start: int, reference_start: int) -> Iterator[_Shift]:
-    """The shifts of each phrase that begins at `start` in the answer, and at `reference_start` in the reference.
+    """Yield candidate moves for phrases found both at `start` in the answer and `reference_start` in the reference.
 
     A phrase is worth shifting only if the alignment has an error in it at both of these places.
     """
     answer_position, answer_wrong, reference_wrong = alignment
     wrong_in_answer = False
     wrong_in_reference = False
-    # The phrase may go behind the answer word that is aligned with any of its reference words, or with the one before.
+    # Destinations for the phrase: after each answer word aligned with its match in the reference, or the word before.
     targets = [answer_position[reference_start - 1] + 1 if reference_start > 0 else 0]
     max_length = min(MAX_SHIFT_SIZE, len(table.answer) - start, len(table.reference) - reference_start)
     for length in range(1, max_length + 1):
@@ -172,7 +172,7 @@ def _best_change(table: BeamTable, shifts: set[_Shift]) -> _Change | None:
             tie_break = (-length, start, target)  # the longest phrase wins, and then the earliest
             candidates.append((lower_bound, tie_break, change))
 
-    # An outcome is (distance, tie break), and lower is better. The empty tie break makes "no shift" win any tie.
+    # Compare moves by (edit distance, tie break), lowest first. Start with "no move", whose empty tuple wins any tie.
     best_outcome: tuple[int, tuple[int, ...]] = (table.distance, ())
     best_change = None
     for lower_bound, tie_break, change in sorted(candidates):
