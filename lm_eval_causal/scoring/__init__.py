@@ -1,1 +1,1 @@
-"""The scoring pipeline that every entry point uses: from a job, through requests to a back end, to records."""
+"""The scoring pipeline behind every entry point: it sends examples to the model and returns scored answers."""

@@ -17,7 +17,7 @@ SAVE_SECONDS = 20  # between saves, and so the most work that a crash can lose
 
 
 class Cache(Protocol):
-    """One model's cached results, as plain JSON. A cache key covers every input, besides the model, to its value."""
+    """One model's cached results, as plain JSON. Each key is a hash of all the inputs of a request except the model."""
 
     def get(self, key: str, /) -> Any:
         """The value of `key`, or None."""

@@ -1,4 +1,4 @@
-"""Dividing a job into chunks: the examples that go through the pipeline together."""
+"""Splits the examples of an evaluation into chunks, each of which is generated and scored together."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,8 @@ _SCORED_AT_ONCE = 128  # examples per chunk without generation: enough to fill b
 
 
 def chunks(job: Job, backend: Backend, lengths: Sequence[int]) -> Iterator[list[int]]:
-    """Yield each chunk's example indices. Questions of one pool stay together, so each prompt is processed once.
+    """Yield each chunk's example indices. Examples that are scored under each other's prompts share a chunk, so that
+    each prompt is processed once.
 
     Args:
         job: The job to divide.
@@ -23,7 +24,7 @@ def chunks(job: Job, backend: Backend, lengths: Sequence[int]) -> Iterator[list[
     for index, example in enumerate(job.examples):
         by_pool[job.pools.block_of(example.question.id)].append(index)
 
-    # Prompts that are reused for scoring are scored while the back end still has their KV cache from generation.
+    # Use small chunks if scoring rereads the prompts, so that their KV cache from generation is still in memory.
     reads_again = job.pools.size > 1 or (any(lengths) and _baseline_repeats_prompt(job))
     batches = 1 if reads_again else _QUEUED_BATCHES
 
@@ -43,7 +44,9 @@ def chunks(job: Job, backend: Backend, lengths: Sequence[int]) -> Iterator[list[
 
 
 def _baseline_repeats_prompt(job: Job) -> bool:
-    """Whether most of the first prompt recurs only in its question-less baseline, as random few-shot examples do."""
+    """Whether most of the first prompt is shared with its question-less version but not with other documents' prompts,
+    as when each document has its own random few-shot examples.
+    """
     if job.settings.baseline == "none":
         return False
     first = job.examples[0].question

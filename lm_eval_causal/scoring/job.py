@@ -1,4 +1,4 @@
-"""A `Job`: what the pipeline is asked to do. Every entry point builds one."""
+"""Defines `Job`: the examples, settings and metrics that an entry point passes to the scoring pipeline."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ METRIC_VERSION = 2  # part of every run's signature; increase it when a metric's
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """Examples to score, and how.
+    """The examples to score, with the settings and metrics to use.
 
     Attributes:
         task: The name that its run gets.
@@ -68,7 +68,7 @@ class Job:
 
     @property
     def think_end(self) -> str:
-        """The user's `think_end_token`, or "" unless that is a text."""
+        """The user's `think_end_token` if it is a string, or "" if it is a token id or unset."""
         return self.decoding.think_end if isinstance(self.decoding.think_end, str) else ""
 
     def codec(self, model: LanguageModel) -> Codec:
@@ -76,21 +76,21 @@ class Job:
         return model.codec(self.settings.chat_template_args, self.thinking_off_by_default)
 
     def cluster_of(self, example: Example) -> str:
-        """Return the example's cluster id: its own if set, or else one based on its passage or question."""
+        """Return the id that groups related examples for standard errors: the task's, or by passage or question."""
         if example.cluster is not None:
             return example.cluster
         return self._clusters.of(_item(example.question, example.choices))
 
     @cached_property
     def _clusters(self) -> Clusters:
-        """Cluster all the task's questions, so that with --limit a shared passage is not mistaken for boilerplate."""
+        """Group the whole task's questions by shared passage: under --limit, a passage can look like boilerplate."""
         asked = {example.question.id for example in self.examples}
         items = [_item(example.question, example.choices) for example in self.examples]
         return Clusters([*items, *(_item(one, None) for one in self.questions.values() if one.id not in asked)])
 
 
 def _item(question: Question, choices: Choices | None) -> ClusterItem:
-    """Collect the texts to cluster a question by. Its longest field is the fallback if the context is boilerplate."""
+    """Collect the texts by which related questions are grouped: the context, the longest field, then the question."""
     text, context = question.shown()
     parts = [part for part in map(as_text, question.fields.values()) if part != text and part in text]
     passage = max(parts, key=len) if context and len(parts) > 1 else None

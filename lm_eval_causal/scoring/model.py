@@ -1,4 +1,4 @@
-"""A `LanguageModel`: a back end with its tokenizer, which is all that a job needs of a model."""
+"""Defines `LanguageModel`: an inference back end with its tokenizer, which is all that scoring needs of a model."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -13,7 +13,7 @@ from lm_eval_causal.prompts.codec import Codec
 
 @dataclass(frozen=True)
 class LanguageModel:
-    """A back end with its tokenizer. It caches tokenizer data, so make a new one after either of them changes.
+    """An inference back end with its tokenizer. It caches tokenizer data, so make a new one if either changes.
 
     Attributes:
         backend: What runs the model.
@@ -41,7 +41,7 @@ class LanguageModel:
     _codecs: dict[str, Codec] = field(default_factory=dict, init=False, repr=False)
 
     def encode_option(self, query: TextQuery) -> ScoreRequest:
-        """Tokenise an option and its prompt: as the harness does for a harness model, and otherwise untruncated."""
+        """Tokenise a prompt and an option. Harness models truncate as the harness does; other models never truncate."""
         if self.encode_text_query:
             return self.encode_text_query(query)
         codec = self.codec(None, thinking_off_by_default=False)

@@ -19,7 +19,7 @@ _SERVED_TABLE = re.compile(r"model_(served-[0-9a-f]+)_None")
 
 
 def open_model_cache(path: Path, backend: Backend, autocast: Any, settings: Mapping[str, Any]) -> tuple[Cache, str]:
-    """Return the table for our requests to this model, and the name of one for the harness's own requests.
+    """Open this model's cache table for our requests. Also returns the table name for the harness's own requests.
 
     Args:
         path: The SQLite file.
@@ -28,7 +28,7 @@ def open_model_cache(path: Path, backend: Backend, autocast: Any, settings: Mapp
         settings: All that changes the result of one of the harness's requests, apart from the weights.
     """
     load = partial(load_plain_pickle, path)
-    # Open our own SQLite connection, since the harness's runs in a thread that reports errors late.
+    # Open a separate SQLite connection, since the harness's connection runs in a thread that reports errors late.
     connection = sqlite3.connect(path, timeout=60)
     open_table = partial(CacheTable, path, connection, dump=pickle.dumps, load=load)
 
@@ -54,7 +54,7 @@ def load_finite(path: Path, stored: bytes) -> Any:
 
 
 def require_finite(result: Any, where: str) -> None:
-    """Raise `NotFinite` for a NaN or infinite log-likelihood, alone or first in a pair. Text results pass."""
+    """Raise `NotFinite` if a result, a float or (log-likelihood, is_greedy), is NaN or infinite. Text results pass."""
     value = result[0] if isinstance(result, tuple | list) and result else result
     if isinstance(value, float) and not math.isfinite(value):
         raise NotFinite(0, where)

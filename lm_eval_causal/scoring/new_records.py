@@ -1,4 +1,4 @@
-"""What the pipeline itself writes into a `Record`, before the metrics: the document, its options and its answer."""
+"""Fills in the fields of a `Record` (a scored answer) that precede the metrics: document, options and answer."""
 
 from lm_eval_causal.core.examples import Example, Reply
 from lm_eval_causal.core.pools import unrelated_others
@@ -33,7 +33,7 @@ def likelihood(with_best: Floats) -> tuple[float, bool]:
 
 
 def add_options(record: Record, reply: Reply) -> None:
-    """Store the options and the model's choice."""
+    """Store a multiple-choice item's options and the model's choice on its record."""
     choices = reply.example.choices
     assert choices
     record.options = list(choices.texts)
@@ -46,7 +46,7 @@ def add_options(record: Record, reply: Reply) -> None:
 
 
 def add_answer(record: Record, job: Job, prepared: Prepared, answer: Answer) -> None:
-    """Store the answer, and what is known of the prompts that it is scored under."""
+    """Store on a record the answer, its tokens, the ids of the questions it is scored under, and any truncation."""
     example = prepared.example
     record.answer = example.given.shown if example.given else answer.text.strip()
     record.answer_ids = list(answer.ids)

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 
 def warn_about_pools(job: Job) -> None:
-    """Warn, before a run, if there are fewer distinct questions than `pool_size`."""
+    """Warn before a run if there are fewer distinct questions than each answer is to be scored on (`pool_size`)."""
     if job.pools.size < job.settings.pool_size:
         message = "There are only %d distinct questions, so the pool is all of them, not the %d asked for."
         log.warning(message, job.pools.size, job.settings.pool_size)

@@ -1,4 +1,4 @@
-"""The pipeline. `run_job` is the one way from examples to a `Run`, and every entry point calls it.
+"""The scoring pipeline. Every entry point calls `run_job`, which turns examples into a `Run` of scored answers.
 
 Examples go through it in chunks, and each chunk through three steps:
 
@@ -110,7 +110,7 @@ def _check(job: Job, model: LanguageModel, prompter: Prompter, generation: Gener
         model.backend.check(generation.decoding)
     lengths = []
     for index, example in enumerate(job.examples):
-        # A multiple-choice prompt is truncated to fit, so only bad settings can fail it. Checking one is enough.
+        # Build only the first multiple-choice prompt: long ones are truncated, so only bad settings can cause an error.
         if example.choices and index > 0:
             lengths.append(0)
             continue
@@ -137,7 +137,7 @@ def _describe(job: Job, prompter: Prompter) -> RunDescription:
 
 
 class _Asked(NamedTuple):
-    """One query, ready for the back end."""
+    """One metric query, converted to the scoring or generation requests that the back end takes."""
 
     requests: Sequence[ScoreRequest] = ()  # one for a `Query`, or those of an example's options
     example: Example | None = None  # where the query is to answer an example
@@ -156,11 +156,11 @@ class _Steps:
     prompter: Prompter
     generation: GenerationRequests
     requester: Requester
-    # The results for the current chunk's options, so that no step repeats them. See `Backend.score_with_best`.
+    # The option log-probabilities already computed for this chunk (by `Backend.score_with_best`), kept for reuse.
     _with_best: dict[ScoreRequest, Floats] = field(default_factory=dict)
 
     def run_chunk(self, examples: Sequence[Example]) -> list[tuple[Record, Reply]]:
-        """Return each example's record, and the model's reply to it."""
+        """Answer and score a chunk of examples. Returns each example's `Record` of metrics and the model's reply."""
         records = [new_records.begin(self.job, example) for example in examples]
         choices = self._choose(examples)
         chunk = []
@@ -181,20 +181,20 @@ class _Steps:
         return list(zip(records, replies, strict=True))
 
     def _choose(self, examples: Sequence[Example]) -> list[Reply | None]:
-        """Score the options of each example that has any."""
+        """Score the options of each multiple-choice example, and return the model's choice. Other examples get None."""
         asked = [self._encode(example) if example.choices else None for example in examples]
         owners = {request: one.example.id for one in asked if one and one.example for request in one.requests}
         self._with_best = self.requester.score_with_best(owners, _SHARE_OF_CHOOSING * sum(map(bool, asked)))
         return [one and self._choice(one, self._with_best) for one in asked]
 
     def _generate(self, chunk: Sequence[Prepared], progress_each: float = 0) -> list[Answer]:
-        """Return each example's answer: the given or chosen one if it has one, or else a newly generated one."""
+        """Return each example's answer: the user-supplied answer or chosen option, or else a newly generated text."""
         unanswered = [prepared for prepared in chunk if prepared.given is None]
         generated = iter(self.requester.generate(unanswered, self.generation, progress_each * len(unanswered)))
         return [next(generated) if prepared.given is None else prepared.given for prepared in chunk]
 
     def _measure(self, chunk: Sequence[Prepared], records: Sequence[Record], replies: Sequence[Reply]) -> None:
-        """Run the metrics. As many examples' queries as fit in memory go to the back end together."""
+        """Compute every metric for a chunk, batching the model queries of as many examples as fit in memory."""
         waiting: list[_Measurement] = []
         waiting_tokens = 0
         progress = 0.0
@@ -212,8 +212,8 @@ class _Steps:
                 asked = {name: [self._encode(query, prepared) for query in group] for name, group in groups.items()}
                 waiting.append((case, metric, asked))
                 waiting_tokens += sum(len(one.prefix) for one in chain(*groups.values()) if isinstance(one, Query))
-            # The prompter keeps each prompt that a metric changed in `prepared.variants`, so that it is encoded once.
-            # The requests now hold those ids, so they are counted and the copies are dropped.
+            # Count the tokens of the prompts that metrics modified (cached in `prepared.variants` to encode each once).
+            # The pending requests now hold those token ids, so the cached prompts can be dropped.
             waiting_tokens += sum(len(prompt.ids) for prompt in prepared.variants.values())
             prepared.variants.clear()
             progress += _share_of_measuring(reply.example)

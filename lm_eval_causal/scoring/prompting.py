@@ -1,4 +1,4 @@
-"""Tokenising an example's prompts, given answer and metric queries, within the model's length limits."""
+"""Tokenising an example's prompts, any supplied answer and the metrics' queries, within the model's length limits."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -23,7 +23,7 @@ _LONGEST_UNLIMITED_PROMPT = 8192  # tokens: t5-small's attention scores take 2 G
 
 @dataclass(frozen=True)
 class Prepared:
-    """An example with its tokenised prompts: its own, those of the other questions in its pool, and a baseline."""
+    """An example with the tokenised prompts to score its answer under: its own, other questions', and an empty one."""
 
     example: Example
     pool_ids: list[str]
@@ -47,7 +47,7 @@ class Prepared:
 
 
 class Prompter:
-    """Builds the prompts of one job for one model."""
+    """Renders, tokenises and truncates the prompts of one evaluation for one model."""
 
     def __init__(self, codec: Codec, job: Job) -> None:
         self.codec = codec
@@ -61,7 +61,7 @@ class Prompter:
         self._limit = min(filter(None, limits), default=None)
 
     def prepare(self, example: Example, option: int = 0) -> Prepared:
-        """Build an example's prompts, truncated to leave room for its own answer, whatever other answers need.
+        """Build an example's prompts, truncated to leave room for this example's answer, not for the longest answer.
 
         Args:
             example: What to build the prompts of.
@@ -94,7 +94,7 @@ class Prompter:
         return Prepared(example, pool_ids, pool, self.baseline(own.question, codec, room), given, room, codec)
 
     def prepare_alone(self, example: Example) -> Prepared:
-        """Build only the prompt of an example that a metric has changed, for the model to answer by generating."""
+        """Build just the generation prompt of a modified example (such as reordered options), with no other prompts."""
         room = self._job.decoding.max_new_tokens
         with _in_document(f"In document {example.id!r}"):
             own = self._prompt(example.question, room, self.codec)
@@ -121,7 +121,7 @@ class Prompter:
             ) from error
 
     def request(self, query: Query, prepared: Prepared) -> ScoreRequest:
-        """Tokenise a metric's query about an example, truncating the prompt if it leaves too little room."""
+        """Tokenise a metric's scoring query, truncating the prompt if the tokens to score would not fit after it."""
         room = len(query.prefix) + len(query.target)
         prompt = self._prompt_of(query.prompt, prepared)
         if room > prepared.room or len(prompt.ids) > len(prepared.own.ids):
@@ -160,14 +160,14 @@ class Prompter:
         return self._fit(codec, question, limit)
 
     def _limit_leaving(self, room: int) -> int | None:
-        """Return the longest prompt length that leaves `room` tokens for the answer. An encoder need leave none."""
+        """Return the maximum prompt length that leaves `room` tokens for the answer. Seq2seq models ignore `room`."""
         context = self.codec.info.description.context_length
         if not self._limit or not context or self.codec.info.seq2seq:
             return self._limit
         return min(self._limit, context - room)
 
     def _check_length(self, prompt: Prompt) -> None:
-        """Refuse a `max_prompt_tokens` that the model cannot honour, and a prompt that would fill the memory."""
+        """Raise if `max_prompt_tokens` exceeds the model's context, or a seq2seq prompt would exhaust the memory."""
         info = self.codec.info
         positions = info.description.context_length
         named = self._job.settings.max_prompt_tokens

@@ -29,7 +29,7 @@ class GenerationRequests:
         self._prompter = prompter
         self._user_decoding = decoding
         self._stop_rules: dict[tuple[Markers | None, int], StopRule] = {}
-        # The stop rule holds the end tokens, and the decoder's start holds any forced ones.
+        # Drop the EOS and forced first tokens from the settings: the stop rule and the decoder's prefix apply them.
         self._start = prompter.start
         self.decoding = decoding.without("eos_token_id", *(FORCED_TOKENS if prompter.start else ()))
         if isinstance(decoding, HFDecoding):  # `hf` has the model write a forced token, which counts in its length
@@ -37,7 +37,7 @@ class GenerationRequests:
             self.decoding = decoding.without("eos_token_id", "decoder_start_token_id")
 
     def request(self, prepared: Prepared) -> GenerateRequest:
-        """Build an example's generation request. When sampling, each gets its own seed, so batching has no effect."""
+        """Build an example's generation request. Each sampled answer has its own seed, so batching cannot change it."""
         example = prepared.example
         seed = 0
         if self.decoding.samples:
@@ -47,7 +47,7 @@ class GenerationRequests:
         return GenerateRequest(prepared.continued or prepared.own.ids, seed, self._start)
 
     def stop_rule(self, prepared: Prepared) -> StopRule:
-        """Return the rule that ends the answer, which depends on whether the prompt opens a thinking block."""
+        """Return the stopping criteria for an example, which depend on whether its prompt opens a thinking block."""
         codec = self._prompter.codec
         decoding = self._user_decoding
         opened = None if prepared.continued else open_thinking(codec, decoding, prepared.own)
@@ -67,7 +67,7 @@ class GenerationRequests:
         if not isinstance(self.decoding, HFDecoding):
             return self.decoding.max_new_tokens
         limit = self.decoding.most_tokens(self._encoder_tokens(prepared))
-        # Where `hf` would let an answer run past the model's last position, it ends there.
+        # Cap the limit at the model's context length, which the harness's `hf` model would let an answer exceed.
         info = self._prompter.codec.info
         positions = info.decoder_length if info.seq2seq else info.description.context_length
         if positions is None or limit <= self.decoding.max_new_tokens:
@@ -76,17 +76,17 @@ class GenerationRequests:
         return max(self.decoding.max_new_tokens, min(limit, positions - given_tokens - 1))
 
     def cache_settings(self, stop: StopRule, length_limit: int | None = None) -> tuple[Any, ...]:
-        """Return the generation settings for an answer's cache key. An `HFDecoding` gets distinct cache keys."""
+        """Return the generation settings to hash into an answer's cache key. `hf`-style decoding gets separate keys."""
         decoding = replace(self.decoding, seed=0, max_new_tokens=length_limit or self.decoding.max_new_tokens)
         return asdict(decoding), sorted(stop.eos_ids), *stop.waits_for
 
     def _encoder_tokens(self, prepared: Prepared) -> int:
-        """Return the encoder prompt's length if it affects the answer's length limit, as under `hf`. Otherwise 0."""
+        """Return the encoder input's length if the generation limit depends on it (as in the `hf` model), else 0."""
         return len(prepared.own.ids) if self._start and isinstance(self.decoding, HFDecoding) else 0
 
 
 class Requester:
-    """Sends requests to the back end through the cache. Each method advances `bar` by a total of `progress`."""
+    """Sends requests to the back end through the cache. Each call advances the progress bar by its `progress` value."""
 
     def __init__(self, backend: Backend, cache: Cache | None, bar: tqdm) -> None:
         self._backend = backend
@@ -111,11 +111,11 @@ class Requester:
         return [answers[stop, requests.request(prepared)] for prepared, (stop, _) in zip(chunk, endings, strict=True)]
 
     def score(self, documents: Mapping[ScoreRequest, str], progress: float) -> dict[ScoreRequest, Floats]:
-        """Run `Backend.score` on the requests. `documents` maps each to its document's id, for error messages."""
+        """Return each request's token log-probabilities. `documents` maps requests to document ids, for errors."""
         return self._compute(self._backend.score, documents, progress)
 
     def score_with_best(self, documents: Mapping[ScoreRequest, str], progress: float) -> dict[ScoreRequest, Floats]:
-        """Run `Backend.score_with_best` on the requests. `documents` maps each to its document's id, for errors."""
+        """Like `score`, but also return the top token's log-probability at each position, to compute is_greedy."""
         return self._compute(self._backend.score_with_best, documents, progress, WITH_BEST)
 
     def _compute(

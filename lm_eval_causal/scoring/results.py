@@ -1,4 +1,4 @@
-"""What `score` and the callback add to a run before they store it: correlations, and a table for each system."""
+"""Extra results for the `score` command and training callback: correlations, and a table per answering system."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from lm_eval_causal.store.runs import Run
 
 
 def with_analyses(run: Run, job: Job) -> Run:
-    """Add per-system tables to a run, and correlations: `qaci` with ROUGE-L and the like, and metrics with ratings."""
+    """Add to a run a table per answering system, and correlations: `qaci` with ROUGE-L etc., metrics with ratings."""
     records = run.records
     assert records
     pairs = [("qaci", key) for key in OVERLAP_KEYS if key in records[0].scores]
@@ -34,7 +34,7 @@ def with_analyses(run: Run, job: Job) -> Run:
 
 
 def _against_rating(job: Job, records: Sequence[Record], rating: str) -> dict[str, Any]:
-    """Correlate each metric with a rating: over all rows, and within each question if questions repeat."""
+    """Correlate each metric with a user's rating: over all rows, and within each question if questions repeat."""
     ratings = [record.ratings[rating] for record in records]
     clusters = [record.cluster for record in records]
     questions = [example.question.id for example in job.examples]

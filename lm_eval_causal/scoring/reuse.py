@@ -1,4 +1,4 @@
-"""Deciding whether stored values are this model's, so that no other model's are ever reused.
+"""Checks that cached results came from the current model, so that another model's results are never reused.
 
 A local model is identified by a hash of its weights. A served one is identified by a sample of the stored
 requests, which has to score the same again.
@@ -33,12 +33,12 @@ def storage_name(backend: Backend, fingerprint: str, samples: Mapping[str, Any])
 
 
 def sample_of(backend: Backend) -> dict[str, Any] | None:
-    """Return the sample of requests that identifies a served model. None if a hash of its weights does that."""
+    """Return the scored requests kept for recognising a model behind a server. None for a local (hashed) model."""
     return backend.sample() if isinstance(backend, SampleChecked) else None
 
 
 def with_sample(cache: Cache, backend: Backend) -> Cache:
-    """Wrap `cache` so that each update also stores the sample of scored requests that identifies a served model."""
+    """Wrap `cache` so that each write also stores a few scored requests, used later to recognise a server's model."""
     return _CacheWithSample(cache, backend) if isinstance(backend, SampleChecked) else cache
 
 
@@ -56,7 +56,7 @@ def model_settings(codec: Codec) -> Signature:
 
 
 class _CacheWithSample:
-    """A cache that writes results in one transaction with the sample of scored requests that identifies the model."""
+    """A cache that writes results atomically with a few scored requests, used later to recognise a server's model."""
 
     def __init__(self, cache: Cache, backend: SampleChecked) -> None:
         self._cache = cache

@@ -1,4 +1,4 @@
-"""How a user's row becomes a prompt: through a template, or as the harness logged it."""
+"""Builds the prompt for a row of the user's data, from a template or from the prompt that the harness logged."""
 
 import re
 from collections.abc import Sequence
@@ -97,7 +97,9 @@ def logged_question(row: Row, logged: Logged) -> Question:
 
 
 def _replace_with_slot(pieces: list[str | _Slot], name: str, value: str) -> str | None:
-    """Replace the last occurrence of `value` in `pieces` by a placeholder. Returns the matched prefix, or None."""
+    """Replace the last occurrence of `value` in a prompt's `pieces` by a placeholder. Returns the matched text, which
+    may be only the start of `value`, or None.
+    """
     for index in reversed(range(len(pieces))):
         piece = pieces[index]
         if isinstance(piece, _Slot):

@@ -1,4 +1,4 @@
-"""A user's own rows as a `Job`. Building it needs no model, so the rows are checked before one loads."""
+"""Converts rows of the user's data to a scoring `Job`. This needs no model, so bad rows fail before one is loaded."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -52,7 +52,7 @@ def job_from_rows(rows: Sequence[Row], source: str, settings: Settings, has_chat
             question=question,
             given=given,
             references=row.references if has_references else None,
-            # Many unrelated questions may share a system prompt, so cluster by question.
+            # For standard errors, group by question if the context is a system prompt, which unrelated rows may share.
             cluster=fingerprint(row.question) if row.context_is_system else None,
             system=row.system,
             ratings=row.ratings,
@@ -63,7 +63,7 @@ def job_from_rows(rows: Sequence[Row], source: str, settings: Settings, has_chat
         times_asked[question.id] += 1
 
     pools = Pools(questions, settings.pool_size, settings.pool_seed)
-    # Given answers are left out of this fingerprint, so that files of two systems' answers rank together.
+    # Hash the questions and references but not the answers, so that two systems' answer files count as one data set.
     data = fingerprint(sorted({(one.question.id, tuple(one.references or ())) for one in examples}), digits=12)
     wording = template or (DEFAULT_TEMPLATE if any(row.context for row in rows) else "{question}")
     prompt = fingerprint(wording, *sorted(logged_templates - {""}), digits=12)
