@@ -1,1 +1,1 @@
-"""Everything that touches lm-evaluation-harness. The start-up hook imports this package, so it stays empty."""
+"""All code that imports lm-evaluation-harness. This file stays empty, since Python imports it at every start-up."""

@@ -50,7 +50,7 @@ class Selection:
 
 
 class BaseTask(TaskInternals, ConfigurableTask):
-    """A task whose requests our models answer, and which builds its own rows of the results table."""
+    """Base class for harness tasks that send custom requests to our models, and add their own rows to the results."""
 
     description_of_run: RunDescription  # set once the model is known
 
@@ -63,11 +63,11 @@ class BaseTask(TaskInternals, ConfigurableTask):
         raise NotImplementedError
 
     def prepare(self, lm: Any, requests: Sequence[TaskRequest]) -> Answering:
-        """Validate all that can be without running the model, and return a function that answers the requests."""
+        """Validate the requests without running the model, and return a function that runs the model on them."""
         raise NotImplementedError
 
     def table(self, documents: Sequence[Any], own_table: Mapping[str, Any], filter_name: str) -> dict[str, Any]:
-        """Build the rows that we add to the harness's results table, for one filter.
+        """Build the extra rows that this task adds to the harness's results table, under one answer filter.
 
         Args:
             documents: Each document's `for_the_table`, as `process_results` gave it.
@@ -83,7 +83,7 @@ class BaseTask(TaskInternals, ConfigurableTask):
     def build_all_requests(
         self, *, limit: int | None = None, samples: Any = None, rank: int = 0, world_size: int = 1, **flags: Any
     ) -> None:
-        """Build the requests afresh. The harness's request cache is bypassed, as it would miss changed options."""
+        """Build the requests, bypassing the harness's request cache, which would be stale if task options changed."""
         prompt_flags = {name: flags[name] for name in _PROMPT_FLAGS if name in flags}
         selection = Selection(self._selected_indices(limit, samples), limit, prompt_flags)
         docs = self.doc_iterator(rank=rank, limit=limit, world_size=world_size, samples=samples)
@@ -141,7 +141,9 @@ class BaseTask(TaskInternals, ConfigurableTask):
         self.config.metadata = {**(self.config.metadata or {}), HARNESS_KEYS[description.kind]: described | more}
 
     def store_conclusion(self, run: Run, **more: Any) -> None:
-        """Store a finished run's description, metric keys and findings, so that reading them needs no samples."""
+        """Store a finished run's description, metric definitions and conclusions in the task's metadata, so that
+        reports need no logged samples.
+        """
         findings = findings_of(run)
         verdict = verdict_of(findings).sentences
         if not runs_as_command():  # the `lm_eval` command prints the verdict below its table

@@ -1,4 +1,4 @@
-"""What our tasks need of a harness model, whichever back end runs it."""
+"""Defines `CausalLM`, the mixin that gives a harness model (transformers, vLLM or server) the methods our tasks use."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -34,7 +34,7 @@ _REQUESTS_AT_ONCE = 1024  # the most requests to hold in memory as token ids
 _TAIL_CHARACTERS = 96  # at least this much of a prompt's end is tokenised again with each of its options
 _TAIL_TOKENS = 8
 
-# The attributes of the harness's models that change the result of a request. A model has only some of them.
+# The harness model attributes that can change a request's result, for the cache key. Not every model has them all.
 _RESULT_ATTRIBUTES = (
     "add_bos_token",
     "backend",
@@ -53,7 +53,7 @@ _RESULT_ATTRIBUTES = (
 
 
 class JointLogprobs(NamedTuple):
-    """An answer's log-probabilities in bits. Both are None for an empty answer."""
+    """An answer's log2-probability with and without its question. Both are None for an empty answer."""
 
     logp_with_question_bits: float | None
     logp_without_question_bits: float | None
@@ -76,7 +76,7 @@ class CausalLM:
 
     @cached_property
     def causal_backend(self) -> Backend:
-        """The back end that answers our requests."""
+        """The inference back end (transformers or a server) that scores and generates tokens for this model."""
         raise NotImplementedError
 
     @property
@@ -102,7 +102,7 @@ class CausalLM:
         return replace(self.language_model, verbatim=True, truncation=bool(getattr(self, "truncation", False)))
 
     def hf_decoding(self, own: Decoding, gen_kwargs: Mapping[str, Any]) -> HFDecoding:
-        """Add this model's generation defaults to a task's decoding. See `HFDecoding.combine`."""
+        """Merge this model's `generation_config` defaults into a task's generation settings (`HFDecoding.combine`)."""
         return HFDecoding.combine(own, gen_kwargs, self._generation_config or {})
 
     @property
@@ -113,7 +113,7 @@ class CausalLM:
 
     @cached_property
     def scorer(self) -> Scorer:
-        """A `Scorer` on this model, with the prompt settings that the harness was given."""
+        """A `Scorer` (the Python scoring API) for this model, using the prompt settings from --model_args."""
         return Scorer.from_backend(self.causal_backend, self.causal_tokenizer, **self.prompt_settings())
 
     @property
@@ -123,12 +123,12 @@ class CausalLM:
 
     @property
     def is_encoder_decoder(self) -> bool:
-        """Whether an encoder reads the prompt."""
+        """Whether this is an encoder-decoder (seq2seq) model."""
         return bool(self._decoder_start)
 
     @property
     def max_request_tokens(self) -> int:
-        """The longest prompt plus continuation, in tokens, that the corresponding harness model scores."""
+        """The most tokens of prompt plus continuation that the harness's equivalent model (`hf`, `vllm`) can score."""
         return self.max_length
 
     def prompt_settings(self) -> dict[str, Any]:
@@ -166,7 +166,7 @@ class CausalLM:
         return prompt_ids or no_prompt, ids
 
     def _ids_after(self, prompt: str, continuation: str) -> Ids:
-        """Return the continuation's token ids: those of prompt + continuation, after the prompt's token count.
+        """Tokenise prompt + continuation, and return the ids that come after the prompt's own number of tokens.
 
         A continuation changes only a prompt's last tokens, so the prompt's tail stands in for it. That is checked:
         the tail must end in the prompt's tokens, and the continuation must leave the first half of those alone.
@@ -187,7 +187,7 @@ class CausalLM:
 
     @cached_property
     def _decoder_start(self) -> Ids:
-        """The decoder's start token, if any. Like the harness, this omits forced tokens that follow it."""
+        """A seq2seq model's decoder start token, or (). As in the harness, any forced BOS token after it is omitted."""
         return self.causal_backend.info.decoder_start[:1]
 
     def likelihoods(
@@ -212,13 +212,13 @@ class CausalLM:
         return [results[index] for index in range(len(queries))]
 
     def token_likelihoods(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, tuple[float, bool]]]:
-        """Yield (index, (log-likelihood, is_greedy)) as each tokenised request finishes. Needs a running back end."""
+        """Yield (index, (log-likelihood, is_greedy)) as each request finishes. Call it within `backend.running()`."""
         with closing(cached(self.causal_cache, self.causal_backend.score_with_best, requests, WITH_BEST)) as results:
             for index, values in results:
                 yield index, likelihood(np.asarray(values))
 
     def joint_logprobs(self, pairs: Iterable[tuple[str, str]]) -> list[JointLogprobs]:
-        """Return each (prompt, answer) pair's answer log-probability, with its prompt and with no prompt at all."""
+        """For each (prompt, answer) in `pairs`, return the answer's log-probability with the prompt and without it."""
         pairs = list(pairs)
         prompts = [prompt for prompt, _ in pairs]
         answers = [answer for _, answer in pairs]
@@ -226,7 +226,7 @@ class CausalLM:
         return [JointLogprobs(record.logp_with_question_bits, record.logp_without_question_bits) for record in records]
 
     def causal_requests(self, requests: Sequence[TaskRequest]) -> list[Any]:
-        """Answer our tasks' requests. Every task is checked before the first one runs.
+        """Run the model on the requests of this package's tasks. All tasks are validated before the first one runs.
 
         It makes no distributed collective call, since the harness does not pad our requests to one count per rank.
         """
@@ -238,7 +238,7 @@ class CausalLM:
             return [response for answer in prepared for response in answer()]
 
     def loglikelihood(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[tuple[float, bool]]:
-        """Answer the log-likelihood requests of the harness's own tasks, with our back end where it applies."""
+        """Answer standard harness tasks' log-likelihood requests, with our faster back end where it is enabled."""
         tasks = list(dict.fromkeys(request.task_name for request in requests if request.task_name))
         self.require_no_thinking(tasks)
         if not self.scores_stock_requests():
@@ -273,7 +273,7 @@ class CausalLM:
 
     @property
     def cache_hook(self) -> Any:
-        """The hook that the harness passes each result to, with or without a cache. It rejects non-finite values."""
+        """The hook that the harness passes each result to, even with no cache. It raises on NaN or infinite results."""
         return self._checking_hook
 
     @cache_hook.setter
@@ -286,7 +286,7 @@ class CausalLM:
         vocabulary = Vocabulary(self.causal_tokenizer)
         settings["tokenizer"] = [vocabulary.fingerprint, vocabulary.encode(SAMPLE_TEXT, wrapped=True)]
         settings["eos_ids"] = sorted(self.causal_backend.info.eos_ids)
-        # `hf` generates with the model's own generation_config.json, which is not part of its weights.
+        # Include generation_config.json, which changes what the `hf` model generates but is not in the weights' hash.
         if self._generation_config is not None:
             settings["generation_config"] = self._generation_config
         return settings

@@ -1,4 +1,4 @@
-"""Sampling the documents that get the costly checks, such as option reordering, up to the option `check_docs`."""
+"""Samples up to `check_docs` documents for the expensive robustness checks, such as reordering the options."""
 
 from collections.abc import Sequence
 from heapq import nsmallest
@@ -8,7 +8,7 @@ from lm_eval_causal.harness.documents import Document, Documents
 
 
 class CheckSample:
-    """Samples documents for the costly checks: those with the lowest hashes, in one task or across a group.
+    """Samples documents (by lowest hash) for expensive checks such as option reordering, in one task or a whole group.
 
     The harness builds every task's requests before it runs any, so all tasks are added before `numbers` is called.
     """
@@ -21,6 +21,6 @@ class CheckSample:
         self._hashes[task] = [(documents.digests[one.number], task, one.number) for one in selected]
 
     def numbers(self, task: str, most: int | str) -> set[int]:
-        """Return the data set indices of this task's documents in a sample of size `most`, which may be "all"."""
+        """Return the data set indices of `task`'s sampled documents. `most` is the total sample size, or "all"."""
         chosen = self._hashes[task] if most == "all" else nsmallest(int(most), chain(*self._hashes.values()))
         return {number for _, own_task, number in chosen if own_task == task}

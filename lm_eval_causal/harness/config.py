@@ -1,4 +1,4 @@
-"""A task's `causal:` section, and the options that reach it through `--metadata`."""
+"""Parses the `causal:` section of a task's YAML, and the task options that the user passes with `--metadata`."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
@@ -33,16 +33,16 @@ class Setup:
     level: str | None = None  # the field that gives each document's level, in a graded task
     cmrc: bool = False  # report CMRC 2018's EM and F1, character-level TER, and CCI by position in the answer
     variants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # chat, seq2seq -> doc_to_text, until
-    # Keep the harness's order of documents, few-shot examples and truncation, so that the task's own metrics equal
-    # those of `hf`. It is always so for multiple choice, and for a task that is derived by name.
+    # Whether to keep the harness's document order, few-shot examples and truncation, so that scores match `--model hf`.
+    # Always true for multiple choice, and for a task that is requested as NAME_causal.
     as_stock: bool = False
-    # Whether the task was created from a name, as NAME_causal. If so, it generates as `hf` does. No YAML sets this.
+    # True for a harness task requested as NAME_causal, which must generate as the `hf` model does. No YAML sets this.
     by_name: bool = False
 
 
 @dataclass(frozen=True)
 class TaskOptions:
-    """What a user can choose about one of our tasks. docs/tasks.md describes each option."""
+    """The task options that a user can set with `--metadata`. docs/tasks.md describes each one."""
 
     settings: Settings
     num_docs: int | str = 500
@@ -69,7 +69,7 @@ class TaskOptions:
                 raise InputError(f"{name} must be a string, not {getattr(self, name)!r}.")
 
     def chosen_checks(self, has_options: bool) -> Sequence[str]:
-        """Return the names of the checks to run. The default skips those that regenerate a whole answer."""
+        """Return the names of the robustness checks to run. The default omits checks that regenerate a whole answer."""
         if self.checks is None:
             return CHECKS if has_options else ["forced"]
         if isinstance(self.checks, str):

@@ -1,4 +1,4 @@
-"""Creating `NAME_causal` and `NAME_tongue_tie` on the fly, for any task, group or tag NAME that the harness knows."""
+"""Creates our variants of any harness task, group or tag NAME: NAME_causal (metrics) and NAME_tongue_tie (probe)."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -24,10 +24,10 @@ from lm_eval_causal.stats.intervals import SampleMean, pooled
 
 
 class DerivedGroup(Group):
-    """A task group that also averages our added metrics, each like its base metric (`acc_blind` like `acc`)."""
+    """A task group that also averages our added metrics, weighting each (`acc_blind`) like its base metric (`acc`)."""
 
     def aggregate(self, task_metrics: Mapping[str, Mapping[str, Any]]) -> Any:
-        """Average the metrics that all the group's tasks have. Which ones we added is known only after the run."""
+        """Average the metrics that all the group's tasks report. Our added metrics are known only after the run."""
         tasks = self.get_all_tasks()
         means = [_means_in(task_metrics[task.task_name]) for task in tasks]
         shared = [key for key in means[0] if all(key in others for others in means)]
@@ -45,7 +45,7 @@ class DerivedGroup(Group):
 
 
 def _pooled_checks(tasks: Sequence[CausalTask], task_metrics: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-    """Average the check metrics that cover only a few documents per task, pooling those documents across tasks."""
+    """Average the metrics that were computed on only a few documents per task, pooling documents across the group."""
     sizes = [task_metrics[task.task_name].get("sample_len", 0) for task in tasks]
     rows: dict[str, Any] = {}
     for name, key in {name: key for task in tasks for name, key in task.keys.items()}.items():
@@ -66,7 +66,7 @@ def _means_in(table: Mapping[str, Any]) -> list[str]:
 
 
 def derive(name: str, build: Callable[[str], Any]) -> Any:
-    """Build NAME_causal or NAME_tongue_tie from what the harness builds for NAME: a task, group or tag's task list."""
+    """Build NAME_causal or NAME_tongue_tie by loading the harness's task, group or tag NAME and converting it."""
     stock_name, suffix = split_name(name)
     with checking_first_options():
         built = build(stock_name)
@@ -74,7 +74,9 @@ def derive(name: str, build: Callable[[str], Any]) -> Any:
 
 
 def _derive(built: Any, suffix: str, probe: SharedProbe | None, group_sample: CheckSample | None) -> Any:
-    """Convert a built task, group or list to ours. Group members keep their aliases and share one `group_sample`."""
+    """Convert a harness task, group or task list to our task classes. A group's tasks keep their aliases, and share one
+    sample of documents for the expensive checks.
+    """
     is_member = group_sample is not None
     sample = group_sample or CheckSample()
     if isinstance(built, list):

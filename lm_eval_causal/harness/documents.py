@@ -1,4 +1,4 @@
-"""A task's documents, each with the fields that appear in its prompt, and their order, ids and question pools."""
+"""Loads a task's documents, finds which fields appear in the prompt, and assigns ids, order and question groups."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -50,7 +50,9 @@ class Document:
         return fingerprint(*self.fields.values())
 
     def passages(self, name: str) -> list[Span] | None:
-        """Return each passage's span in a list field, or None for other fields. A title and text are one passage."""
+        """Return the character span of each passage in the list field `name`, or None if it is not a list. A title and
+        its text count as one passage.
+        """
         paths = self.paths[name]
         if not isinstance(paths, list):
             return None
@@ -62,7 +64,8 @@ class Document:
 
 
 class Documents:
-    """All the documents of a task's split. Question pools draw on all of them, so no score depends on --limit.
+    """All the documents of a task's split. Answers are scored against questions from the whole split, so that no score
+    depends on --limit.
 
     Attributes:
         roles: The role of each field.
@@ -100,7 +103,7 @@ class Documents:
         if not task.multiple_input:
             render = fields.renderer([*wordings, *around], docs[0], env.from_string)
             all_paths = fields.find_fields(render, docs)
-        # In WinoGrande each option is a prompt, and all have the same ending. In XNLI each is a whole text.
+        # If the options are themselves the prompts (WinoGrande) or whole texts (XNLI), treat them as the prompt field.
         if task.OUTPUT_TYPE == "multiple_choice" and not any(all_paths):
             sources = [doc | {OPTION_PROMPTS: task.doc_to_choice(doc)} for doc in docs]
             render = fields.renderer([OPTION_PROMPTS, *around], sources[0], env.from_string)
@@ -142,7 +145,9 @@ class Documents:
         return [self.as_listed[number] for number in _sampled([document.fields for document in self.as_listed])]
 
     def shard(self, selected: Sequence[Document], rank: int, world_size: int) -> list[int]:
-        """Return one process's indices in `selected`. Pools stay whole if there are enough, so no prompt runs twice."""
+        """Return the indices in `selected` for process `rank`. Documents that are scored under each other's prompts
+        stay in one process where possible, so that no prompt runs twice.
+        """
         if self.pools.size == 1:  # round-robin, as in the harness
             return list(range(rank, len(selected), world_size))
         indices = sorted(range(len(selected)), key=lambda index: self.pools.position[selected[index].question_id])
@@ -154,13 +159,13 @@ class Documents:
 
 
 def item_of(task: Any, document: Document, labels: Sequence[str] = ()) -> Item:
-    """Wrap a document as an `Item` that the task renders. `labels` are the option labels of a generative task."""
+    """Wrap a document as an `Item`, which renders its prompt text. `labels` are a generative task's option labels."""
     choices = scored_options(task, document) if task.OUTPUT_TYPE == "multiple_choice" else labels
     return Item(document.doc, document.paths, choices, partial(_own_text, task))
 
 
 def scored_options(task: Any, document: Document) -> list[str]:
-    """Read what a multiple-choice task scores for each option. Raises `InputError` where the harness would fail."""
+    """Return a document's `doc_to_choice` strings. Raises `InputError` for options on which the harness would crash."""
     try:
         choices = task.doc_to_choice(document.doc)
     except Exception as error:  # a task's own template or function may fail in any way
@@ -222,7 +227,7 @@ def _own_text(task: Any, doc: Doc) -> str:
 
 
 def _sampled(values: Sequence[Fields]) -> list[int]:
-    """Pick evenly spaced document indices, as data may be sorted, plus enough that every field is non-empty in one."""
+    """Pick evenly spaced document indices (data may be sorted), adding more until each field is non-empty in one."""
     count = min(len(values), _SAMPLED_DOCUMENTS)
     numbers = {place * len(values) // count for place in range(count)}
     filled = {name for number in numbers for name, value in values[number].items() if value}

@@ -1,4 +1,4 @@
-"""Running the harness from our own code, and storing its results as its command does."""
+"""Runs the harness from Python, and saves the results in the same layout as the `lm_eval` command."""
 
 import shutil
 from collections.abc import Mapping, Sequence
@@ -32,7 +32,7 @@ def parse_arguments(text: str) -> dict[str, Any]:
 
 
 def _manager(tasks: Sequence[str], include_path: Path | None, metadata: Mapping[str, Any]) -> TaskManager:
-    """Build a `TaskManager` with our tasks. The harness's are slow to index, so are added only for derived names."""
+    """Build a `TaskManager` with our tasks. Built-in tasks are slow to index, so are added only for NAME_causal etc."""
     manager = TaskManager(include_defaults=False, include_path=include_path, metadata=dict(metadata))
     add_our_tasks(manager)
     if any(task.endswith(SUFFIXES) and not manager.match_tasks([task]) for task in tasks):
@@ -53,7 +53,7 @@ def check_tasks(tasks: Sequence[str], include_path: Path | None, metadata: Mappi
 
 
 def probe_task(lm: CausalLM, name: str, include_path: Path | None, metadata: Mapping[str, Any], **flags: Any) -> Run:
-    """Run the probe on one of the harness's tasks, groups or tags. `flags` are those of `simple_evaluate`."""
+    """Run the hidden-state probe on a harness task, group or tag. `flags` are passed to `simple_evaluate`."""
     from lm_eval_causal.harness.option_probe import OptionProbeTask
 
     manager = _manager([name], include_path, metadata)
@@ -89,7 +89,7 @@ def evaluate_into(
     tracker.save_results_aggregated(results, samples)
     for name, rows in samples.items():
         tracker.save_results_samples(name, rows)
-    # The harness only logs a failure to save.
+    # Verify the saved files, since the harness only logs a failure to save and does not raise.
     if not is_whole(scratch):
         shutil.rmtree(scratch, ignore_errors=True)
         raise InputError(f"The results could not be stored in {folder}. Check that its disk has free space.")

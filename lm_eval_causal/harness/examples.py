@@ -1,4 +1,4 @@
-"""A task's document as an `Example`: the changes that checks make to it, and how the task grades it."""
+"""Defines `TaskExample`: a harness document that can be modified (such as by reordering options) and graded."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ from lm_eval_causal.items.tokens import check_tokens
 
 @dataclass(frozen=True, kw_only=True)
 class TaskExample(Example):
-    """An example of a harness task.
+    """One document of a harness task, with methods to modify its prompt and to grade a reply with the task's metrics.
 
     Attributes:
         source: Its document.

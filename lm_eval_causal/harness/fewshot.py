@@ -15,7 +15,7 @@ from lm_eval_causal.items.fields import Doc
 
 @dataclass(frozen=True)
 class FewShot:
-    """Either one set of examples for the whole run, or a set for each document."""
+    """A task's few-shot examples: either one set for the whole run, or a separate set for each document."""
 
     count: int = 0
     shared: Sequence[Doc] = ()  # includes a spare if possible, for a document that is itself one of the examples
@@ -24,7 +24,7 @@ class FewShot:
 
     @classmethod
     def draw(cls, task: Any, seed: int | None, in_turn: Sequence[Document] | None) -> Self:
-        """Draw one shared few-shot set, or if `in_turn` lists documents, a set for each as the harness would."""
+        """Draw one few-shot set for all documents, or, as the harness does, a set for each document in `in_turn`."""
         count = task.config.num_fewshot
         if not count:
             return cls()
@@ -41,7 +41,7 @@ class FewShot:
         return cls(count, own=own)
 
     def examples(self, document: Document, in_pool_of: Document) -> Sequence[Doc]:
-        """Return the few-shot examples for `document`. Per-document sets are those of the scored one, `in_pool_of`."""
+        """Return `document`'s few-shot examples. With per-document sets, use the set of the document `in_pool_of`."""
         if self.own is not None:
             return self.own.get(in_pool_of.number, ())
         examples = self.shared

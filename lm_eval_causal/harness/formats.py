@@ -1,4 +1,4 @@
-"""The variants of the `format` check. Each rebuilds a document's requests with one change to the prompt format.
+"""Prompt format variants (BOS, chat template, delimiter...). Each rebuilds a document's requests with one change.
 
 The harness's own code builds them, from a copy of the task or from other flags, so the few-shot examples change too.
 """
@@ -135,7 +135,7 @@ FORMATS: Mapping[str, Callable[[Source, Choices], Changed]] = {
 
 
 def _rewritten(source: Source, choices: Choices, rewrite: Rewrite) -> Changed:
-    """Rebuild a document's requests with `rewrite` applied to every question and its options, few-shot ones too."""
+    """Rebuild a document's requests with `rewrite` applied to its question, options and few-shot examples."""
     task = source.prompts.task
 
     def rewritten(doc: Doc, text_template: Any = None, choice_template: Any = None) -> tuple[str, Sequence[str]]:

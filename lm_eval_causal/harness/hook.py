@@ -1,4 +1,4 @@
-"""Lets the stock `lm_eval` find our model, tasks and aggregators, as 0.4.13 has no plug-ins.
+"""An import hook that registers our models, tasks and aggregators with lm-eval 0.4.13, which has no plug-in system.
 
 A `.pth` file calls `install` when Python starts. It imports nothing, and acts only once the harness is imported.
 """
@@ -28,7 +28,7 @@ _ACTIONS = {  # a module of the harness -> the function of `patches` to call onc
 
 
 def _is_supported(version: str) -> bool:
-    """Whether our patches fit this version of the harness. A pre-release counts as the release that it leads to."""
+    """Whether our patches support this lm-eval version. A pre-release such as 0.4.13.dev0 counts as 0.4.13."""
     import re
 
     patch_release = re.match(re.escape(_SERIES) + r"(\d+)", version)

@@ -1,4 +1,4 @@
-"""Every private name of lm-eval that we rely on. After an upgrade, test_internals.py says which of them is gone.
+"""Wraps every private lm-eval name that we use. After an lm-eval upgrade, test_internals.py reports missing ones.
 
 Importing the harness runs the start-up hook, which needs this module fully loaded. So functions import it lazily.
 """
@@ -15,7 +15,7 @@ AGGREGATE_TASK = "_compute_task_aggregations"  # the function of `evaluator_util
 
 
 def index_class() -> Any:
-    """The class whose static method `build` indexes folders of tasks."""
+    """Return the harness's `TaskIndex` class, whose static method `build` indexes folders of task YAML files."""
     from lm_eval.tasks._index import TaskIndex
 
     return TaskIndex
@@ -75,7 +75,7 @@ class TaskInternals:
         self._instances = requests
 
     def use_own_delimiter(self, delimiter: str) -> None:
-        """Give a copy of a task another `target_delimiter`, for its few-shot examples too."""
+        """Set `target_delimiter` on this shallow copy of a task, also for few-shot examples, sparing the original."""
         self._config, self.fewshot_cfg = copy(self._config), copy(self.fewshot_cfg)
         self._config.target_delimiter = self.fewshot_cfg.target_delimiter = delimiter
 
@@ -90,7 +90,7 @@ class TaskInternals:
         return {one.name: f",{one.name}" if place else "" for place, one in enumerate(self._filters)}
 
     def filtered(self, docs: Sequence[Any], responses: Sequence[str], name: str) -> list[Any]:
-        """Apply the filter `name` to one response per document, copied for each repeat in case the filter votes."""
+        """Apply the task's filter `name` to one response per document, copied `repeats` times for voting filters."""
         pairs = zip(docs, responses, strict=True)
         instances = [
             SimpleNamespace(resps=[text] * self._config.repeats, doc=doc, filtered_resps={}) for doc, text in pairs
@@ -138,7 +138,7 @@ class TemplateInternals:
     """Gives a public name to the private scoring method of the harness's `TemplateLM`."""
 
     def loglikelihood_tokens(self, pairs: Sequence[tuple[list[int], list[int]]]) -> list[tuple[float, bool]]:
-        """Return (log-likelihood, is_greedy) for each pair of context and continuation token ids."""
+        """Return (log-likelihood, is_greedy) for each (context token ids, continuation token ids) in `pairs`."""
         raise NotImplementedError
 
     def _loglikelihood_tokens(self, requests: Sequence[Any], **_: Any) -> list[tuple[float, bool]]:

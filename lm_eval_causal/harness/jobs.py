@@ -1,4 +1,4 @@
-"""From the documents that the harness has selected to its requests, and from those to a `Job`."""
+"""Builds harness requests for the selected documents, and converts those requests to a `Job` for our pipeline."""
 
 import logging
 import re
@@ -78,11 +78,11 @@ class JobBuilder:
     check_sample: CheckSample
 
     def requests(self, doc_id: int) -> list[TaskRequest]:
-        """Build a document's requests. In multiple choice, their arguments and order match the harness's own."""
+        """Build a document's harness requests. In multiple choice, they equal the requests of the unmodified task."""
         document = self.selected[doc_id]
         task = self.task
         if not self._has_options:
-            # The prompt is replaced by the model's own wording once the model is known.
+            # This prompt is provisional: once the model is known, the task's chat or seq2seq wording may replace it.
             prompt = self._harness_prompts.prompt(document)
             pool = fingerprint(self.documents.pools.pool_of(document.question_id))
             return [TaskRequest.of(task, doc_id, document.doc, (prompt, task.config.generation_kwargs, pool))]
@@ -97,11 +97,11 @@ class JobBuilder:
         return settings
 
     def language_model(self, lm: Any) -> LanguageModel:
-        """Return the `LanguageModel` that runs this task: one that tokenises exactly as `hf` does, if required."""
+        """Return the model wrapper for this task. Generative NAME_causal tasks get one that tokenises like `hf`."""
         return lm.verbatim_model if self._decodes_as_hf else lm.language_model
 
     def job(self, lm: Any, requests: Sequence[TaskRequest]) -> Job:
-        """Build the job that answers this process's `requests`. Duplicate generation requests count as repeats."""
+        """Build the scoring `Job` for this process's `requests`. A repeated generation request gets its own answer."""
         setup = self.setup
         thinking_off_by_default = not (setup.extends or setup.as_stock)  # such tasks keep the harness's prompts
         codec = self.language_model(lm).codec(None, thinking_off_by_default)
@@ -157,7 +157,7 @@ class JobBuilder:
 
     @cached_property
     def answers(self) -> TaskAnswers | None:
-        """How to parse the task's generated answers. None for multiple choice, no metrics, or voting over repeats."""
+        """The task's answer type (option, number...). None for multiple choice, no metrics, or `repeats` > 1."""
         task = self.task
         if self._has_options or not task.has_own_metrics or task.predicts_only or task.config.repeats > 1:
             return None
@@ -174,7 +174,7 @@ class JobBuilder:
         return dict(zip(numbers, self.answers.forms if self.answers else [], strict=True))
 
     def column(self, name: str | None) -> list[Any]:
-        """Return every document's value of the field `name` (from the `causal:` section), or [] if it is None."""
+        """Return every document's value of the data set column `name`, or [] if `name` is None."""
         if name is None:
             return []
         docs = [document.doc for document in self.documents.as_listed]
@@ -192,7 +192,7 @@ class JobBuilder:
         return self.setup.by_name and not self._has_options
 
     def _prompt_limit(self, lm: Any, info: ModelInfo, decoding: Decoding) -> int | None:
-        """Return the maximum prompt length in tokens. A task that mirrors the harness's truncates where `hf` does."""
+        """Return the prompt's token limit. A task that must match the harness's scores uses the `hf` model's limit."""
         if self._task_prompt_limit or self.settings.max_prompt_tokens or not self.setup.as_stock:
             return self._task_prompt_limit
         if not self._decodes_as_hf:
@@ -207,7 +207,7 @@ class JobBuilder:
         return lm.max_length - decoding.max_new_tokens  # `hf` has a length even for a model that states none
 
     def _follows_the_filter(self) -> bool:
-        """Whether the reasoning metrics take the final answer from the task's first filter, not a user's pattern."""
+        """Whether reasoning metrics find the final answer with the task's first regex filter, not `final_answer`."""
         has_pattern = any(map(pattern_of, first_filter_steps(self.task)))
         return has_pattern and not (self._has_options or self.options.settings.final_answer or self.task.predicts_only)
 
@@ -221,7 +221,7 @@ class JobBuilder:
 
     @cached_property
     def _has_clusters(self) -> bool:
-        """Whether the cluster field has several values. A single cluster would leave no confidence interval."""
+        """Whether the column that groups related documents has several values, as confidence intervals require."""
         return len({fingerprint(value) for value in self.column(self.setup.cluster)}) > 1
 
     @cached_property
@@ -237,7 +237,7 @@ class JobBuilder:
 
     @cached_property
     def _read_documents(self) -> list[Document]:
-        """The selected documents plus a sample of the split, so that a small --limit does not hide the answer type."""
+        """The documents for inferring the answer type: those evaluated, plus a sample in case --limit is small."""
         return list({document.number: document for document in (*self.selected, *self.documents.sample)}.values())
 
     @cached_property
@@ -245,7 +245,7 @@ class JobBuilder:
         return self.check_sample.numbers(self.task.config.task, self.options.check_docs)
 
     def _checks(self, document: Document) -> list[str]:
-        """Return the names of the checks for a document. "blind" or "forced" runs on all, and the rest on a sample."""
+        """Name a document's checks. The cheap one ("blind" or "forced") runs on every document, others on a sample."""
         checks = self.options.chosen_checks(self._has_options)
         cheap = "blind" if self._has_options else "forced"
         return [name for name in checks if name == cheap or document.number in self._checked_numbers]
@@ -262,7 +262,7 @@ class JobBuilder:
 
     @cached_property
     def _label_blinder(self) -> Blinder:
-        """The `Blinder` (question remover) for a generative task, which finds options by their parsed labels."""
+        """The `Blinder` that removes questions from a generative task's prompts, finding options by their labels."""
         sample = [item_of(self.task, one, self._labels(one)) for one in self.documents.sample if self._labels(one)]
         return Blinder(OptionFinder(sample), self.documents.roles)
 
@@ -327,7 +327,7 @@ class JobBuilder:
         return replace(decoding, seed=lm.seed) if decoding.samples else decoding
 
     def _with_model_defaults(self, lm: Any, own: Decoding) -> HFDecoding:
-        """Apply the model's generation_config defaults as `hf` does, and warn about surprising effects."""
+        """Merge in the model's generation_config as `hf` does. Warn if it overrides the length or cannot be applied."""
         decoding = lm.hf_decoding(own, self.generation_kwargs(lm))
         if "max_new_tokens" in decoding.from_model:
             warning_once(
@@ -344,7 +344,7 @@ class JobBuilder:
         return decoding
 
     def _signature(self, decoding: Decoding, applied: Decoding) -> Signature:
-        """Build the run's signature. It is equal for all models, so it omits the stop strings of prompt variants.
+        """Build the string of settings that comparable runs must share, omitting model-specific stop strings.
 
         From `applied`, which includes the model's generation defaults, it records only the rule used to apply them.
         """

@@ -1,4 +1,4 @@
-"""How a task judges a document's responses: its accuracies, its right options and its targets."""
+"""Helpers that use a task's own scoring to find its accuracy metrics, right options and gold answers."""
 
 import math
 from collections import Counter
@@ -21,7 +21,7 @@ _IMPOSSIBLE = -100.0  # nats
 
 
 def choice_rule(task: Any) -> str:
-    """Return the metric that decides which option the model chose: `acc`, unless the task has only a variant."""
+    """Return the metric that decides the model's choice: `acc` if the task has it, else a variant like `acc_norm`."""
     return next((rule for rule in _RULES if rule in task.own_metrics), "acc")
 
 
@@ -38,7 +38,7 @@ def majority_option(task: Any, documents: Sequence[Document]) -> int | None:
 
 @lru_cache(maxsize=1)
 def accuracies(task: Any) -> list[str]:
-    """List the task's accuracy metrics: the harness's, and any other mean from 0 to 1 that rewards the right choice."""
+    """List the task's accuracy metrics: built-in ones, plus custom 0-to-1 means that reward the right choice."""
     found: dict[str, list[Any]] = {}
     if callable(task.config.process_results) and not task.predicts_only:
         for item in task.documents.blinder.finder.sample:
@@ -56,7 +56,7 @@ def accuracies(task: Any) -> list[str]:
 
 
 def judge(task: Any, doc: Doc, responses: Sequence[Any], labels: Sequence[str] | None = None) -> Mapping[str, Any]:
-    """Compute the task's metrics for a document. `labels` are the scored option strings, if they were changed."""
+    """Run the task's `process_results` on a document. `labels`, if given, replace the task's option strings."""
     if labels and not callable(task.config.process_results):  # `acc_norm` divides by their lengths
         right = right_options(task, doc, task.doc_to_choice(doc))
         task = copy(task)
@@ -66,19 +66,19 @@ def judge(task: Any, doc: Doc, responses: Sequence[Any], labels: Sequence[str] |
 
 
 def finite_numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
-    """Keep the metrics that are one number for a document."""
+    """Keep only those of a document's metrics whose value is a single finite number."""
     numbers = {key: float(value) for key, value in metrics.items() if isinstance(value, Real | np.bool_)}
     return {key: value for key, value in numbers.items() if math.isfinite(value)}
 
 
 def _with_each_option_chosen(task: Any, doc: Doc, count: int) -> Iterator[Mapping[str, Any]]:
-    """Yield the task's metrics for a model that is sure of the first option, then of the second, and so on."""
+    """Yield the task's metrics for one document once per option, as if the model had chosen that option."""
     for option in range(count):
         yield judge(task, doc, [(0.0, True) if other == option else (_IMPOSSIBLE, False) for other in range(count)])
 
 
 def right_options(task: Any, doc: Doc, labels: Sequence[str]) -> list[int]:
-    """Return the indices of the right options, from the target or by trying each in a custom `process_results`."""
+    """Return the right options' indices: from the target, or by running a custom `process_results` on each option."""
     if callable(task.config.process_results):
         outcomes = _with_each_option_chosen(task, doc, len(labels))
         marks = [metrics.get("acc", metrics.get("acc_norm")) for metrics in outcomes]

@@ -1,4 +1,4 @@
-"""`hf-causal`: the harness's `hf` model, with our back end for our tasks and for most of the harness's own requests."""
+"""`hf-causal`: the harness's `hf` model, extended to run our tasks and to speed up most standard requests."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -40,8 +40,8 @@ from lm_eval_causal.scoring.model import LanguageModel
 
 log = logging.getLogger(__name__)
 
-# The loading arguments that the model's description records, or that only say where files and weights go. Any
-# other, such as `subfolder`, `gguf_file` or `attn_implementation`, may change the outputs of the same name and commit.
+# Loading arguments that need no fingerprint: they are stored with the run, or only say where files and weights go.
+# Any other, such as `subfolder`, `gguf_file` or `attn_implementation`, may change a given model commit's outputs.
 _ORDINARY_ARGUMENTS = frozenset(
     {
         *("pretrained", "revision", "dtype", "peft", "delta", "quantization_config", "trust_remote_code"),
@@ -53,7 +53,7 @@ _OFF_BY_DEFAULT = ("autogptq", "gguf_file", "gptqmodel", "subfolder")  # `hf` pa
 
 
 class CausalHFLM(CausalLM, ModelInternals, HFLM):
-    """The harness's `hf` model, with a back end for our tasks.
+    """The harness's `hf` model (`HFLM`), extended with an inference back end that runs this package's tasks.
 
     It loads a model as `hf` does, with four differences. With no dtype named, it chooses one in which rounding does not
     matter. It refuses a checkpoint that lacks weights. It keeps a checkpoint's own head. And it keeps the embeddings
@@ -94,12 +94,12 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
                 self._keep_head(pretrained)
             super().__init__(pretrained, *args, **(kwargs | adapter_arguments))
         if hasattr(self, "accelerator"):
-            # `hf` sets these only with several GPUs, and then counts the rank within one host.
+            # Set rank and world size here, since `HFLM` sets them only with several GPUs, and uses the per-host rank.
             self.set_rank(self.accelerator.process_index, self.accelerator.num_processes)
 
     @classmethod
     def create_from_arg_obj(cls, arg_dict: dict[str, Any], additional_config: dict[str, Any] | None = None) -> Any:
-        """Build the model from --model_args. Adds any default model to `arg_dict`, which names the output folder."""
+        """Build the model from --model_args. A default model name is added to `arg_dict`, to name the output folder."""
         if "pretrained" not in arg_dict:
             arg_dict["pretrained"] = _default_model()
         return super().create_from_arg_obj(arg_dict, additional_config)
@@ -121,7 +121,7 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
 
     @cached_property
     def language_model(self) -> LanguageModel:
-        """This model wrapped for the scoring pipeline, with a fingerprint if its commit does not fully identify it."""
+        """This model wrapped for scoring, with a weights hash if an adapter or loading argument may have changed it."""
         backend = self.causal_backend
         if backend.info.description.commit and (self._loaded_with or self.peft or self.delta):
             backend.record_fingerprint()
@@ -132,7 +132,7 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
         return self.max_length + 1  # the last token is scored, but not read
 
     def scores_stock_requests(self) -> bool:
-        """Whether our back end scores standard requests: only where measured faster (CPU decoder, shared prefixes)."""
+        """Whether our back end replaces `HFLM`'s scoring. It does only where faster: CPU decoders with prefix reuse."""
         if self.is_encoder_decoder or self.softmax_dtype is not None:
             return False
         if not profile_of(self.device).scores_stock_requests:
@@ -140,7 +140,7 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
         return self.causal_backend.sharing >= Sharing.CACHE
 
     def generate_until(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[str]:
-        """Generate for the harness's own tasks. Raises on broken logits, which `hf` would turn into token 0."""
+        """Generate for standard harness tasks. Raises on NaN or infinite logits, where `HFLM` would emit token 0."""
         settings = {fingerprint(request.args[1]): request.args[1] for request in requests}
         is_ours = {key: self._suits_our_loop(gen_kwargs) for key, gen_kwargs in settings.items()}
         ours = {index: request for index, request in enumerate(requests) if is_ours[fingerprint(request.args[1])]}
@@ -155,7 +155,7 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
         return [texts[index] for index in range(len(requests))]
 
     def _suits_our_loop(self, gen_kwargs: Mapping[str, Any]) -> bool:
-        """Whether our generation loop reproduces `hf` for these settings. Sampling cannot, as it uses `hf`'s RNG."""
+        """Whether our generation loop matches `HFLM` for these settings. Never for sampling, whose RNG differs."""
         if not (self.scores_stock_requests() and self.causal_backend.takes_fast_path()):
             return False
         try:
@@ -173,7 +173,7 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
             raise NotFinite(error.index, f"the prompt that ends with {prompt[-60:]!r}") from None
 
     def create_model(self, create: Callable[..., None], arguments: dict[str, Any]) -> None:
-        """Load the weights. `hf` calls this as it initialises, with its loading method and the arguments for it."""
+        """Load the weights. `HFLM.__init__` calls this, passing its own loader `create` and the loader's arguments."""
 
         def load_weights(dtype: Any) -> PreTrainedModel:
             return self._load_weights(create, arguments | {"dtype": dtype})
@@ -188,11 +188,11 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
         self._keep_head(model)
 
     def _load_weights(self, create: Callable[..., None], arguments: dict[str, Any]) -> PreTrainedModel:
-        """Load the model through `hf` and detach it, so that it can be freed and reloaded in another dtype."""
+        """Load the model with `HFLM`'s loader but keep no reference, so it can be freed to reload in another dtype."""
         adapter = arguments["peft"]
         if not arguments["delta"]:  # with both, `hf` raises its own error
-            # We add the adapter ourselves: `hf` would cut the embeddings down to the tokenizer's size, and so change
-            # every probability.
+            # Load the PEFT adapter separately below: `HFLM` would shrink the embeddings to the tokenizer's size,
+            # which changes every probability.
             arguments = arguments | {"peft": None}
         auto_class = self.AUTO_MODEL_CLASS
         if auto_class is AutoModelForCausalLM:
@@ -222,7 +222,7 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
 
 @dataclass(frozen=True)
 class _WholeCheckpoints:
-    """Stands in for one of transformers' auto classes, and refuses a checkpoint that lacks weights."""
+    """Wraps a transformers auto class, so that `from_pretrained` raises if the checkpoint is missing any weights."""
 
     auto_class: Any
 
@@ -246,7 +246,7 @@ def _default_model() -> str:
 def _resolve_adapter(
     pretrained: str | PreTrainedModel, arguments: dict[str, Any]
 ) -> tuple[str | PreTrainedModel, dict[str, Any]]:
-    """Let `pretrained` name an adapter, and let an adapter bring its own tokenizer.
+    """If `pretrained` is a PEFT adapter, load its base model instead. Use an adapter's tokenizer if it has one.
 
     Returns the model for `hf` to load, and the arguments to add to the user's.
     """

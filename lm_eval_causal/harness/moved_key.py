@@ -17,7 +17,7 @@ from lm_eval_causal.items.fields import Doc
 
 
 def moved_key(task: Any, doc: Doc, form: AnswerForm, order: Sequence[int]) -> tuple[AnswerForm, Doc]:
-    """Return the answer form and document with options in `order` and the answer key updated, or raise `LeftOut`."""
+    """Reorder a document's options and update its gold answer. Returns (answer form, document), or raises `LeftOut`."""
     labels, texts = list(form.options), list(form.options.values())
     moved_form = replace(form, options={label: texts[option] for label, option in zip(labels, order, strict=True)})
     keys = {read_target(target, form) for target in targets_of(task, doc)} - {None}
@@ -41,12 +41,12 @@ def moved_key(task: Any, doc: Doc, form: AnswerForm, order: Sequence[int]) -> tu
 
 
 def _marks(task: Any, doc: Doc, targets: Sequence[str]) -> Mapping[str, float]:
-    """Compute the task's metrics for a model whose filtered answer is the target."""
+    """Compute the task's metrics for a document as if the model's extracted answer were the gold answer."""
     return finite_numbers(judge(task, doc, targets[:1]))
 
 
 def _renamed(value: Any, names: Mapping[str, str]) -> Any:
-    """Replace a value that is the right option's label or number, with any punctuation around it."""
+    """If `value` is the right option's old label or number, return the new one from `names`, keeping punctuation."""
     bare = str(value).strip(" ()[].:") if type(value) in (str, int) else ""
     if bare not in names or (isinstance(value, int) and not names[bare].isdecimal()):
         return value

@@ -31,7 +31,7 @@ def _fault_of(example: Example) -> str | None:
 
 
 class SharedProbe:
-    """One hidden-state probe for a task or a whole group. It runs once every task has added its job."""
+    """One hidden-state probe shared by all tasks of a group (or by one task). It runs after every task is added."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -41,11 +41,11 @@ class SharedProbe:
 
     @property
     def tasks(self) -> list[str]:
-        """The names of the tasks that have been added."""
+        """The names of the tasks whose documents have been added to this probe."""
         return list(self._jobs)
 
     def add(self, job: Job, lm: Any, settings: ProbeSettings) -> None:
-        """Add a task's documents. This forgets the results of any earlier evaluation."""
+        """Add a task's documents to the probe, and discard any probe results computed earlier."""
         self._jobs[job.task] = job
         self._lm = lm
         self._settings = settings
@@ -81,7 +81,7 @@ class OptionProbeTask(ProbeTask, CausalTask):
         return [self._builder.requests(doc_id)[0] for doc_id in doc_ids]
 
     def prepare(self, lm: Any, requests: Sequence[TaskRequest]) -> Answering:
-        """Add all the documents to the probe. Every process fits the same one, as cross-validation needs them all."""
+        """Add all the task's documents to the probe. Every process uses them all, since cross-validation needs them."""
         lm.require_no_thinking([self.config.task])
         state_backend(lm.language_model)
         everything = [one for doc_id in range(len(self._builder.selected)) for one in self._builder.requests(doc_id)]
@@ -96,7 +96,7 @@ class OptionProbeTask(ProbeTask, CausalTask):
         return partial(self._choices, lm, requests)
 
     def _choices(self, lm: Any, requests: Sequence[TaskRequest]) -> list[str]:
-        """Run the probe, and respond to each request with the option that the model's own output chose."""
+        """Run the probe, and return for each request the option that the model itself (not the probe) chose."""
         run = self.shared.run
         assert run.probe
         everything = run.probe.predictions or ()
@@ -111,7 +111,7 @@ class OptionProbeTask(ProbeTask, CausalTask):
         return self.predictions[doc.doc_id][0].id
 
     def store_results(self, predictions: Sequence[AnyPrediction]) -> None:
-        """Store the whole group's probe results with its first task, and mark the other tasks as members."""
+        """Store a group's probe results in its first task's metadata. The other tasks get only the group's name."""
         if self.task_name == self.shared.tasks[0]:
             self.store_probe(self.shared.run, self.shared.tasks)
         else:

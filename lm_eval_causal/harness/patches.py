@@ -1,4 +1,4 @@
-"""Every change that we make to the harness's own code. docs/design.md lists them, with the reason for each.
+"""All our monkey patches of lm-evaluation-harness. docs/design.md lists them, with the reason for each.
 
 `hook.py` calls the functions that take a module, each once that module has loaded. So this file imports nothing heavy.
 """
@@ -16,7 +16,7 @@ from lm_eval_causal.core.errors import CausalError, InputError
 from lm_eval_causal.core.secrets import masked, without_secrets
 from lm_eval_causal.harness import registration
 
-# When the harness loads
+# Patches that are applied as the harness's modules are imported
 
 
 def patch_models(_: ModuleType) -> None:
@@ -34,7 +34,7 @@ def _print_error(usual: Callable[..., Any], kind: type[BaseException], error: Ba
 
 
 def patch_metrics(_: ModuleType) -> None:
-    """For `lm_eval.api.metrics`: add our aggregators."""
+    """Patch `lm_eval.api.metrics` to register our aggregation functions."""
     registration.add_aggregators()
 
 
@@ -73,7 +73,7 @@ def patch_task_manager(module: ModuleType) -> None:
 
 
 def patch_evaluator(module: Any) -> None:
-    """For `lm_eval.evaluator`: mask the secrets among a model's arguments, which it logs and stores twice."""
+    """Patch `lm_eval.evaluator` to mask API keys and tokens in the model arguments that it logs and stores."""
     logging.getLogger(module.__name__).addFilter(_mask_log_record)
     module.evaluate = _with_masked_results(module.evaluate)
     module.simple_evaluate = _with_masked_results(
@@ -91,7 +91,7 @@ def patch_evaluator_config(module: ModuleType) -> None:
 
 
 def _with_quick_start(function: Callable[..., Any], model_of: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap a function that may index the harness's tasks, so that a run of one of our models starts quickly."""
+    """Wrap a harness function to use our cached task index when the model is one of ours, for a faster start."""
 
     @wraps(function)
     def with_quick_start(*args: Any, **kwargs: Any) -> Any:
@@ -173,7 +173,7 @@ def patch_tracker(module: Any) -> None:
 
 
 def patch_utils(module: Any) -> None:
-    """Patch `lm_eval.utils` so that the command prints a few rows for each of our tasks, then their report cards."""
+    """Patch `lm_eval.utils` so that `lm_eval` prints only the main rows of our tasks, then a summary of findings."""
     if not registration.runs_as_command():
         return
     make_table = module.make_table
@@ -191,7 +191,7 @@ def patch_utils(module: Any) -> None:
     module.make_table = make_table_and_verdicts
 
 
-# When one of our tasks or models is first used
+# Patches that are applied when one of our tasks or models is first used
 
 
 @cache
@@ -221,7 +221,7 @@ def compile_templates_once() -> None:
 
 
 def freeze_imported_objects() -> None:
-    """In the command, keep the garbage collector from walking through all of torch and transformers again at exit.
+    """In the `lm_eval` command, call `gc.freeze`, so that exiting does not scan all torch and transformers objects.
 
     Call it before the model loads, since a frozen object that is part of a cycle is never freed.
     """
@@ -231,13 +231,13 @@ def freeze_imported_objects() -> None:
 
 
 def use_cache_table(store: Any, table: str, decode: Callable[[bytes], Any]) -> None:
-    """Point the harness's `SqliteDict` at a table for one model, and replace its unpickling, which could run code."""
+    """Switch the harness's SQLite cache to a per-model table, with a safe decoder, since unpickling could run code."""
     store.tablename = table
     store.decode = decode
 
 
 def with_finite_results(hook: Any) -> Any:
-    """Wrap a model's cache hook, which gets each result at once, to refuse a log-likelihood that is NaN.
+    """Wrap a model's cache hook, which sees each result as it is computed, to raise on a NaN log-likelihood.
 
     If all options are NaN, the harness picks the first, which is always the right one in `truthfulqa_mc1`.
     """
@@ -259,7 +259,7 @@ def _refuse_our_requests(lm: Any, requests: Sequence[Any]) -> NoReturn:
 
 
 def _skipping_nulls(aggregate: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap `Group.aggregate` to drop metrics that are None, since it fails on those but skips missing ones."""
+    """Wrap `Group.aggregate` to drop metrics whose value is None, since it crashes on None but skips absent metrics."""
 
     @wraps(aggregate)
     def aggregate_defined_values(group: Any, task_metrics: Mapping[str, Mapping[str, Any]]) -> Any:

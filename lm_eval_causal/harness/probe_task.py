@@ -1,4 +1,4 @@
-"""The base class of the CLadder and multiple-choice probe tasks: their samples, table and stored results."""
+"""The base class of the hidden-state probe tasks (CLadder and multiple choice), which logs and stores results."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -28,7 +28,7 @@ class ProbeTask(BaseTask):
         return ProbeSettings(options.get("probe_seed", 0), options.get("permutations", ProbeSettings.permutations))
 
     def store_results(self, predictions: Sequence[AnyPrediction]) -> None:
-        """Store the run, now that the predictions of all processes are known."""
+        """Store the probe's results in the task's metadata, once the predictions of all processes are gathered."""
         raise NotImplementedError
 
     def store_probe(self, run: Run, members: Sequence[str]) -> None:
@@ -37,7 +37,7 @@ class ProbeTask(BaseTask):
         self.store_conclusion(run, members=members, results=run.probe.summary())
 
     def process_results(self, doc: NumberedDoc, responses: list[Any]) -> SampleResult:
-        """Build one document's sample, with the predictions for all its items."""
+        """Build one document's logged sample, with the probe's and the model's predictions for all its questions."""
         if self.predicts_only:
             return SampleResult({"id": doc["id"], "bypass": None}, {"bypass": None}, None, [])
         predictions = self.predictions[doc.doc_id]
@@ -62,5 +62,5 @@ class ProbeTask(BaseTask):
         return table
 
     def higher_is_better(self) -> dict[str, Any]:
-        """Return metric directions. The probe-output gap and the controls only describe a model, so they have none."""
+        """Return `higher_is_better` by metric. Control scores and the probe-minus-model accuracy gap are omitted."""
         return {name: True for name, key in PROBE_KEYS.items() if key.higher_is_better}

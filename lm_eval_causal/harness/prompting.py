@@ -1,4 +1,4 @@
-"""A task's prompts, built by the harness's own `fewshot_context` from a document or from changed fields of it."""
+"""Builds a task's prompts with the harness's `fewshot_context`, from original or edited document fields."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -51,7 +51,7 @@ class PromptBuilder:
     protect: Callable[[Any], Any] = lambda value: value
 
     def for_model(self, codec: Codec, doc_to_text: Any) -> Self:
-        """Adapt to a model: use its `doc_to_text` if any, escape special tokens, and fix the chat template's date."""
+        """Return a copy for one model: its `doc_to_text` if any, special tokens escaped, a fixed chat template date."""
         flags = dict(self.flags)
         if flags.get("apply_chat_template"):
             flags["chat_template"] = partial(_render_chat, codec)
@@ -84,7 +84,7 @@ class PromptBuilder:
         return view.fewshot_context(doc, num_fewshot=len(examples), gen_prefix=gen_prefix or None, **self.flags)
 
     def question(self, document: Document, in_pool_of: Document | None = None) -> Question:
-        """Convert a document to a `Question`. With `in_pool_of`, it uses that document's few-shot examples."""
+        """Convert a document to an editable `Question`. If `in_pool_of` is given, use that document's few-shot set."""
         examples = self.fewshot.examples(document, in_pool_of or document)
         values = document.fields
         longest = max(values, key=lambda name: text_length(values[name]))
@@ -103,7 +103,7 @@ class PromptBuilder:
         )
 
     def render(self, document: Document, examples: Sequence[Doc], values: Fields) -> Any:
-        """The document's prompt after `examples`, with `values` in its fields.
+        """Render a document's prompt after the few-shot `examples`, with its field values replaced by `values`.
 
         A task's own template or function may fail in any way on changed values, so this falls back in steps.
         """
@@ -120,7 +120,7 @@ class PromptBuilder:
         is_baseline = values is not document.fields and not any(texts_in(values))
         if is_baseline and self.task.OUTPUT_TYPE in CHOICE_TYPES and OPTION_PROMPTS not in values:
             return self.around(self.task.documents.blinder.empty_text(item_of(self.task, document)), examples)
-        # A template may compute with a number, look up an option's label, or choose its wording by a category.
+        # Rendering failed, so restore the fields that a template may compute with: numbers, options, then categories.
         kept = {name: value for name, value in document.fields.items() if self._is_structure(name, value)}
         with suppress(Exception):
             return attempt({**values, **kept}, shorten=False)
@@ -132,7 +132,7 @@ class PromptBuilder:
         return name in self.roles.options or not any(isinstance(item, str) for item in items)
 
     def _wording(self, document: Document) -> str:
-        """Render the document's own turn, without its list of options or a closing "Answer:"."""
+        """Render a document's question text, without few-shot examples, the option list or a final "Answer:"."""
         try:
             with rendering(self.task, document):
                 item = item_of(self.task, document)
@@ -145,7 +145,7 @@ class PromptBuilder:
         return "\n".join(lines[:-1] if ends_with_cue else lines).strip()
 
     def _view(self, doc: Doc, examples: Sequence[Doc]) -> Any:
-        """Make a shallow copy of the task that shows `examples`, and does not read the target or options of `doc`."""
+        """Shallow-copy the task to use `examples` as its few-shot set, and never read `doc`'s target or options."""
         task = self.task
 
         def doc_to_target(other: Doc, template: Any = None) -> Any:

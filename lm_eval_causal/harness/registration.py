@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 SUFFIXES = ("_causal", "_tongue_tie")  # added to a harness task's name to get our version of it
-# Like the harness's own models, these are imported only when they are used.
+# Import paths of our classes and functions, given as strings so that each is imported only when it is used.
 DERIVE = "lm_eval_causal.harness.derived:derive"
 MODELS = {
     "hf-causal": "model:CausalHFLM",
@@ -18,7 +18,7 @@ MODELS = {
 
 def runs_as_command() -> bool:
     """Whether this process is the `lm_eval` command, rather than somebody's program."""
-    # While `python -m lm_eval` imports the package, sys.argv[0] is still "-m".
+    # Detect `python -m lm_eval` from `sys.orig_argv`, since sys.argv[0] is still "-m" while the package is imported.
     if sys.argv and sys.argv[0] == "-m" and "-m" in sys.orig_argv[:-1]:
         return sys.orig_argv[sys.orig_argv.index("-m") + 1] == "lm_eval"
     script = Path(sys.argv[0] if sys.argv else "")
@@ -51,7 +51,7 @@ def add_our_tasks(manager: Any) -> None:
     from lm_eval_causal.harness import internals
 
     for name, entry in _our_index().items():
-        # The harness has a tag `multiple_choice`. A user who names a data_file means our task, which reads it.
+        # Our task `multiple_choice` shares its name with a harness tag, and overrides the tag if `data_file` is set.
         has_file = "data_file" in (manager.metadata or {})
         if name in manager.task_index and not (has_file and internals.kind_of(manager.task_index[name]) == "TAG"):
             continue

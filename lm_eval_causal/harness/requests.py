@@ -12,7 +12,7 @@ FOR_THE_TABLE = "causal results"  # the key under which a document's results are
 
 @dataclass
 class TaskRequest(Instance):
-    """A request that carries its task, so that the model can delegate to it. Repeats reuse the same object."""
+    """A harness request that holds its task, so the model can call back into it. `repeats` reuse one request object."""
 
     task: Any = field(default=None, repr=False, compare=False)
 
@@ -29,7 +29,7 @@ class NumberedDoc(dict[str, Any]):
 
 
 class SampleResult(dict[str, Any]):
-    """What `process_results` returns.
+    """One document's result from `process_results`: a dict that logs more fields than the harness aggregates.
 
     The evaluator copies it into the logged sample as a plain dict, but reads `items()` for what to gather and
     aggregate, and `keys()` for the sample's list of metrics. So it can log traces that it would fail to aggregate.

@@ -1,4 +1,4 @@
-"""From a run's records to what the harness stores: a sample for each document, and a table."""
+"""Converts our scored answers to the harness's output: a logged sample per document, and rows of the results table."""
 
 import math
 from collections import defaultdict, deque
@@ -31,7 +31,7 @@ _CORPUS_METRICS = ("bleu", "chrf", "chrf++", "ter", "perplexity")  # harness met
 def samples(
     builder: JobBuilder, records: Mapping[int, Sequence[Record]], think_end: str
 ) -> dict[int, deque[SampleResult]]:
-    """Judge this process's documents under every filter, and build their samples.
+    """Compute the task's metrics for this process's documents under every filter, and build their logged samples.
 
     Args:
         builder: The task's `JobBuilder`. The task's requests hold their filtered responses by now.
@@ -88,7 +88,7 @@ def _scores(own_metrics: Mapping[str, Any], aggregators: Aggregators) -> dict[st
 
 
 def _sample(task: Any, records: Sequence[Record], own_metrics: Mapping[str, Any]) -> SampleResult:
-    """Build one document's sample under one filter, from its record for each repeat."""
+    """Build one document's logged sample under one filter. `records` has one scored answer per repeat."""
     corpus_parts = {
         key: part for key, part in own_metrics.items() if key in _CORPUS_METRICS and key in task.own_aggregators
     }
@@ -103,7 +103,7 @@ def _sample(task: Any, records: Sequence[Record], own_metrics: Mapping[str, Any]
 
 
 def _score_alone(key: str, part: Any, aggregate: Callable[[list[Any]], Any]) -> Any:
-    """Compute a corpus metric over one document."""
+    """Compute a corpus-level metric, such as BLEU or perplexity, for a single document."""
     if isinstance(part, tuple | list):
         return sentence_score(key, part)
     try:
@@ -113,7 +113,7 @@ def _score_alone(key: str, part: Any, aggregate: Callable[[list[Any]], Any]) -> 
 
 
 def layout(builder: JobBuilder, documents: Documents, own_table: Mapping[str, Any], thinking: bool) -> Layout:
-    """Choose the table's rows, and the correlations: `qaci` with quality metrics, and `cci` with coherence metrics."""
+    """Choose the results table's optional rows, and which metrics to correlate (`qaci`: quality, `cci`: coherence)."""
     setup = builder.setup
     scores = documents[0][0].scores
     quality: list[str] = []
@@ -141,7 +141,7 @@ def table(documents: Documents, layout: Layout, own_table: Mapping[str, Any]) ->
 
 
 def _choice_table(documents: Documents, layout: Layout, own_table: Mapping[str, Any]) -> dict[str, Any]:
-    """Build a multiple-choice table of the checks' scores. Most causal metrics add little, so stay in the samples."""
+    """Build the result rows of a multiple-choice task. Most causal metrics say little there, so are only in samples."""
     rows = _without_empty_rows(summarize(documents, replace(layout, correlate=()), skip=own_table))
     shown = {key for repeats in documents for key in repeats[0].scores} - set(SCALAR_KEYS)
     if "same_choice" not in rows:  # without the no-question check, only these show how much the prompt matters

@@ -1,4 +1,4 @@
-"""Checking that the harness saved a run completely. By itself it only logs a failure to save, and exits with 0."""
+"""Checks that the harness saved a run completely, since the harness only logs a failed save and exits with 0."""
 
 import glob
 import json
@@ -14,7 +14,7 @@ from lm_eval_causal.store.files import require_writable
 
 
 def require_saved_results(tracker: Any, results: Mapping[str, Any]) -> None:
-    """Raise `InputError` unless the results file that `tracker` has just written is whole."""
+    """Raise `InputError` unless the results file that `tracker` has just written exists and is valid JSON."""
     folder = _folder(tracker)
     time_stamp = glob.escape(getattr(tracker, "date_id", "none"))
     try:

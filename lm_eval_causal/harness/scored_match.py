@@ -1,4 +1,4 @@
-"""Finding the part of a response that a task's first filter extracts: the final answer for the reasoning metrics."""
+"""Locates the text that a task's first filter extracts from a response, to use as the reasoning's final answer."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -31,7 +31,7 @@ def first_filter_steps(task: Any) -> Sequence[Step]:
 
 
 def scored_matches(task: Any, replies: Sequence[Reply]) -> list[ScoredMatch | str]:
-    """Locate the answer that the task's first filter extracts from each reply, checked against the real filter."""
+    """Locate the answer that the task's first filter extracts in each reply, and confirm it by running that filter."""
     steps = first_filter_steps(task)
     traces = {index: trace for index, reply in enumerate(replies) if (trace := _trace(steps, reply.text))}
     docs = [task.doc_at(replies[index].example.doc_id) for index in traces]
@@ -45,7 +45,7 @@ def scored_matches(task: Any, replies: Sequence[Reply]) -> list[ScoredMatch | st
 
 
 def _trace(steps: Sequence[Step], response: str) -> tuple[ScoredMatch, Any] | None:
-    """Replay a filter's known steps on a response. Returns the match's position and the filtered value, or None."""
+    """Re-run a filter's steps on a response, tracking offsets. Returns (match position, extracted value), or None."""
     value = response
     start = 0  # the offset of `value` in the response
     cue_start = None

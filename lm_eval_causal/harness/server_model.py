@@ -83,7 +83,7 @@ class ServerCausalLM(CausalLM, TemplateInternals, TemplateLM):
             self.chat_template_args["enable_thinking"] = enable_thinking
 
         model = model or pretrained
-        # The harness reads a name such as 7 as a number.
+        # Convert the model name to a string, since the harness parses a name such as 7 as a number.
         engine = RemoteEngine(base_url, None if model is None else str(model), connection)
         self._card = engine.cards[0]
         served = attach(
@@ -135,7 +135,7 @@ class ServerCausalLM(CausalLM, TemplateInternals, TemplateLM):
         return self._codec.vocabulary.encode(string, wrapped=add_special_tokens)
 
     def loglikelihood_tokens(self, pairs: Sequence[tuple[list[int], list[int]]]) -> list[tuple[float, bool]]:
-        """Score each (context, continuation). As in `hf`, a context that is too long loses its beginning."""
+        """Score each (context ids, continuation ids). As in the `hf` model, a long context is truncated on the left."""
         requests = []
         for context, continuation in pairs:
             room = self.max_length - len(continuation)
@@ -172,7 +172,7 @@ class ServerCausalLM(CausalLM, TemplateInternals, TemplateLM):
         return totals
 
     def generate_until(self, requests: Sequence[Any], disable_tqdm: bool = False) -> list[str]:
-        """The answer to each request, whose `args` are its prompt and its generation settings."""
+        """Generate a response to each request, whose `args` are (prompt, generation settings)."""
         return stock_generation.generate_until(self, requests, progress=not disable_tqdm)
 
 

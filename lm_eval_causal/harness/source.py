@@ -1,4 +1,4 @@
-"""A `Source`: a document with its task and model, from which an example and its modified versions are built."""
+"""Defines `Source`, which bundles a document with its task and model, for building original and modified prompts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from lm_eval_causal.items.tokens import Encode
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A document with its task and model. An example and its modified versions share one, to reuse cached work.
+    """A document with its task and model. It caches work that the document's original and modified prompts share.
 
     Attributes:
         prompts: Builds the task's prompts.
@@ -48,14 +48,14 @@ class Source:
 
     @cached_property
     def interventions(self) -> Interventions | None:
-        """The builder of this document's modified prompts. None if the options themselves contain the question."""
+        """Builds this document's question-less or reordered prompts. None if its options contain the question."""
         if OPTION_PROMPTS in self.document.fields or self.blinder is None:
             return None
         real = Emptied.nothing(item_of(self.prompts.task, self.document, self.labels), self.blinder.finder)
         return Interventions(self.blinder, real, self.fewshot, self.prompts.around)
 
     def choices(self, queries: Sequence[TextQuery], majority: int | None) -> Choices:
-        """Build the document's `Choices` from the harness's requests and the most often right option, `majority`."""
+        """Build the document's `Choices` from its requests. `majority` is the index of the majority-class option."""
         task = self.prompts.task
         if task.OUTPUT_TYPE == "loglikelihood":
             target = [queries[0].continuation.strip()]
@@ -74,7 +74,7 @@ class Source:
 
 
 def _check_empty_options(task: Any, document: Document, queries: Sequence[TextQuery], encode: Encode) -> None:
-    """Raise `InputError` for an empty option without a delimiter. As in the harness, a delimiter alone is scored."""
+    """Raise `InputError` if an option has no tokens. An empty option after a delimiter is valid, as in the harness."""
     for number, query in enumerate(queries, 1):
         if not query.continuation.strip():
             try:

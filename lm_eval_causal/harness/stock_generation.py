@@ -1,4 +1,4 @@
-"""The harness's own `generate_until` requests, answered by our back end with the responses of `hf` at batch size 1."""
+"""Runs standard `generate_until` requests on our back end, giving the `hf` model's responses at batch size 1."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ def stock_decoding(lm: Any, gen_kwargs: Mapping[str, Any]) -> HFDecoding:
 
 
 def generate_until(lm: Any, requests: Sequence[Any], progress: bool) -> list[str]:
-    """The `CausalLM`'s response to each request, whose `args` are its prompt and its generation settings."""
+    """Generate the model's response to each request, whose `args` are (prompt, generation settings)."""
     by_settings: dict[str, dict[int, str]] = defaultdict(dict)
     for index, request in enumerate(requests):
         by_settings[fingerprint(request.args[1])][index] = request.args[0]

@@ -1,4 +1,4 @@
-"""`CausalTask`: a harness task that also reports our metrics. It only adapts: nothing is scored here.
+"""Defines `CausalTask`, a harness task that also reports our metrics. It delegates all scoring to the pipeline.
 
 `jobs.py` turns its documents into a `Job`, `run_job` turns that into a `Run`, and `results.py` turns the run's records
 into the harness's samples and table.
@@ -58,7 +58,7 @@ class CausalTask(BaseTask):
 
     @classmethod
     def from_stock(cls, stock: ConfigurableTask) -> Self:
-        """Take over a task that the harness has built, with its loaded data, prompts, filters and metrics."""
+        """Convert a task that the harness has built to this class, keeping its data, prompts, filters and metrics."""
         task = cls.__new__(cls)
         task.__dict__.update(stock.__dict__)
         task._set_up(Setup(as_stock=True, by_name=True), stock.OUTPUT_TYPE, stock.config.metadata)
@@ -80,10 +80,10 @@ class CausalTask(BaseTask):
         self.keys: Keys = {}
         self.means: dict[str, SampleMean] = {}  # the means of the checks' metrics, for its group to average
 
-    # The documents
+    # Methods that load and select the task's documents
 
     def download(self, dataset_kwargs: dict[str, Any] | None = None, **kwargs: Any) -> None:
-        """Load one of our data sets or the user's `data_file`, or else leave it to the harness."""
+        """Load one of our data sets or the user's `data_file`. For any other data set, use the harness's loader."""
         if self.setup.data:
             self._loaded = sources.load(self.setup.data, self.options.data_file, encoding=self.options.encoding)
             # Sorted, so that few-shot examples do not depend on the order of the file's rows.
@@ -115,7 +115,7 @@ class CausalTask(BaseTask):
         return Documents.of(self, list(self._whole_split), self.setup, self.options.settings)
 
     def _document_at(self, index: int) -> Document:
-        """Return document `index`: in data set order if the task must match the harness's, or else in hashed order."""
+        """Return document `index`: in data set order if scores must match the harness's, or else in shuffled order."""
         return (self.documents.as_listed if self.setup.as_stock else self.documents.hashed)[index]
 
     def doc_at(self, index: int) -> Doc:
@@ -131,10 +131,10 @@ class CausalTask(BaseTask):
         references = texts(doc.get(self.setup.references or ""), "a reference")
         return references[0] if references else ""
 
-    # The harness's flags
+    # Methods that receive the harness's command-line settings
 
     def set_config(self, key: str, value: Any, update: bool = False) -> None:
-        """Set a config value. A length limit in --gen_kwargs replaces the task's, whichever alias either uses.
+        """Set a config value. A length in --gen_kwargs (`max_gen_toks` or an alias) replaces the task's length limit.
 
         In NAME_causal it does not, since the harness keeps both and prefers the name that comes first in its list.
         """
@@ -155,11 +155,11 @@ class CausalTask(BaseTask):
             log.warning(message, self.config.task, used, merged[used])
 
     def set_fewshot_seed(self, seed: int | None = None) -> None:
-        """Set the few-shot seed, and remember it for the run's signature."""
+        """Set the few-shot seed, and remember it, since runs with different few-shot examples are not comparable."""
         super().set_fewshot_seed(seed)
         self._fewshot_seed = seed
 
-    # What the evaluator asks for, in order: `build_requests`, `prepare`, `process_results` and `table`
+    # Methods that run during evaluation, in this order: `build_requests`, `prepare`, `process_results` and `table`
 
     def build_requests(self, selection: Selection, doc_ids: Sequence[int]) -> list[TaskRequest]:
         self._check_selection(selection)
@@ -186,7 +186,7 @@ class CausalTask(BaseTask):
         return partial(self._answer, lm, requests, job)
 
     def _answer(self, lm: Any, requests: Sequence[TaskRequest], job: Job) -> list[Any]:
-        """Run the job. The harness gets the responses for its filters, and the records wait for `process_results`."""
+        """Run the model, and return responses for the harness's filters. Our scores are kept for `process_results`."""
         self.announce(lm, job.signature)
         model = self._builder.language_model(lm)
         run = run_job(job, model, lm.causal_cache, progress=lm.rank == 0, warn=not runs_as_command())
@@ -194,7 +194,7 @@ class CausalTask(BaseTask):
         self._can_think = job.examples[0].is_generated and can_think(job.codec(model), job.decoding)
         self._metrics = job.metrics
 
-        # In multiple choice, one example covers all of a document's requests. Otherwise it covers one request.
+        # Match results to documents: multiple choice has one result per document, and generation one per request.
         has_options = self.OUTPUT_TYPE in CHOICE_TYPES
         doc_ids = [request.doc_id for request in requests]
         example_doc_ids = list(dict.fromkeys(doc_ids)) if has_options else doc_ids
@@ -208,14 +208,14 @@ class CausalTask(BaseTask):
             replies = dict(zip(example_doc_ids, run.replies, strict=True))
             return [replies[request.doc_id].likelihoods[request.idx] for request in requests]
         settings = self._builder.generation_kwargs(lm)
-        # The harness logs each request's arguments: its prompt, its generation settings, and a hash of its pool.
+        # Update each request's logged arguments: prompt, generation settings, and a hash of its comparison questions.
         for request, reply in zip(requests, run.replies, strict=True):
             _, _, pool_hash = request.arguments
             request.arguments = (reply.prompt, settings, pool_hash)  # so that the log has the real prompt
         return [reply.text for reply in run.replies]
 
     def process_results(self, doc: NumberedDoc, responses: list[Any]) -> SampleResult:
-        """Return a document's sample under the next filter. The harness calls this once per document and filter.
+        """Return a document's sample for one filter. The harness calls this once per filter, in the filters' order.
 
         The result holds the sample to log, the metrics that the harness aggregates, the records that go on to `table`,
         and the names that the sample lists as its metrics.
@@ -255,7 +255,7 @@ class CausalTask(BaseTask):
         return {key: value for key, value in table.items() if "," not in key}  # each filter has its own table
 
     def higher_is_better(self) -> dict[str, Any]:
-        """Return each metric's direction. The causal metrics only describe a model, so they have none."""
+        """Return `higher_is_better` by metric. The causal metrics are omitted, since they do not measure quality."""
         scores = [key for key in self.keys.values() if key.role != "causal" and key.higher_is_better is not None]
         return self.own_directions | {key.name: key.higher_is_better for key in scores if "," not in key.name}
 

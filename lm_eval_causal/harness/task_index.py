@@ -1,4 +1,4 @@
-"""The harness's index of its own tasks, stored between runs, since parsing their YAML files takes seconds.
+"""Caches the harness's index of its built-in tasks on disk, since parsing their YAML files takes seconds.
 
 It is built again when any of those files, or one that they include, is added, removed or changed.
 """
@@ -32,12 +32,12 @@ def stock_folder() -> Path:
 
 @cache
 def stock_tasks() -> dict[str, Any]:
-    """The harness's index of its own tasks, groups and tags, by name, as it was at the first call."""
+    """Return the harness's built-in tasks, groups and tags by name. The index is loaded once per process."""
     return stored_index(stock_folder())
 
 
 def build_index(build: Callable[..., Any], paths: Iterable[Path], **options: Any) -> dict[str, Any]:
-    """Index tasks as the harness's `build` does, but load its built-in tasks from our cache. Others are re-read."""
+    """Index task folders like `TaskIndex.build`, using a cache for the built-in tasks. Other folders are re-read."""
     paths = list(paths)
     if options or paths[:1] != [stock_folder()]:
         return build(paths, **options)
@@ -53,7 +53,7 @@ def build_index(build: Callable[..., Any], paths: Iterable[Path], **options: Any
 def stored_index(folder: Path) -> dict[str, Any]:
     """Index a folder of tasks, or load its cached index. A cache that cannot be read or written is ignored."""
     path = pooch.os_cache("lm-eval-causal") / "task_index" / f"{fingerprint(folder)}.pickle"
-    # The harness's Python files are among these, so an upgrade of it is noticed too.
+    # The cache depends on the tasks' Python files as well as their YAML, so upgrading the harness invalidates it.
     files = _stamps(_source_files(folder))
     with suppress(OSError, InputError, TypeError, ValueError):
         stored_files, includes, entries = load_plain_pickle(path, path.read_bytes())

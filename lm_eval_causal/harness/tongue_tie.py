@@ -1,4 +1,6 @@
-"""The CLadder probe as a harness task. A document is one test causal edge; probes are fitted on all training items."""
+"""The hidden-state probe on CLadder (a causal reasoning benchmark), as a harness task. Each document is one held-out
+cause-effect pair, and the probes are fitted on all training items.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -23,7 +25,7 @@ from lm_eval_causal.store.runs import Run
 
 
 class TongueTieTask(ProbeTask):
-    """The task class of `cladder_tongue_tie` and `tongue_tie_demo`. `causal_data` names its set of causal stories."""
+    """The class of the probe tasks `cladder_tongue_tie` and `tongue_tie_demo`. `causal_data` names the data set."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         options = pick_options(config.get("metadata") or {}, PROBE_OPTIONS)
@@ -37,7 +39,7 @@ class TongueTieTask(ProbeTask):
         super().__init__(config={key: config[key] for key in config.keys() - {"class", "causal_data", "tag"}})
 
     def download(self, dataset_kwargs: dict[str, Any] | None = None, **kwargs: Any) -> None:
-        """Build the data set from the causal stories that are already loaded. Nothing is downloaded."""
+        """Build the data set from the CLadder-style stories that `__init__` loaded. Nothing is downloaded."""
         self.dataset = {"test": datasets.Dataset.from_list(self._docs)}
 
     def doc_at(self, index: int) -> Doc:
@@ -70,7 +72,7 @@ class TongueTieTask(ProbeTask):
         return partial(self._answer, reader, requests)
 
     def _answer(self, reader: Reader, requests: Sequence[TaskRequest]) -> list[str]:
-        """Respond with the model's Yes or No for each causal edge and its reverse. Nothing is generated."""
+        """Return the model's Yes or No to "A causes B" and "B causes A" for each request, read from its logits."""
         from lm_eval_causal.probe.cladder.examination import Examination  # which is slow to import
 
         for request in requests:
@@ -106,7 +108,7 @@ class TongueTieTask(ProbeTask):
 
 
 def _items_by_edge(study: Study) -> dict[str, list[ProbeItem]]:
-    """Group probe items by test causal edge: its two directions, its one-edge stories, and some nonsense controls."""
+    """Group held-out probe items by cause-effect pair: both directions, single-link stories, and nonsense controls."""
     pairs: dict[str, list[ProbeItem]] = {}
     for item in study.items:
         if item.arm != TRAIN:

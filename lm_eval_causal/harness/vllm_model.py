@@ -55,7 +55,7 @@ class CausalVLLM(CausalLM, VLLMInternals, VLLM):
 
     def __init__(self, *args: Any, chat_template_args: dict[str, Any] | None = None, **kwargs: Any) -> None:
         refuse_task_options(kwargs)
-        # The harness's class removes enable_thinking from chat_template_args, and then forgets its value.
+        # Save enable_thinking first, since the harness's `VLLM` class discards it from chat_template_args.
         template_args = dict(chat_template_args or {})
         enable_thinking = template_args.pop("enable_thinking", None)
         super().__init__(*args, chat_template_args=template_args, **kwargs)
@@ -108,7 +108,7 @@ class CausalVLLM(CausalLM, VLLMInternals, VLLM):
         )
 
     def _card(self, reloads: bool) -> ModelCard:
-        """Describe the model. With `reloads` (data parallelism), there is no running engine to ask for the dtype."""
+        """Describe the model's name, dtype and limits. With `reloads` (data parallelism), no engine reports a dtype."""
         arguments = self.model_args
         adapter = self.lora_request.lora_path if self.lora_request else None
         dtype = arguments["dtype"] if reloads else self.model.llm_engine.model_config.dtype
