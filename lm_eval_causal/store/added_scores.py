@@ -1,4 +1,4 @@
-"""Adding the scores that need no model to logs that lack them: unmodified harness runs, and our older runs."""
+"""Adds scores that need no model, such as chance accuracy, to standard harness logs and to our older runs."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ from lm_eval_causal.store.sample_metrics import add_sample_metrics
 def add_scores(
     stored: Stored, samples: Sequence[Sample], records: Sequence[Record], table: Metrics, keys: Keys
 ) -> dict[str, float | None]:
-    """Add option baselines or answer outcomes (such as cut off) to a run's records. Returns the new table rows."""
+    """Add chance baselines, or outcomes such as "cut off", to a run's records. Returns the new results table rows."""
     assert stored.harness
     config = stored.harness["configs"][stored.about["task"]]
     if config.get("output_type", "generate_until") != "generate_until":

@@ -1,4 +1,4 @@
-"""Values from the harness's files in one normal form, whichever release or command line wrote them."""
+"""Normalises config values in harness results files, so that runs from different releases can be compared."""
 
 import json
 import re
@@ -15,7 +15,7 @@ _TOKEN_OF_THE_VOCABULARY = re.compile(r"(?:.*_)?(?:bos|eos|eot|pad|unk|sep|stop|
 
 
 def normalized_json(value: Any) -> Any:
-    """Drop null entries at every depth, and write 1.0 as 1. Releases of `datasets` and the harness differ in both."""
+    """Drop nulls at every depth and write 1.0 as 1, as releases of `datasets` and the harness log both differently."""
     if isinstance(value, dict):
         return {name: normalized_json(item) for name, item in value.items() if item is not None}
     if isinstance(value, list):
@@ -26,7 +26,7 @@ def normalized_json(value: Any) -> Any:
 
 
 def may_be_secret(name: str) -> bool:
-    """Whether a setting's name suggests a credential. Model types name them freely, so this errs towards True."""
+    """Whether a model argument's name suggests a credential. Names vary by model type, so this errs towards True."""
     return is_secret_name(name) or bool(_KEY_OR_TOKEN.fullmatch(name) and not _TOKEN_OF_THE_VOCABULARY.fullmatch(name))
 
 

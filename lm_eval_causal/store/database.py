@@ -1,4 +1,4 @@
-"""An SQLite table of finished work, where each update is atomic."""
+"""A key-value cache of model results in an SQLite table, where each update is atomic."""
 
 import io
 import pickle
@@ -48,7 +48,7 @@ class _PlainUnpickler(pickle.Unpickler):
 
 
 def load_plain_pickle(path: Path, data: bytes) -> Any:
-    """Read one entry of the harness's cache at `path`, which may have come from someone else."""
+    """Unpickle one entry of the harness's cache at `path` without running code, since the file may be untrusted."""
     try:
         return _PlainUnpickler(io.BytesIO(data)).load()
     except Exception as error:  # a damaged pickle can raise nearly any kind
@@ -60,7 +60,7 @@ def load_plain_pickle(path: Path, data: bytes) -> Any:
 
 @dataclass(eq=False)
 class CacheTable:
-    """One table of keys and values, which serves as the pipeline's `Cache`. It is created if it does not exist.
+    """One SQLite key-value table that caches model results. The table is created if it does not exist.
 
     Args:
         path: The SQLite file.
@@ -94,7 +94,7 @@ class CacheTable:
             self.connection.executemany(f'REPLACE INTO "{self.name}" VALUES (?, ?)', rows)
 
     def _require_whole_file(self) -> None:
-        """Refuse a truncated file. SQLite would read its missing end as zeros, and return half an entry."""
+        """Raise if the SQLite file is truncated. SQLite would read the missing end as zeros, giving half an entry."""
         page_count = self.connection.execute("PRAGMA page_count").fetchone()[0]
         page_size = self.connection.execute("PRAGMA page_size").fetchone()[0]
         if self.path.stat().st_size < page_count * page_size:

@@ -29,7 +29,7 @@ def explain(error: OSError, what: str) -> InputError:
 
 
 def require_writable(folder: Path) -> None:
-    """Make the folder, and find out now, before any work, whether files can be written in it."""
+    """Create `folder`, and raise `InputError` if it is not writable, so that a run fails before doing any work."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

@@ -1,4 +1,4 @@
-"""Finding stored runs of any kind, whether the harness wrote them or one of our commands did, and writing ours."""
+"""Finds evaluation runs on disk, whether the harness or one of our commands saved them, and saves our own runs."""
 
 import gc
 import logging
@@ -26,7 +26,7 @@ Paths = str | Path | Iterable[str | Path]
 
 SUMMARY_FILE = "summary.json"
 PROGRESS_FILE = "progress.sqlite"
-# For each kind of run: the entry in a harness task's metadata that describes it, and the file that holds its rows.
+# By kind of run: the key in a harness task's metadata that describes the run, and the file of per-item results.
 HARNESS_KEYS = {"causal": "causal_run", "probe": "probe_run"}
 PROBE_MEMBER = "probe_member"  # marks a task whose probe results are stored with another task of its group
 ROW_FILES = {"causal": "records.jsonl", "probe": "items.jsonl"}
@@ -35,7 +35,7 @@ _REMEDY = "Restore its files, or run it again."
 
 
 class _TaskConfig(TypedDict, total=False):
-    """The part of a task's configuration that says which kind of run it made."""
+    """The part of a harness task's saved config (its metadata) that tells causal, probe and standard runs apart."""
 
     metadata: dict[str, Any] | None
 
@@ -53,7 +53,7 @@ class Stored:
     read_groups: Callable[[], list[GroupDefinition]] = list  # returns the results file's task groups, parsed only once
 
     def read_rows(self) -> Iterator[Any]:
-        """Yield the run's records, probe items or harness samples, as plain JSON."""
+        """Yield each line of the run's per-item file (scored answers, probe predictions or samples) as parsed JSON."""
         return read_jsonl(self.rows, self.advance)
 
     def of_task(self, task: str) -> "Stored":
@@ -61,7 +61,9 @@ class Stored:
         return replace(self, about={**self.about, "task": task}, rows=_samples_file(self.path, task))
 
     def table(self) -> dict[str, float | None]:
-        """Return the task's harness metrics. For filters after the first, names end in ",FILTER[_stderr]"."""
+        """Return the task's metrics from the results file. Names end in ",FILTER" for filters after the first, or in
+        ",FILTER_stderr" for their standard errors.
+        """
         assert self.harness
         task = self.about["task"]
         table = {}
@@ -85,7 +87,7 @@ class Stored:
         return list(dict.fromkeys([self.about.get("filter", "none"), *names]))
 
     def samples(self) -> list[dict[str, Any]] | None:
-        """The harness's samples under its first filter, in order. None where it logged none.
+        """Return the logged samples of the task's first filter, in document order. None if no samples were logged.
 
         Each also gets its metrics and its `filtered_resps` under every other filter, by names that end in ",FILTER".
         """
@@ -121,7 +123,7 @@ class Stored:
 
 @dataclass
 class Found(Generic[T]):
-    """The outcome of a search for runs."""
+    """The runs that a search of folders found, and a message for each incomplete or damaged run."""
 
     runs: list[T] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # a message for each incomplete or damaged run
@@ -138,7 +140,7 @@ class Found(Generic[T]):
 
 
 def save(folder: Path, about: RunDescription, results: Mapping[str, Any], rows: Iterable[Any]) -> None:
-    """Write a run's rows and then its summary. A summary marks a finished run, so any old one is deleted first."""
+    """Write a run's per-item file and then summary.json. That file marks a finished run, so is deleted beforehand."""
     (folder / SUMMARY_FILE).unlink(missing_ok=True)
     write_jsonl(folder / ROW_FILES[about.kind], rows)
     write_json(folder / SUMMARY_FILE, {**asdict(about), **results})
@@ -171,7 +173,7 @@ def find(paths: Paths, read: Callable[[Stored], Iterable[T]]) -> Found[T]:
 
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """Pause garbage collection: reading makes millions of objects and no cycles, so it would only waste time."""
+    """Pause garbage collection, which only wastes time while loading runs creates millions of acyclic objects."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -229,13 +231,13 @@ def _samples_file(results: Path, task: str) -> Path:
 
 
 def _about_plain_task(results: Mapping[str, Any], task: str) -> dict[str, Any]:
-    """Describe an unmodified harness task just enough to find its results. `plain_runs.describe` does the rest."""
+    """Describe a standard harness task by just its name and first filter. `plain_runs.describe` adds the details."""
     filters = [key.partition(",")[2] for key in results["results"].get(task, ()) if "," in key]
     return {"format_version": FORMAT_VERSION, "task": task, "filter": filters[0] if filters else "none"}
 
 
 def _summaries(paths: Iterable[str | Path]) -> list[Path]:
-    """List the summary or results file of each run under `paths`, including those that unfinished runs still lack."""
+    """List the path of each run's summary or results file under `paths`, even if an unfinished run lacks the file."""
     found: dict[Path, Path] = {}
     for path in map(Path, paths):
         if not path.exists():
@@ -250,7 +252,7 @@ def _summaries(paths: Iterable[str | Path]) -> list[Path]:
 
 
 def _visible_files(top: Path) -> Iterator[Path]:
-    """Yield the files under `top`, skipping hidden folders, where a sweep keeps runs until they are complete."""
+    """Yield the files under `top`, skipping hidden folders, which hold evaluations that are still being written."""
     for folder, below, names in os.walk(top, followlinks=True):
         below[:] = [name for name in below if not name.startswith(".")]
         yield from (Path(folder, name) for name in names)

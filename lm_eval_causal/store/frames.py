@@ -1,4 +1,4 @@
-"""Records as a pandas data frame."""
+"""Converts scored answers and probe predictions to pandas data frames."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, fields
@@ -18,7 +18,7 @@ _PROBABILITIES = ("option_probabilities", "blind_probabilities")  # properties o
 
 
 def records_frame(records: Sequence[Record]) -> "pandas.DataFrame":
-    """Build a data frame with a row per record: text, metrics, scores, ratings (`rating_NAME`) and per-token traces.
+    """Build a data frame with a row per scored answer: text, metrics, ratings (`rating_NAME`) and per-token scores.
 
     A column that would be empty is left out.
     """
@@ -43,7 +43,7 @@ def _row(record: Record) -> dict[str, object]:
 
 
 def predictions_frame(predictions: Sequence[AnyPrediction]) -> "pandas.DataFrame":
-    """Build a data frame with a row per held-out probe item. `cell` says if probe, output, both or neither is right."""
+    """Build a data frame of held-out probe items. Column `cell` says if probe, model, both or neither is right."""
     import pandas
 
     return pandas.DataFrame([asdict(prediction) | {"cell": cell_of(prediction)} for prediction in predictions])

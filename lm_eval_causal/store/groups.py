@@ -1,4 +1,4 @@
-"""The harness's groups, and how each averages its tasks.
+"""Reads task groups from a harness results file, and infers how each group weights its tasks' scores.
 
 A results file holds a group's members and its values, but not its `aggregate_metric_list`. So each known way to average
 is tried, and only those that give the reported value are kept.
@@ -18,7 +18,7 @@ Json = Mapping[str, Any]
 
 
 class Weighting(NamedTuple):
-    """A way to average a group's tasks."""
+    """How a task group averages its tasks' scores: weighted by size or not, and with subgroups nested or flattened."""
 
     by_size: bool  # as `weight_by_size`
     nested: bool  # whether a subgroup enters with its own value, rather than with its tasks
@@ -28,7 +28,7 @@ WEIGHTINGS = (Weighting(True, False), Weighting(False, False), Weighting(True, T
 
 
 class GroupValue(NamedTuple):
-    """What a group reports for one metric."""
+    """A task group's reported value for one metric, with the task weightings that reproduce that value."""
 
     value: float
     stderr: float | None
@@ -73,7 +73,9 @@ class GroupDefinition:
         return next(iter(self.values), None)
 
     def weightings(self, key: Key) -> Sequence[Weighting]:
-        """List how the group may average a metric. An unreported one follows its base metric, or else the first."""
+        """List the task weightings that reproduce the group's value of metric `key`. If the group does not report
+        `key`, use those of its base metric (`acc` for `acc_blind`), or else of the group's first metric.
+        """
         if key.name in self.values:
             return self.values[key.name].weightings
         known = {name: reported.weightings for name, reported in self.values.items() if reported.weightings}
@@ -82,7 +84,7 @@ class GroupDefinition:
     def weights(
         self, key: Key, sizes: Mapping[str, int], weighting: Weighting | None = None
     ) -> dict[str, float] | None:
-        """Return each task's weight in the group's value, summing to 1. None if no known average gives that value.
+        """Return each task's weight in the group's score, summing to 1. None if no known weighting gives that score.
 
         Args:
             key: The metric.
@@ -108,7 +110,7 @@ class GroupDefinition:
 
 
 def read_groups(results: Json) -> list[GroupDefinition]:
-    """Read the groups of a results file, the outermost first."""
+    """Read the task groups in a harness results file, with parent groups before their subgroups."""
     names = {}
     for task, config in results["configs"].items():
         names[task] = task
@@ -150,7 +152,7 @@ def _values(group: GroupDefinition, results: Json, names: Mapping[str, str]) -> 
             continue
         own = {task: tables[task][key] for task in group.tasks if _is_number(tables.get(task, {}).get(key))}
         weightings = []
-        # A run is read under its task's first filter, so a value under another cannot be rebuilt from it.
+        # Only test weightings for the tasks' first filter, since loaded runs take their scores from that filter.
         if all(_first_filter(tables[task]) == filter_name for task in own):
             for weighting in WEIGHTINGS:
                 weights = group.weights(Key(metric), {task: sizes[task] for task in own}, weighting)

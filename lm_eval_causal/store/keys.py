@@ -1,4 +1,4 @@
-"""Saving and loading a run's metric keys (names with metadata), and inferring them for a task's own metrics."""
+"""Saves and loads a run's metric definitions (name, range, direction), and infers them for a task's own metrics."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from lm_eval_causal.metrics.registry import task_key
 
 
 def dump_keys(keys: Keys) -> list[dict[str, Any]]:
-    """Convert a run's metric keys, except the causal ones, to strict JSON without defaults. Infinity becomes null."""
+    """Convert a run's non-causal metric definitions to JSON, omitting default fields. Infinite bounds become null."""
     stored = []
     for key in (key for key in keys.values() if key.role != "causal"):
         default = asdict(Key(key.name))
@@ -23,7 +23,7 @@ def dump_keys(keys: Keys) -> list[dict[str, Any]]:
 
 
 def load_keys(stored: Sequence[Mapping[str, Any]]) -> dict[str, Key]:
-    """Load metric keys, by name, from the JSON that `dump_keys` wrote."""
+    """Load metric definitions, by metric name, from the JSON that `dump_keys` wrote."""
     keys = {}
     for fields in stored:
         lowest, highest = fields["bounds"]
@@ -33,7 +33,7 @@ def load_keys(stored: Sequence[Mapping[str, Any]]) -> dict[str, Key]:
 
 
 def own_keys_of(directions: Mapping[str, Any], table: Mapping[str, Any], records: Sequence[Record]) -> dict[str, Key]:
-    """Build metric keys for a task's metrics: those in `directions` (higher_is_better), then other means in `table`."""
+    """Infer definitions of a task's metrics: those in `directions` (higher_is_better), then other means in `table`."""
     keys = {}
     for name in dict.fromkeys(
         [*directions, *(name for name in table if f"{name}_stderr" in table and "," not in name)]

@@ -15,7 +15,7 @@ _as_json = json.JSONEncoder(sort_keys=True).encode
 
 
 class LoggedSample(NamedTuple):
-    """Hashes by which a sample is compared with that of another run."""
+    """Hashes of a logged sample's document, target and prompts, for checking that two runs saw identical inputs."""
 
     doc_id: int
     fields: Mapping[str, int]  # a hash of each of the document's fields
@@ -39,7 +39,7 @@ def logged_sample(sample: Sample) -> LoggedSample:
 
 
 def requests_of(sample: Sample) -> list[list[Any]]:
-    """The arguments of each of a sample's requests."""
+    """Return the argument list, such as [context, continuation], of each request in a logged sample."""
     logged = sample.get("arguments") or {}
     requests = logged.values() if isinstance(logged, dict) else logged
     return [list(request.values() if isinstance(request, dict) else request) for request in requests]

@@ -1,4 +1,4 @@
-"""The file of sample requests and scores, saved with a run, by which a later command recognises a served model."""
+"""Saves a few scored requests with a run, so that a later command can check that a server has the same model."""
 
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ SAMPLE_FILE = "model_sample.json"
 
 
 def read_samples(folder: Path) -> dict[str, Any]:
-    """Read the scored requests that identify a run's served model, by model name. Empty if absent or damaged."""
+    """Read the scored requests saved for recognising a server's model, by model name. Empty if absent or damaged."""
     try:
         samples = read_json(folder / SAMPLE_FILE)
     except InputError:
@@ -19,7 +19,7 @@ def read_samples(folder: Path) -> dict[str, Any]:
 
 
 def write_sample(folder: Path, name: str, sample: dict[str, Any] | None) -> None:
-    """Store the scored requests that identify the served model `name`. None deletes the file of an earlier run."""
+    """Save a few scored requests for recognising the server's model `name`. If `sample` is None, delete the file."""
     if sample is None:
         (folder / SAMPLE_FILE).unlink(missing_ok=True)
     else:

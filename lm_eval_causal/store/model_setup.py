@@ -1,4 +1,4 @@
-"""Reading how a model was loaded from the harness's results file, for our tasks and unmodified ones alike."""
+"""Reads how a model was loaded (its arguments and engine) from a harness results file, for any task."""
 
 import re
 from collections.abc import Mapping
@@ -13,21 +13,21 @@ Json = Mapping[str, Any]
 # The model arguments that change no score beyond rounding. Runs that differ in any other count as different models.
 NEUTRAL_ARGUMENTS = frozenset(
     {
-        # Batching
+        # Model arguments for batching
         *("batch_size", "max_batch_size", "token_budget", "logits_cache", "max_num_seqs", "max_num_batched_tokens"),
         *("chunked_prefill_size", "enable_chunked_prefill", "enable_prefix_caching", "disable_radix_cache"),
         *("max_running_requests", "block_size", "max_lora_rank", "max_loras", "enable_lora"),
-        # Devices and memory
+        # Model arguments for devices and memory
         *("device", "device_map", "gpus", "max_memory", "max_memory_per_gpu", "max_cpu_memory", "low_cpu_mem_usage"),
         *("gpu_memory_utilization", "mem_fraction_static", "swap_space", "cpu_offload_gb", "offload_state_dict"),
         *("enforce_eager", "disable_cuda_graph", "max_seq_len_to_capture", "compilation_config"),
-        # Parallelism
+        # Model arguments for parallelism
         *("parallelize", "tp_plan", "tp_size", "dp_size", "tensor_parallel_size", "data_parallel_size"),
         *("pipeline_parallel_size", "enable_expert_parallel", "distributed_executor_backend", "worker_use_ray"),
         "disable_custom_all_reduce",
-        # Connections
+        # Model arguments for network connections
         *("num_concurrent", "max_retries", "timeout", "verify_certificate", "ca_cert_path", "proxies", "organization"),
-        # Downloads, caches and logs
+        # Model arguments for downloads, caches and logs
         *("cache_dir", "download_dir", "offload_folder", "local_files_only", "force_download", "resume_download"),
         *("trust_remote_code", "use_safetensors", "disable_log_stats", "use_tqdm_on_load", "log_level", "verbose"),
     }
@@ -71,7 +71,7 @@ class ModelSetup:
 
 
 def read_model_setup(results: Json) -> ModelSetup:
-    """Read the model's setup from a results file."""
+    """Read the model's score-affecting arguments, and facts such as its size, from a harness results file."""
     flags = results.get("config") or {}
     given = model_arguments(results)
     names = [given[name] for name in NAMING_ARGUMENTS if name in given]

@@ -36,7 +36,7 @@ class _Item:
     has_one_prompt: bool
 
     def allows(self, right: Sequence[int]) -> bool:
-        """Whether the sample's logged scores are consistent with `right` being the indices of the right options."""
+        """Whether this sample's logged metrics are consistent with the options at the indices `right` being correct."""
         for name in _METRICS_WITH_THE_KEY if self.accuracy is None else ():
             part = self.sample.get(name)
             if isinstance(part, list) and len(part) == 2 and type(part[0]) is int:
@@ -125,7 +125,7 @@ def _list_patterns(labels: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern
 
 
 def _differing_lines(prompts: Sequence[str]) -> list[str]:
-    """Recover the options of a task with one prompt per option, by dropping the lines that all prompts share."""
+    """Recover the options of a task with a prompt per option (WinoGrande), by dropping the lines all prompts share."""
     lines = [prompt.split("\n") for prompt in prompts]
     for end in (0, -1):
         while all(len(own) > 1 and own[end] == lines[0][end] for own in lines):
@@ -135,7 +135,7 @@ def _differing_lines(prompts: Sequence[str]) -> list[str]:
 
 
 def _readings_of_target(config: Mapping[str, Any], first: _Item) -> list[Reading]:
-    """List the ways the harness may have read the target, as index or text. The config decides, unless it is code."""
+    """List functions that parse a logged target as an option index or as option text, as the task config allows."""
     source = config.get("doc_to_target" if first.has_one_prompt else "doc_to_text")
     doc = first.sample["doc"]
     if isinstance(source, str) and isinstance(doc, Mapping) and source in doc:
@@ -178,7 +178,7 @@ def _existing(item: _Item, indices: Sequence[Any]) -> list[int]:
 
 
 def _readings_of_fields(first: _Item) -> list[Reading]:
-    """List every way that the target or a document field could encode the right answer."""
+    """List candidate functions that read the right option from the target or a field, as an index, letter or text."""
     paths = [("target",), *_paths(first.sample["doc"], ("doc",))]
     forms = (partial(_numbered_from, 0), partial(_numbered_from, 1), _letter, _text, _marks)
     return [partial(_read_field, path, form) for path in paths for form in forms]
@@ -223,7 +223,9 @@ def _marks(item: _Item, value: Any) -> list[int]:
 
 
 def _confirmed(readings: Sequence[Reading], items: Sequence[_Item], needs_evidence: bool = False) -> list[Reading]:
-    """Keep the answer-key interpretations that no sample contradicts. `needs_evidence` also requires a right answer."""
+    """Keep the candidate gold-answer parsers that agree with every sample's logged scores. With `needs_evidence`, keep
+    none unless the model got at least one sample right.
+    """
     if needs_evidence and not any(item.accuracy for item in items):
         return []
     return [
@@ -234,7 +236,7 @@ def _confirmed(readings: Sequence[Reading], items: Sequence[_Item], needs_eviden
 
 
 def _right_options(item: _Item, confirmed: Sequence[Reading], config: Mapping[str, Any]) -> list[int] | None:
-    """Return the right options that all confirmed answer-key interpretations give, or else those the sample implies."""
+    """Return the right options if all `confirmed` gold-answer parsers agree, or else infer them from the sample."""
     answers = {tuple(reading(item) or ()) for reading in confirmed}
     if not answers and not config.get("process_results"):
         own = (reading(item) for reading in _readings_of_target(config, item))

@@ -1,4 +1,4 @@
-"""Reading a run of the unmodified harness, from any model type, for the task's own metrics."""
+"""Reads the results and samples of a standard harness task, run with any model type, into our data structures."""
 
 import ast
 from collections import Counter
@@ -49,7 +49,7 @@ def describe(results: Json, task: str, samples: Sequence[Json] = ()) -> RunDescr
 
 
 def _model(results: Json, samples: Sequence[Json]) -> ModelDescription:
-    """Describe the model from the harness's results. If one of our tasks ran too, prefer its details of the weights."""
+    """Describe the model in a harness results file, preferring the weight details that any of our tasks recorded."""
     flags = results.get("config") or {}
     arguments = model_arguments(results)
     names = [str(arguments[name]) for name in NAMING_ARGUMENTS if name in arguments]
@@ -79,7 +79,7 @@ def _model(results: Json, samples: Sequence[Json]) -> ModelDescription:
 
 
 def records_of(samples: Sequence[Json], table: Mapping[str, float | None], config: Json) -> list[Record]:
-    """Build a record for each logged sample, with its values of the metrics in `table`. `config` is the task's."""
+    """Build a `Record` per logged sample, with its values of the metrics in `table`. `config` is the task config."""
     docs = [sample["doc"] for sample in samples]
     ids = document_ids(docs)
     records = [Record(id=name, doc_id=sample["doc_id"], question="") for name, sample in zip(ids, samples, strict=True)]

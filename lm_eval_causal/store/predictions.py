@@ -9,7 +9,7 @@ from lm_eval_causal.store.validation import out_of_range, require_type
 
 @dataclass(frozen=True)
 class Prediction:
-    """Predictions for a yes-or-no item. The probe, output and control fields each hold log-odds of Yes, in nats."""
+    """Predictions for a yes/no item, as log-odds of Yes in nats: the probe's, the model's own and the baselines'."""
 
     id: str
     arm: str  # the kind of item: a test item, or one of the controls
@@ -28,22 +28,22 @@ class Prediction:
 
     @property
     def question(self) -> str:
-        """The item's prompt, under the name that multiple-choice items use."""
+        """The item's prompt. This alias matches the field `question` of multiple-choice predictions."""
         return self.prompt
 
     def is_right(self, who: str) -> bool:
-        """Whether `who` answered correctly: "probe", "output", "recalibrated", "text_only" or "combined"."""
+        """Whether predictor `who` is right: "probe", "output" (model), "recalibrated", "text_only" or "combined"."""
         return (getattr(self, who) > 0) == self.label
 
     def answer_of(self, who: str) -> str:
-        """Return the answer of `who` as "Yes" or "No". For `who` = "right", return the right answer."""
+        """Return "Yes" or "No" as answered by the predictor `who`, such as "probe". "right" gives the gold answer."""
         says_yes = self.label if who == "right" else getattr(self, who) > 0
         return "Yes" if says_yes else "No"
 
 
 @dataclass(frozen=True, kw_only=True)
 class OptionPrediction:
-    """Predictions for a multiple-choice item. Each field from `probe` to `combined` is that predictor's choice."""
+    """The option index that the hidden-state probe, the model's own output and each baseline chose for one item."""
 
     id: str
     task: str
@@ -67,7 +67,7 @@ class OptionPrediction:
         return getattr(self, who) in self.right
 
     def answer_of(self, who: str) -> str:
-        """Return the text of the option that `who` chose. For `who` = "right", return the right options."""
+        """Return the option text chosen by the predictor `who`, such as "probe". "right" gives the gold options."""
         return " | ".join(self.options[option] for option in (self.right if who == "right" else [getattr(self, who)]))
 
 
@@ -89,7 +89,7 @@ def read_prediction(row: Mapping[str, Any]) -> AnyPrediction:
 
 
 def cell_of(item: AnyPrediction) -> str:
-    """Return "both_right", "both_wrong", "tongue_tie" (only the probe is right) or "parrot" (only the output is)."""
+    """Return "both_right", "both_wrong", "tongue_tie" (only the probe is right) or "parrot" (only the model is)."""
     if item.is_right("probe"):
         return "both_right" if item.is_right("output") else "tongue_tie"
     return "parrot" if item.is_right("output") else "both_wrong"

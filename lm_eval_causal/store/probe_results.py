@@ -1,4 +1,4 @@
-"""The hidden-state probe's results in a `Run`, and reading them from `lm-eval-causal probe` or harness output."""
+"""Defines the hidden-state probe's results, and reads them from `lm-eval-causal probe` or harness output."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -38,7 +38,7 @@ PROBE_KEYS = {
 
 
 def probe_key(name: str) -> Key:
-    """Return the metric key of a probe estimate. All but the differences and `answer_mass` are 0 or 1 per item."""
+    """Return the definition of the probe metric `name`. Each is 0 or 1 per item, except gaps and `answer_mass`."""
     if name in _DIFFERENCES:
         return PROBE_KEYS.get(name, Key(name, bounds=GAIN))
     return PROBE_KEYS.get(name, share_key(name, is_outcome=name != "answer_mass"))
@@ -46,7 +46,7 @@ def probe_key(name: str) -> Key:
 
 @dataclass(frozen=True, kw_only=True)
 class ProbeResults:
-    """The hidden-state probe's results for one model. Attributes from `layers` on are empty if they were not run.
+    """One model's hidden-state probe results. Optional analyses, such as `layers` or `lesion`, are empty if not run.
 
     Attributes:
         train_items: The number of items that the probes were fitted on.
@@ -85,14 +85,14 @@ class ProbeResults:
         return "yes_rate" not in self.estimates
 
     def table(self) -> dict[str, float | None]:
-        """Flatten the estimates into `Run.metrics`. Its `documents` is the number of test items."""
+        """Flatten the probe's estimates to a dict of values and standard errors. `documents` is the test item count."""
         table: dict[str, float | None] = {}
         for key, estimate in self.estimates.items():
             table |= {key: estimate.value, f"{key}_stderr": estimate.stderr}
         return table | {"documents": self.estimates["gap"].n}
 
     def as_records(self) -> list[Record]:
-        """Convert the test items to records for paired tests, scored by whether the probe and the output are right."""
+        """Convert the test items to `Record`s with 0/1 scores for the probe and the model, for paired tests of runs."""
         records = []
         for item in self.predictions or ():
             if item.arm == "test":
@@ -102,13 +102,13 @@ class ProbeResults:
         return records
 
     def summary(self) -> dict[str, Any]:
-        """Return the results as plain JSON, for `summary.json`."""
+        """Return the probe's results, without per-item predictions, as plain JSON for `summary.json`."""
         parts = asdict(replace(self, predictions=None))
         return {name: parts[name] for name in ("train_items", *_SUMMARY_PARTS) if parts[name]}
 
 
 def with_interval(estimate: Estimate, groups: int, name: str = "") -> Estimate:
-    """Recompute an estimate's interval over `groups` clusters, with non-zero width and within the metric's range.
+    """Recompute a probe metric's confidence interval for `groups` clusters, keeping it in range and wider than 0.
 
     An accuracy gets Wilson's interval. A difference gets the t interval, unless it is the same in every group.
     """
@@ -119,7 +119,7 @@ def with_interval(estimate: Estimate, groups: int, name: str = "") -> Estimate:
 
 
 def require_free(folder: Path, overwrite: bool) -> None:
-    """Check the output folder before a probe runs. `overwrite` may replace a probe's run, but no other kind."""
+    """Raise unless `folder` is writable and holds no results. `overwrite` allows replacing only a probe's results."""
     require_writable(folder)
     summary = folder / SUMMARY_FILE
     if not summary.exists():
@@ -131,7 +131,7 @@ def require_free(folder: Path, overwrite: bool) -> None:
 
 
 def read_probe_results(stored: folders.Stored) -> ProbeResults:
-    """Read the probe's results from its summary, or from the description of a harness task."""
+    """Read the probe's results from a run's summary.json, or from a harness task's stored metadata."""
     results = _from_harness(stored) if stored.harness else _from_summary(stored)
     require_type([results.train_items, results.groups, results.blind_groups], list[int], "its counts")
     for name, estimate in (*results.estimates.items(), *results.blind_estimates.items()):
@@ -153,7 +153,7 @@ def _from_summary(stored: folders.Stored) -> ProbeResults:
 
 
 def _from_harness(stored: folders.Stored) -> ProbeResults:
-    """Read a harness run of the probe. A group's first task holds the results, and each task its own items."""
+    """Read probe results that the harness saved: totals from a group's first task, and predictions from every task."""
     parts = {name: _from_json(part) for name, part in stored.about["results"].items()}
     by_task = [stored.of_task(task).samples() for task in sorted(stored.about["members"])]
     if None in by_task:

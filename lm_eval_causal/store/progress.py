@@ -30,7 +30,7 @@ _SUMMARY_OPENINGS = (b'{\n  "format_version"', b'{\n  "kind": "causal"')  # how 
 
 
 class Progress(CacheTable):
-    """The cache of one `score` run, which also guards the folder against being taken over by another run.
+    """The cache of one `score` command's results, which also stops a different run from reusing its output folder.
 
     Args:
         path: The SQLite file in the run's folder.
@@ -46,12 +46,12 @@ class Progress(CacheTable):
         self._questions = questions
 
     def has_work(self) -> bool:
-        """Whether any computed value is stored."""
+        """Whether the cache holds any model result, besides its bookkeeping entries."""
         query = "SELECT 1 FROM work WHERE key NOT IN (?, ?)"
         return self.connection.execute(query, (_IDENTITY_KEY, SAMPLE_KEY)).fetchone() is not None
 
     def samples(self) -> dict[str, Any]:
-        """Return the stored scored requests that identify the folder's served model, keyed by its storage name."""
+        """Return the scored requests saved in this folder to recognise a server's model, by the model's cache name."""
         if self._overwrite:
             return {}
         if self._has_reusable_work():
@@ -59,7 +59,7 @@ class Progress(CacheTable):
         return read_samples(self._folder)
 
     def holds_finished(self, identity: Identity) -> bool:
-        """Whether the folder holds this exact run, complete. Raises `InputError` if it holds another run.
+        """Whether the folder holds the finished run that `identity` describes. Raises `InputError` for a different run.
 
         `identity` may be partial, so that some conflicts are found before the model loads.
         """
@@ -76,7 +76,7 @@ class Progress(CacheTable):
         return not self.has_work() and is_whole(self._folder / SUMMARY_FILE)
 
     def begin(self, identity: Identity) -> None:
-        """Claim the folder for this run, after `holds_finished` has accepted it.
+        """Mark the output folder as belonging to the run `identity`. Call `holds_finished` first, to detect conflicts.
 
         Overwriting starts empty, unless the folder holds unfinished work of this very run on a local model.
         """
@@ -89,7 +89,7 @@ class Progress(CacheTable):
         self.update({_IDENTITY_KEY: identity})
 
     def _has_reusable_work(self) -> bool:
-        """Whether saved work can be reused. A served model also needs stored sample requests, to verify it."""
+        """Whether cached results can be reused. A server's model also needs saved requests, to verify its identity."""
         if _is_served(self._unfinished_identity()) and self.get(SAMPLE_KEY) is None:
             return False
         return self.has_work()
@@ -98,7 +98,9 @@ class Progress(CacheTable):
         return self.get(_IDENTITY_KEY) or {}
 
     def _finished_identity(self, identity: Identity) -> Identity:
-        """Read the finished run's identity. If its summary is damaged but the files look ours, return `identity`."""
+        """Read the data, options and model of the folder's finished run. If its summary is damaged but the files appear
+        to belong to the current run, return `identity`.
+        """
         try:
             summary = read_json(self._folder / SUMMARY_FILE)
         except InputError:
@@ -106,13 +108,13 @@ class Progress(CacheTable):
         return summary.get(_IDENTITY_KEY, {}) if isinstance(summary, dict) else {}
 
     def _summary_may_be_ours(self) -> bool:
-        """Whether the summary is absent, or is the beginning of one that we wrote."""
+        """Whether the folder's summary.json is absent, or starts like a summary that this package writes."""
         path = self._folder / SUMMARY_FILE
         found = path.read_bytes()[:40] if path.exists() else b""
         return any(ours.startswith(found) or found.startswith(ours) for ours in _SUMMARY_OPENINGS)
 
     def _records_may_be_ours(self) -> bool:
-        """Whether each record that can be read belongs to one of this run's rows."""
+        """Whether every readable line of the folder's records file matches an input row of the current run."""
         with suppress(InputError):  # raised where the file is absent or cut short
             for row in read_jsonl(self._folder / ROW_FILES["causal"]):
                 if not isinstance(row, dict) or (row.get("id"), row.get("question")) not in self._questions:
@@ -125,7 +127,7 @@ def _is_served(identity: Identity) -> bool:
 
 
 def _differences(stored: Identity, wanted: Identity, unfinished: bool) -> list[str]:
-    """Describe each part of the wanted run's identity that differs from the stored run's."""
+    """Describe what differs (rows, options, model or tokenizer) between the requested run and the stored run."""
     differences = []
     for key, value in wanted.items():
         if key in _LATER_PARTS and key not in stored:
@@ -157,7 +159,7 @@ def _changed_options(stored: str, wanted: str, unfinished: bool) -> list[str]:
 
 @contextmanager
 def progress_in(folder: Path, overwrite: bool, questions: Collection[Any] = ()) -> Iterator[Progress]:
-    """Open a run's `Progress`, and keep other processes out of its folder meanwhile.
+    """Open the cache of a run's partial results in `folder`, locking out other processes while it is open.
 
     The file is removed once the run is stored, and also after a failure that leaves no work in it.
     """

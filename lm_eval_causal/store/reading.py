@@ -1,4 +1,4 @@
-"""Reading stored runs of every kind."""
+"""Loads stored evaluation runs: causal-metric runs, probe runs and standard harness runs."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -28,12 +28,12 @@ NO_RUN_ADVICE = "Name the folder given to lm_eval's --output_path, or to the --o
 
 
 def find_runs(paths: folders.Paths) -> folders.Found[Run]:
-    """Load the runs at or under `paths`, one per answering system, with a message for each broken run."""
+    """Load the runs under `paths`, splitting any that scored several systems' answers. Broken runs get a message."""
     return folders.find(paths, lambda stored: [part for run in read_run(stored) for part in run.by_system()])
 
 
 def is_whole(path: Path) -> bool:
-    """Whether the folder or summary holds at least one run, and nothing that is incomplete."""
+    """Whether `path` (a folder or a results file) holds at least one run, and no incomplete or damaged run."""
     if not path.exists():
         return False
     found = find_runs(path)
@@ -41,13 +41,13 @@ def is_whole(path: Path) -> bool:
 
 
 def load_saved(folder: Path) -> Run:
-    """Load the run that `Run.save` wrote to a folder, without splitting it by answering system."""
+    """Load the run that `Run.save` wrote to a folder, as one run even if it scored several systems' answers."""
     (run,) = folders.find(folder / folders.SUMMARY_FILE, read_run).announced()
     return run
 
 
 def read_run(stored: Stored) -> list[Run]:
-    """Read the stored run. The list is empty after the harness's `--predict_only`."""
+    """Load a stored run, as a list of one `Run`. The list is empty if the harness ran with `--predict_only`."""
     if stored.harness and "results" not in stored.about and "bypass" in stored.table():
         return []
     if stored.kind != "plain":
@@ -116,7 +116,7 @@ def _read_harness_task(stored: Stored) -> Run:
 
 
 def _keys(stored: Stored, table: Metrics, records: Sequence[Record]) -> Keys:
-    """Read the run's metric keys. If it stores none, every mean that is not one of ours is the task's own metric."""
+    """Read a run's metric definitions. If none are stored, metrics that we do not define count as the task's own."""
     assert stored.harness
     if "keys" in stored.about:
         return keys_of(table, load_keys(stored.about["keys"]))

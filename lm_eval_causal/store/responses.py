@@ -1,4 +1,4 @@
-"""Counts of what a model returned in a run of the harness, from its samples, before any of the task's filters."""
+"""Counts empty, identical and NaN responses in a harness run's logged samples, before any filter is applied."""
 
 import math
 from collections import Counter
@@ -11,7 +11,7 @@ Sample = Mapping[str, Any]
 
 
 def count_responses(stored: Stored, samples: Sequence[Sample] | None) -> dict[str, int]:
-    """Count the responses that show a broken model, under the names that `metrics.flags.count_answers` uses.
+    """Count empty, identical and NaN responses (signs of a broken model), named as in `metrics.flags.count_answers`.
 
     Our own runs get the counts of generated answers from their records, so here only unmodified tasks get them.
     """
@@ -36,12 +36,12 @@ def count_responses(stored: Stored, samples: Sequence[Sample] | None) -> dict[st
 
 
 def response_texts(sample: Sample) -> list[str]:
-    """What the model wrote for a document, once for each repeat."""
+    """Return the texts that the model generated for a logged sample, one for each repeat."""
     return [_text(response) for response in _responses(sample)]
 
 
 def _responses(sample: Sample) -> list[Any]:
-    """The response to each of the document's requests, and to each of their repeats."""
+    """Return a logged sample's raw responses as one flat list, over all its requests and repeats."""
     requests = sample.get("resps") or sample.get("filtered_resps") or ()
     return [response for request in requests for response in (request if isinstance(request, list) else [request])]
 
@@ -52,7 +52,7 @@ def _text(response: Any) -> str:
 
 
 def _has_no_probabilities(sample: Sample) -> bool:
-    """Whether a log-probability is NaN, or none is finite. The harness then takes the first option."""
+    """Whether a sample's log-probabilities include NaN or are all infinite. The harness then picks the first option."""
     logprobs = []
     for response in _responses(sample):
         try:

@@ -120,7 +120,7 @@ class Run(RunDescription):
 
     @cached_property
     def documents(self) -> list[list[Record]]:
-        """The records grouped by document, one per repeat. For a probe run, they are its held-out items."""
+        """The scored answers grouped by document, one per repeat. In a probe run, each test item is a document."""
         return by_document(self.probe.as_records() if self.probe else self.records or ())
 
     @cached_property
@@ -146,7 +146,7 @@ class Run(RunDescription):
 
     @property
     def pool_seed(self) -> int:
-        """The seed that grouped the questions into pools, the sets of questions that an answer is scored under."""
+        """The seed that split the questions into groups. An answer is scored after every question in its group."""
         return int(self.signature.parts.get("pool_seed", 0))
 
     def by_system(self) -> list[Self]:
@@ -163,7 +163,7 @@ class Run(RunDescription):
         return [run.with_causal_means() for run in runs or [self]]
 
     def with_causal_means(self) -> Self:
-        """Return a copy with missing causal metric means computed from the records. Multiple choice omits most."""
+        """Return a copy that adds any missing means of the causal metrics, which multiple-choice tables mostly omit."""
         missing = [name for name, key in CAUSAL_KEYS.items() if name not in self.metrics and key.needs != "reasoning"]
         table = dict(self.metrics)
         clusters = [repeats[0].cluster or number for number, repeats in enumerate(self.documents)]

@@ -1,4 +1,4 @@
-"""The per-sample values of the metrics that a harness run reports, and how to aggregate them into those metrics."""
+"""Reads per-sample metric values from harness logs, and finds the aggregation that gives each reported score."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -47,7 +47,7 @@ def add_sample_metrics(records: Sequence[Record], samples: Samples, table: Mappi
 
 
 def read_metric_parts(stored: Stored, samples: Samples, keys: Keys) -> dict[str, MetricParts]:
-    """Collect the per-document values of each of the task's own metrics. Our other metrics are in the records."""
+    """Collect the logged per-document values of the task's own metrics. Our added metrics are stored in `Record`s."""
     assert stored.harness
     listed = stored.harness["configs"][stored.about["task"]].get("metric_list") or ()
     declared = {
@@ -84,7 +84,7 @@ def aggregation_of(key: str, runs: Sequence[MetricParts]) -> Aggregation:
 
 
 def require_reported(key: str, rebuilt: float | None, reported: float | None, file: Path) -> None:
-    """Raise `InputError` unless the value that was rebuilt from the samples is the one that the run reports."""
+    """Raise `InputError` unless the metric recomputed from the logged samples equals the score in the results file."""
     if not _is_same(rebuilt, reported):
         value = "no value" if rebuilt is None else f"{rebuilt:.6g}"
         raise InputError(

@@ -22,7 +22,7 @@ _DECONTAMINATION_FIELDS = ("should_decontaminate", "doc_to_decontamination_query
 _FIELDS_READ_APART = ("test_split", "validation_split", "training_split", "generation_kwargs", "metadata")
 _DEFAULTS = {"output_type": "generate_until", "repeats": "1", "target_delimiter": " ", "fewshot_delimiter": "\n\n"}
 _NEUTRAL_DATASET_KWARGS = ("trust_remote_code", "cache_dir", "download_mode", "num_proc", "keep_in_memory")
-# Our own options are skipped: a run's signature already covers them, and an unmodified task ignores them.
+# Our task options, ignored here: our runs record them in their own settings string, and standard tasks ignore them.
 _OUR_METADATA = (
     *("causal_run", "probe_run", "probe_member", "num_docs", "data_file", "encoding", "shared_examples"),
     *("coherence", "embedding_model", "checks", "check_docs", "probe_seed", "permutations", *Settings.names()),
@@ -31,7 +31,7 @@ _FUNCTION = re.compile(r"<function (?:\S*\.)?(\w+|<lambda>) at ")
 
 
 def read_task_setup(results: Json, task: str, is_chat: bool) -> dict[str, str]:
-    """Collect the settings that can change a task's score, each as text. One that has its default is left out.
+    """Collect, as text, the settings that can change a task's score. Settings at their default value are omitted.
 
     Args:
         results: A results file.
@@ -82,7 +82,7 @@ def _metadata(results: Json, task: str) -> dict[str, Any]:
 
 
 def _generation_kwargs(results: Json, config: Json) -> dict[str, Any]:
-    """Collect a task's generation settings in one normal form. --gen_kwargs only fills in missing ones."""
+    """Normalise a task's generation settings. --gen_kwargs only supplies those that the saved task config lacks."""
     flag = (results.get("config") or {}).get("gen_kwargs") or {}
     if isinstance(flag, str):
         flag = dict(re.findall(r"(\w+)=([^,]*)", flag))
@@ -118,7 +118,7 @@ def _fewshot_settings(results: Json, config: Json) -> dict[str, Any]:
 
 
 def _is_inherited(value: Any, of_the_task: Any) -> bool:
-    """Whether a `fewshot_config` value repeats the task's. The former logs a function's repr, the latter its source."""
+    """Whether a `fewshot_config` value equals the task-level one, matching a function's repr to its logged source."""
     function = _FUNCTION.match(value) if isinstance(value, str) else None
     if function and isinstance(of_the_task, str):
         return ("lambda" if function[1] == "<lambda>" else f"def {function[1]}(") in of_the_task or value == of_the_task

@@ -1,4 +1,4 @@
-"""Checking a stored run as it is read, so that a damaged or edited file is named before any view uses it.
+"""Validates a stored run as it is loaded, so that a damaged or edited file is reported before any report uses it.
 
 Each function raises `ValueError`, which `folders.find` turns into a message that names the file.
 """
@@ -84,7 +84,7 @@ def out_of_range(record: object, names: Sequence[str], indexed: Sequence[Any]) -
 
 
 class LaterFormat(InputError):
-    """A file was written by a later release."""
+    """Raised for a file whose format is too new, because a later release of this package wrote it."""
 
 
 def require_known_format(version: Any, path: Path) -> None:

@@ -1,4 +1,4 @@
-"""Migrating caches and unfinished runs of file format 1, which kept one entry for an answer under all its prompts."""
+"""Migrates caches in file format 1, which stored an answer's scores under all its prompts as a single entry."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ _OPTIONS = ("pool_size", "pool_seed", "baseline", "max_prompt_tokens")
 
 
 def migrate_cache(cache: Cache, job: Job, prompter: Prompter, generation: GenerationRequests) -> None:
-    """Copy this job's still valid results from cache format 1 to the current cache keys."""
+    """Copy an evaluation's still valid results from their old (format 1) cache keys to the current cache keys."""
     if isinstance(job.decoding, HFDecoding):  # format 1 did not decode as `hf` does
         return
-    # Format 1 scored forced tokens and named end tokens as part of the answer, or left them out.
+    # Do not reuse old results if forced first tokens or custom EOS tokens are set: format 1 scored them differently.
     if prompter.start != prompter.codec.info.decoder_start or job.decoding.settings.keys() & END_TOKENS:
         return
     converted: dict[str, Any] = {}

@@ -1,4 +1,4 @@
-"""Migrating run descriptions from earlier formats, where the kind of run had to be inferred from the signature."""
+"""Upgrades run descriptions from earlier file formats, which did not store the kind of run explicitly."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from lm_eval_causal.core.description import Signature
 
 
 def migrate_description(about: dict[str, Any], kind: str) -> None:
-    """Add the fields that format 4 introduced to a stored description."""
+    """Add the fields that file format 4 introduced, such as `kind`, to an older run's description, in place."""
     parts = Signature(about["signature"]).parts
     answers = parts.get("max_new_tokens")
     about.setdefault("kind", kind)

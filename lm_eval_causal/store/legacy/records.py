@@ -1,4 +1,4 @@
-"""Records of earlier formats."""
+"""Reads scored answers (`Record`) that earlier releases stored, and upgrades them to the current file format."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -27,7 +27,7 @@ def _add_pool_metrics(record: Record) -> None:
 
 
 def _add_pool_others(record: Record) -> None:
-    """Fill in `pool_others` as before format 3, when an answer was compared with every other question of its pool."""
+    """Set `pool_others` (the questions an answer is compared with) to all but its own, as before file format 3."""
     record.pool_others = _all_others(record)
 
 
@@ -36,7 +36,7 @@ def _all_others(record: Record) -> list[int]:
 
 
 def _update_from_curve(record: Record) -> None:
-    """Recompute the reasoning metrics of a record from before format 4, from its stored `answer_curve`."""
+    """Recompute an old record's reasoning metrics (before file format 4) from its stored per-step log-probabilities."""
     if not record.answer_curve or not record.final_answer_span:
         return
     start, end = record.final_answer_span
@@ -63,20 +63,20 @@ def read_record(row: Mapping[str, Any]) -> Record:
 
 
 def records_in_sample(sample: dict[str, Any], filters: int) -> list[Record]:
-    """Read one record per repeat from a logged sample of one of our tasks. `filters` is its number of filters."""
+    """Read the scored answers (one per repeat) in a sample that our task logged. `filters` counts the filters."""
     if filters > 1 and sample.get("format_version", FORMAT_VERSION) <= 2:
         _restore_own_scores(sample)
     return [read_record(row) for row in sample.get("repeats", [sample])]
 
 
 def _restore_own_scores(sample: dict[str, Any]) -> None:
-    """Repair a sample of formats 1 and 2, in which every filter's `scores` holds the values of the last filter.
+    """Repair a logged sample of file format 1 or 2, which wrongly stored the last filter's `scores` for every filter.
 
     Each score is also at the top level of the sample, where it has the right filter's value.
     """
     repeats = [record["scores"] for record in sample.get("repeats", [sample])]
     for key in list(repeats[0]):
-        # A task's metric has one value for all repeats. A score that varies is ours, and no filter changes it.
+        # Repair only the task's own metrics, which are equal across repeats. No filter affects our other scores.
         if key in SCALAR_KEYS or any(scores.get(key) != repeats[0][key] for scores in repeats):
             continue
         value = _as_score(key, sample.get(key))
@@ -85,7 +85,7 @@ def _restore_own_scores(sample: dict[str, Any]) -> None:
 
 
 def _as_score(key: str, logged: Any) -> float | None:
-    """Convert a logged value to a document's score. For BLEU, chrF and TER, the log has references and the answer."""
+    """Convert a sample's logged metric to a number. BLEU, chrF and TER are computed from the logged texts."""
     if isinstance(logged, int | float):
         return float(logged)
     if not isinstance(logged, list) or key not in ("bleu", "chrf", "chrf++", "ter"):
@@ -94,7 +94,7 @@ def _as_score(key: str, logged: Any) -> float | None:
 
 
 def split_wording_clusters(records: Sequence[Record]) -> None:
-    """Fix the clusters of a stored run that mistook boilerplate for a shared passage. Task-defined ones are kept."""
+    """Regroup documents that an old run clustered by shared boilerplate. Clusters that the task defined are kept."""
     sizes = Counter(record.cluster for record in records)
     if max(sizes.values(), default=0) < 2:
         return

@@ -1,4 +1,4 @@
-"""Migrating runs of earlier formats: their descriptions, results tables, metric keys and counts."""
+"""Upgrades runs stored in earlier file formats: their descriptions, results tables, metric definitions and counts."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -22,7 +22,7 @@ from lm_eval_causal.store.probe_results import ProbeResults, probe_key
 from lm_eval_causal.store.runs import Metrics, Run
 
 _CHANGED_IN_FORMAT_4 = ("reasoning_dependence", "settled_step")
-# A run with no samples or counts is assumed to copy its input, judged by these thresholds on its means:
+# An old run without samples or counts is taken to copy its prompts if its mean scores meet these thresholds:
 _ALL_COPIED = 0.99  # `copied_share`
 _LONG_ANSWER = 30  # `answer_tokens`
 _LIKE_THE_REFERENCES = 50  # ROUGE-L, which shows that the task asks for copies
@@ -53,7 +53,7 @@ def migrate_run(run: Run) -> Run:
 
 
 def legacy_keys(table: Metrics, records: Sequence[Record], directions: Mapping[str, Any], config: Any) -> Keys:
-    """Infer the metric keys of a harness run that stored none. Any score that we do not define is the task's own."""
+    """Infer metric definitions for an old run that stored none. A score that we do not define counts as the task's."""
     listed = {metric.get("metric") for metric in config.get("metric_list") or ()}
     scores = dict.fromkeys([*directions, *(records[0].scores if records else ())])
     ours = [*CAUSAL_KEYS.values(), *REFERENCE_KEYS, *blind_audit.KEYS, *option_scores.KEYS]
@@ -62,7 +62,7 @@ def legacy_keys(table: Metrics, records: Sequence[Record], directions: Mapping[s
 
 
 def _counts_in_table(run: Run) -> dict[str, int]:
-    """Estimate the counts that a run without samples did not store."""
+    """Estimate summary counts (answers, empty answers, copies) from the results table of an old run with no samples."""
     table = {key: value or 0 for key, value in run.metrics.items()}
     counts = {"answers": table["documents"]} | {
         key: table[key] for key in ("empty_answers", "unfinished_thinking") if key in table
@@ -77,7 +77,7 @@ def _counts_in_table(run: Run) -> dict[str, int]:
 
 
 def probe_from_table(stored: Stored) -> ProbeResults | None:
-    """Read a CLadder task of formats 1 to 3, which stored only the harness's table. None after --predict_only."""
+    """Read an old CLadder probe run (file formats 1 to 3) from its results table. None for a --predict_only run."""
     table = {key: value for key, value in stored.table().items() if value is not None}
     if "gap" not in table:
         return None
