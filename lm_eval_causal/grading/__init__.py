@@ -1,1 +1,1 @@
-"""Reading the answer that a response states, and deciding its outcome. Pure functions over text, with no model."""
+"""Parses the final answer in a model's response and grades it, using pure text functions and no model."""

@@ -16,7 +16,7 @@ _LEAD = re.compile(rf"(?:{_MARKUP}|{_FILLER}|{_ADVERB}){{0,24}}", re.I)
 _CLOSE = r"(?:[*_`\"'”」$)\]}）】]|\\[)\]]){0,8}"
 _JOINT = re.compile(rf"{_CLOSE}\.?[ ]?,?[ ]?\(?(?:(?P<or>{OR})|{AND})(?: maybe| possibly| perhaps)?", re.I)
 _NEXT_WORD = re.compile(rf"{_CLOSE} ?[^\W\d]")
-# A label that is also a word, as "A" and "I" are, counts only before punctuation or a word such as "because".
+# Matches prose after a label that is also a word ("A dog", "I think"). "A because" and "A." still count as labels.
 _GOES_ON = re.compile(r"(?: |['’](?=\w))(?!(?:because|since|as|and|or|is|which|given|based)\b)[^\W\d]")
 _YES_NO = re.compile(
     r"(?:(?P<yes>yes|true|valid|sí|oui|vrai|ja|да|是的?|正确|对|はい)"
@@ -53,7 +53,7 @@ def _label_at(text: str, start: int, options: Mapping[str, str]) -> Stated | Non
 
 
 def _text_at(text: str, start: int, options: Mapping[str, str]) -> Stated | None:
-    """Find the one option whose text is the rest of the line, or of the sentence."""
+    """Find the option whose text equals the rest of the line or sentence from `start`. None unless exactly one does."""
     line = text[start : start + _LONGEST].partition("\n")[0]
     for clause in (line, re.split(r"\. |。|, (?:because|since|as|which) ", line)[0]):
         wanted = _plain(clause)
@@ -69,7 +69,7 @@ def _plain_options(options: tuple[tuple[str, str], ...]) -> list[tuple[str, str]
 
 
 def option_at(text: str, start: int, options: Mapping[str, str]) -> Stated | None:
-    """Read the option whose label or text follows `start`, after any markup."""
+    """Parse the multiple-choice option whose label or text follows offset `start`, skipping markup such as ** or $."""
     start = _skip_markup(text, start)
     stated = _label_at(text, start, options)
     if stated is None or _NEXT_WORD.match(text, stated.span[1]) or text.startswith(",", stated.span[1]):
@@ -103,7 +103,7 @@ def labels_in(text: str, start: int, end: int, options: Mapping[str, str]) -> li
 
 
 def option_on_line(text: str, start: int, options: Mapping[str, str]) -> Stated | None:
-    """Read a line that begins with an option as a heading, such as "B. Suburbs", or that is only an option."""
+    """Parse a line that is only a multiple-choice option, or starts with one as a heading, such as "B. Suburbs"."""
     stated = option_at(text, start, options)
     if stated is None or stated is SEVERAL:
         return stated
@@ -117,7 +117,7 @@ def option_on_line(text: str, start: int, options: Mapping[str, str]) -> Stated 
         return stated
     if not re.match(r"\**[.)\]:）．。、]", rest) or text[slice(*stated.span)] != stated.text:
         return None
-    # The first label also opens a list or the first part of a solution, and "A:" may stand for "Answer:".
+    # A leading "A" or digit may just number a list or a solution step, and "A:" may stand for "Answer:".
     is_ambiguous = stated.text.isdecimal() or (
         stated.text == next(iter(options)) and (rest[0] == ":" or len(rest) > 40)
     )

@@ -50,7 +50,7 @@ def _verify(target: str, stated: str) -> bool | None:
 
 def _start_worker() -> subprocess.Popen[str]:
     command = [sys.executable, "-P", str(Path(__file__).with_name("math_worker.py"))]
-    # In a session of its own it survives Ctrl-C in a notebook. It ends when its input closes.
+    # Start the worker in its own process group, so that Ctrl-C in a notebook spares it. It exits when stdin closes.
     worker = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, text=True, start_new_session=True)
     if not (worker.stdout and worker.stdout.readline()):
         worker.communicate()

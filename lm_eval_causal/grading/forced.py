@@ -1,4 +1,4 @@
-"""Preparing a response for the `forced` check, which asks the model for the answer that it did not state."""
+"""Prepares a response that states no final answer, so that the model can be prompted to continue it with one."""
 
 from typing import NamedTuple
 
@@ -8,14 +8,18 @@ from lm_eval_causal.grading.phrases import language_of
 
 
 class Forcing(NamedTuple):
-    """The response prefix to keep, and a cue such as "The answer is". The cue closes thinking; it has no end space."""
+    """The part of a response to keep, and a cue to append, such as "The answer is", to force a final answer. The cue
+    closes any open thinking block, and has no trailing space.
+    """
 
     kept: str
     cue: str
 
 
 def force(response: str, form: AnswerForm, think_end: str = "") -> Forcing | None:
-    """Cut a response before any new question it invents, and pick an answer cue in its language. None for free text."""
+    """Trim a response before any new question the model invented, and pick a cue such as "The answer is" in the
+    response's language. Returns None for a free-text task.
+    """
     if form.kind == "text":
         return None
     parts = find_parts(response, form.text, think_end)

@@ -1,4 +1,4 @@
-"""Deciding from a task's documents what kind of answer it asks for."""
+"""Infers from a task's documents whether its answers are options, numbers, yes or no, or free text."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -44,7 +44,7 @@ class TaskAnswers(NamedTuple):
 
 
 def find_kind(documents: Sequence[PromptedDoc]) -> TaskAnswers:
-    """Decide whether a task's answers are options, yes or no, numbers or free text. Nearly all targets must fit."""
+    """Infer whether a task's answers are options, yes/no or numbers, if nearly all gold answers are. Else free text."""
     texts = [_own_question(document) for document in documents]
     unreadable = [AnswerForm("text", text=text) for text in texts]
     targets = {target.strip() for document in documents for target in document.targets}
@@ -99,7 +99,7 @@ def _own_question(document: PromptedDoc) -> str:
 
 
 def _question(document: PromptedDoc, text: str, kind: AnswerKind, alphabet: str) -> AnswerForm | None:
-    """Build a document's `AnswerForm` of this kind. Returns None unless one of its targets parses as that kind."""
+    """Build a document's expected answer format for `kind`, such as "number". None if no gold answer fits it."""
     options = _listed_options(document, text, alphabet) if alphabet else {}
     if alphabet and not options:
         return None
@@ -108,7 +108,7 @@ def _question(document: PromptedDoc, text: str, kind: AnswerKind, alphabet: str)
 
 
 def _listed_options(document: PromptedDoc, text: str, alphabet: str) -> dict[str, str]:
-    """Find the prompt's last option list, by label. One option per line is preferred, as options may contain lists."""
+    """Parse a prompt's last option list as {label: text}. Prefers one option per line, as options may contain lists."""
     options: dict[str, str] = {}
     run: dict[str, str] = {}
     end = 0

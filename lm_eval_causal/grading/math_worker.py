@@ -1,4 +1,4 @@
-"""A process that compares pairs of LaTeX expressions with Math-Verify, one JSON line for each pair.
+"""A worker process that checks two LaTeX expressions for equality with Math-Verify, once per JSON line of input.
 
 It is a process because Math-Verify's own time limit works only in the main thread, and cannot interrupt arithmetic
 on huge integers. Run as a script, it imports nothing from this package.
@@ -18,7 +18,7 @@ MEMORY_BYTES = 4 << 30
 
 
 def forbid_evaluating_text() -> None:
-    """Let SymPy parse only number literals. It passes any other text that reaches `sympify` to `eval`."""
+    """Restrict SymPy's string parser to number literals, since `sympify` would run any other text through `eval`."""
     import sympy.physics.units  # noqa: F401  (`simplify` imports it on demand, and it parses names as it loads)
     from sympy.parsing import sympy_parser
 
@@ -33,7 +33,7 @@ def forbid_evaluating_text() -> None:
 
 
 def main() -> None:
-    """Answer each pair with true, false, or null where they cannot be parsed or compared."""
+    """Read two LaTeX expressions per stdin line, and print whether they are equal: true, false, or null if unknown."""
     from math_verify import LatexExtractionConfig, parse, verify
 
     forbid_evaluating_text()

@@ -26,7 +26,7 @@ _SHORT_ANSWER = 80  # characters up to which an answer often has no final punctu
 
 
 class Grade(NamedTuple):
-    """An answer's outcome, the final answer parsed from it, and the cause of any lost or undeserved point."""
+    """An answer's outcome (such as "wrong" or "cut_off"), its parsed final answer, and the cause of any failure."""
 
     outcome: AnswerOutcome
     stated: Stated | None = None
@@ -42,7 +42,8 @@ def grade(
     think_end: str = "",
     extracted: str | None = None,
 ) -> Grade:
-    """Classify a response as right, wrong, misread and so on. If expressions cannot be compared, trust the task.
+    """Classify a response as right, wrong, misread by the task's filter and so on. If the answer cannot be compared
+    with the gold answer, keep the task's own score.
 
     Args:
         response: What the model wrote.
@@ -77,10 +78,10 @@ def grade_reading(
 
 
 def matches(stated: str, form: AnswerForm, targets: Sequence[str], is_percent: bool = False) -> bool | None:
-    """Whether a canonical answer is one of the targets, or None if that cannot be decided. 50% is both 50 and 0.5."""
+    """Whether a parsed answer equals one of the gold `targets`, or None if undecidable. 50% matches both 50 and 0.5."""
     keys = [key for target in targets if (key := read_target(target, form))]
     if form.kind != "number":
-        # Options with identical text are the same answer to a reader, but not to the answer key.
+        # If the stated option has the same text as the gold option but another label, the result is undecided (None).
         has_twin = any(form.options.get(key, key) == form.options.get(stated, stated) for key in keys)
         return stated in keys or (None if has_twin or not keys else False)
     values = [stated]
@@ -91,7 +92,7 @@ def matches(stated: str, form: AnswerForm, targets: Sequence[str], is_percent: b
 
 
 def _misreading(response: str, form: AnswerForm, reading: Reading, extracted: str | None) -> Cause:
-    """Decide what misled the task's filter: the thinking, a question that the model invented, or the filter itself."""
+    """Find why the task's filter took the wrong text: it read the thinking or an invented question, or just failed."""
     start, end = reading.parts[:2]
     taken = (extracted or "").strip()
     elsewhere: dict[Cause, str] = {

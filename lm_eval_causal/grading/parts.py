@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lm_eval_causal.grading.phrases import STATEMENT, lowered
 
-# The closing marker for each opening one. A test keeps them equal to those of prompts/thinking.py, a higher layer.
+# Maps each marker that opens thinking to its closing marker. A test keeps this copy equal to prompts/thinking.py.
 THINKING = {
     "<think>": "</think>",
     "[THINK]": "[/THINK]",

@@ -8,7 +8,7 @@ from lm_eval_causal.text.language import ENGLISH, is_plainly_english, likely_lan
 
 
 class Language(NamedTuple):
-    """How one language states an answer.
+    """One language's phrases for stating a final answer, such as "The answer is", and its decimal separator.
 
     Attributes:
         cue: What the `forced` check appends.
@@ -43,12 +43,12 @@ _FOREIGN_STATEMENTS = {code: re.compile(one.statement) for code, one in LANGUAGE
 
 
 def any_of(patterns: Iterable[str]) -> re.Pattern[str]:
-    """Compile a pattern that matches any of these."""
+    """Compile one regex that matches any of `patterns`."""
     return re.compile("|".join(patterns))
 
 
 STATEMENT = any_of([r"\\boxed", r"\\fbox", "####", "<answer>", *(one.statement for one in LANGUAGES.values())])
-# Phrases such as "I would choose" are weaker evidence, so an explicit STATEMENT of the answer overrides them.
+# Weak answer phrases such as "I would choose", which an explicit phrase such as "the answer is" overrides.
 PREFERENCE = re.compile(
     rf"(?:closest|nearest|best|most|correct|answer that|option that|choice that) [^.\n]{{0,120}}?\b{_IS}"
     r"|which is(?= \(\w\)| option)|closest to(?= option)"

@@ -40,7 +40,7 @@ def options_point_at_each_other(options: Sequence[str], labels: Sequence[str] = 
     label = rf"\(?(?:{'|'.join(map(re.escape, labels))})\)?"
     named = rf"(?:\b(?:options?|choices?|answers?|opci[oó]n(?:es)?|same as) |选项){label}(?![a-z\d])"
     joined = rf"{label}(?:\.?(?: ?,? ?(?:{AND}|{OR}|nor\b|but not\b|ni\b) ?| ){label})+(?![a-z\d])"
-    # Without a word like "both", the labels must be the whole option: "Vitamins A and B" refers to no option.
+    # A list of labels counts only after a word like "both", or as the whole option, so "Vitamins A and B" does not.
     introduced = rf"\b(?:both|neither|either|only|tanto|sowohl) {joined}"
     alone = rf"\A\W*{joined}\.?(?: only| above| (?:are|is|son|sont|sind) (?:both |all )?\w+|[都均皆].{{1,3}})?\W*\Z"
     numbered = all(one.isdecimal() for one in labels)

@@ -16,7 +16,7 @@ _LEAD = re.compile(
     re.I,
 )
 _DELIMITED = re.compile(r"\$\$(.+?)\$\$|\$((?:\\\$|[^$\n])+?)\$(?!\d)|\\{1,2}\((.+?)\\{1,2}\)|\\\[(.+?)\\\]", re.S)
-# Undelimited mathematics runs up to the first word.
+# Matches a mathematical expression without $...$ delimiters, up to the first ordinary word.
 _RUN = re.compile(
     rf"(?:{_NUMBER}|\.\d+|\\+(?:text|mathrm)\{{[^{{}}]*\}}|\\+[a-zA-Z]+|\\+[$%,! ]|(?:{_FUNCTIONS})(?![a-z])"
     r"|(?<![a-zA-Z'])[a-zA-Z](?![a-zA-Z'’]| [a-zA-Z]{2})|(?<=\d)[a-z](?![a-zA-Z])|(?<=[\d)}])[a-z]{2}(?=[ ]?[-+^=])"
@@ -78,7 +78,9 @@ _PLAIN = re.compile(r"([-+]?)(\d*)(?:\.(\d+))?")
 
 
 def canonical(raw: str, context: str = "") -> str:
-    """Strip units, markup and separators from a number or expression. The language of `context` disambiguates 1.234."""
+    """Strip units, markup and separators from a number or expression. The language of `context` decides whether the
+    point in 1.234 is a decimal point or a thousands separator.
+    """
     text = raw
     if not (text.isascii() and text.isdigit()):
         text = unicodedata.normalize("NFKC", text.translate(_SYMBOLS)).strip().rstrip(".")

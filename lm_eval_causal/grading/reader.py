@@ -1,4 +1,4 @@
-"""Parsing the final answer that a response states, without knowing the right one."""
+"""Parses the final answer that a model's response states, without looking at the gold answer."""
 
 import re
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ class Reading(NamedTuple):
 
 
 def read_answer(response: str, form: AnswerForm, ending: Ending = "unknown", think_end: str = "") -> Reading:
-    """Read the stated answer of a response.
+    """Parse the final answer (an option, a number, or yes or no) that a model's response states.
 
     Args:
         response: What the model wrote.
@@ -86,7 +86,7 @@ def statements(text: str, form: AnswerForm) -> Iterator[tuple[int, Stated]]:
             continue
         rest = text[stated.span[1] : stated.span[1] + LONGEST]
         is_heading = cue[0] == "####" and re.search(r"[^\W\d]", rest.partition("\n")[0])
-        # "Answer:" may open a worked solution, as in "Answer: 16 - 3 = 13 eggs are left. 13 * 2 = 26".
+        # Skip a number after "Answer:" if it only starts the working, as in "Answer: 16 - 3 = 13 left. 13 * 2 = 26".
         opens_work = (
             form.kind == "number"
             and cue[0].endswith((":", "："))
@@ -99,7 +99,7 @@ def statements(text: str, form: AnswerForm) -> Iterator[tuple[int, Stated]]:
 
 
 def _lists_options(text: str, stated: Stated, form: AnswerForm) -> bool:
-    """Whether `stated` only begins an option list: it is the first label, and the second starts a line soon after."""
+    """Whether the label `stated` just starts a list of options: it is the first label, and the second soon follows."""
     first, second = list(form.options)[:2]
     start, end = stated.span
     begins_line = stated.text == first and "\n" in text[max(start - 4, 0) : start]
@@ -138,7 +138,7 @@ def _final_answer(text: str, form: AnswerForm, is_truncated: bool) -> Stated | N
 
 
 def _opening(text: str, form: AnswerForm) -> Stated | None:
-    """Read an answer that the response begins with."""
+    """Parse an answer given at the very start of a response, such as "B. Suburbs" or "Yes"."""
     if form.kind == "yes_no":
         return yes_no_at(text, 0)
     if form.kind == "number":
@@ -175,7 +175,7 @@ def _conclusion(text: str, start: int, form: AnswerForm) -> Stated | None:
 
 
 def _ending_in_an_option(text: str, form: AnswerForm) -> Stated | None:
-    """Read a response of one sentence that ends with the only option that it names: "The capital is Rome."."""
+    """Parse a one-sentence response that mentions just one option's text, at its end, as in "The capital is Rome"."""
     low = phrases.lowered(text)
     if not text.endswith((".", "。", "!")) or phrases.NEGATION.search(low) or _NOT_A_CLAIM.search(low):
         return None
