@@ -28,7 +28,7 @@ _FIELDS_TO_EMPTY_ALONE = range(2, 5)  # fields are emptied one at a time only if
 
 @dataclass(frozen=True)
 class _Stripped:
-    """An item with as many of its fields emptied as its task allows."""
+    """A multiple-choice item with as many prompt fields emptied as possible without breaking the task's template."""
 
     real: Emptied
     emptied: Emptied
@@ -44,7 +44,7 @@ class Blinder:
         self._templates: dict[Hashable, list[str]] = {}
 
     def blind_text(self, real: Emptied) -> str:
-        """Build the text that has the item's options and nothing of its question."""
+        """Build a multiple-choice item's prompt text with its options kept and its question removed."""
         listing = real.listing
         if listing is None and self.finder.may_hide_options(real.item):
             raise LeftOut(reasons.OPTIONS_NOT_FOUND)
@@ -56,7 +56,7 @@ class Blinder:
         return text
 
     def empty_text(self, item: Item) -> str:
-        """Build the item's prompt template with no content, for a task whose own template fails on empty fields."""
+        """Build an item's prompt with no question or option texts, for a task whose template fails on empty fields."""
         real = Emptied.nothing(item, self.finder)
         try:
             return self._in_template(real, [""] * len(real.listing.spans if real.listing else ()))
@@ -79,7 +79,7 @@ class Blinder:
         return emptied.text
 
     def options(self, real: Emptied) -> list[str]:
-        """Return the option texts, with any field that the template repeats in every option removed."""
+        """Return an item's option texts, minus any field (such as a question stem) that is repeated in every option."""
         options = real.listing.options if real.listing else []
         changes = {}
         for name, value in real.item.fields.items():
@@ -92,7 +92,7 @@ class Blinder:
 
     @cached_property
     def single_fields(self) -> list[str]:
-        """The names of the text fields to empty one at a time. Empty unless the question has two to four."""
+        """The prompt's text fields that can be emptied one at a time, as an ablation. [] unless it has two to four."""
         sample = [stripped.real for stripped in self._sample]
         names = {
             name: None
@@ -126,7 +126,7 @@ class Blinder:
         return "".join(piece + text for piece, text in zip_longest(pieces, kept, fillvalue=""))
 
     def _template(self, real: Emptied, shape: Hashable) -> list[str]:
-        """Find the text around the options that is common to all sampled items with the same labels and layout."""
+        """Infer the fixed template text around the options, from sampled items with this item's labels and layout."""
         peers = [stripped for stripped in self._sample if self._shape(stripped.real) == shape]
         is_sampled = bool(peers)
         peers = peers or [self._strip(real)]
@@ -135,7 +135,7 @@ class Blinder:
         for stripped in peers:
             template = [_shared(piece, own) for piece, own in zip(template, _pieces(stripped.real), strict=True)]
 
-        # Items with one layout may share a topic too, so keep only words that items of other layouts also have.
+        # Keep only words found in sampled items of every layout, since items with one layout may share topic words.
         others = [item for item in self.finder.sample if self._conjunction(item) == self._conjunction(real.item)]
         stuck = {name for stripped in peers for name in stripped.stuck} - self._conjunctions
         if len(self.finder.sample) < 2 and not all(_is_number(real.item.fields.get(name)) for name in stuck):
@@ -151,7 +151,9 @@ class Blinder:
         return template
 
     def _variants(self, stripped: _Stripped) -> list[list[str]]:
-        """Return the text around the options minus the words of unremovable fields, also with numeric ones changed."""
+        """Return versions of an item's text around its options, to intersect into the task's template. Words from
+        fields that cannot be emptied are deleted, and each numeric one is changed in an extra version.
+        """
         fields = stripped.real.item.fields
         versions = [stripped.emptied]
         for name in stripped.stuck:
@@ -165,7 +167,7 @@ class Blinder:
         return [[without_words(piece, stuck_words) for piece in _pieces(version)] for version in versions]
 
     def _shape(self, real: Emptied) -> Hashable:
-        """Return a key that is equal for items with one template: the same option labels, in the same position."""
+        """Return a key that groups items by prompt layout: their option labels, and where the options appear."""
         spans = _kept_spans(real.text, real.listing)
         breaks = tuple(real.text[start:end] == PART_BREAK for start, end in spans)
         labels = tuple(real.listing.labels if real.listing else ())
@@ -194,7 +196,7 @@ class Blinder:
 
     @cached_property
     def _conjunctions(self) -> set[str]:
-        """The fields that only select one of two words joining question and options, like COPA's "because".
+        """The fields that only select the conjunction between question and options, like "because" in COPA.
 
         An option continues the sentence, and would not be grammatical without that word. So it counts as template.
         """
@@ -234,12 +236,12 @@ def _trailing_spaces(text: str) -> int:
 
 
 def _shared(piece: str, text: str) -> str:
-    """Remove from a piece of template whatever the real prompt `text` does not contain."""
+    """Remove from the template fragment `piece` any words that the real prompt fragment `text` does not contain."""
     return piece if is_subsequence(piece, text) else common_text([piece, text])
 
 
 def _kept_spans(text: str, listing: Listing | None) -> list[Span]:
-    """Return the spans to keep in a blind prompt: the options, and the `PART_BREAK` separators."""
+    """Return the spans to keep when a prompt's question is removed: the options and the `PART_BREAK` separators."""
     breaks = [match.span() for match in re.finditer(PART_BREAK, text)]
     return sorted([*breaks, *(listing.spans if listing else ())])
 
@@ -255,6 +257,6 @@ def _pieces(version: Emptied) -> list[str]:
 
 
 def _places_around_the_list(real: Emptied) -> list[int]:
-    """Return the indices of the text pieces (see `_pieces`) that do not lie between two options."""
+    """Return the indices of a prompt's text fragments (from `_pieces`) that are not between two options."""
     is_option = [False, *(real.text[start:end] != PART_BREAK for start, end in _kept_spans(real.text, real.listing))]
     return [place for place, follows in enumerate(is_option) if not (follows and any(is_option[place + 1 : place + 2]))]

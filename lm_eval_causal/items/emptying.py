@@ -1,4 +1,4 @@
-"""Emptying an item's fields, and checking on the rendered text that its options are still there."""
+"""Empties a multiple-choice item's prompt fields, checking that the rendered prompt still lists its options."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _FILLER = "\ue003"  # stands in for an empty text where a task fails on one, and
 
 @dataclass(frozen=True)
 class Emptied:
-    """An item with some of its fields emptied, and all its options intact."""
+    """A multiple-choice item with some prompt fields emptied, whose rendered text still has all its options."""
 
     item: Item
     finder: OptionFinder
@@ -29,12 +29,12 @@ class Emptied:
         return cls(item, finder, finder.find(item), item.text, {})
 
     def without(self, name: str) -> "Emptied | None":
-        """Empty the field `name` too, keeping any options that it contains. Returns None if that is not possible."""
+        """Return a copy with the field `name` also emptied, except for any options in it. None if impossible."""
         attempts = (self.with_value(name, value) for value in self._empty_values(self.item.fields[name]))
         return next(filter(None, attempts), None)
 
     def with_value(self, name: str, value: Any) -> "Emptied | None":
-        """Change one more field. Returns None if the task fails on that, or if it changes the options."""
+        """Return a copy with field `name` set to `value`. None if the prompt fails to render, or its options change."""
         changes = {**self.changes, name: value}
         text = self.item.text_with(changes)
         if text is None:
@@ -81,5 +81,5 @@ def _filled(value: Any, text: str) -> Any:
 
 
 def _cues(text: str) -> str:
-    """Keep only what introduces each line, such as "Question: "."""
+    """Reduce each line of `text` to its leading label, such as "Question: ", or to nothing if it has none."""
     return "\n".join(cue[0] if (cue := CUE.match(line)) else "" for line in text.split("\n"))

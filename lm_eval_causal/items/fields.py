@@ -25,7 +25,7 @@ _REMOVE = object()  # in place of a new value: take this item out of its list
 
 
 def renderer(templates: Sequence[Any], first_doc: Doc, compile_text: Callable[[str], Any]) -> RenderAll:
-    """Compile a task's templates into one function. Each is a function, a field's name or a Jinja text."""
+    """Compile a task's templates (functions, field names or Jinja strings) into one function that renders them all."""
     functions = []
     for template in filter(None, templates):
         if callable(template):
@@ -43,7 +43,7 @@ def find_fields(render: RenderAll, docs: Sequence[Doc]) -> list[FieldPaths]:
     used_by_shape: dict[tuple[KeyPath, ...], set[KeyPath]] = defaultdict(set)
     for doc, shape in zip(docs, shapes, strict=True):
         used_by_shape[shape] |= _newly_used(render, doc, [path for path in shape if path not in used_by_shape[shape]])
-    # Every question has the same fields outside lists. Which items of a list count may depend on its length.
+    # A non-list field used by any document counts for all. Which list elements are used may vary with list length.
     outside_lists = {path for used in used_by_shape.values() for path in used if not _is_in_a_list(path)}
     fields_by_shape = {}
     for shape, used in used_by_shape.items():
@@ -96,7 +96,9 @@ def _list_changes(doc: Doc, paths: Sequence[KeyPath], values: Sequence[Any], sho
 
 
 def _newly_used(render: RenderAll, doc: Doc, candidates: Sequence[KeyPath]) -> set[KeyPath]:
-    """Find which of `candidates` affect this document's prompt. If none does, two renderings are enough."""
+    """Find which of the key paths `candidates` affect a document's prompt, by changing values and re-rendering. If none
+    does, this takes only two renderings.
+    """
 
     def render_with_changed(numbers: Collection[int]) -> Any:
         changes = {candidates[number]: _other_value(_get(doc, candidates[number]), number) for number in numbers}
@@ -121,7 +123,7 @@ def _newly_used(render: RenderAll, doc: Doc, candidates: Sequence[KeyPath]) -> s
 
 
 def _other_value(value: Any, number: int) -> Any:
-    """Return a value that differs from `value`. Text gets a marker with `number`, to find it in the prompt."""
+    """Return a value that differs from `value`. Strings are wrapped in a marker with `number`, to spot in a prompt."""
     marker = f"\ue000{number}\ue001"
     if isinstance(value, bool):
         return not value

@@ -20,7 +20,7 @@ _LONGEST_CATEGORY = 60  # characters
 
 @dataclass(frozen=True)
 class Interventions:
-    """Builds the modified prompts of one item. Its methods raise `LeftOut` where a prompt fails verification.
+    """Builds one item's prompts with the question removed or options reordered. Raises `LeftOut` if an edit fails.
 
     Attributes:
         blinder: Removes the question from the prompts of the item's task.
@@ -40,12 +40,12 @@ class Interventions:
         return self._verified(text, self.blinder.options(self.real), self._question_fields)
 
     def prompt_without(self, name: str) -> str:
-        """Build the prompt that lacks one field."""
+        """Build the item's full prompt with the field `name` emptied."""
         text = self.blinder.text_without(self.real, name)
         return self._verified(text, self.real.listing.options if self.real.listing else [], [name])
 
     def reordered_prompt(self, order: Sequence[int]) -> str:
-        """Build the prompt that lists the options in another order. `order` has the option for each place."""
+        """Build the prompt with the options reordered. `order[i]` is the index of the option to show at position i."""
         listing = self.real.listing
         if listing is None:
             raise LeftOut(reasons.NOT_LISTED)
@@ -79,7 +79,7 @@ class Interventions:
         return False
 
     def _verified(self, text: str, options: Sequence[str], removed: Collection[str]) -> str:
-        """Build the full prompt around an edited text, dropping few-shot examples that leak the `removed` fields."""
+        """Build the full prompt around the edited `text`, dropping few-shot examples that repeat a `removed` field."""
         parts = self._distinctive_texts(removed)
         own_options = [normalized(option) for option in options]
         for scored in (own_options, [normalized(choice) for choice in self.real.item.choices]):

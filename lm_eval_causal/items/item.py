@@ -16,7 +16,7 @@ PART_BREAK = "\n\ue002\n"  # separates an item's description, its question text 
 
 @dataclass(frozen=True, eq=False)
 class Item:
-    """One document of a task.
+    """One document of a task, with its options and a function that renders its part of the prompt.
 
     Attributes:
         doc: The document.
@@ -32,7 +32,7 @@ class Item:
 
     @cached_property
     def fields(self) -> Fields:
-        """The document's values that reach its prompt."""
+        """The document's values that appear in its prompt, by field name."""
         return fields.read(self.doc, self.paths)
 
     @cached_property
@@ -42,12 +42,12 @@ class Item:
 
     @cached_property
     def field_texts(self) -> list[str]:
-        """The texts in the fields that reach the prompt."""
+        """The non-empty strings in the document fields that appear in the prompt."""
         return list(texts_in(self.fields))
 
     @cached_property
     def all_texts(self) -> list[str]:
-        """All the texts in the document, longest first, plus "None", which is how a template writes null."""
+        """All strings in the document, longest first, plus "None", since a Jinja template renders a null value so."""
         return sorted({*texts_in(self.doc), "None"}, key=len, reverse=True)
 
     def text_with(self, changes: Fields) -> str | None:

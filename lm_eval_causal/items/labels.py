@@ -57,7 +57,7 @@ class Listing:
 
 
 class _Marker(NamedTuple):
-    """One occurrence of a label, with its punctuation."""
+    """One occurrence of an option label in a prompt, with its punctuation, such as "(B)"."""
 
     place: int  # the label's index among the labels
     start: int
@@ -75,7 +75,7 @@ def bare_labels(choices: Sequence[str]) -> list[str]:
 
 
 def is_sequence(labels: Sequence[str]) -> bool:
-    """Whether bare labels count upwards, as letters of any alphabet or as numbers."""
+    """Whether option labels without punctuation form a sequence, such as A, B, C or 1, 2, 3, in any alphabet."""
     if len(labels) < 2:
         return False
     if all(label.isdecimal() for label in labels):
@@ -160,7 +160,7 @@ def _markers(text: str, labels: tuple[str, ...], item: Item) -> Iterator[_Marker
 
 
 def _chains(text: str, markers: Sequence[_Marker], count: int) -> Iterator[list[_Marker]]:
-    """Yield the label sequences that could be the option list: for each punctuation style, line by line and inline."""
+    """Yield runs of labels (A, B, C...) that may be the option list, per punctuation style, one per line or inline."""
     by_style = defaultdict(list)
     for marker in markers:
         by_style[marker.style].append(marker)
@@ -181,7 +181,7 @@ def _chains(text: str, markers: Sequence[_Marker], count: int) -> Iterator[list[
 
 
 def _chain(text: str, markers: Sequence[_Marker], count: int) -> list[_Marker]:
-    """Pick the last in-order sequence of labels. It may have gaps, but needs two labels and half of `count`."""
+    """Pick the last ascending run of option labels. It may have gaps, but needs 2 labels and half of `count`."""
     by_index = defaultdict(list)
     for marker in markers:
         by_index[marker.place].append(marker)
@@ -206,7 +206,7 @@ def _chain(text: str, markers: Sequence[_Marker], count: int) -> list[_Marker]:
 
 
 def _with_leading_word(text: str, chain: list[_Marker]) -> list[_Marker]:
-    """Count a word that begins each label's line, as in "Option A:", as part of the label."""
+    """Extend each option label to include a word that starts all their lines, such as "Option" in "Option A:"."""
     leads = {text[text.rfind("\n", 0, marker.start) + 1 : marker.start] for marker in chain}
     lead = leads.pop()
     if leads or not re.fullmatch(r"\W*\w+\W*", lead):

@@ -1,4 +1,4 @@
-"""Finding where an item's rendered prompt shows its options, however the data holds them."""
+"""Locates the answer options in an item's rendered prompt, whichever way the data set stores them."""
 
 import re
 from collections import Counter, defaultdict
@@ -38,12 +38,12 @@ class OptionFinder:
         self._usually_lists = found >= _USUAL_SHARE * len(sample)
 
     def find(self, item: Item) -> Listing | None:
-        """Find the options in an item's real prompt. Returns None if it shows none."""
+        """Locate the options in an item's unmodified prompt. Returns None if the prompt does not list them."""
         listing = self.search(item, item.text)
         return listing if listing and (listing.is_certain or self._usually_lists) else None
 
     def search(self, item: Item, text: str) -> Listing | None:
-        """Search the item's text, or a changed one, for what looks like its options."""
+        """Search `text`, an item's original or edited prompt, for a likely list of its options. None if not found."""
         labels = bare_labels(item.choices)
         if self._named:
             named = {name: value for name, value in item.fields.items() if name in self._named}
@@ -62,20 +62,20 @@ class OptionFinder:
         return self._behind_other_labels(item, text, labels) or _named_by_labels(item, text, labels)
 
     def is_template(self, text: str) -> bool:
-        """Whether every sampled item has this text in its prompt."""
+        """Whether `text` is boilerplate, meaning that it appears in the prompt of every sampled item."""
         return len(self.sample) > 1 and all(text in item.text for item in self.sample)
 
     def is_shared_value(self, text: str) -> bool:
-        """Whether every sampled item has this text in a field, as with an instruction."""
+        """Whether `text` occurs in a document field of every sampled item, as a shared instruction would."""
         return len(self.sample) > 1 and all(any(text in value for value in one.field_texts) for one in self.sample)
 
     def has_fixed_choices(self, item: Item) -> bool:
-        """Whether many other items have the same choices, as with letters or "yes" and "no"."""
+        """Whether many of the task's items have this item's `doc_to_choice` values, as with A-D or "yes" and "no"."""
         alike = sum(times for choices, times in self._choices.items() if all(map(eq, choices, item.choices)))
         return alike > max(1, len(self.sample) / 4)
 
     def may_hide_options(self, item: Item) -> bool:
-        """Whether a prompt in which no options were found might show them nevertheless."""
+        """Whether an item's prompt may list its options even though the search for them found none."""
         if self._usually_lists:
             shown = [choice for choice in item.choices if count(item.text, choice.strip())]
             return self.has_fixed_choices(item) or len(shown) > 1
@@ -85,7 +85,7 @@ class OptionFinder:
         are_letters = is_sequence(labels) and not labels[0].isdecimal()
         if not are_letters or not (self.has_fixed_choices(item) or len(self.sample) < 2):
             return False
-        # A letter means nothing by itself, so the option text that it stands for is probably somewhere in the prompt.
+        # The task scores bare letters, so suspect an option list if the fields hold enough texts, separators or labels.
         separators = [value.count(mark) for value in item.field_texts for mark in "\n,;/|，；、"]
         named = sum(any(count(value, label) for value in item.field_texts) for label in labels)
         return len(item.field_texts) > len(labels) or max(separators, default=0) >= len(labels) - 1 or named > 1
@@ -115,7 +115,7 @@ class OptionFinder:
         return None
 
     def _behind_other_labels(self, item: Item, text: str, labels: Sequence[str]) -> Listing | None:
-        """Find options that the prompt lists under other labels than the scored ones, or none, matched by position."""
+        """Find options listed with labels other than those scored (1-4 for A-D) or with none, matching by position."""
         is_position = is_sequence(labels) or (all(len(label) == 1 for label in labels) and len(labels) > 2)
         if not is_position or list(labels) == ["0", "1"]:  # those mostly stand for no and yes
             return None
@@ -131,7 +131,7 @@ class OptionFinder:
 
 
 def option_texts(item: Item, listing: Listing | None) -> list[str]:
-    """The text of each option: the one that the prompt shows for a label, and otherwise the scored text itself."""
+    """Return each option's text: what the prompt lists after its label, or else its `doc_to_choice` string."""
     texts = list(item.choices)
     if listing:
         for index, option in zip(listing.choices, listing.options, strict=True):
@@ -147,7 +147,7 @@ def _lower(text: str) -> str:
 
 
 def _shown_form(item: Item, index: int, lowered: str) -> str | None:
-    """Return how an option appears in the prompt: whole, without its label or full stop, or as a field it quotes."""
+    """Return option `index` as the prompt shows it: whole, without its label or full stop, or as a field within it."""
     choice = _lower(item.choices[index].strip())
     label = _LABEL_AT_START.match(choice)
     forms = [choice, choice.rstrip(".。"), choice[label.end() :] if label and label[0].endswith(" ") else ""]
@@ -159,7 +159,7 @@ def _shown_form(item: Item, index: int, lowered: str) -> str | None:
 
 
 def _arrangements(text: str, forms: Mapping[int, str]) -> Iterator[Listing]:
-    """Yield candidate option lists that contain all `forms`: first after labels or at line starts, then anywhere."""
+    """Yield candidate option lists with all the texts in `forms`: first after labels or line starts, then anywhere."""
     lowered = _lower(text)
     anywhere = {}
     for index, form in forms.items():
@@ -179,7 +179,7 @@ def _arrangements(text: str, forms: Mapping[int, str]) -> Iterator[Listing]:
 
 
 def _closest_in_order(places: Sequence[Sequence[Span]]) -> list[Span]:
-    """Pick one span from each group, in order: as late in the text and then as close together as they can be."""
+    """Pick one occurrence of each option, in order: as late in the text as possible, and then as close together."""
     first = None
     for spans in reversed(places):
         first = max((span for span in spans if first is None or span[1] <= first[0]), default=None)
@@ -201,13 +201,13 @@ def _is_led(text: str, start: int) -> bool:
 
 
 def _is_a_label(text: str, span: Span) -> bool:
-    """Whether this occurrence of an option such as "2" is really the label of another."""
+    """Whether an occurrence of an option's text, such as "2", is really another option's label, as in "2. Paris"."""
     label = _LABEL_AT_START.match(text, span[0])
     return bool(label) and text[span[0] - 1 : span[0]] in "\n" and text[span[1] : span[1] + 1] in tuple(".):")
 
 
 def _of_values(text: str, values: Sequence[str], choice_count: int) -> Listing | None:
-    """Locate known option texts in the prompt. They map to the scored choices in the order that they appear."""
+    """Locate the option texts `values` in a prompt, and match them to the task's choices in order of appearance."""
     lowered = _lower(text)
     forms = dict(enumerate(map(_lower, values)))
     if not forms or not all(count(lowered, form) for form in forms.values()):

@@ -1,4 +1,4 @@
-"""The reasons why a check skips an item (`LeftOut`). Each completes "The item is left out, because ..."."""
+"""Messages for why a check, such as option reordering, skips an item. Each completes "It is left out, because ..."."""
 
 ONE_OPTION = "there is only one option"
 QUESTION_IN_OPTIONS = "the options contain the question"

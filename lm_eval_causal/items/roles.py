@@ -1,4 +1,4 @@
-"""Deciding which document fields are the question, context or options. It is done once for all a task's documents."""
+"""Infers which document fields hold the question, the context and the options, once for a whole task."""
 
 import re
 from collections import Counter
@@ -43,14 +43,14 @@ def named_options(named: str | Sequence[str] | None, documents: Sequence[Fields]
 def decide_roles(
     documents: Sequence[Fields], finder: OptionFinder, body: str | None, context: str | None, options: Collection[str]
 ) -> Roles:
-    """Infer which fields are the question, options and so on, where the user has not said, from fields and prompts."""
+    """Infer which document fields are the question, context and options, unless the task's config names them."""
     has_choices = any(item.choices for item in finder.sample)
     total_lengths: Counter[str] = Counter()
     filled: Counter[str] = Counter()
     for fields in documents:
         total_lengths.update({name: text_length(value) for name, value in fields.items()})
         filled.update(name for name, value in fields.items() if value)
-    # A passage that only some multiple-choice items have is still their context.
+    # In multiple choice, average a field's length only where non-empty, so an optional passage is still the context.
     lengths = {name: total / ((has_choices and filled[name]) or 1) for name, total in sorted(total_lengths.items())}
 
     body = _longest_under(body, "body", lengths) if body else None
@@ -73,7 +73,7 @@ def decide_roles(
 
 
 def text_length(value: Any) -> int:
-    """Count a value's characters. A number has none, since it cannot be cut."""
+    """Return the length of a string or list field in characters. A number counts as 0, since it cannot be truncated."""
     return len(as_text(value)) if isinstance(value, str | list) else 0
 
 

@@ -8,7 +8,7 @@ from rapidfuzz.distance import Prefix
 
 from lm_eval_causal.core.questions import Span
 
-# A letter of a script that separates its words by spaces. From Thai on, each character counts as a word.
+# Matches a letter of a script that puts spaces between words. From U+0E00 (Thai) on, most characters count as words.
 SPACED_LETTER = r"(?:[^\W\d_\u0e00-\u1dff\u2000-\U0010ffff])"
 _TOKEN = re.compile(rf"{SPACED_LETTER}+|\d+|.", re.DOTALL)
 _WORD = re.compile(rf"{SPACED_LETTER}+|\d+|[^\W_]")
@@ -22,12 +22,12 @@ def words(text: str) -> list[str]:
 
 
 def normalized(text: str) -> str:
-    """Remove differences in case and whitespace."""
+    """Lowercase a text and collapse its whitespace, for comparison."""
     return " ".join(text.casefold().split())
 
 
 def is_boundary(text: str, offset: int) -> bool:
-    """Whether `offset` lies outside every word and number."""
+    """Whether `offset` is at a word boundary in `text`, that is, not inside a word or a number."""
     return offset == 0 or not _WITHIN_A_WORD.match(text, offset - 1)
 
 
@@ -63,7 +63,7 @@ def is_subsequence(part: str, text: str) -> bool:
 
 
 def without_words(text: str, removed: Collection[str]) -> str:
-    """Delete some words from a text."""
+    """Delete the words in `removed` from `text`, and collapse the spaces that this leaves."""
     shorter = _WORD.sub(lambda match: "" if match[0] in removed else match[0], text) if removed else text
     return text if shorter == text else _SPACES.sub(" ", shorter)
 
@@ -85,5 +85,5 @@ def common_text(texts: Sequence[str]) -> str:
 
 
 def common_prefix(first: str, second: str) -> str:
-    """Find the longest text that both begin with."""
+    """Return the longest common prefix of two strings."""
     return first[: Prefix.similarity(first, second)]

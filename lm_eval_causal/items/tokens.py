@@ -17,7 +17,7 @@ _REACH = 24  # characters: no token is assumed to cover more than this much of a
 
 
 def check_tokens(prompt: str, real: Sequence[TextQuery], encode: Encode) -> None:
-    """Raise `LeftOut` if an option would merge with the last token of `prompt`, or truncation hides the edit.
+    """Raise `LeftOut` if an edited prompt's last token would merge with an option, or truncation cuts off the edit.
 
     Args:
         prompt: The changed prompt.
@@ -45,7 +45,7 @@ def check_tokens(prompt: str, real: Sequence[TextQuery], encode: Encode) -> None
 
 
 def check_requests(changed: Sequence[TextQuery], real: Sequence[TextQuery], encode: Encode) -> None:
-    """Raise `LeftOut` if a reformatted request merges prompt and option into one token, or changes no token."""
+    """Raise `LeftOut` if a format change merges the prompt's end and an option into one token, or changes no token."""
     for query, own in zip(changed, real, strict=True):
         end, own_end = (one._replace(prompt=one.prompt[-2 * _REACH :]) for one in (query, own))
         if _merges(end, encode) and not (_has_tokens(end, encode) and _merges(own_end, encode)):
@@ -63,7 +63,7 @@ def _has_tokens(query: TextQuery, encode: Encode) -> bool:
 
 
 def _merges(query: TextQuery, encode: Encode) -> bool:
-    """Whether a token spans the end of the prompt and the start of the option, so that part of it is not scored."""
+    """Whether one token spans the prompt's end and the option's start, so that part of the option would go unscored."""
     try:
         prompt, answer, _ = encode(query)
     except InputError:
