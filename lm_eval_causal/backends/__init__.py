@@ -1,1 +1,1 @@
-"""What runs a model: token ids in, token ids and log-probabilities out. `base.py` has the interface."""
+"""Back ends, which run a model: token ids in, token ids and log-probabilities out. `base.py` has the interface."""

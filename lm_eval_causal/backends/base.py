@@ -34,14 +34,14 @@ class GenerateRequest(NamedTuple):
 
 
 class Edit(NamedTuple):
-    """A change to the hidden state of a prompt's last token, as it leaves the block with index `layer`."""
+    """A function that changes the hidden state of a prompt's last token, at the output of transformer block `layer`."""
 
     layer: int
     change: Callable[[States], States]
 
 
 class StateRequest(NamedTuple):
-    """Asks for the hidden states of the last token of `prompt`, after any `edit`."""
+    """Asks for the hidden states of the last token of `prompt`, optionally with one layer's state changed by `edit`."""
 
     prompt: Ids
     edit: Edit | None = None
@@ -55,7 +55,7 @@ class LastToken(NamedTuple):
 
 
 class SpanRequest(NamedTuple):
-    """As a `ScoreRequest`, but it also asks for the mean state of the tokens `start` to `end` of both together."""
+    """Asks for `answer`'s log-probabilities, and the mean hidden state of the tokens `(prompt + answer)[start:end]`."""
 
     prompt: Ids
     answer: Ids
@@ -64,12 +64,12 @@ class SpanRequest(NamedTuple):
 
     @property
     def fed(self) -> Ids:
-        """The tokens that the model has to read. The answer's last is among them only where its state is wanted."""
+        """The model's input: prompt + answer, less the last token unless that token's hidden state is requested."""
         return (self.prompt + self.answer)[: max(self.end, len(self.prompt) + len(self.answer) - 1)]
 
 
 class SpanStates(NamedTuple):
-    """The reply to a `SpanRequest`."""
+    """An answer's token log-probabilities, and each layer's hidden state averaged over a requested span of tokens."""
 
     logprobs: Floats  # (answer tokens,)
     states: States  # (layers, width)
@@ -91,27 +91,27 @@ class Backend(Protocol):
 
     @property
     def batch_tokens(self) -> int:
-        """The token budget. A batch grows beyond `batch_size` while its prompts and answers fit into it."""
+        """The token budget: a batch may exceed `batch_size` answers while its prompts and answers fit in this many."""
 
     def fingerprint(self) -> str:
-        """Identify the model, by a hash of its weights unless the back end is a `SampleChecked`."""
+        """Identify the model: by a hash of its weights or, for a server, by its name and its scores on a fixed text."""
 
     def check(self, decoding: Decoding) -> None:
         """Raise `InputError` for generation settings that the back end cannot apply."""
 
     def running(self) -> AbstractContextManager[object]:
-        """The methods below are called inside this block, and the weights do not change during it. Blocks may nest."""
+        """A context manager to hold while generating or scoring. The weights must not change inside it. It may nest."""
 
     def generate(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule
     ) -> Iterator[tuple[int, Ids]]:
-        """The tokens that follow each prompt, up to where `stop` is first reached."""
+        """Yield each request's index and generated token ids, which end where the rule `stop` is first met."""
 
     def score(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, Floats]]:
-        """The natural-log probability of each answer token. The back end finds what the requests share."""
+        """Yield each request's index and the natural-log probability of each answer token. Prefixes may be shared."""
 
     def score_with_best(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, Floats]]:
-        """An array (2, tokens): what `score` gives, and the log-probability of the likeliest token at each place."""
+        """Yield each request's index and log-probabilities (2, tokens): of its answer, and of the top-1 tokens."""
 
 
 @runtime_checkable
@@ -119,16 +119,16 @@ class StateBackend(Backend, Protocol):
     """A back end that can also read and edit hidden states, as the probe needs. A server cannot."""
 
     def layer_count(self) -> int:
-        """The number of blocks. Raises `ModelError` for a model whose states cannot be read."""
+        """The number of transformer blocks. Raises `ModelError` for a model whose hidden states cannot be read."""
 
     def hidden_states(self, requests: Sequence[StateRequest]) -> Iterator[tuple[int, LastToken]]:
-        """The states of each prompt's last token, and the distribution of the next one."""
+        """Yield each request's index, with its last prompt token's hidden states and the next-token distribution."""
 
     def span_states(self, requests: Sequence[SpanRequest]) -> Iterator[tuple[int, SpanStates]]:
-        """Each answer's log-probabilities and a span's mean states, both from the same pass."""
+        """Yield each request's index, its answer's log-probabilities, and the mean hidden states of its token span."""
 
     def logit_lens(self, states: States) -> States:
-        """The logits (rows, vocabulary) for states (rows, width), as if the last block had returned them."""
+        """Compute logits (N, vocabulary) from hidden states (N, width), as if the last block had returned them."""
 
 
 @runtime_checkable
@@ -139,10 +139,10 @@ class SampleChecked(Protocol):
     """
 
     def sample(self) -> dict[str, Any]:
-        """Return some answered requests with their log-probabilities, as plain JSON."""
+        """Return some already scored requests and their log-probabilities as JSON, to recognise the model by later."""
 
     def reproduces(self, sample: Any) -> bool:
-        """Whether the model gives the values of a stored sample now. If so, add it to the current sample."""
+        """Whether the model still gives the log-probabilities stored in `sample`. If so, keep them for later checks."""
 
 
 class NotFinite(ModelError):
@@ -159,7 +159,7 @@ class NotFinite(ModelError):
 
 @contextmanager
 def working_on_subset(indices: Sequence[int]) -> Iterator[None]:
-    """Map the index of a `NotFinite` error from the subset at `indices` back to the full list of requests."""
+    """In this block, convert a `NotFinite` error's request index `i` to `indices[i]`, its index in the full list."""
     try:
         yield
     except NotFinite as error:

@@ -31,6 +31,6 @@ def files_version(name: str, revision: str | None = None) -> str | None:
 
 
 def read_model_json(name: str, filename: str, revision: str | None = None) -> dict[str, Any] | None:
-    """Read one of a model's JSON files, or return None. Plain values also suit a model newer than transformers."""
+    """Read a model's JSON file as a dict, or return None. Unlike `AutoConfig`, this works for unknown architectures."""
     path = find_model_file(name, filename, revision) if name else None
     return read_json(path) if path else None

@@ -17,7 +17,7 @@ def _file(name: str | Path, filename: str, revision: str | None) -> str | None:
 
 
 def adapter_base(name: str | Path, revision: str | None = None) -> str | None:
-    """The model that an adapter belongs on; None for anything that is no adapter."""
+    """Return the name of a PEFT adapter's base model, or None if `name` is not an adapter."""
     path = _file(name, "adapter_config.json", revision)
     return read_json(Path(path))["base_model_name_or_path"] if path else None
 
@@ -28,13 +28,13 @@ def has_tokenizer(adapter: str | Path, revision: str | None = None) -> bool:
 
 
 def apply_own_template(tokenizer: Any, adapter: str | Path, revision: str | None = None) -> None:
-    """An adapter may come with a chat template, and no other file of a tokenizer."""
+    """Give `tokenizer` the adapter's chat template, if the adapter has a template but no tokenizer of its own."""
     if not has_tokenizer(adapter, revision) and (path := _file(adapter, "chat_template.jinja", revision)):
         tokenizer.chat_template = Path(path).read_text(encoding="utf-8")
 
 
 def fit_embeddings(model: Any, tokenizer: Any, adapter: str | Path, revision: str | None = None) -> None:
-    """Give the base model as many tokens as the adapter was trained with."""
+    """Resize the base model's embeddings to the vocabulary size that the adapter was trained with."""
     from peft import load_peft_weights
 
     size = model.get_input_embeddings().num_embeddings

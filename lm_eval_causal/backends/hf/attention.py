@@ -16,7 +16,7 @@ from transformers import AttentionInterface, PreTrainedConfig
 from lm_eval_causal.backends.hf.kernels import AttentionSpec
 from lm_eval_causal.backends.hf.overrides import overridden
 
-# (the call's number in this pass, queries, keys, values, how it attends) -> (B, H, T, D)
+# A replacement attention function: (call index in the forward pass, Q, K, V, settings) -> (batch, heads, tokens, dim)
 Attend = Callable[[int, Tensor, Tensor, Tensor, AttentionSpec], Tensor]
 
 _NAME = "lm_eval_causal"
@@ -25,13 +25,13 @@ _current: ContextVar[tuple[Attend, Iterator[int]]] = ContextVar(_NAME)
 
 
 class Unsupported(Exception):
-    """The fast path would not be exact for this model. The message says why."""
+    """An optimisation, such as our prefix-sharing attention, would not be exact for a model. The message says why."""
 
 
 def _attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **kwargs: Any
 ) -> tuple[Tensor, None]:
-    """Our entry in transformers' attention interface. It passes the layer's inputs to the current `Attend`."""
+    """The attention function that we register with transformers. It calls the one set by `AttentionOverride.using`."""
     extras = [name for name, extra in kwargs.items() if isinstance(extra, Tensor) and name not in _KNOWN]
     if extras or attention_mask is not None:
         raise Unsupported(f"its attention takes {extras[0] if extras else 'a mask of its own'}")
@@ -45,7 +45,7 @@ def _attention(
         sinks=kwargs.get("s_aux"),
     )
     attend, calls = _current.get()
-    # Under autocast, norms and rotary positions leave queries and keys in float32.
+    # Under autocast, norms and rotary embeddings leave queries and keys in float32, so cast them to the values' dtype.
     output = attend(next(calls), query.to(value.dtype), key.to(value.dtype), value, spec)
     return output.transpose(1, 2).contiguous().to(query.dtype), None
 
@@ -63,7 +63,7 @@ class AttentionOverride:
 
     @contextmanager
     def using(self, attend: Attend) -> Iterator[None]:
-        """Make each layer call `attend` during one forward pass."""
+        """Make each attention layer call `attend` in place of its own attention function, for one forward pass."""
         with ExitStack() as stack:
             stack.callback(_current.reset, _current.set((attend, count())))
             for config in self._configs:

@@ -1,4 +1,4 @@
-"""A transformers model as a `Backend`: it chooses the path for each request, and recovers when memory runs out.
+"""The transformers back end: runs each request in the fastest exact way, and recovers when memory runs out.
 
 `self_check.py` finds the best path that gives the values of ordinary forward passes, and up to what length:
 
@@ -73,7 +73,7 @@ Work = Callable[[Sequence[Request]], Iterator[tuple[int, Result]]]  # yields eac
 
 
 class TransformersBackend:
-    """A `StateBackend`. Between runs it remembers only the outcomes of its checks of the model.
+    """Runs a transformers model in this process. Between runs it keeps only which optimisations are exact for it.
 
     Args:
         model: A decoder-only or encoder-decoder language model.
@@ -120,7 +120,7 @@ class TransformersBackend:
         return fingerprint(weights, self._loaded_with) if self._loaded_with else weights
 
     def record_fingerprint(self) -> None:
-        """Make the fingerprint a part of the model's description, and so of every stored run."""
+        """Add the hash of the model's weights to its description, which is saved with the results of every run."""
         self._description["fingerprint"] = self.fingerprint()
 
     def check(self, decoding: Decoding) -> None:
@@ -128,14 +128,14 @@ class TransformersBackend:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Prepare the model and its paths, and leave it as it was afterwards, so that it may train between two runs."""
+        """Prepare the model for inference, and restore it afterwards, so that it can be trained between evaluations."""
         if self._is_running:  # a caller keeps it prepared over several jobs
             yield
             return
         self.batch_tokens = self._named_budget or default_budget(self.model)
         self._plain = PlainPath(self.model, Head(self.model))
-        # What the latest call of `generate` wrote, by prompt and decoder start, so that it need not be scored again.
-        # A retry after running out of memory empties it too. The earlier answers are then scored like any others.
+        # The latest `generate` call's answers and log-probabilities, by prompt and decoder start, to avoid rescoring.
+        # An out-of-memory retry empties this cache of generated answers, and the dropped ones are then scored normally.
         self._generated: dict[tuple[Ids, Ids], list[Generated]] = defaultdict(list)
         with ExitStack() as stack:
             stack.enter_context(evaluating(self.model))
@@ -173,12 +173,12 @@ class TransformersBackend:
             yield index, of_target
 
     def score_with_best(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, Floats]]:
-        """Each result has two rows: the log-probabilities of the answer's tokens, and those of the likeliest ones."""
+        """Yield each request's index and log-probabilities (2, tokens): of its answer, and of the top-1 tokens."""
         return self._within_memory(self._score, requests)
 
     @property
     def sharing(self) -> Sharing:
-        """How much work this model's requests can share. It runs the self-check if that has not run yet."""
+        """Which of batching, KV-cache reuse and our own attention is exact for this model. The first use tests that."""
         if self._support is None:
             with self.running():
                 pass
@@ -186,7 +186,7 @@ class TransformersBackend:
         return self._support.sharing
 
     def takes_fast_path(self) -> bool:
-        """Whether we take over this model's attention, as our generation loop needs."""
+        """Whether this model can run with our prefix-sharing attention, which our own generation loop requires."""
         return self.sharing is Sharing.ATTENTION
 
     def layer_count(self) -> int:
@@ -203,7 +203,7 @@ class TransformersBackend:
             return Blocks(self.model).logit_lens(self._plain.head, states)
 
     def _within_memory(self, work: Work[Request, Result], requests: Sequence[Request]) -> Iterator[tuple[int, Result]]:
-        """Do `work`. Whenever memory runs out, go on with the unfinished requests and half the token budget."""
+        """Run `work` on `requests`. When memory runs out, halve the tokens per batch and retry the unfinished ones."""
         unfinished = set(range(len(requests)))
         while unfinished:
             try:
@@ -231,7 +231,7 @@ class TransformersBackend:
         return make_fast_path(self._plain, min(self.batch_tokens, self._support.pass_tokens or self.batch_tokens))
 
     def _check_full_pass(self, lengths: list[int]) -> None:
-        """Test the places of a pass as far as requests of these lengths need, and keep to any limit that is found."""
+        """Check that long packed inputs stay exact for requests of these `lengths`. If not, cap the tokens per pass."""
         if self._support and isinstance(self._fast, DecoderPath):
             earlier = self._support
             self._support = check_full_pass(earlier, self._fast, lengths)
@@ -239,7 +239,7 @@ class TransformersBackend:
                 self._fast = self._new_fast_path()
 
     def _batched_path(self, shares: bool) -> BatchedPath | PlainPath:
-        """The path without our attention. Unless it `shares`, no request's length or tokens can affect another's."""
+        """Choose a runner with the model's own attention. `shares=False` turns off padding and KV-cache reuse."""
         assert self._support
         if self.model.config.is_encoder_decoder:
             return self._plain
@@ -257,7 +257,7 @@ class TransformersBackend:
         return BatchedPath(head, limits)
 
     def _split_by_length(self, lengths: list[int]) -> tuple[list[int], list[int]]:
-        """The indices of the requests that the model's best path can take, and of those that are too long for it."""
+        """Split request indices in two: those short enough for exact batching and prefix sharing, and the rest."""
         self._check_full_pass(lengths)
         assert self._support
         short = [index for index, length in enumerate(lengths) if length <= self._support.max_tokens]
@@ -285,7 +285,7 @@ class TransformersBackend:
     def _by_best_path(
         self, requests: Sequence[Request], lengths: list[int], work_of: Callable[[Any], Work[Request, Result]]
     ) -> Iterator[tuple[int, Result]]:
-        """Answer each request by the best path that takes it. `work_of` picks the same method from any path."""
+        """Run each request on the fastest runner that is exact for it. `work_of(runner)` gives the method to call."""
         short, alone = self._split_by_length(lengths)
         for index, result in _on_subset(work_of(self._fast or self._batched_path(shares=True)), requests, short):
             if is_finite(result):
@@ -300,7 +300,7 @@ class TransformersBackend:
     def _generate(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule
     ) -> Iterator[tuple[int, Ids]]:
-        """Generate with our loop where the model and the settings allow it, or else with transformers."""
+        """Generate with our continuous-batching loop if the model and settings allow, else with `model.generate`."""
         self._generated.clear()
         lengths = [len(request.prompt) + decoding.max_new_tokens for request in requests]
         for_loop, for_transformers = self._split_by_length(lengths)
@@ -346,7 +346,7 @@ class TransformersBackend:
             longest_in_a_batch = min(self._longest_with_padding, last_usual_place or math.inf)
         for batch in batches(lengths, self.batch_tokens, alone_past=longest_in_a_batch):
             path: PlainPath | Seq2SeqPath = self._plain
-            # A batch's first request is its longest.
+            # Each batch is sorted longest first, so the length of `batch[0]` bounds every request in it.
             if isinstance(self._fast, Seq2SeqPath) and lengths[batch[0]] <= self._support.max_tokens:
                 path = self._fast  # which keeps the prompts' encodings for scoring
             with working_on_subset(batch):
@@ -360,7 +360,7 @@ class TransformersBackend:
         return padded_length(self._plain)
 
     def _known_from_generation(self, request: ScoreRequest) -> Floats | None:
-        """The log-probabilities of an answer that the model has just written after this prompt, or of its start."""
+        """Look up the log-probabilities saved during generation, if the answer is a prefix of a just-generated one."""
         length = len(request.answer)
         for generated in self._generated.get((request.prompt, request.start), ()):
             if generated.ids[:length] == request.answer:

@@ -1,4 +1,4 @@
-"""The batched path: padded batches with the model's own attention, which share prefixes through its own cache.
+"""Runs padded batches with the model's own attention, and computes shared prefixes once by copying its KV cache.
 
 It suits hybrid and recurrent models, ALiBi, and any other decoder. `forks.py` plans the batches.
 """
@@ -33,21 +33,21 @@ class ModelCache(NamedTuple):
     cache: Cache
 
     def select(self, rows: Tensor) -> "ModelCache":
-        """A copy that has these rows, in this order. A row may repeat."""
+        """Copy the cache, keeping the batch entries at the indices `rows`, in that order. An index may repeat."""
         with _SharingTensors():
             cache = copy.deepcopy(self.cache)
         cache.reorder_cache(rows)  # which replaces the shared tensors
         return self._replace(cache=cache)
 
     def tensors(self) -> list[Tensor]:
-        """The keys, values and states, each with the rows as its first dimension."""
+        """List the cache's key, value and recurrent-state tensors, each with the batch as its first dimension."""
         with _SharingTensors() as sharing:
             copy.deepcopy(self.cache)
         return [tensor for tensor in sharing.tensors if tensor.is_floating_point() and tensor.numel()]
 
 
 class _SharingTensors(TorchFunctionMode):
-    """Makes `deepcopy` list and share the tensors that have rows. It still copies counters."""
+    """Makes `deepcopy` reuse, and record, tensors of two or more dimensions. Smaller ones (counters) are copied."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -61,7 +61,7 @@ class _SharingTensors(TorchFunctionMode):
 
 
 class BatchedPath(BranchPath):
-    """Scores and reads hidden states with the model of `head`. `limits` says whether it may pad and fork."""
+    """Computes log-probabilities and hidden states in batches. `limits` says if padding and KV-cache reuse are on."""
 
     def __init__(self, head: Head, limits: BatchLimits) -> None:
         self.head = head
@@ -78,7 +78,9 @@ class BatchedPath(BranchPath):
     def forward(
         self, rows: Sequence[Ids], earlier: ModelCache | None = None, keeps_cache: bool = False
     ) -> tuple[Tensor, ModelCache | None]:
-        """Run rows that continue `earlier`, which they change. Returns the head's input and the new cache, if any."""
+        """Run the token sequences `rows` as a batch that continues, and modifies, the KV cache `earlier`. Returns the
+        final hidden states, and the new cache if `keeps_cache`.
+        """
         ids = padded(rows, self.head.device)
         width = ids.shape[1]
         inputs: dict[str, Any] = {"input_ids": ids}
@@ -97,7 +99,9 @@ class BatchedPath(BranchPath):
 
     @contextmanager
     def _chunks_for(self, width: int) -> Iterator[None]:
-        """Fit state-space layers' chunks to a pass. They pad each row to whole chunks, whose size changes no value."""
+        """Shrink state-space (Mamba) layers' chunk size for inputs of `width` tokens, to save the padding to whole
+        chunks. The chunk size does not change the results.
+        """
         size = next((size for size in CHUNK_SIZES if size >= width), CHUNK_SIZES[-1])
         with ExitStack() as stack:
             for module in self._scans:
@@ -114,6 +118,8 @@ class BatchedPath(BranchPath):
 
 
 def _is_chunked_scan(module: nn.Module) -> bool:
-    """The convolution tells a state-space layer from chunked attention, whose chunks do change its values."""
+    """Whether `module` is a state-space layer, whose `chunk_size` is safe to change. Chunked attention has a
+    `chunk_size` too, which affects its results, but it has no convolution.
+    """
     has_chunks = isinstance(vars(module).get("chunk_size"), int)
     return has_chunks and any(isinstance(child, nn.Conv1d) for child in module.children())

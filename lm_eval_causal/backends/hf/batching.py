@@ -1,4 +1,4 @@
-"""Dividing sequences into batches and queues. No tensors."""
+"""Groups sequences by length into padded batches, and into queues for continuous batching. Uses no tensors."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ LEAST_REUSED = 32  # tokens: in generation, a shorter common prefix is cheaper t
 def batches(
     lengths: Sequence[int], budget: int, most_padding: float = math.inf, alone_past: float = math.inf
 ) -> Iterator[list[int]]:
-    """The indices of each padded batch, longest sequences first.
+    """Group sequences into padded batches, longest first, and yield the indices of each batch's sequences.
 
     Args:
         lengths: Each sequence's length in tokens.
@@ -32,14 +32,14 @@ def batches(
 
 
 class Queue(NamedTuple):
-    """The requests for one run of the generation loop."""
+    """A group of generation requests that are decoded together by continuous batching, in one KV cache."""
 
     indices: list[int]  # longest first
     shared: int  # tokens with which all their prompts begin. These are computed and stored once
 
 
 def queues(prompts: Sequence[Ids], new_tokens: int, budget: int, shares: bool) -> Iterator[Queue]:
-    """Divide prompts among runs of the generation loop, whose slots and shared prefix hold `budget` tokens.
+    """Group prompts for continuous batching, so that each group's KV cache, with its shared prefix, fits in `budget`.
 
     A queue's slots are all as long as its first sequence. A new queue begins where twice as many slots would fit.
     """
@@ -58,7 +58,9 @@ def queues(prompts: Sequence[Ids], new_tokens: int, budget: int, shares: bool) -
 
 
 def _families(prompts: Sequence[Ids], new_tokens: int, budget: int) -> Iterator[list[int]]:
-    """Set apart each group of prompts that share most of their tokens, if it would fill `budget` without sharing."""
+    """Yield the indices of each group of prompts that share their first half and total at least `budget` tokens, and
+    then those of all other prompts as one group.
+    """
     groups: list[list[int]] = []
     for index in sorted(range(len(prompts)), key=prompts.__getitem__):
         half = len(prompts[index]) // 2
@@ -77,7 +79,7 @@ def _families(prompts: Sequence[Ids], new_tokens: int, budget: int) -> Iterator[
 
 
 def _common_prefix(prompts: Sequence[Ids]) -> int:
-    """The length of the prefix to store once. It leaves each prompt its last token, which opens the answer."""
+    """The length of the prompts' common prefix, to cache once. It excludes their last tokens, which start decoding."""
     length = min(shared_length(min(prompts), max(prompts)), min(map(len, prompts)) - 1)
     return length if len(prompts) > 1 and length >= LEAST_REUSED else 0
 
@@ -93,7 +95,8 @@ class Feed:
 
 
 def neighbours(feeds: Sequence[Feed], call_cost: float) -> list[list[Feed]]:
-    """Group feeds for calls of attention. Neighbours share a call where their padding costs less than another call.
+    """Group a decoding step's sequences into attention calls. Sequences in adjacent KV-cache slots share a call if
+    padding them costs less than another call.
 
     Args:
         feeds: The step's feeds, in the order of their slots.
@@ -101,7 +104,7 @@ def neighbours(feeds: Sequence[Feed], call_cost: float) -> list[list[Feed]]:
     """
 
     def cost(run: Sequence[Feed]) -> float:
-        """Estimate a call's cost, in keys read. Eight queries take as long as reading their keys."""
+        """Estimate an attention call's cost, in keys read. Each query token adds 1/8 of the cost of reading them."""
         keys = max(feed.position + feed.encoded for feed in run)
         return (run[-1].slot + 1 - run[0].slot) * keys * (1 + max(feed.count for feed in run) / 8)
 

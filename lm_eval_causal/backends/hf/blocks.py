@@ -19,25 +19,25 @@ from lm_eval_causal.core.errors import ModelError
 
 @dataclass
 class Recorded:
-    """The states (tokens, width) that each block returned. They stay on the device until the pass has ended."""
+    """Hidden states (tokens, width) recorded from each block. They stay on the device until the forward pass ends."""
 
     by_block: list[Tensor] = field(default_factory=list)
 
     def by_token(self) -> States:
-        """An array (tokens, blocks, width)."""
+        """Return the recorded hidden states as one NumPy array (tokens, blocks, width)."""
         device = self.by_block[-1].device
         return torch.stack([states.to(device) for states in self.by_block], dim=1).cpu().float().numpy()
 
 
 class Blocks:
-    """The blocks of any decoder that passes one (batch, tokens, width) tensor down a list of them."""
+    """Finds a decoder-only model's transformer blocks, and hooks them to read and edit their hidden states."""
 
     def __init__(self, model: Any) -> None:
         self._model = model
         if getattr(model.config, "is_encoder_decoder", False):
             raise self._unsupported("it is an encoder-decoder model")
         count = getattr(model.config.get_text_config(), "num_hidden_layers", None)
-        # A vision encoder may have as many blocks, so the language model is searched first.
+        # Search the language model first for the list of blocks, since a vision encoder may have a list as long.
         lists = _lists_of_length(model.get_decoder(), count) or _lists_of_length(model, count)
         if not lists or model.get_output_embeddings() is None:
             raise self._unsupported("its list of blocks or its output head was not found")
@@ -50,7 +50,7 @@ class Blocks:
     def recording(
         self, shape: tuple[int, int], rows: Sequence[int], edits: Sequence[Edit | None]
     ) -> Iterator[Recorded]:
-        """Around one forward pass: edit some tokens' states, and record them afterwards.
+        """During one forward pass, apply `edits` to chosen tokens' hidden states, and record those after each block.
 
         Args:
             shape: The number of sequences in the pass, and their length.
@@ -75,7 +75,7 @@ class Blocks:
 
     @contextmanager
     def summing(self, shape: tuple[int, int], spans: Sequence[Sequence[int]]) -> Iterator[Recorded]:
-        """Like `recording`, but for each of `spans` it records the sum of the states of those tokens."""
+        """During one forward pass, record each block's hidden states summed over each list of tokens in `spans`."""
         recorded = Recorded()
         is_in_span = np.zeros((len(spans), math.prod(shape)), np.float32)
         for span, rows in enumerate(spans):
@@ -92,7 +92,7 @@ class Blocks:
 
     @contextmanager
     def _visiting(self, shape: tuple[int, int], visit: Callable[[int, Tensor], Tensor]) -> Iterator[None]:
-        """Around one forward pass: give `visit` each block's index and output (tokens, width), and use its result."""
+        """During one forward pass, replace each block's hidden states (tokens, width) by `visit(layer, states)`."""
         visited = []
 
         def checked_visit(layer: int, hidden: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Scores and hidden states of a decoder-only model, read from forward passes that a subclass plans and runs."""
+"""Collects a decoder-only model's log-probabilities and hidden states from forward passes that a subclass runs."""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -18,7 +18,7 @@ from lm_eval_causal.core.records import Floats
 
 
 class Step(NamedTuple):
-    """One forward pass. It has to run before the next one is requested."""
+    """A planned forward pass. Call its `run` before taking the next planned pass from the iterator."""
 
     shape: tuple[int, int]  # of its input: sequences and tokens. The rows of `outputs` count through both
     outputs: Sequence[Output]
@@ -26,16 +26,18 @@ class Step(NamedTuple):
 
 
 class BranchPath(ABC):
-    """Turns each request into a `Branch`, and collects its result from the passes that hold its outputs."""
+    """Base class that turns requests into token sequences, and collects each one's results across forward passes."""
 
     head: Head
 
     @abstractmethod
     def steps(self, branches: Sequence[Branch]) -> Iterator[Step]:
-        """Yield the passes that have outputs, and run any others."""
+        """Yield the forward passes whose hidden states are needed, and run those that only fill the KV cache."""
 
     def score(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, Floats]]:
-        """As `Backend.score_with_best`. An answer's last token is never fed, so one of one token costs nothing."""
+        """Yield each request's index and an array (2, tokens): the answer tokens' and top-1 tokens' log-probabilities.
+        An answer's last token is never input, so a one-token answer costs no more than its prompt.
+        """
         branches = [Branch(prompt + answer[:-1], len(prompt) - 1) for prompt, answer, _ in requests]
         pieces: dict[int, list[Floats]] = defaultdict(list)  # of the answers that span several passes
         for states, outputs in _gathered(self.steps(branches)):
@@ -53,7 +55,9 @@ class BranchPath(ABC):
                     yield output.branch, np.concatenate(pieces.pop(output.branch), axis=1)
 
     def hidden_states(self, requests: Sequence[StateRequest], blocks: Blocks) -> Iterator[tuple[int, LastToken]]:
-        """As `StateBackend.hidden_states`. Copies of a prompt with different edits share all but their last token."""
+        """Yield each request's index, last-token hidden states and next-token distribution. Requests that edit one
+        prompt's hidden state in different ways share the computation of all earlier tokens.
+        """
         branches = [Branch(prompt, len(prompt) - 1, own_last_token=edit is not None) for prompt, edit in requests]
         for step in self.steps(branches):
             indices = [output.branch for output in step.outputs]
@@ -65,7 +69,9 @@ class BranchPath(ABC):
                 yield index, LastToken(states, logprobs)
 
     def span_states(self, requests: Sequence[SpanRequest], blocks: Blocks) -> Iterator[tuple[int, SpanStates]]:
-        """As `StateBackend.span_states`. A span or an answer may lie in several passes."""
+        """Yield each request's index, its answer's log-probabilities, and the mean hidden states of its token span. The
+        span or the answer may be split over several forward passes.
+        """
         branches = [Branch(request.fed, min(request.start, len(request.prompt) - 1)) for request in requests]
         logprobs: dict[int, list[float]] = defaultdict(list)
         sums: dict[int, Any] = defaultdict(float)
@@ -94,7 +100,9 @@ class BranchPath(ABC):
 
 
 def _gathered(steps: Iterable[Step]) -> Iterator[tuple[Tensor, list[Output]]]:
-    """Run the passes, and yield the wanted states of several at a time, with outputs whose rows index those states."""
+    """Run the forward passes, and pool the needed final hidden states of several, to apply the LM head in one call.
+    Yields each pooled tensor, with records of which of its rows belong to which sequence.
+    """
     states: list[Tensor] = []
     outputs: list[Output] = []
     for step in steps:

@@ -1,4 +1,4 @@
-"""The fast path for decoder-only models: whatever requests begin with in common is computed once."""
+"""Runs decoder-only models with our own attention, so that a prefix shared by several requests is computed once."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -47,7 +47,7 @@ class DecoderPath(BranchPath):
         self._most_pass_tokens = pass_tokens
         self.pass_tokens = min(pass_tokens, profile.pass_tokens)
         self._limits = Limits(self.pass_tokens, profile.group_tokens, _LONG_PREFIX_PER_LAYER * len(self.calls))
-        # After generating: each prompt and answer that still lies in a slot. Those are scored or continued next.
+        # Prompt + answer sequences left in the KV cache by generation, to reuse when they are scored or continued.
         self._kept_from_generation: StoredPrefixes = {}
         self._kept_tokens = 0  # the size of those slots
 
@@ -64,7 +64,7 @@ class DecoderPath(BranchPath):
     def generate(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule, budget: int, shared: int
     ) -> Iterator[Generated]:
-        """Generate within `budget` tokens, and keep the last answers' keys and values for the next call.
+        """Generate with a KV cache of at most `budget` tokens, and keep that cache for the next call to reuse.
 
         All the prompts must have their first `shared` tokens in common.
         """
@@ -88,20 +88,20 @@ class DecoderPath(BranchPath):
         self._kept_from_generation, self._kept_tokens = prefill.stored, prefill.tokens
 
     def attention_calls(self, length: int) -> list[AttentionCall]:
-        """As `FastPath.attention_calls`."""
+        """Describe each attention layer's settings and key/value shapes. Decoder-only models ignore `length`."""
         return self.calls
 
     def step_inputs(self, tokens: Tensor, positions: Tensor) -> dict[str, Any]:
-        """As `FastPath.step_inputs`."""
+        """Build the model's keyword arguments for `tokens` at `positions`."""
         return {"input_ids": tokens, "position_ids": positions}
 
     def _run_for_keys(self, step: Pass, attention: Attend) -> None:
-        """Run a pass whose attention ends it at the last layer's keys and values."""
+        """Run a forward pass only to fill the KV cache. It is aborted once the last layer's keys and values exist."""
         with self.attention.using(attention), suppress(StopPass):
             self.model(**self._inputs(step.tokens, step.positions), use_cache=False)
 
     def _states(self, step: Pass, attention: Attend) -> Tensor:
-        """Run a pass, and return the head's input (tokens, width)."""
+        """Run a forward pass, and return the final hidden states (tokens, width) that the LM head would receive."""
         with self.attention.using(attention):
             return self.head.states(**self._inputs(step.tokens, step.positions))[0]
 
@@ -109,7 +109,7 @@ class DecoderPath(BranchPath):
         return self.step_inputs(to_device([tokens], self.head.device), to_device([positions], self.head.device))
 
     def _survey_attention(self) -> list[AttentionCall]:
-        """Run one token, to learn how each layer attends."""
+        """Run the model on one token, to record each attention layer's settings and key/value shapes."""
         calls = []
 
         def survey(_: int, query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> Tensor:
@@ -124,7 +124,7 @@ class DecoderPath(BranchPath):
 
 
 def _after_stored_prompts(branches: Sequence[Branch], prompts: StoredPrefixes) -> tuple[list[Branch], StoredPrefixes]:
-    """Let each branch continue the stored prompt with which it shares most, as a baseline shares few-shot examples."""
+    """Match each sequence to the KV-cached prompt that shares its longest prefix, such as few-shot examples."""
     in_order = sorted(prompts)
     planned = []
     stored = {}

@@ -34,7 +34,7 @@ class DeviceProfile:
 
 
 def _free_cuda_bytes(gpu: torch.device) -> int:
-    """The free memory, with what PyTorch holds for reuse."""
+    """The GPU's free memory in bytes, including what PyTorch's allocator has reserved but is not using."""
     return torch.cuda.mem_get_info(gpu)[0] + torch.cuda.memory_reserved(gpu) - torch.cuda.memory_allocated(gpu)
 
 
@@ -71,7 +71,7 @@ PROFILES = {"cpu": CPU, "cuda": CUDA}
 
 
 def profile_of(device: torch.device) -> DeviceProfile:
-    """The profile for this kind of device."""
+    """Return the batch sizes, kernels and other tuning settings for this kind of device (CPU, CUDA or other)."""
     return PROFILES.get(device.type, OTHER_ACCELERATOR)
 
 
@@ -84,7 +84,7 @@ def input_device(model: Any) -> torch.device:
 
 
 def steps_between_reads(device: torch.device) -> int:
-    """How many steps of generation run before their tokens are read."""
+    """How many decoding steps run on `device` before their tokens are copied to the CPU to check for stops."""
     return profile_of(device).steps_between_reads
 
 
@@ -100,5 +100,5 @@ def padded(rows: Sequence[Sequence[int]], device: torch.device) -> Tensor:
 
 
 def unpadded(states: Tensor, kept: Sequence[slice]) -> Tensor:
-    """The `kept` positions of each row, one row after another. Indexing by a mask would make the host wait."""
+    """Concatenate the slice `kept[i]` of each padded sequence `states[i]`. A boolean mask would force a GPU sync."""
     return torch.cat([row[positions] for row, positions in zip(states, kept, strict=True)])

@@ -1,4 +1,4 @@
-"""Prompt lookup decoding (Saxena 2023): drafting tokens from an earlier match of an answer's end. No tensors.
+"""Prompt lookup decoding (Saxena 2023): drafts tokens by copying what followed the last n-gram earlier in the text.
 
 One pass checks a whole draft, and only what the model would have written is kept. So a bad guess costs only time.
 """
@@ -14,7 +14,7 @@ _LONGEST_MATCH = 12  # longer ones count as this long
 
 
 class Guess(NamedTuple):
-    """Drafted tokens, and the length of the earlier match that they were copied from."""
+    """Draft tokens for speculative decoding, and the length of the earlier n-gram match that they followed."""
 
     tokens: Ids
     matched: int  # how many of the tokens before it stood there too
@@ -26,7 +26,9 @@ def as_text(ids: Sequence[int]) -> str:
 
 
 def guess(text: str) -> Guess:
-    """What followed the latest and longest match of the end of `text`. Where that reaches the end, it loops."""
+    """Guess the next tokens: find the longest suffix of `text` that occurred earlier, and copy what followed its latest
+    occurrence. If the copy reaches the end of `text`, it repeats.
+    """
     matched = 0
     end = len(text) - 1
     while matched < _LONGEST_MATCH and (start := text.rfind(text[-matched - 1 :], 0, end)) >= 0:
@@ -36,14 +38,14 @@ def guess(text: str) -> Guess:
 
 
 class Drafter:
-    """Learns how often a guessed token is right after a match of each length, and drafts only what is likely."""
+    """Tracks draft tokens' acceptance rate by n-gram match length, and drafts only tokens likely to be accepted."""
 
     def __init__(self) -> None:
         self._right = [2 * length / (length + 3) for length in range(_LONGEST_MATCH + 1)]
         self._tried = [2] * (_LONGEST_MATCH + 1)
 
     def draft(self, found: Guess, least_chance: float) -> Ids:
-        """The start of a guess, as far as the chance that all of it is right stays above `least_chance`."""
+        """Return the longest prefix of the guessed tokens whose chance of being accepted is at least `least_chance`."""
         chance = 1.0
         for place in range(len(found.tokens)):
             length = min(found.matched + place, _LONGEST_MATCH)
@@ -53,7 +55,7 @@ class Drafter:
         return found.tokens
 
     def learn(self, found: Guess, written: Sequence[int]) -> None:
-        """Update the acceptance rates from the tokens that the model wrote, whether or not the guess was drafted."""
+        """Update draft acceptance rates by comparing all guessed tokens, drafted or not, with the tokens `written`."""
         for place, (guessed, token) in enumerate(zip(found.tokens, written, strict=False)):
             length = min(found.matched + place, _LONGEST_MATCH)
             self._tried[length] += 1

@@ -1,4 +1,4 @@
-"""Refusing a model's output where it is NaN, or infinite in a way that no probability is."""
+"""Detects NaN and invalid infinities in a model's log-probabilities, logits and hidden states."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,7 +13,7 @@ from lm_eval_causal.backends.base import LastToken, NotFinite
 
 
 def is_finite(result: Any) -> bool:
-    """Whether a back end's result, an array or a tuple of them, is usable. A distribution may rule out some tokens."""
+    """Whether an array or tuple of arrays has no NaN or infinity. A next-token distribution may hold -inf."""
     if isinstance(result, LastToken):
         return bool(np.isfinite(result.states).all() and np.isfinite(result.logprobs.max()))
     return all(np.isfinite(part).all() for part in result)
@@ -21,7 +21,7 @@ def is_finite(result: Any) -> bool:
 
 @contextmanager
 def refusing_broken_logits(model: nn.Module, prompts: int) -> Iterator[None]:
-    """Around transformers' `generate`: raise `NotFinite` afterwards for the first prompt whose logits were broken."""
+    """Watch the logits during `model.generate`, then raise `NotFinite` for the first prompt with NaN or infinity."""
     finite_by_step: list[Tensor] = []  # read at the end, so that no step waits for a GPU
 
     def check(_module: nn.Module, _args: Any, output: Any) -> None:
@@ -33,7 +33,7 @@ def refusing_broken_logits(model: nn.Module, prompts: int) -> Iterator[None]:
         finite_by_step.append(finite.view(prompts, -1).all(1))  # a prompt has a row for each beam
         last.masked_fill_(~finite[:, None], 0)  # sampling from NaN would end the CUDA context
 
-    # A wrapper, such as an adapter's, may leave the generating to a model inside it.
+    # Hook every submodule that can generate, since a wrapper such as PEFT's may delegate to an inner model.
     generators = [module for module in model.modules() if isinstance(module, GenerationMixin)]
     with ExitStack() as hooks:
         for module in generators or [model]:

@@ -1,4 +1,4 @@
-"""Planning padded batches for a model whose attention we cannot take over. No tensors.
+"""Plans padded batches that share prefixes by copying the KV cache, for models that must use their own attention.
 
 A recurrent state cannot be cut back to a shorter prefix, so the model's cache is kept wherever sequences **fork**.
 A **trunk** is the prefix that some sequences share, and a **leaf** is the rest of one sequence. Both are rows of
@@ -22,7 +22,7 @@ _MANY_PASSES = 4  # ... unless it saves the time of this many passes
 
 
 class BatchLimits(NamedTuple):
-    """Sizes, in tokens."""
+    """Limits, in tokens, on padded batches and their KV caches, and whether padding and cache copying are allowed."""
 
     budget: int  # the most in all caches and the running batch together. One row always runs
     pass_tokens: int  # the most new ones in a batch
@@ -34,7 +34,7 @@ class BatchLimits(NamedTuple):
 
 @dataclass(eq=False)
 class Fork:
-    """The point after a batch of trunks. Only the batches that continue it refer to it, so its cache is freed early."""
+    """The KV cache after a batch of shared prefixes. It is freed once the batches that continue it have run."""
 
     position: int = 0
     tokens: int = 0  # that its cache holds
@@ -52,7 +52,7 @@ class Batch(NamedTuple):
 
 
 class _Node(NamedTuple):
-    """Neighbours among the sorted sequences, which have their first `length` tokens in common."""
+    """A prefix-tree node: a range of the sorted sequences that have their first `length` tokens in common."""
 
     sequences: range
     length: int
@@ -60,28 +60,28 @@ class _Node(NamedTuple):
 
 
 class _Waiting(NamedTuple):
-    """A batch that has been planned."""
+    """A planned batch that has not run yet: its prefix-tree nodes, and the KV cache that they continue."""
 
     nodes: list[_Node]
     source: Fork
 
 
 def plan_batches(branches: Sequence[Branch], limits: BatchLimits) -> Iterator[Batch]:
-    """The batches that run all of `branches`, in the order in which they have to run."""
+    """Plan padded batches that compute all the token sequences `branches`, and yield them in execution order."""
     return _Planner(branches, limits).batches() if branches else iter(())
 
 
 class _Planner:
-    """Walks the tree of shared prefixes depth first, so that few caches exist at a time."""
+    """Plans batches by walking the tree of shared prefixes depth first, so that few KV caches exist at a time."""
 
     def __init__(self, branches: Sequence[Branch], limits: BatchLimits) -> None:
         self._branches = branches
         self._limits = limits
         by_ids = defaultdict(list)
         for index, branch in enumerate(branches):
-            # A last token that may not be shared is replaced by one that no other sequence has.
+            # A last token whose hidden state will be edited gets a unique negative id, so no other sequence shares it.
             by_ids[(*branch.ids[:-1], -1 - index) if branch.own_last_token else branch.ids].append(index)
-        # The sequences that need a row, and the branches that each serves: its copies and its prefixes.
+        # The distinct sequences to compute and, for each, the indices of the requests that equal it or are its prefix.
         sequences: list[Ids] = []
         self._served: list[list[int]] = []
         for ids in sorted(by_ids):
@@ -109,7 +109,7 @@ class _Planner:
             stack += self._plan(rests, target, self._limits.budget - held)
 
     def _plan(self, nodes: list[_Node], source: Fork, room: int) -> list[_Waiting]:
-        """Divide what follows a fork into batches within `room` tokens. The last of them is to run first."""
+        """Batch the prefix-tree `nodes` that continue the KV cache `source`, within `room` tokens. Last runs first."""
         limits = self._limits
         leaves = []
         planned = []
@@ -129,11 +129,11 @@ class _Planner:
                 else:
                     unshared += batch
             nodes = [child for node in unshared for child in self._children(node)]
-        # Shortest first: a model with dynamic RoPE keeps the frequencies of the longest input that it has seen.
+        # Run short sequences first: dynamic RoPE keeps the frequencies of the longest input that it has seen.
         return [_Waiting(batch, source) for batch in (*planned, *reversed(self._similar(leaves, source, room)))]
 
     def _similar(self, nodes: list[_Node], source: Fork, room: int) -> list[list[_Node]]:
-        """Batch nodes of similar length, shortest first, while the tokens that it wastes cost less than a pass."""
+        """Batch prefix-tree nodes by length, shortest first, while the wasted tokens cost less than a forward pass."""
         limits = self._limits
         batches: list[list[_Node]] = []
         waste = 0
@@ -155,7 +155,7 @@ class _Planner:
         return batches
 
     def _saving(self, trunks: list[_Node], source: Fork) -> int:
-        """How many tokens a batch of trunks spares the rows that follow it."""
+        """Count the tokens saved by computing the shared prefixes `trunks` once, instead of once per continuation."""
         return (trunks[0].length - source.position) * sum(len(self._children(node)) - 1 for node in trunks)
 
     def _node(self, sequences: range, source_row: int) -> _Node:
@@ -164,7 +164,7 @@ class _Planner:
         return _Node(sequences, int(self._shared[sequences.start : sequences.stop - 1].min()), source_row)
 
     def _children(self, node: _Node) -> list[_Node]:
-        """Split a node by the token that follows its common prefix."""
+        """Split a prefix-tree node's sequences into child nodes, by the token that follows their common prefix."""
         start, end = node.sequences.start, node.sequences.stop
         splits = start + 1 + np.flatnonzero(self._shared[start : end - 1] == node.length)
         return [self._node(range(*edges), node.source_row) for edges in pairwise([start, *splits.tolist(), end])]

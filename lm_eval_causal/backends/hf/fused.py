@@ -1,4 +1,4 @@
-"""PyTorch's fused attention kernels. Unlike its public function, they also return the scores' log-sum-exp."""
+"""PyTorch's private fused attention kernels. Unlike its public function, they also return the scores' log-sum-exp."""
 
 from collections.abc import Callable
 from functools import cache
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-# (queries, keys, values, bias, whether it is causal, scale) -> (output, log of the mass), shaped as in kernels.py
+# A fused attention function: (queries, keys, values, bias, is_causal, scale) -> (output, log-sum-exp of the scores)
 Kernel = Callable[[Tensor, Tensor, Tensor, Tensor | None, bool, float], tuple[Tensor, Tensor]]
 
 _CPU_KERNEL = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
@@ -16,12 +16,12 @@ _ALIGNMENT = 16  # elements: on CUDA, each row of a bias has to start at a multi
 
 
 def cpu_kernel(key: Tensor, value: Tensor) -> Kernel | None:
-    """The kernel for these keys and values on a CPU, or None where there is none."""
+    """Return the fused CPU attention function, or None if it does not support these keys' and values' shapes."""
     return on_cpu if key.shape == value.shape else None
 
 
 def cuda_kernel(key: Tensor, value: Tensor) -> Kernel | None:
-    """The kernel for these keys and values on CUDA, or None where there is none."""
+    """Return the fused CUDA attention function, or None if it does not support these keys and values."""
     key_size = key.shape[3]
     value_size = value.shape[3]
     if key.dtype == torch.float64 or key_size % 8 or value_size % 8:
@@ -33,7 +33,7 @@ def cuda_kernel(key: Tensor, value: Tensor) -> Kernel | None:
 def _launches(
     operator: Callable[..., object], device: torch.device, dtype: torch.dtype, key_size: int, value_size: int
 ) -> bool:
-    """Try the operator once. Whether it exists depends on the card and the build: a T4 has none for bfloat16."""
+    """Whether an attention kernel runs here, found by trying it once. GPUs and builds differ: a T4 lacks bfloat16."""
     key, value = (torch.zeros(1, 1, 1, size, dtype=dtype, device=device) for size in (key_size, value_size))
     try:
         operator(key, key, value, None, True, is_causal=False, scale=1.0)
@@ -47,7 +47,7 @@ def _launches(
 def on_cpu(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, causal: bool, scale: float
 ) -> tuple[Tensor, Tensor]:
-    """The `Kernel` for a CPU."""
+    """Run PyTorch's CPU flash attention, and return its output and the log-sum-exp of the scores."""
     bias = None if bias is None else bias.to(query.dtype)
     return _CPU_KERNEL(query, key, value, is_causal=causal, attn_mask=bias, scale=scale)
 
@@ -55,7 +55,7 @@ def on_cpu(
 def on_cuda(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, causal: bool, scale: float
 ) -> tuple[Tensor, Tensor]:
-    """The `Kernel` for CUDA. Its operator has no grouped-query attention, so the heads are matched first."""
+    """Run CUDA's memory-efficient attention. It lacks grouped-query support, so Q and KV head counts are equalised."""
     shape = query.shape[:3]
     groups = query.shape[1] // key.shape[1]
     if groups > 1 and not causal and (bias is None or bias.shape[-3:-1] == (1, 1)):

@@ -1,4 +1,4 @@
-"""Generation through transformers' `generate`: beams, penalties, and models without a fast loop."""
+"""Generation through transformers' `generate`, for beam search, penalties and models that our own loop cannot run."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -46,7 +46,7 @@ def check_settings(decoding: Decoding) -> None:
 
 @dataclass
 class _AtStopString(StoppingCriteria):
-    """Ends each row that has written a stop string. transformers itself sees the end tokens."""
+    """Stops each sequence in a batch once it has generated a stop string. transformers itself handles EOS tokens."""
 
     stop: StopRule
     given_tokens: int  # the length of the padded prompts
@@ -65,7 +65,7 @@ class _AtStopString(StoppingCriteria):
 
 @contextmanager
 def without_own_defaults(model: Any) -> Iterator[None]:
-    """Disable the model's `generation_config`. The `Decoding` already holds any of its settings that apply."""
+    """Temporarily blank the model's `generation_config`, since the caller passes every setting that should apply."""
     with ExitStack() as stack:
         for module in model.modules():
             if "generation_config" in vars(module):
@@ -76,7 +76,7 @@ def without_own_defaults(model: Any) -> Iterator[None]:
 def generate(
     head: Head, inputs: dict[str, Any], decoding: Decoding, stop: StopRule, seeds: Sequence[int]
 ) -> list[list[int]]:
-    """The new tokens of each row of `inputs`. There may be several rows only where `can_batch` says so.
+    """Call `model.generate`, and return each prompt's new tokens. Batch prompts only if `can_batch(decoding)` is true.
 
     Args:
         head: The output layer of the model to run.

@@ -1,4 +1,4 @@
-"""The fast paths' generation loop, with continuous batching and speculative decoding.
+"""Our own generation loop, with continuous batching and speculative decoding.
 
 Each answer has a slot in the KV cache, and a finished answer's slot goes to the next prompt. A greedy answer is
 drafted from its own context (`drafts.py`), and one step checks the whole draft.
@@ -27,23 +27,23 @@ from lm_eval_causal.core.questions import Ids
 from lm_eval_causal.prompts.stopping import StopRule
 
 _BUDGET_PER_STEP_TOKEN = 64  # a step holds all the logits of each of its tokens, so it takes few tokens
-# Cost of a decoding step, in draft tokens: 2 per sequence, plus a fixed 20.
+# Cost model for speculative decoding: a step takes as long as verifying 2 draft tokens per sequence, plus 20.
 _ANSWER_COST = 2
 _STEP_COST = 20
 
 
 class FastPath(Protocol):
-    """The interface that the loop needs from `DecoderPath` or `Seq2SeqPath`."""
+    """What the generation loop needs from a model runner: the model, its LM head, and replaceable attention."""
 
     model: Any
     head: Head
     attention: AttentionOverride
 
     def attention_calls(self, length: int) -> list[AttentionCall]:
-        """The decoder's calls of attention, for sequences of up to `length` tokens."""
+        """Describe the settings and key/value shapes of each decoder attention call, for up to `length` tokens."""
 
     def step_inputs(self, tokens: Tensor, positions: Tensor) -> dict[str, Any]:
-        """The model's inputs for tokens (N, 1) at positions (N, 1)."""
+        """Build the model's keyword arguments for one decoding step, from tokens (N, 1) and their positions (N, 1)."""
 
 
 class Generated(NamedTuple):
@@ -72,7 +72,7 @@ class _Unfinished:
 
 
 class GenerationLoop:
-    """Generates the answers to `requests` on `path`.
+    """Generates the answers to `requests` by continuous batching, with one KV-cache slot for each running sequence.
 
     Args:
         path: Runs the model.
@@ -111,7 +111,7 @@ class GenerationLoop:
         seeds = [request.seed for request in requests]
         self._sampler = Sampler(decoding, seeds, self._device) if decoding.samples else None
         self._repetition_penalty = decoding.settings.get("repetition_penalty")
-        # A draft needs the last step's tokens, for which the host would have to wait on an accelerator.
+        # Speculate only for greedy decoding on a CPU: drafting reads each step's tokens, which would stall a GPU.
         can_draft = steps_between_reads(self._device) == 1 and not decoding.samples
         self._drafter = Drafter() if can_draft else None
 
@@ -137,7 +137,7 @@ class GenerationLoop:
                     yield Generated(answer.request, answer.feed.slot, tuple(answer.ids), answer.logprobs)
 
     def _begin(self, index: int, slot: int) -> _Unfinished:
-        """Begin a request's answer in the slot that holds its prompt."""
+        """Create the decoding state of request `index`, whose prompt is already prefilled into KV-cache slot `slot`."""
         request = self._requests[index]
         if request.start:
             feed = Feed(slot, position=len(request.start) - 1, count=1, encoded=len(request.prompt))
@@ -146,14 +146,14 @@ class GenerationLoop:
         return _Unfinished(index, feed, as_text(request.prompt + request.start))
 
     def _draft(self, answer: _Unfinished, guessed: Guess, batch_size: int) -> Ids:
-        """Choose the draft tokens. In a smaller batch an accepted token saves more, so drafts are longer."""
+        """Choose the draft tokens for speculative decoding. Small batches gain more, so they get longer drafts."""
         if not self._drafter:
             return ()
         room = min(self._max_new_tokens - len(answer.ids) - 1, self._step_tokens // batch_size)
         return self._drafter.draft(guessed, least_chance=1 / (_ANSWER_COST + _STEP_COST / batch_size))[:room]
 
     def _advance(self, answers: Sequence[_Unfinished], drafts: Sequence[Ids]) -> Iterator[list[_Token]]:
-        """Each answer's next tokens. On a CPU that is one step with drafts, and otherwise several steps without."""
+        """Yield each answer's next tokens, from one speculative decoding step (CPU) or several plain steps (GPU)."""
         fed_ids: list[int] = []
         feeds = []
         for answer, draft in zip(answers, drafts, strict=True):
@@ -177,7 +177,7 @@ class GenerationLoop:
             yield _while_the_draft_holds(written, draft)
 
     def _penalty(self, answers: Sequence[_Unfinished], drafts: Sequence[Ids]) -> RepetitionPenalty | None:
-        """The repetition penalty for these answers' next steps. As in transformers, an encoder's prompt is exempt."""
+        """Build the repetition penalty for these answers. As in transformers, an encoder's input is not penalised."""
         if self._repetition_penalty is None:
             return None
         sequences = []
@@ -189,7 +189,7 @@ class GenerationLoop:
     def _step(
         self, tokens: Tensor, feeds: Sequence[Feed], requests: Sequence[int], penalty: RepetitionPenalty | None
     ) -> tuple[Tensor, Tensor]:
-        """The token that follows each of `tokens`, and its log-probability, which is NaN if the logits are broken."""
+        """Run one decoding step, and return the next tokens and their log-probabilities (NaN for invalid logits)."""
         positions, attention = self._slots.step(feeds, self._device)
         with self._path.attention.using(attention):
             inputs = self._path.step_inputs(tokens[:, None], positions[:, None])
@@ -205,7 +205,7 @@ class GenerationLoop:
         return next_tokens, logprobs.gather(1, next_tokens[:, None])[:, 0].clamp(max=0)
 
     def _append(self, answer: _Unfinished, tokens: Sequence[_Token], stop: StopRule) -> bool:
-        """Add tokens to an answer, up to its end. Returns whether it has ended."""
+        """Append `tokens` to an answer until it meets `stop` or the length limit. Returns whether it has ended."""
         for token in tokens:
             if math.isnan(token.logprob):
                 raise NotFinite(answer.request)
@@ -219,7 +219,7 @@ class GenerationLoop:
 
 
 def _while_the_draft_holds(written: list[_Token], draft: Ids) -> list[_Token]:
-    """The model's tokens up to the first that differs from the draft. Later ones followed a wrong guess."""
+    """Verify a speculative draft: keep the model's tokens up to and including the first that differs from `draft`."""
     for position, drafted in enumerate(draft):
         if written[position].id != drafted:
             return written[: position + 1]

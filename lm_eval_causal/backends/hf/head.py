@@ -1,4 +1,4 @@
-"""A model's output layer: from final hidden states to log-probabilities, holding few logits at a time."""
+"""Applies a model's LM head to final hidden states to get log-probabilities, with few logits in memory at a time."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,7 @@ class StopPass(Exception):
 
 
 class _Squash(NamedTuple):
-    """What a model does to its head's output: it multiplies the logits by `scale`, and soft-caps them at `cap`."""
+    """A model's transformation of its logits after the LM head: multiply by `scale`, then soft-cap (tanh) at `cap`."""
 
     scale: float
     cap: float | None
@@ -45,7 +45,7 @@ class _Squash(NamedTuple):
 
 
 class Head:
-    """The output layer of `model`, apart from the rest, so that logits are computed only where they are needed."""
+    """Runs a model's LM head separately from its body, so that logits are computed only at the positions needed."""
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -56,12 +56,12 @@ class Head:
                 "Load it with AutoModelForCausalLM or AutoModelForSeq2SeqLM."
             )
         self.device = input_device(model)
-        # accelerate's hook, which only moves tensors between devices, keeps the `forward` that it wraps.
+        # Look past accelerate's hook, which only moves tensors between devices, to the LM head's original `forward`.
         forward = getattr(self.module, "_old_forward", self.module.forward)
         self._plain_linear = type(self.module) is nn.Linear and getattr(forward, "__func__", None) is nn.Linear.forward
 
     def states(self, **inputs: Any) -> Tensor:
-        """Run the model on `inputs` up to its head, and return what the head would have received."""
+        """Run the model on `inputs`, stopping before the LM head, and return the final hidden states."""
         received = []
 
         def capture(_: nn.Module, args: tuple[Tensor, ...]) -> None:
@@ -75,7 +75,7 @@ class Head:
         return received[0]
 
     def states_and_output(self, **inputs: Any) -> tuple[Tensor, Any]:
-        """As `states`, but let the model finish, with logits for no position, and return its output too."""
+        """Return the final hidden states and the model's output object (for its KV cache), without computing logits."""
         received = []
 
         def capture(_: nn.Module, args: tuple[Tensor, ...]) -> Tensor:
@@ -87,7 +87,7 @@ class Head:
         return received[0], output
 
     def logprobs(self, states: Tensor, targets: Sequence[int], rows: Sequence[int] | None = None) -> Floats:
-        """An array (2, targets): the natural-log probability of each target, and of the likeliest token in its place.
+        """Return an array (2, targets): the log-probability of each target token, and of the top-1 token there.
 
         Args:
             states: The head's input, (tokens, width).
@@ -107,13 +107,15 @@ class Head:
         return values
 
     def of_answers(self, states: Tensor, answers: Sequence[Ids]) -> list[Floats]:
-        """`logprobs` for each of several answers, whose states follow one another in `states`."""
+        """Score several answers from their concatenated final hidden states. Returns an array (2, tokens) for each: the
+        log-probabilities of its own tokens, and of the top-1 tokens.
+        """
         values = self.logprobs(states, [token for answer in answers for token in answer])
         ends = np.cumsum([len(answer) for answer in answers])
         return np.split(values, ends[:-1], axis=1)
 
     def distributions(self, states: Tensor) -> Iterator[States]:
-        """For each row of `states`, the natural-log probability of every token."""
+        """Yield the log-probabilities over the whole vocabulary for each final hidden state in `states`."""
         for chunk in states.split(max(1, _LOGITS // self._vocabulary_size)):
             parts = list(self._logits_by_slice(chunk)) if self._slices else [self._logits_by_model(chunk)]
             yield from torch.cat(parts, 1).float().log_softmax(-1).cpu().numpy()
@@ -131,7 +133,7 @@ class Head:
         return bool(self._slices)
 
     def one_token_logits(self) -> Tensor:
-        """The output of the cheapest possible pass. Hooks put other states in the place of that token's."""
+        """Run the model on one dummy token, and return its logits. Callers hook in hidden states of their own."""
         token = torch.zeros((1, 1), dtype=torch.long, device=self.device)
         decoder = {"decoder_input_ids": token} if self.model.config.is_encoder_decoder else {}
         return self.model(input_ids=token, **decoder, use_cache=False).logits
@@ -142,7 +144,9 @@ class Head:
 
     @cached_property
     def _squash(self) -> _Squash | None:
-        """Measure how the model transforms a linear head's output. None for any other head or transformation."""
+        """Measure the scale and soft cap that the model applies to its logits. None if its LM head is not a plain
+        linear layer, or if it transforms the logits in another way.
+        """
         if not self._plain_linear or self.module._forward_hooks:
             return None
         marker = torch.linspace(-100, 100, self.module.out_features, dtype=torch.float32)
@@ -157,7 +161,9 @@ class Head:
 
     @cached_property
     def _slices(self) -> list[Linear]:
-        """The head by slices of the vocabulary. Empty where only the model's own code can compute the logits."""
+        """Split the LM head into linear layers over vocabulary chunks. Empty if it is not a plain linear head with a
+        known logit scale and soft cap.
+        """
         if self._squash is None:
             return []
         with align_module_device(self.module):  # which fetches offloaded weights
@@ -174,7 +180,7 @@ class Head:
             yield self._squash.apply(linear(states).float())
 
     def _by_slices(self, states: Tensor, rows: list[int], targets: np.ndarray) -> Floats:
-        """Compute log-probabilities from each slice's target logits, maximum and sum of exponentials."""
+        """Compute log-probabilities one vocabulary chunk at a time, from its target logits, maximum and sum of exps."""
         slice_size = len(self._slices[0].weight)
         device = self._slices[0].weight.device
         row_indices = to_device(rows, device)
@@ -185,7 +191,7 @@ class Head:
         for logits in self._logits_by_slice(states):
             candidates.append(logits[row_indices, column_indices.clamp(max=logits.shape[1] - 1)])
             maxima.append(logits.amax(1))
-            # In base 2, because PyTorch's exp2 is several times faster than its exp on some processors.
+            # Sum the exponentials in base 2, as PyTorch's exp2 is several times faster than exp on some processors.
             shift = maxima[-1][:, None] * _LOG2_E
             sums.append(torch.add(-shift, logits, alpha=_LOG2_E, out=logits).exp2_().sum(1))
 
@@ -203,6 +209,6 @@ class Head:
         return torch.stack([of_targets, logprobs.amax(1)[row_indices]]).cpu().double().numpy()
 
     def _logits_by_model(self, states: Tensor) -> Tensor:
-        """Substitute the states into a one-token pass, so that the model's own code computes the logits."""
+        """Compute logits with the model's own code, by swapping `states` in as the LM head's input in a dummy pass."""
         with self.module.register_forward_pre_hook(lambda *_: (states[None],)):
             return self.one_token_logits()[0]

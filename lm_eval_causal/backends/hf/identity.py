@@ -38,7 +38,7 @@ def model_info(model: Any, tokenizer: Any) -> ModelInfo:
 
 
 def has_relative_positions(model: Any) -> bool:
-    """T5 and its relatives give all long distances one bucket, so they take inputs of any length."""
+    """Whether the model has T5-style relative position buckets, which let it take inputs of any length."""
     return hasattr(model.config, "relative_attention_num_buckets")
 
 
@@ -58,7 +58,7 @@ def decoder_start(model: Any) -> tuple[int, ...]:
 
 
 def stated_length(model: Any, tokenizer: Any) -> int | None:
-    """The most tokens that the model was made for, by the harness's rule; None where nothing says."""
+    """Find the model's context length in its config or tokenizer, as the harness does. None if neither states it."""
     config = model.config.get_text_config()
     for name in ("n_positions", "max_position_embeddings", "n_ctx", "max_seq_len"):
         if (length := getattr(config, name, None)) and length > 0:
@@ -69,7 +69,7 @@ def stated_length(model: Any, tokenizer: Any) -> int | None:
 
 
 def _fetched(model: Any, name: str) -> torch.Tensor:
-    """An offloaded weight."""
+    """Load the weight called `name` that accelerate has offloaded to the CPU or disk."""
     owner, _, attribute = name.rpartition(".")
     with align_module_device(module := model.get_submodule(owner)):
         if (tensor := getattr(module, attribute)).is_meta:
@@ -78,7 +78,7 @@ def _fetched(model: Any, name: str) -> torch.Tensor:
 
 
 def _ordinary_tensors(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
-    """The tensor, or those that it wraps. A quantised or sharded weight may have no bytes of its own."""
+    """Yield `tensor` itself or, for a wrapper such as a quantised or sharded weight, the plain tensors inside it."""
     if not hasattr(tensor, "__tensor_flatten__"):
         yield tensor
         return
@@ -88,7 +88,7 @@ def _ordinary_tensors(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
 
 
 def weights_fingerprint(model: Any) -> str:
-    """A hash of every weight and of the configuration, so that no cache serves another model under the same name."""
+    """Hash all weights and the config, so that cached results are never reused for another model of the same name."""
     digest = xxhash.xxh3_128()
     for name, tensor in model.state_dict().items():
         if not isinstance(tensor, torch.Tensor):
@@ -102,6 +102,6 @@ def weights_fingerprint(model: Any) -> str:
         for key, value in model.config.to_dict().items()
         if key not in ("_name_or_path", "transformers_version")
     }
-    # A LoRA adapter's strength is not among the weights.
+    # Hash each LoRA adapter's scaling factor too, since it is not in the state dict.
     scales = [module.scaling for module in model.modules() if isinstance(vars(module).get("scaling"), dict)]
     return fingerprint(digest.hexdigest(), repr(sorted(config.items())), scales)

@@ -1,6 +1,6 @@
-"""What the fast path assumes of a decoder, tested in ways that no dtype's rounding can hide.
+"""Tests, in ways that no dtype's rounding can hide, that a decoder stays exact when sequences are packed in one input.
 
-It assumes that tokens meet only inside attention, and that a token's position comes from `position_ids`. So with an
+Packing assumes that tokens meet only inside attention, and that their positions come from `position_ids`. So with an
 attention that returns each token's own value, a token's states may depend on nothing but its id and its position.
 In particular they may not depend on its **place**: its index in the pass, where many sequences lie end to end.
 """
@@ -29,11 +29,11 @@ _ROUNDING_STEPS = 2  # of the model's dtype, where that is more
 
 
 def require_tokens_independent(model: Any, head: Head) -> None:
-    """Raise `Unsupported` if the model's tokens meet outside attention, or it ignores `position_ids`."""
+    """Raise `Unsupported` if tokens affect each other outside attention, or if the model ignores `position_ids`."""
     override = AttentionOverride(model)
 
     def run(ids: list[int], as_decoding_step: bool = False) -> list[Tensor]:
-        """The queries, keys and values of the last token in each layer, and then its last state."""
+        """Return the last token's Q, K and V in each layer and its final hidden state, with attention disabled."""
         seen: list[Tensor] = []
 
         def own_value(_: int, query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> Tensor:
@@ -54,13 +54,13 @@ def require_tokens_independent(model: Any, head: Head) -> None:
 
     ids = list(range(10, 18))
     usual = run(ids)
-    # A NaN in the earlier tokens reaches the last through the faintest link, such as a recurrent layer.
+    # Make earlier tokens' embeddings NaN: any link outside attention (such as recurrence) spreads it to the last token.
     with model.get_input_embeddings().register_forward_hook(poison):
         poisoned = run(ids)
     linked = any(
         after.isnan().any() and not before.isnan().any() for before, after in zip(usual, poisoned, strict=True)
     )
-    # Some models also read the earlier ids themselves. Experts can round differently, but only after the first layer.
+    # Also vary earlier ids, which some models read directly. Compare the first layer only: MoE rounding varies later.
     if linked or not torch.equal(usual[0], run([*range(20, 27), ids[-1]])[0]):
         raise Unsupported("its tokens also meet outside attention")
     moved = run(ids, as_decoding_step=True)
@@ -70,14 +70,14 @@ def require_tokens_independent(model: Any, head: Head) -> None:
 
 
 class Places(NamedTuple):
-    """How a model treats the places of a pass."""
+    """Whether, and from where on, a token's index in a packed input, not just its position id, affects the model."""
 
     limit: int | None  # how many it treats alike, or None if it does so for all that were tested
     are_counted: bool  # whether it numbers them itself, so that a limit may lie further on
 
 
 def compare_places(model: Any, head: Head, tokens: int) -> Places:
-    """Test whether the model treats all the places of a pass of `tokens` alike.
+    """Test whether a token's hidden states depend on its index in an input of length `tokens`, at a fixed position id.
 
     Llama 4, for one, scales its queries by their place from 8,192 on. A model that raises an error in so long a pass is
     limited to a length that it takes. Where memory runs out, the pass is tested as far as it fits.
@@ -96,7 +96,7 @@ def compare_places(model: Any, head: Head, tokens: int) -> Places:
 
 
 class _Counting(TorchFunctionMode):
-    """Notices whether any code numbers the `tokens` of a pass."""
+    """Detects whether a model derives positions itself, by an `arange` or `cumsum` over all `tokens` of its input."""
 
     def __init__(self, tokens: int) -> None:
         super().__init__()
@@ -111,7 +111,7 @@ class _Counting(TorchFunctionMode):
 
 
 def _first_unlike_place(model: Any, head: Head, tokens: int) -> int | None:
-    """Run copies of one token at one position, and find the first whose states differ from those at place 0.
+    """Run copies of one token with one position id, and return the first index whose states differ from index 0's.
 
     Each linear layer compares its inputs, and then computes the first alone. So the pass costs a small part of a real
     one, and rounding cannot grow from layer to layer.
@@ -120,7 +120,7 @@ def _first_unlike_place(model: Any, head: Head, tokens: int) -> int | None:
     is_unlike = torch.zeros(tokens, dtype=torch.bool, device=head.device)
 
     def compare(states: Tensor) -> None:
-        """`states` has the shape (..., tokens, features)."""
+        """Flag the tokens whose `states` (..., tokens, features) differ from the first token's beyond rounding."""
         first = states[..., :1, :]
         changes, length = (torch.linalg.vector_norm(one, dim=-1, dtype=wide) for one in (states - first, first))
         is_unlike.logical_or_((changes > tolerance * length).reshape(-1, tokens).any(0).to(head.device))

@@ -1,4 +1,4 @@
-"""Attention in parts that merge exactly, after Hydragen (Juravsky et al. 2024).
+"""Computes attention over separate sets of keys, and merges the results exactly, as in Hydragen (Juravsky 2024).
 
 Shapes: B sequences, H heads (keys may have fewer), T queries, S keys, D features.
 """
@@ -18,7 +18,7 @@ _SCORES = 1 << 24  # the most attention scores, or entries of a mask, that are h
 
 @dataclass(frozen=True)
 class AttentionSpec:
-    """How a layer attends."""
+    """An attention layer's settings: scale, causality, sliding window, soft cap, position bias and sinks."""
 
     scale: float
     causal: bool
@@ -29,13 +29,13 @@ class AttentionSpec:
 
 
 class KeysAndValues(NamedTuple):
-    """One layer's KV cache. Both tensors are (B, H, S, D)."""
+    """One layer's KV cache. Both tensors are (batch, heads, tokens, head size)."""
 
     key: Tensor
     value: Tensor
 
     def between(self, start: int, end: int) -> "KeysAndValues":
-        """A view of the tokens from `start` to `end`."""
+        """Return a view of the cached keys and values of the tokens from `start` to `end`."""
         return KeysAndValues(self.key[:, :, start:end], self.value[:, :, start:end])
 
     def followed_by(self, later: "KeysAndValues") -> "KeysAndValues":
@@ -44,14 +44,14 @@ class KeysAndValues(NamedTuple):
 
 
 class Attended(NamedTuple):
-    """Attention over some of the keys."""
+    """The attention output over a subset of the keys, with the log-sum-exp needed to merge it with other subsets."""
 
     output: Tensor  # (B, H, T, D)
     log_mass: Tensor  # (B, H, T): the log of the softmax's denominator
 
 
 def final_output(spec: AttentionSpec, part: Attended, other: Attended | None = None) -> Tensor:
-    """Merge attention over one or two disjoint sets of keys with the layer's sinks. It overwrites `part.output`."""
+    """Merge attention outputs over one or two disjoint key sets, and apply any sinks. Overwrites `part.output`."""
     output, log_mass = part
     if other is not None:
         share_of_other = torch.sigmoid(other.log_mass - log_mass)
@@ -65,17 +65,17 @@ def final_output(spec: AttentionSpec, part: Attended, other: Attended | None = N
 
 
 def fused_kernel(key: Tensor, value: Tensor) -> Kernel | None:
-    """The device's kernel for these keys and values. Where it has none, attention is computed unfused."""
+    """Return the device's fused attention kernel for these keys and values, or None if attention must run unfused."""
     return profile_of(key.device).fused_kernel(key, value)
 
 
 def mask(hidden: Tensor, like: Tensor) -> Tensor:
-    """A bias that hides keys, in the dtype of `like`. It is finite, so that a query that sees no key gives no NaN."""
+    """Turn the boolean `hidden` into an additive attention mask. It is finite, so a fully masked query gives no NaN."""
     return like.new_zeros(hidden.shape).masked_fill_(hidden, torch.finfo(like.dtype).min / 2)
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec, bias: Tensor | None) -> Attended:
-    """Attend with every query to every key. `bias` is added to the scores, and broadcasts to (B, H, T, S)."""
+    """Compute non-causal attention. `bias` is added to the scores, and broadcasts to (batch, heads, queries, keys)."""
     kernel = fused_kernel(key, value)
     if kernel and spec.softcap is None:
         return Attended(*kernel(query, key, value, bias, False, spec.scale))
@@ -106,7 +106,7 @@ def attend_to_self(query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpe
 
 
 def attend_to_shared(query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> Tensor:
-    """The output of every sequence over one encoded prompt's keys (1, H, S, D), with one copy of them."""
+    """Compute a batch's cross-attention to one prompt's keys and values (batch size 1), without copying them."""
     sequences, _, length, _ = query.shape
     as_one_sequence = query.transpose(0, 1).flatten(1, 2)[None]
     output = final_output(spec, attend(as_one_sequence, key, value, spec, None))
@@ -116,9 +116,9 @@ def attend_to_shared(query: Tensor, key: Tensor, value: Tensor, spec: AttentionS
 def attend_in_pieces(
     query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec, bias_of: Callable[[slice], Tensor | None]
 ) -> Attended:
-    """Attend in chunks of queries, so that memory does not grow with T times S. `bias_of` gives a chunk's bias."""
+    """Attend in chunks of queries, to avoid holding all query × key scores. `bias_of` gives a chunk's mask or bias."""
     kernel = fused_kernel(key, value) if spec.softcap is None else None
-    # A fused kernel holds only the mask. Without one, the scores of every sequence and head are held.
+    # Memory per query: a fused kernel stores one mask row, and unfused attention a score row per sequence and head.
     entries_per_query = key.shape[2] if kernel else key.shape[2] * query.shape[0] * query.shape[1]
     step = max(1, _SCORES // entries_per_query)
     outputs = []

@@ -44,7 +44,7 @@ class LoadedModel(NamedTuple):
 
 
 def default_device() -> str:
-    """A GPU where there is one."""
+    """Return "cuda" if a GPU is available, and otherwise "cpu"."""
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -111,7 +111,7 @@ def load_in_safe_dtype(
     device: torch.device,
     config: Any,
 ) -> PreTrainedModel:
-    """Load a model for which no dtype was named: in the default dtype, or in float32 if rounding matters in that.
+    """Load a model in its device's default dtype, and reload it in float32 if rounding distorts its log-probabilities.
 
     A model that is quantised, or has too little room in float32, stays as `hf` would run it. The back end then warns.
 
@@ -131,7 +131,7 @@ def load_in_safe_dtype(
     if problem is None:
         return model
 
-    # Converting this copy would keep its rounded weights, where the checkpoint holds more digits than its config says.
+    # Reload instead of upcasting: the checkpoint may hold more precise weights than this half-precision copy.
     del model
     log.info("%s Loading it in float32.", problem)
     _release_memory()
@@ -161,7 +161,7 @@ def _release_memory() -> None:
 
 
 def load_whole(auto_class: Any, name: str | Path, **options: Any) -> PreTrainedModel:
-    """`auto_class.from_pretrained`, but it refuses a checkpoint that lacks weights instead of making them up."""
+    """Call `auto_class.from_pretrained`, but raise `ModelError` for missing weights instead of initialising them."""
     model, report = auto_class.from_pretrained(name, output_loading_info=True, **options)
     missing = sorted(key for key in report["missing_keys"] if not _is_for_other_media(model, key))
     if missing:
@@ -183,7 +183,7 @@ def _is_for_other_media(model: PreTrainedModel, key: str) -> bool:
 
 
 def origin(name: str | Path, revision: str | None, base: str | None) -> dict[str, Any]:
-    """Where a model came from, as fields of `ModelDescription`.
+    """Describe where a model came from: its name, revision, hub commit and base model.
 
     Args:
         name: The model, or the adapter or delta weights that were put on `base`.

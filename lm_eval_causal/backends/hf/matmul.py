@@ -19,8 +19,8 @@ from lm_eval_causal.core.errors import InputError
 CHOICE_VARIABLE = "LM_EVAL_CAUSAL_MATMUL"
 _PACKED_BYTES = 4 << 30  # a packed weight is a second copy, so a large model packs only some
 _CLEAR_WIN = 1.25  # a near-tie would fall differently from run to run, and so would the rounding
-# oneDNN and PyTorch each keep 1,024 kernels, one for each shape. Most lengths never come back, so memory only grows.
-# They read these variables at their first product.
+# oneDNN and PyTorch each cache 1,024 kernels, one per input shape. Shapes rarely recur, so that only wastes memory.
+# These environment variables limit the kernel caches, and are read at the first matrix multiplication.
 _CACHE_VARIABLES = {"ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"}
 _CACHED_KERNELS = 64
 
@@ -36,7 +36,7 @@ def _packed(weight: Tensor) -> Tensor:
 
 @cache
 def _onednn_measures_faster() -> bool:
-    """Time both libraries on a product of a decoding step's size, where they differ most."""
+    """Whether oneDNN clearly beats PyTorch's default matmul at a decoding step's size, where they differ most."""
     if not torch.backends.mkldnn.is_available():
         return False
     x = torch.ones(10, 512, dtype=torch.float32)
@@ -57,7 +57,7 @@ def _onednn_measures_faster() -> bool:
 
 
 def uses_onednn(tensor: Tensor) -> bool:
-    """Whether products with this tensor go through oneDNN, by the user's choice or else by measurement."""
+    """Whether matmuls with `tensor` use oneDNN, as the user's environment variable or else a timing test decides."""
     if not tensor.is_cpu or tensor.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
         return False
     choice = os.environ.get(CHOICE_VARIABLE, "auto")
@@ -67,7 +67,7 @@ def uses_onednn(tensor: Tensor) -> bool:
 
 
 class Linear:
-    """x @ weight.T + bias by the faster route. It packs the weight at first use, and will not see later changes."""
+    """A linear layer that uses oneDNN if that is faster. It copies the weight at first use, missing later updates."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None, pack: bool = True) -> None:
         self.weight = weight
@@ -85,14 +85,14 @@ class Linear:
 
 @contextmanager
 def fast_linears(model: nn.Module) -> Iterator[None]:
-    """Run a model's plain linear layers by the faster route. Its weights must not change meanwhile."""
+    """Temporarily run a model's plain linear layers on oneDNN, if that is faster. The weights must stay unchanged."""
     packed = 0
     with ExitStack() as stack:
         for name in _CACHE_VARIABLES - os.environ.keys():
             os.environ[name] = str(_CACHED_KERNELS)
             stack.callback(os.environ.pop, name, None)
         for module in model.modules():
-            # A subclass or a forward of its own means quantisation, offloading or somebody else's trick.
+            # Skip linear layers that are subclassed or have a patched `forward`, as with quantisation or offloading.
             if type(module) not in (nn.Linear, Conv1D) or "forward" in vars(module):
                 continue
             weight = module._parameters.get("weight")

@@ -1,4 +1,4 @@
-"""How many tokens a batch may hold, and how running out of memory shows."""
+"""Chooses how many tokens a batch may hold, and recognises out-of-memory errors."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,7 +27,9 @@ class OutOfMemory(ModelError):
 
 
 def default_budget(model: Any) -> int:
-    """Choose the token budget that fits the fullest GPU. Under tensor parallelism it is fixed, so ranks batch alike."""
+    """Choose the tokens per batch from the fullest GPU's free memory. Sharded models get a fixed number, so that all
+    ranks form the same batches.
+    """
     free = free_bytes_by_device(model)
     if not free or is_sharded(model):
         return TOKEN_BUDGET
@@ -36,7 +38,7 @@ def default_budget(model: Any) -> int:
 
 
 def is_sharded(model: Any) -> bool:
-    """Whether other processes hold parts of the weights, and so have to join in every pass."""
+    """Whether the model's weights are sharded over processes, all of which must then join every forward pass."""
     return (getattr(model, "tp_size", None) or 1) > 1 or any(hasattr(p, "device_mesh") for p in model.parameters())
 
 
@@ -47,7 +49,7 @@ def free_bytes_by_device(model: Any) -> dict[torch.device, int]:
 
 
 def bytes_per_token(model: Any) -> int:
-    """Estimate the memory for one token of a batch. Where it is too low, the batch is halved until it fits."""
+    """Estimate the KV-cache and activation bytes per token. If that proves too low, the caller halves its batches."""
     width = model.get_input_embeddings().embedding_dim
     key_features = 0
     for layer in layer_configs(model):

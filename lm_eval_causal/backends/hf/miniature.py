@@ -1,4 +1,4 @@
-"""A test of the fast path's own arithmetic that half precision cannot hide a fault from.
+"""Checks our prefix-sharing attention on a tiny random model, where half-precision rounding cannot hide a bug.
 
 In a real model in bfloat16, rounding grows from layer to layer until it is as large as the error of a wrong mask. So
 the fast path also runs a miniature: one layer of random weights in float32, whose attention alone has the real model's
@@ -41,7 +41,7 @@ _ROUNDING_STEPS = 6  # of the attention's dtype, as the tolerance where that is 
 
 
 class _Kind(NamedTuple):
-    """What the miniature copies from a call of attention."""
+    """The settings of a real attention layer (mask type, head sizes, dtype, device) that a tiny test model copies."""
 
     causal: bool
     has_window: bool
@@ -70,7 +70,7 @@ class _Kind(NamedTuple):
 
 
 def require_exact_attention(fast: DecoderPath | Seq2SeqPath) -> None:
-    """Raise `Unsupported` unless a miniature of the model scores and generates on the fast path as in plain passes."""
+    """Raise `Unsupported` unless our attention matches ordinary forward passes on a tiny imitation of the model."""
     kinds = list(dict.fromkeys(map(_Kind.of, fast.attention_calls(1))))
     device = fast.head.device
     model = _Miniature(kinds, isinstance(fast, Seq2SeqPath), device)
@@ -83,7 +83,7 @@ def require_exact_attention(fast: DecoderPath | Seq2SeqPath) -> None:
 
 
 def _errors(fast: DecoderPath | Seq2SeqPath, plain: PlainPath) -> Iterator[tuple[str, float]]:
-    """Yield each kind of work, and the largest difference of a log-probability from that of the plain path."""
+    """Yield each test's name, and the largest log-probability difference between our attention and ordinary passes."""
     ids: Ids = tuple(range(_VOCABULARY))
     start = (0,) if isinstance(fast, Seq2SeqPath) else ()
 
@@ -93,7 +93,7 @@ def _errors(fast: DecoderPath | Seq2SeqPath, plain: PlainPath) -> Iterator[tuple
         return float(np.max([np.abs(found - expected[index]).max() for index, found in fast.score(requests)]))
 
     if fast.can_generate:
-        # A draft can be copied from the first prompt. The second is mostly padding, and sees their shared prefix.
+        # The first prompt repeats, to test speculative drafts. The second is short, to test padding and prefix sharing.
         shared = () if start else ids[:4]
         prompts = [shared + ids[20:24] * 3, shared + ids[30:]]
         decoding = Decoding(max_new_tokens=steps_between_reads(fast.head.device) + 3)
@@ -103,21 +103,21 @@ def _errors(fast: DecoderPath | Seq2SeqPath, plain: PlainPath) -> Iterator[tuple
             yield "generation", float(np.abs(written_and_best - answer.logprobs).max())
         yield "scoring after generation", scoring_error((prompts[0], ids[: _WINDOW + 3]))
 
-    # The first pass holds a prompt alone. The second holds its end, its answers, and a prompt that leaves it earlier.
+    # Test prefix reuse across forward passes: `prompt` is too long for one, and `other_prompt` shares part of it.
     prompt = ids[: _PASS_TOKENS + 1]
     other_prompt = ids[: _PASS_TOKENS - 4] + ids[20:26]
     yield "scoring", scoring_error((prompt, ids[25:29]), (prompt, ids[29:]), (other_prompt, ids[9:12]))
 
 
 class _NeverStops:
-    """Stands in for a `StopRule`."""
+    """A stop rule that never ends generation, so that test answers run to their length limit."""
 
     def reached(self, ids: Sequence[int]) -> bool:
         return False
 
 
 class _Miniature(nn.Module):
-    """One layer with an attention of each kind, side by side. It has as much of transformers' interface as we use."""
+    """A tiny one-layer random model, with one attention of each of `kinds` in parallel, and a transformers-like API."""
 
     def __init__(self, kinds: Sequence[_Kind], is_encoder_decoder: bool, device: torch.device) -> None:
         super().__init__()
@@ -202,14 +202,14 @@ class _Miniature(nn.Module):
 
 
 def _distances(queries: int, keys: int, device: torch.device) -> Tensor:
-    """How far each key lies before each query."""
+    """Return a matrix (queries, keys) of each query's position minus each key's position."""
     return torch.arange(queries, device=device)[:, None] - torch.arange(keys, device=device)
 
 
 def _textbook_attention(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: None, **options: Any
 ) -> tuple[Tensor, None]:
-    """Attention in float32, sharing no code with the fast path."""
+    """A naive float32 reference attention, which shares no code with the optimised attention that it checks."""
     key, value = (part.float().repeat_interleave(_QUERY_HEADS // _KEY_HEADS, 1) for part in (key, value))
     scores = query.float() @ key.mT * options["scaling"]
     if options["softcap"]:

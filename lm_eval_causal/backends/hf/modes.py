@@ -1,4 +1,4 @@
-"""Running a user's model without disturbing its training: its modes and random generators are restored."""
+"""Evaluates a model without disturbing its training: train/eval modes and random generators are restored."""
 
 import random
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ def evaluating(model: torch.nn.Module) -> Iterator[None]:
     for module in training:
         module.training = False
     try:
-        # Not inference_mode: a tensor that the model caches meanwhile would break its later training.
+        # Use no_grad, not inference_mode: an inference tensor that the model caches would break its later training.
         with torch.no_grad():
             yield
     finally:

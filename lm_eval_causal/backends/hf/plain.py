@@ -1,4 +1,4 @@
-"""The plain path: one ordinary forward pass for each request. It is right for every model, and checks the others."""
+"""The reference runner: one ordinary forward pass per request. It suits any model, and faster runners must match it."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,14 +17,14 @@ from lm_eval_causal.prompts.stopping import StopRule
 
 
 class PlainPath:
-    """Runs `model` as transformers does, apart from its `head`, which sees only the positions that are scored."""
+    """Runs `model` with ordinary forward passes, but applies its LM head only at the positions that are scored."""
 
     def __init__(self, model: Any, head: Head) -> None:
         self.model = model
         self.head = head
 
     def score(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, Floats]]:
-        """As `Backend.score_with_best`."""
+        """Yield each request's index and log-probabilities (2, tokens): of its answer, and of the top-1 tokens."""
         waiting: dict[int, Tensor] = {}
         for index, request in enumerate(requests):
             waiting[index] = self.answer_states(request)
@@ -36,7 +36,9 @@ class PlainPath:
     def generate_batch(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule
     ) -> list[list[int]]:
-        """Call transformers' `generate`. There may be several requests only within `self_check.padded_length`."""
+        """Call transformers' `generate` on a left-padded batch. With several requests, each prompt plus answer must fit
+        in `self_check.padded_length` tokens, beyond which padding may change the answers.
+        """
         inputs = self.left_padded([request.prompt for request in requests])
         if requests[0].start:
             inputs["decoder_input_ids"] = to_device([request.start for request in requests], self.head.device)
@@ -50,7 +52,7 @@ class PlainPath:
         return {"input_ids": to_device(ids, self.head.device), "attention_mask": to_device(is_real, self.head.device)}
 
     def answer_states(self, request: ScoreRequest) -> Tensor:
-        """The head's input (answer tokens, width) that predicts each token of the answer."""
+        """Return the final hidden states (answer tokens, width) from which the LM head predicts each answer token."""
         prompt, answer, start = request
         if start:
             inputs = {"input_ids": prompt, "decoder_input_ids": start + answer[:-1]}

@@ -25,7 +25,7 @@ _ANSWER = (
 )
 _MAX_PROMPT_TOKENS = 24
 _MAX_ANSWER_TOKENS = 80
-# In nats a token. SmolLM2 in bfloat16, whose metrics are sound, is below this. Pythia in float16 is above it.
+# The most that rounding may move a token's log-probability, in nats. SmolLM2 in bfloat16 passes, float16 Pythia fails.
 _TOLERATED_CHANGE = 0.06
 
 
@@ -43,7 +43,7 @@ class RoundingProblem:
 
 
 def dtype_name(dtype: torch.dtype) -> str:
-    """The name as users write it, such as "float16"."""
+    """Return a dtype's name as users write it, such as "float16"."""
     return str(dtype).removeprefix("torch.")
 
 
@@ -80,7 +80,7 @@ def wrapped_autocast(head: Head) -> torch.dtype | None:
 
 
 def find_rounding_problem(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> RoundingProblem | None:
-    """Check whether rounding matters for a model in half precision. None means that it does not.
+    """Measure whether half-precision rounding distorts the model's log-probabilities. Returns None if it does not.
 
     One sentence is scored twice, the second time with the embeddings scaled by one rounding step. In exact arithmetic
     the two would hardly differ, so their difference measures the rounding. Comparing with float32 would be more direct,
@@ -109,7 +109,7 @@ def find_rounding_problem(model: PreTrainedModel, tokenizer: PreTrainedTokenizer
 
 
 def warn_if_rounding_matters(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> None:
-    """Warn of a model that stays in half precision because the user chose that, or because float32 cannot be had."""
+    """Warn if rounding distorts the log-probabilities of a model kept in half precision, by choice or by necessity."""
     problem = find_rounding_problem(model, tokenizer)
     if problem:
         log.warning(
@@ -118,7 +118,7 @@ def warn_if_rounding_matters(model: PreTrainedModel, tokenizer: PreTrainedTokeni
 
 
 def _embedding_layers(model: PreTrainedModel) -> set[nn.Module]:
-    """An encoder and its decoder may each have a layer of their own, even where they share its weights."""
+    """Return the input embedding modules. An encoder and its decoder may each have one, even with tied weights."""
     if model.config.is_encoder_decoder:
         return {model.get_encoder().get_input_embeddings(), model.get_decoder().get_input_embeddings()}
     return {model.get_input_embeddings()}

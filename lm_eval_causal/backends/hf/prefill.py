@@ -1,4 +1,4 @@
-"""Prefill for a decoder-only model: computing many prompts' keys and values together, straight into their slots."""
+"""Prefill for a decoder-only model: computes many prompts' keys and values together, directly into the KV cache."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -17,7 +17,7 @@ from lm_eval_causal.core.questions import Ids
 
 
 class Prefill:
-    """Fills the slots of one generation loop. A prompt's last token is left to the loop's next step.
+    """Prefills prompts into KV-cache slots. Each prompt's last token is left for the first decoding step.
 
     Args:
         run: Runs a pass with the given attention.
@@ -38,29 +38,29 @@ class Prefill:
 
     @property
     def stored(self) -> StoredPrefixes:
-        """The sequences that lie in the slots now."""
+        """Map each token sequence now in the KV cache to a function that reads its keys and values for a layer."""
         slots, offset = self._slots, len(self._shared)
         return {ids: partial(slots.read, slot, len(ids) - offset) for slot, ids in self._prompts.items() if slots}
 
     @property
     def tokens(self) -> int:
-        """How many tokens the slots and the shared prefix have room for."""
+        """The KV cache's capacity in tokens: all per-sequence slots, plus the prefix that every prompt shares."""
         shape = self._slots.buffers[0].key.shape if self._slots else (0, 0, 0)
         return len(self._shared) + shape[0] * shape[2]
 
     def add_answer(self, slot: int, sequence: Ids) -> None:
-        """Note that a slot holds a whole `sequence`: a prompt, and the part of its answer that was fed."""
+        """Record that a KV-cache slot holds `sequence`: a prompt, and the answer tokens that the model has read."""
         self._prompts[slot] = sequence
 
     def __call__(self, requests: Mapping[int, GenerateRequest], slots: Slots) -> None:
-        """Put each request's prompt into the slot that is its key."""
+        """Prefill each request's prompt into the KV cache. `requests` maps a cache slot's index to its request."""
         self._slots = slots
         if self._shared and not slots.shared:
             path: list[KeysAndValues | None] = [None] * len(slots.buffers)
             for step in plan_passes([Branch(self._shared, len(self._shared))], self._limits):
                 self._run(step, TreeAttention(step, path, {}, has_outputs=False))
             slots.shared = [layer for layer in path if layer]
-        # Of prompts that open alike, one goes first, so that the others can copy from its slot.
+        # Among prompts with the same first tokens, prefill one first, so that the others can copy its keys and values.
         prompts = {slot: request.prompt[:-1] for slot, request in requests.items()}
         leaders = {self._opening(ids) or slot: slot for slot, ids in prompts.items()}
         first = {slot: prompts.pop(slot) for slot in leaders.values()}
@@ -69,7 +69,7 @@ class Prefill:
             self._compute(wave, known | self._copy_from_earlier(wave, known, slots), slots)
 
     def _copy_from_earlier(self, prompts: Mapping[int, Ids], known: Mapping[int, int], slots: Slots) -> dict[int, int]:
-        """Copy the earlier sequence that each prompt continues, where that gives more than its `known` tokens."""
+        """Copy each prompt's prefix from the last generation's KV cache, if longer than the `known` cached length."""
         in_order = sorted(self._earlier)
         copied = {}
         for slot, ids in prompts.items():
@@ -80,12 +80,12 @@ class Prefill:
         return copied
 
     def _opening(self, ids: Ids) -> Ids:
-        """The first tokens after the shared prefix, or none if they are too few to be worth copying."""
+        """Return a prompt's first tokens after the prefix that all prompts share, or () if too few to be reused."""
         opening = ids[len(self._shared) : len(self._shared) + LEAST_REUSED]
         return opening if len(opening) == LEAST_REUSED else ()
 
     def _copy_from_slots(self, prompts: Mapping[int, Ids], slots: Slots) -> dict[int, int]:
-        """Copy what each prompt has in common with one in a slot. Returns how many of its tokens are then stored."""
+        """Copy each prompt's prefix from another KV-cache slot that has it. Returns each prompt's cached length."""
         slot_by_opening = {self._opening(ids): slot for slot, ids in self._prompts.items()}
         known = dict.fromkeys(prompts, len(self._shared))
         entries = []
@@ -99,7 +99,7 @@ class Prefill:
         return known
 
     def _compute(self, prompts: Mapping[int, Ids], known: Mapping[int, int], slots: Slots) -> None:
-        """Compute each prompt after its `known` tokens."""
+        """Compute and cache each prompt's keys and values, skipping its first `known[slot]` tokens (already cached)."""
         offset = len(self._shared)
         stored = {}
         branches = {}
@@ -112,7 +112,7 @@ class Prefill:
         slot_of_branch = list(branches)
         path: list[KeysAndValues | None] = [None] * len(slots.buffers)
         for step in plan_passes(list(branches.values()), self._limits):
-            # Every new token of a prompt is an output, so the outputs say which rows belong in which slot.
+            # For each new prompt token: its index in this forward pass, its KV-cache slot, and its position there.
             entries = [
                 (row, slot_of_branch[output.branch], step.positions[row] - offset)
                 for output in step.outputs

@@ -1,4 +1,4 @@
-"""Planning forward passes so that the tokens with which sequences begin in common are computed once. No tensors.
+"""Plans forward passes so that a prefix shared by several sequences is computed only once. Uses no tensors.
 
 The sequences form a tree of shared prefixes, which is walked depth first. Then no earlier sequence shares more with a
 sequence than the one just before it. So it is enough to keep the keys and values of one sequence, the **path**. Each
@@ -23,7 +23,7 @@ _LEAST_SHARED = 8  # tokens: for fewer, a new group computes them again, which s
 
 
 class Branch(NamedTuple):
-    """One sequence to run."""
+    """A token sequence to run through the model, and the position from which its hidden states are needed."""
 
     ids: Ids
     first_output: int  # the model's output is wanted from this position to the last
@@ -32,7 +32,7 @@ class Branch(NamedTuple):
 
 
 class Limits(NamedTuple):
-    """Sizes, in tokens."""
+    """Size limits, in tokens, for planning forward passes and the attention calls within them."""
 
     pass_tokens: int  # the most in one pass
     group_tokens: int  # a group takes no further sequence beyond this
@@ -40,7 +40,7 @@ class Limits(NamedTuple):
 
 
 class Output(NamedTuple):
-    """Where in a pass some of a sequence's wanted outputs are."""
+    """The token indices (`rows`) in a forward pass that hold hidden states needed for one sequence."""
 
     branch: int  # the index of the sequence
     offset: int  # how many of its outputs came in earlier passes
@@ -50,7 +50,7 @@ class Output(NamedTuple):
 
 @dataclass
 class Group:
-    """Neighbouring tokens of a pass. The lists have an entry for each, and count from the group's first token."""
+    """Consecutive tokens of a packed forward pass that share an attention call. Indices count from its first token."""
 
     first_row: int
     stored_prefix: Ids = ()  # if any, its keys and values replace the path before this group
@@ -64,7 +64,7 @@ class Group:
 
     @property
     def is_chain(self) -> bool:
-        """Whether each token follows the one before, so that ordinary causal attention applies."""
+        """Whether the group's tokens form one unbranched sequence, so that an ordinary causal mask applies."""
         return min(self.subtree_end) == len(self)
 
 
@@ -79,7 +79,7 @@ class Pass:
 
 
 def plan_passes(branches: Sequence[Branch], limits: Limits, path: Ids = ()) -> Iterator[Pass]:
-    """The passes that run all of `branches`, in the order in which they have to run.
+    """Plan packed forward passes that compute all the token sequences `branches`, and yield them in execution order.
 
     Args:
         branches: The sequences, in any order.
@@ -114,7 +114,7 @@ def _depth_first(branches: Sequence[Branch]) -> Iterator[int]:
 
 
 def shared_length(first: Ids, second: Ids) -> int:
-    """The length of their common prefix. It bisects, since comparing slices is much faster than a loop."""
+    """The length of two sequences' common prefix. It bisects, since comparing slices is much faster than a loop."""
     low = 0
     high = min(len(first), len(second))
     while low < high:
@@ -127,7 +127,7 @@ def shared_length(first: Ids, second: Ids) -> int:
 
 
 class _Planner:
-    """Follows the path as sequences come. Its tokens lie in earlier passes, earlier groups and the open group."""
+    """Packs sequences into forward passes, reusing the KV cache of the prefix each shares with the previous one."""
 
     def __init__(self, limits: Limits, path: Ids) -> None:
         self._limits = limits
@@ -139,10 +139,10 @@ class _Planner:
         self._rows: list[int] = []  # the row in this pass of each later token of the path
 
     def add(self, index: int, branch: Branch) -> Iterator[Pass]:
-        """Add a sequence, and yield each pass that is complete by then."""
+        """Add a sequence to the plan, and yield any forward passes that it completes."""
         self._take_over_path(branch)
         if branch.first_output - self._length >= self._limits.long_prefix:
-            # A pass without outputs can stop before its last layer's attention.
+            # Give a long prefix its own forward passes: they only fill the KV cache, so can skip the last attention.
             if self._pass.outputs:
                 yield from self.end_pass()
             yield from self._extend(index, branch, branch.first_output)
@@ -152,7 +152,7 @@ class _Planner:
         self._sharable = branch.ids[:-1] if branch.own_last_token else branch.ids
 
     def end_pass(self) -> Iterator[Pass]:
-        """Yield the open pass, unless it is empty, and begin another."""
+        """Yield the forward pass that is being filled, unless it is empty, and start a new one."""
         self._end_group()
         if self._pass.tokens:
             yield self._pass
@@ -162,11 +162,13 @@ class _Planner:
 
     @property
     def _length(self) -> int:
-        """Of the path."""
+        """The number of tokens of the current sequence that are already cached or planned."""
         return self._before_pass + len(self._rows)
 
     def _take_over_path(self, branch: Branch) -> None:
-        """Cut the path back to what `branch` can use of it, and end the open group if the rest does not fit in."""
+        """Trim the cached sequence to the prefix that `branch` can reuse, and start a new attention group (tokens that
+        share one attention call) if the rest of `branch` does not fit in the current one.
+        """
         shared = shared_length(self._sharable, branch.ids[:-1] if branch.own_last_token else branch.ids)
         if branch.first_output < self._before_pass:  # the outputs of an earlier pass are gone
             shared = min(shared, branch.first_output)
@@ -193,7 +195,7 @@ class _Planner:
         self._before_group = min(self._before_group, length)
 
     def _extend(self, index: int, branch: Branch, end: int) -> Iterator[Pass]:
-        """Add the sequence's tokens to the path, up to position `end`."""
+        """Plan the sequence's uncomputed tokens up to position `end`, and yield forward passes as they fill."""
         while self._length < end:
             if len(self._pass.tokens) == self._limits.pass_tokens:
                 self._note_outputs(index, branch)
@@ -210,7 +212,7 @@ class _Planner:
             self._rows += range(first_row, first_row + count)
 
     def _note_outputs(self, index: int, branch: Branch) -> None:
-        """Note those of the sequence's wanted outputs that the open pass holds."""
+        """Record which tokens of the current forward pass give hidden states that the sequence `branch` needs."""
         first = max(branch.first_output, self._before_pass)
         rows = self._rows[first - self._before_pass :]
         if rows:

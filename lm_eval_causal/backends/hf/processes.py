@@ -1,4 +1,4 @@
-"""Several processes on a CPU, as torchrun starts them."""
+"""Sets up and shuts down data-parallel evaluation on a CPU under torchrun."""
 
 import atexit
 import os
@@ -7,7 +7,7 @@ import torch
 
 
 def share_work_between_cpu_processes(device: str) -> None:
-    """Under torchrun on a CPU, each process would do all the work unless accelerate is told to use the CPU."""
+    """Under torchrun on a CPU, tell accelerate to use the CPU. Otherwise every process would evaluate all documents."""
     several_processes = int(os.environ.get("WORLD_SIZE", "1")) > 1
     if several_processes and (device == "cpu" or not torch.accelerator.is_available()):
         os.environ.setdefault("ACCELERATE_USE_CPU", "true")
@@ -16,7 +16,7 @@ def share_work_between_cpu_processes(device: str) -> None:
 
 
 def _close_process_group() -> None:
-    """End gloo's threads, which the harness leaves running.
+    """Close the torch.distributed process group, to end the gloo threads that the harness leaves running.
 
     One that frees a tensor while Python shuts down aborts its process. torchrun then stops the first process too,
     before that has saved the results.

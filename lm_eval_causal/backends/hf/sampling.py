@@ -1,4 +1,4 @@
-"""Choosing the next tokens of a batch. Each row has a random stream of its own, so it samples as it would alone."""
+"""Samples a batch's next tokens. Each sequence has its own random generator, so batching does not change its sample."""
 
 import random
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from lm_eval_causal.backends.hf.devices import profile_of, to_device
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.questions import Ids
 
-# In the order in which transformers applies them: each setting's class, and the values that need it.
+# Each sampling setting's logits warper class, and a test of whether a value needs it, in transformers' order.
 _WARPERS: dict[str, tuple[Any, Any]] = {
     "temperature": (transformers.TemperatureLogitsWarper, lambda value: value != 1),
     "top_k": (transformers.TopKLogitsWarper, lambda value: value != 0),
@@ -28,7 +28,7 @@ LOOP_SETTINGS = SAMPLING | {"repetition_penalty"}  # those that our generation l
 
 
 def warpers(decoding: Decoding) -> list[Any]:
-    """The steps of transformers that reshape the logits under these settings, in its order."""
+    """Build transformers' logits warpers (temperature, top-k and so on) for these settings, in transformers' order."""
     settings = {**_DEFAULTS, **decoding.settings}
     named = [(*_WARPERS[name], settings[name]) for name in _WARPERS if name in settings]
     return [kind(value) for kind, is_needed, value in named if is_needed(value)]
@@ -46,7 +46,7 @@ class Sampler:
         ]
 
     def draw(self, logits: Tensor, rows: Sequence[int]) -> Tensor:
-        """A token for each of the batch's `rows`, from their logits (len(rows), vocabulary)."""
+        """Sample one token for each sequence index in `rows`, from `logits` (len(rows), vocabulary)."""
         scores = logits.to(self._device, torch.float32)
         for warp in self._warpers:
             scores = warp(None, scores)
@@ -58,18 +58,18 @@ class Sampler:
         return torch.cat([torch.multinomial(row, 1, generator=stream) for row, stream in by_row])
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        """As a logits processor of greedy `generate`: it leaves only the drawn token."""
+        """Act as a logits processor: sample a token and set all others to -inf, so that greedy `generate` picks it."""
         return torch.full_like(scores, -torch.inf).scatter_(1, self.draw(scores, range(len(scores)))[:, None], 0)
 
 
 def _quantile_tokens(chances: Tensor, levels: Tensor) -> Tensor:
-    """Inverse transform sampling: each row's first token at which the cumulative probability reaches its level."""
+    """Inverse transform sampling: for each distribution, the first token whose CDF reaches its draw in `levels`."""
     cumulative = chances.cumsum(-1).masked_fill_(chances == 0, 0)  # so rounding cannot select an excluded token
     return (cumulative >= levels[:, None] * cumulative.amax(-1, keepdim=True)).byte().argmax(-1)
 
 
 class RepetitionPenalty:
-    """Applies transformers' repetition penalty to the steps between two reads of the generation loop.
+    """Applies transformers' repetition penalty on the device, over consecutive decoding steps and draft tokens.
 
     Args:
         penalty: The setting `repetition_penalty`.
@@ -88,6 +88,6 @@ class RepetitionPenalty:
         self._seen = to_device([row + row[:1] * (width - len(row)) for row in rows], device)
 
     def apply(self, logits: Tensor, fed: Tensor) -> Tensor:
-        """Return one step's logits (rows, vocabulary) with the penalty. `fed` has the token that each row read."""
+        """Add each sequence's latest input token (`fed`) to the penalised tokens, and return the penalised `logits`."""
         self._seen = torch.cat([self._seen, fed[:, None]], dim=1)
         return self._processor(self._seen, logits.float())

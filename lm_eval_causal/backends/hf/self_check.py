@@ -1,4 +1,4 @@
-"""The self-check: which ways of sharing work give a model's plain values, and up to what length."""
+"""Tests which optimisations (batching, prefix sharing) match a model's ordinary forward passes, and to what length."""
 
 import logging
 import math
@@ -32,7 +32,7 @@ from lm_eval_causal.core.questions import Ids
 
 log = logging.getLogger(__name__)
 
-# Lengths past which a model changes how it attends, in ways that a short trial cannot show.
+# Config fields that give a length past which a model's attention changes, which a test on short inputs would miss.
 _LENGTH_SETTINGS = (
     "attention_chunk_size",
     "window_size",
@@ -47,7 +47,7 @@ _HEADROOM = 1.25  # places are tested this far past the longest request, so that
 
 
 class Sharing(IntEnum):
-    """How much work a model's requests can share, from the least to the most."""
+    """Levels of optimisation, from one forward pass per sequence, through batching, to our prefix-sharing attention."""
 
     NONE = 0  # a forward pass for each distinct sequence
     BATCHES = 1  # padded batches
@@ -57,7 +57,7 @@ class Sharing(IntEnum):
 
 @dataclass(frozen=True)
 class Support:
-    """The outcome of the self-check."""
+    """The highest level of batching or prefix sharing that tested exact for a model, and its length limits."""
 
     sharing: Sharing
     max_tokens: float = math.inf  # the most tokens of prompt and answer with which requests share that much
@@ -69,14 +69,14 @@ class Support:
 
 
 def make_fast_path(plain: PlainPath, pass_tokens: int) -> DecoderPath | Seq2SeqPath:
-    """The fast path for the model of `plain`, with at most `pass_tokens` in one forward pass."""
+    """Build the prefix-sharing runner for `plain.model`, with at most `pass_tokens` tokens in one forward pass."""
     if plain.model.config.is_encoder_decoder:
         return Seq2SeqPath(plain.model, plain.head, pass_tokens)
     return DecoderPath(plain.model, plain.head, pass_tokens)
 
 
 def check_model(plain: PlainPath) -> Support:
-    """Try each way of sharing work on a few tokens, the best first. Raises `ModelError` if no path can score it."""
+    """Find the best exact optimisation (prefix sharing, batching or none). A non-causal model raises `ModelError`."""
     outcome = _attempt(_try_fast_path, plain)
     if isinstance(outcome, Support):
         return outcome
@@ -94,7 +94,7 @@ def check_model(plain: PlainPath) -> Support:
 
 
 def _attempt(trial: Callable[[PlainPath], Support], plain: PlainPath) -> Support | str:
-    """Return the trial's outcome, or the reason why it failed."""
+    """Run `trial`, a test of one optimisation, and return its result, or else the reason why it failed as a string."""
     try:
         with explaining_memory("a few tokens"):
             return trial(plain)
@@ -119,7 +119,9 @@ def _try_fast_path(plain: PlainPath) -> Support:
 
 
 def _try_cache(plain: PlainPath) -> Support:
-    """The trial's limits give it a batch of two trunks, which several batches of leaves continue."""
+    """Test that sharing prefixes by copying the model's KV cache is exact, with two prompts that each have several
+    answers, split over several batches.
+    """
     path = BatchedPath(plain.head, BatchLimits(budget=1024, pass_tokens=24, pass_cost=1))
     ids = _trial_ids(plain)
     _, cache = path.forward([ids[:2]], keeps_cache=True)
@@ -138,7 +140,7 @@ def _try_batches(plain: PlainPath) -> Support:
 
 
 def _require_cache_is_read(path: BatchedPath, cache: ModelCache) -> None:
-    """Require a NaN in a cached state to reach the output. Rounding cannot hide a state that the model ignores.
+    """Check that the model reads every tensor in its cache: a NaN put there must reach the output, despite rounding.
 
     The first Mamba, for one, reads its recurrent state only when it is fed a single token.
     """
@@ -153,7 +155,7 @@ def _require_cache_is_read(path: BatchedPath, cache: ModelCache) -> None:
 
 
 def check_full_pass(support: Support, fast: DecoderPath, lengths: list[int]) -> Support:
-    """Extend the self-check to the end of a full-size pass of `fast`, unless that is done.
+    """Check, unless already done, that a token's index in a full-length packed input does not change its results.
 
     A model that numbers the places itself is also tested as far as the longest of the requests' `lengths`, even past
     the token budget. A plain pass has that request's tokens at places which the fast path may never use.
@@ -172,14 +174,14 @@ def check_full_pass(support: Support, fast: DecoderPath, lengths: list[int]) -> 
 
 
 def padded_length(plain: PlainPath) -> float:
-    """The most tokens of prompt and answer that the plain path may generate in a padded batch; 0 where none."""
+    """The longest prompt plus answer, in tokens, for which `generate` is exact in a padded batch. 0 if it never is."""
     if plain.model.config.is_encoder_decoder:
         return 0
     ids = _trial_ids(plain)
     config = GenerationConfig(max_new_tokens=2, pad_token_id=0, return_dict_in_generate=True, output_logits=True)
 
     def logprobs(*prompts: Ids) -> np.ndarray:
-        """The first prompt's next-token distributions for two steps. The second one tests the KV cache."""
+        """Return the first prompt's next-token log-probabilities for two decoding steps, to test the KV cache too."""
         inputs = plain.left_padded(prompts) | {"prefix_allowed_tokens_fn": lambda *_: [ids[0]]}
         steps = plain.model.generate(**inputs, generation_config=config).logits
         return torch.stack([step[0].float().log_softmax(-1) for step in steps]).cpu().numpy()
@@ -204,7 +206,9 @@ def _trial_ids(plain: PlainPath) -> Ids:
 def _differs_by_rounding(
     plain: PlainPath, found: np.ndarray, expected: np.ndarray, unrelated: Callable[[], np.ndarray]
 ) -> bool:
-    """Whether `found` is close to `expected`, beside the `unrelated` values of another prompt, at any model's scale."""
+    """Whether `found` and `expected` log-probabilities differ only by rounding: by far less than the effect of changing
+    the prompt, whose values `unrelated` gives.
+    """
     finite = np.isfinite(expected)
     if not np.array_equal(np.isfinite(found), finite):
         return False
@@ -256,7 +260,7 @@ def _require_same_values(plain: PlainPath, path: BranchPath | Seq2SeqPath, what:
 
 
 def _length_limit(model: Any, window_is_handled: bool) -> tuple[float, str]:
-    """The shortest length at which the configuration says that some layer attends in another way, and why."""
+    """Return the shortest length past which the config changes attention (a window, RoPE scaling), and the reason."""
     names = _LENGTH_SETTINGS if window_is_handled else (*_LENGTH_SETTINGS, "sliding_window")
     limits = []
     for config in {id(layer): layer for layer in layer_configs(model)}.values():
@@ -266,7 +270,7 @@ def _length_limit(model: Any, window_is_handled: bool) -> tuple[float, str]:
         parameters = getattr(config, "rope_parameters", None) or {}
         for rope in (parameters, *parameters.values()):  # they may be given for each type of layer
             if isinstance(rope, dict) and rope.get("rope_type") in ("dynamic", "longrope"):
-                # Their frequencies depend on the whole length.
+                # Dynamic RoPE and LongRoPE change their frequencies once the input exceeds the original context length.
                 length = rope.get("original_max_position_embeddings") or config.max_position_embeddings
                 limits.append((length, "rope scaling"))
     if not limits:

@@ -1,4 +1,4 @@
-"""The fast path for encoder-decoder models: a prompt is encoded once, and its keys and values serve every answer."""
+"""Runs encoder-decoder models so that each prompt is encoded once, and its keys and values serve all its answers."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -52,7 +52,7 @@ class Seq2SeqPath:
         self._kept_from_generation: dict[Ids, Tensor] = {}  # the encodings of the prompts that are scored next
 
     def score(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, Floats]]:
-        """As `Backend.score_with_best`."""
+        """Yield each request's index and log-probabilities (2, tokens): of its answer, and of the top-1 tokens."""
         by_prompt = defaultdict(list)
         for index, request in enumerate(requests):
             by_prompt[request.prompt].append(index)
@@ -62,7 +62,7 @@ class Seq2SeqPath:
 
     @cached_property
     def can_generate(self) -> bool:
-        """Whether the generation loop suits it: positions reach its decoder only as a bias of attention, as in T5."""
+        """Whether our generation loop can run this model: its decoder must encode position only as a bias, like T5."""
         causal_calls = [call for call in self.attention_calls(_SURVEY_TOKENS) if call.spec.causal]
         keys = causal_calls[0].key  # of one token at several positions
         spread = (keys.float() - keys[:, :, :1].float()).norm()
@@ -72,14 +72,14 @@ class Seq2SeqPath:
     def generate(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule, budget: int, shared: int
     ) -> Iterator[Generated]:
-        """Run the generation loop, in batches of at most `budget` tokens. `shared` is 0 for an encoder's prompts."""
+        """Generate by continuous batching, within `budget` tokens. The shared prefix length `shared` must be 0 here."""
         self._kept_from_generation = {}
         return GenerationLoop(self, self._prefill, requests, decoding, budget, shared).run(stop)
 
     def generate_batch(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule
     ) -> list[list[int]]:
-        """Call transformers' `generate`, for the models and settings that the loop does not take."""
+        """Call transformers' `generate`, for the models and settings that our own generation loop does not support."""
         prompts = [request.prompt for request in requests]
         self._kept_from_generation = {prompt: self._encode(prompt) for prompt in prompts}
         encoded = pad_sequence([self._kept_from_generation[prompt][0] for prompt in prompts], batch_first=True)
@@ -91,7 +91,7 @@ class Seq2SeqPath:
         }
         return generate(self.head, inputs, decoding, stop, [request.seed for request in requests])
 
-    # What `GenerationLoop` needs
+    # The methods below are the interface that `GenerationLoop`, our continuous-batching decoder, calls.
 
     def attention_calls(self, length: int) -> list[AttentionCall]:
         calls = []
@@ -108,7 +108,7 @@ class Seq2SeqPath:
         return calls
 
     def _prefill(self, requests: Mapping[int, GenerateRequest], slots: Slots) -> None:
-        """Encode each prompt, and store the keys and values that precede its answer in the slot that is its key."""
+        """Encode each prompt, and store its keys and values in the KV cache. `requests` is keyed by cache slot."""
 
         def attention(slot: int, call: int, query: Tensor, key: Tensor, value: Tensor, spec: AttentionSpec) -> Tensor:
             found = KeysAndValues(key, value)
@@ -126,7 +126,7 @@ class Seq2SeqPath:
         return {"encoder_outputs": self._placeholder, "decoder_input_ids": tokens}
 
     def _score_under(self, prompt: Ids, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, Floats]]:
-        """Score requests that all have `prompt`. Its cross-attention keys are projected in the first pass only."""
+        """Score several answers to one `prompt`, whose cross-attention keys and values are computed only once."""
         encoded = self._kept_from_generation.pop(prompt, None)
         if encoded is None:
             encoded = self._encode(prompt)
@@ -147,18 +147,18 @@ class Seq2SeqPath:
                 states = self.head.states(encoder_outputs=encoder_outputs, decoder_input_ids=tokens)
             if not prompt_keys:
                 raise Unsupported("it does not use transformers' attention interface")
-            # The tokens of `start` are fed, but not scored.
+            # The decoder's start tokens are part of its input, but only the answer tokens after them are scored.
             scored = [slice(len(requests[index].start) - 1, len(rows[index])) for index in batch]
             answers = [requests[index].answer for index in batch]
             yield from zip(batch, self.head.of_answers(unpadded(states, scored), answers), strict=True)
 
     @cached_property
     def _placeholder(self) -> BaseModelOutput:
-        """One encoder position, in place of a prompt whose keys are kept, so that they are not projected again."""
+        """A dummy one-token encoder output, passed when the real cross-attention keys and values are already cached."""
         return BaseModelOutput(last_hidden_state=self._encode((0,)))
 
     def _encode(self, prompt: Ids) -> Tensor:
-        # T5's layers share one strided bias, which is made contiguous once.
+        # T5's layers share one non-contiguous position bias tensor. Cache a contiguous copy, so it is made only once.
         latest_bias: Tensor | None = None
         contiguous_bias: Tensor | None = None
 

@@ -19,7 +19,7 @@ _CLEARED_AHEAD = 32  # positions
 
 
 class AttentionCall(NamedTuple):
-    """One call of attention: over the answer's own sequence where it is causal, otherwise over the encoded prompt."""
+    """Describes one attention call of the decoder: self-attention if `spec.causal`, and otherwise cross-attention."""
 
     spec: AttentionSpec  # with any bias for all the positions that an answer can reach
     key: Tensor  # these two only for their shapes, dtype and device
@@ -27,7 +27,7 @@ class AttentionCall(NamedTuple):
 
 
 class Slots:
-    """A buffer of keys and values for each call of attention.
+    """A preallocated KV cache: a buffer for each attention call of the decoder, with one slot for each sequence.
 
     Args:
         calls: The decoder's calls of attention.
@@ -52,7 +52,9 @@ class Slots:
         self._clear(prompt_tokens)
 
     def _clear(self, end: int) -> None:
-        """Zero the positions up to `end`, since a mask hides any number but NaN. Later ones take no memory on a CPU."""
+        """Zero the KV cache up to position `end`, since uninitialised NaNs would leak through an attention mask. Later
+        positions stay untouched, and so take no memory on a CPU.
+        """
         if end > self._cleared:
             for buffer in self.buffers:
                 for part in buffer.between(self._cleared, end + _CLEARED_AHEAD):
@@ -60,44 +62,44 @@ class Slots:
             self._cleared = end + _CLEARED_AHEAD
 
     def fill(self, call: int, slot: int, prompt: KeysAndValues) -> None:
-        """Store one call's keys and values (1, H, S, D) at the start of a slot."""
+        """Store one attention call's keys and values (1, heads, tokens, dim) at the start of a KV-cache slot."""
         for buffer, part in zip(self.buffers[call], prompt, strict=True):
             buffer[slot, :, : part.shape[2]] = part[0]
 
     def write(self, call: int, slots: Tensor, positions: Tensor, key: Tensor, value: Tensor) -> None:
-        """Store one call's keys and values (N, H, D), each at its position in its slot."""
+        """Store one attention call's keys and values (tokens, heads, dim) at the given KV-cache slots and positions."""
         for buffer, part in zip(self.buffers[call], (key, value), strict=True):
             buffer[slots.to(buffer.device), :, positions.to(buffer.device)] = part
 
     def copy(self, sources: Tensor, targets: Tensor, positions: Tensor) -> None:
-        """Copy the entry at each of `positions` from its source slot to its target slot."""
+        """Copy the keys and values at `positions` from the KV-cache slots `sources` to the slots `targets`."""
         for call, (keys, values) in enumerate(self.buffers):
             entries = sources.to(keys.device), slice(None), positions.to(keys.device)
             self.write(call, targets, positions, keys[entries], values[entries])
 
     def read(self, slot: int, length: int, call: int) -> KeysAndValues:
-        """One call's keys and values of the shared prefix, followed by those of a slot's first `length` tokens."""
+        """Read a layer's cached keys and values: the shared prefix, then a KV-cache slot's first `length` tokens."""
         keys, values = (buffer[slot : slot + 1, :, :length] for buffer in self.buffers[call])
         if not self.shared:
             return KeysAndValues(keys, values)
         return self.shared[call].followed_by(KeysAndValues(keys, values)) if length else self.shared[call]
 
     def put(self, slot: int, read: Callable[[int], KeysAndValues], start: int, end: int) -> None:
-        """Begin a slot with tokens `start` to `end` of a sequence, whose keys and values `read` gives by call."""
+        """Copy tokens `start` to `end` of the keys and values that `read(layer)` gives to a KV-cache slot's start."""
         positions = torch.arange(end - start, device=self.buffers[0].key.device)
         for call in range(len(self.buffers)):
             key, value = (one[0, :, start:end].transpose(0, 1) for one in read(call))
             self.write(call, torch.full_like(positions, slot), positions, key, value)
 
     def step(self, feeds: Sequence[Feed], device: torch.device) -> tuple[Tensor, Attend]:
-        """The positions (N,) of the tokens of `feeds`, which are in the order of their slots, and their attention."""
+        """Return a decoding step's position ids and attention function. `feeds` must be sorted by KV-cache slot."""
         self._clear(max(feed.position + feed.count for feed in feeds))
         attention = _StepAttention(self, feeds, device)
         return attention.positions + (self.shared[0].key.shape[2] if self.shared else 0), attention
 
 
 class _Grid(NamedTuple):
-    """The queries of neighbouring slots, padded to one width, for one call of attention."""
+    """The layout of one batched attention call: sequences in adjacent KV-cache slots, queries padded to `width`."""
 
     feeds: Sequence[Feed]
     first_slot: int
@@ -110,14 +112,14 @@ class _Grid(NamedTuple):
 
 
 class _Visible(NamedTuple):
-    """What the queries of one grid see."""
+    """The range of cached keys that one batched attention call reads, and its attention mask."""
 
     keys: slice  # the positions that any of them sees
     bias: Tensor  # (rows, 1 or H, width, keys): hides the rest from each, and adds any bias of the layer
 
 
 class _StepAttention:
-    """The attention of one step. Each layer stores its new keys and values in the slots, and attends grid by grid."""
+    """One decoding step's attention function: it adds the new keys and values to the KV cache, then attends to it."""
 
     def __init__(self, cache: Slots, feeds: Sequence[Feed], device: torch.device) -> None:
         self._cache = cache
@@ -147,7 +149,7 @@ class _StepAttention:
         return final_output(spec, self._over_slots(call, query, spec), over_shared).transpose(0, 2)
 
     def _over_slots(self, call: int, query: Tensor, spec: AttentionSpec) -> Attended:
-        """Each token's attention over its own slot, with the step's tokens laid out as one sequence."""
+        """Attend from each token to its own sequence's KV cache. The result has all tokens along one sequence axis."""
         keys, values = self._cache.buffers[call]
         device = query.device
         kind = spec.causal, spec.window, id(spec.bias), device, query.dtype
@@ -177,7 +179,7 @@ class _StepAttention:
         return Attended(by_token(outputs), by_token(log_masses) if needs_mass else log_masses[0])
 
     def _over_shared(self, query: Tensor, shared: KeysAndValues, spec: AttentionSpec) -> Attended:
-        """All the step's tokens (1, H, N, D) read the one copy of the shared prefix together."""
+        """Attend from all of a decoding step's tokens to the single cached copy of the prompts' shared prefix."""
         if not spec.window:
             return attend(query, *shared, spec, None)
         length = shared.key.shape[2]
@@ -189,7 +191,7 @@ class _StepAttention:
         return attend(query, *shared.between(length - visible, length), spec, self._shared_masks[kind])
 
     def _cells(self) -> list[int]:
-        """For each of the step's tokens, its cell, counted through all the grids."""
+        """Return the index of each token of this decoding step within the padded, concatenated batches of queries."""
         cells: list[int] = []
         grid_start = 0
         for grid in self._grids:

@@ -1,4 +1,4 @@
-"""The attention of one pass over a tree of shared prefixes. `prefix_tree.py` explains passes, groups and the path."""
+"""Attention for a forward pass that packs a tree of shared prefixes: each token attends only to its own ancestors."""
 
 from collections.abc import Callable, Mapping
 from functools import cache, partial
@@ -21,12 +21,12 @@ from lm_eval_causal.backends.hf.kernels import (
 from lm_eval_causal.backends.hf.prefix_tree import Group, Pass
 from lm_eval_causal.core.questions import Ids
 
-# For each prefix, a function from a layer's index to its keys and values. Those of further tokens may follow them.
+# Maps a cached prefix to a function that gives its keys and values for a layer. These may extend past the prefix.
 StoredPrefixes = Mapping[Ids, Callable[[int], KeysAndValues]]
 
 
 class TreeAttention:
-    """Called for each layer of a pass in turn, as an `attention.Attend`.
+    """The attention function for one packed forward pass over a tree of shared prefixes. Each layer calls it in turn.
 
     Args:
         step: The pass.
@@ -58,7 +58,7 @@ class TreeAttention:
 
 
 class _GroupAttention:
-    """One group's attention. It keeps the group's masks from one layer to the next."""
+    """Attention for one run of consecutive tokens in a packed forward pass. Its masks are reused across layers."""
 
     def __init__(self, group: Group, pass_positions: list[int]) -> None:
         self.group = group
@@ -68,7 +68,7 @@ class _GroupAttention:
         self._added_rows_on = cache(partial(to_device, group.path_added))
 
     def output(self, query: Tensor, own: KeysAndValues, path: KeysAndValues | None, spec: AttentionSpec) -> Tensor:
-        """Attention over the group's own keys, merged with that over the path's."""
+        """Attend to this token group's `own` keys and to the cached prefix `path`, and merge the two results."""
         if self._is_chain:
             within_group = attend_to_self(query, *own, spec)
         else:
@@ -86,7 +86,7 @@ class _GroupAttention:
         return final_output(spec, within_group, self._masked("path", query, visible, spec, hidden))
 
     def next_path(self, own: KeysAndValues, path: KeysAndValues | None) -> KeysAndValues | None:
-        """The path's keys and values after this group."""
+        """Build the KV cache for the next tokens: a prefix of the cache `path`, plus some of the new entries `own`."""
         kept = path.between(0, self.group.path_kept) if path is not None and self.group.path_kept else None
         added = self.group.path_added
         if not added:
@@ -103,7 +103,7 @@ class _GroupAttention:
     def _masked(
         self, name: str, query: Tensor, keys: KeysAndValues, spec: AttentionSpec, hidden: Callable[[slice], Tensor]
     ) -> Attended:
-        """Attention in which `hidden` says, for a range of the queries, which keys each may not see."""
+        """Compute masked attention. `hidden(query_slice)` returns True for each key that a query may not attend to."""
         if len(self.group) * keys.key.shape[2] > profile_of(query.device).largest_kept_mask:
             return attend_in_pieces(query, *keys, spec, lambda rows: mask(hidden(rows), query)[None, None])
         kind = name, spec.window, query.device, query.dtype

@@ -1,4 +1,4 @@
-"""An inference engine as a `Backend`."""
+"""The back end that scores and generates through an inference engine (SGLang or vLLM)."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -33,7 +33,7 @@ _LEAST_CONTINUATION = 32  # tokens
 
 
 class ServedBackend:
-    """The back end of an inference engine. Its constructor runs the checks of `trial.py` on every replica."""
+    """Scores and generates through SGLang or vLLM, after checking each replica's log-probabilities and prefix cache."""
 
     batch_tokens = 0  # the engine makes its own batches
 
@@ -78,7 +78,7 @@ class ServedBackend:
     def generate(
         self, requests: Sequence[GenerateRequest], decoding: Decoding, stop: StopRule
     ) -> Iterator[tuple[int, Ids]]:
-        """Generate in rounds, since an engine may stop too early, as at a stop string inside the thinking."""
+        """Generate, and resubmit any answer that the engine ended too early, as at a stop string in its reasoning."""
         unfinished: dict[int, Ids] = dict.fromkeys(range(len(requests)), ())  # each request's tokens so far
         while unfinished:
             indices = list(unfinished)
@@ -104,12 +104,12 @@ class ServedBackend:
             yield index, np.array([reply.logprobs, reply.best_logprobs])
 
     def _continuation(self, request: GenerateRequest, written: Ids, decoding: Decoding, stop: StopRule) -> GenerateCall:
-        """Build the call that continues from the tokens `written` so far."""
+        """Build the engine request that continues an answer from the tokens `written` so far."""
         max_tokens = decoding.max_new_tokens - len(written)
         stops = stop.stops
         if written and stops:
-            # The engine stopped at a string that did not end the answer, and would soon stop at the next. So it gets no
-            # stop strings, and writes the rest in pieces that double in length.
+            # The engine stopped at a stop string that did not count (as in reasoning), and would soon stop at another.
+            # So send no stop strings, and generate the rest of the answer in pieces that double in length.
             stops = []
             max_tokens = min(max_tokens, max(_LEAST_CONTINUATION, len(written)))
         sampling = sampling_values(decoding)
@@ -120,7 +120,7 @@ class ServedBackend:
         return GenerateCall(request.prompt + written, max_tokens, sampling, seed, sorted(stop.eos_ids), stops)
 
     def _with_known_end(self, reply: EngineReply, stop: StopRule) -> Ids:
-        """The reply's tokens. An end token that only the server's files name is replaced by one that `stop` knows."""
+        """Return the generated tokens, replacing a final EOS id that only the server knows by one in `stop.eos_ids`."""
         uses_models_end_tokens = stop.eos_ids >= self.info.eos_ids
         if reply.ended and uses_models_end_tokens and reply.ids[-1] not in stop.eos_ids:
             return (*reply.ids[:-1], min(stop.eos_ids))
@@ -132,7 +132,7 @@ class ServedBackend:
         return self._guard.run(calls)
 
     def _read_observation(self, prompt: Any, answer: Any, logprobs: Any) -> Observation:
-        """Parse one request of a stored sample. Raises `ValueError` if it is not safe to send."""
+        """Parse a stored request and its log-probabilities. Raises `ValueError` if it is unsafe to send to a server."""
         observation = Observation(tuple(map(int, prompt)), tuple(map(int, answer)), list(map(float, logprobs)))
         if not observation.prompt or not observation.answer:
             raise ValueError("A stored request is empty.")
@@ -140,7 +140,7 @@ class ServedBackend:
         return observation
 
     def _check_call(self, call: Call) -> None:
-        """Refuse a call that is too long, or has an id outside the vocabulary, which would crash SGLang."""
+        """Refuse a request that is too long, or has a token id outside the vocabulary, which would crash SGLang."""
         ids = sent_ids(call)
         if isinstance(call, GenerateCall):
             ids += tuple(call.eos_ids)

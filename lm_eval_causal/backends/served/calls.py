@@ -1,4 +1,4 @@
-"""What an inference engine is asked, what it answers, and the checks that every answer has to pass."""
+"""The request ("call") and reply types for an inference engine, and the validation of its replies."""
 
 import math
 from collections.abc import Generator, Mapping, Sequence
@@ -18,7 +18,7 @@ class ServerError(ModelError):
 
 
 class BadReply(Exception):
-    """A reply that cannot be right. The message completes the sentence "Its reply ..."."""
+    """An engine's reply is malformed or impossible. The message completes the sentence "Its reply ..."."""
 
 
 class ScoreCall(NamedTuple):
@@ -45,7 +45,7 @@ Call = ScoreCall | GenerateCall
 
 
 class EngineReply(NamedTuple):
-    """The answer to a call: the first two fields for a `GenerateCall`, and the others for a `ScoreCall`."""
+    """An inference engine's reply: token ids for a generation request, or log-probabilities for a scoring request."""
 
     ids: Ids = ()  # the generated tokens, with the one that ended them
     ended: bool = False  # whether that was an end token, rather than a stop string or the length limit
@@ -77,7 +77,7 @@ class InferenceEngine(Protocol):
 
     @property
     def cards(self) -> Sequence[ModelCard]:
-        """The model card of each replica."""
+        """What each replica reports about itself: its engine, model name, context length and supported settings."""
 
     @property
     def addresses(self) -> Sequence[str]:
@@ -92,11 +92,11 @@ class InferenceEngine(Protocol):
         """How often a server was unavailable so far. None for an engine in this process, whose model cannot change."""
 
     def run(self, calls: Sequence[Call], replica: int | None = None) -> Generator[tuple[int, EngineReply], None, None]:
-        """Yield each call's index and reply as it comes. Without `replica`, the replicas share the calls."""
+        """Yield each request's index and reply as it arrives. Requests go to `replica`, or are spread over all."""
 
 
 def run_in_order(engine: InferenceEngine, calls: Sequence[Call], replica: int | None = None) -> list[EngineReply]:
-    """Run the calls, and return their replies in the same order."""
+    """Send the requests `calls` to the engine, and return their replies in the same order."""
     replies = dict(engine.run(calls, replica))
     return [replies[index] for index in range(len(calls))]
 
@@ -117,13 +117,13 @@ def may_reuse_prefix(call: Call) -> bool:
 
 
 def require_equal(what: str, found: Any, expected: Any) -> None:
-    """Raise `BadReply` unless a reply's `what`, such as its "token ids", are those of the request."""
+    """Raise `BadReply` if a value `found` in a reply differs from the request's. `what` names it in the message."""
     if found != expected:
         raise BadReply(f"has other {what} than the request")
 
 
 def checked_logprobs(values: Sequence[Any]) -> list[float]:
-    """The values of a reply as log-probabilities. Raises `BadReply` if any cannot be one."""
+    """Convert a reply's `values` to log-probabilities. Raises `BadReply` for any that is not a valid one."""
     for value in values:
         if isinstance(value, bool) or not isinstance(value, int | float):
             raise BadReply(f"has {value!r:.20} in place of a log-probability")
@@ -135,7 +135,7 @@ def checked_logprobs(values: Sequence[Any]) -> list[float]:
 
 
 def checked_generation(call: GenerateCall, ids: Sequence[Any], count: int, finish: Any, by_string: bool) -> EngineReply:
-    """The `EngineReply` for generated tokens. Raises `BadReply` if they were cut, or do not follow the call.
+    """Validate and wrap an engine's generated tokens. Raises `BadReply` if they are cut off or break `call`'s limits.
 
     Args:
         call: What was asked.

@@ -45,7 +45,7 @@ class Observation:
 
 @dataclass(frozen=True)
 class _HeldReply(Observation):
-    """A reply that no check has confirmed yet."""
+    """A server's reply that is withheld until rescoring confirms that the server's model has not changed."""
 
     call_index: int
     call: Call
@@ -74,7 +74,7 @@ def choose_sample(requests: Sequence[Sampled], size: int) -> list[Sampled]:
         read_tokens.update(request.answer[:-1])  # the last token is scored, but no value depends on reading it
         scored_tokens.update(request.answer)
         gains.append(len(read_tokens) + len(scored_tokens) - known)
-    # Requests that add no token fill what room is left, at even steps through the list.
+    # Requests that cover no new token fill the rest of the sample, taken at even intervals through the list.
     step = max(1, len(requests) // size)
     ranking = sorted(range(len(requests)), key=lambda index: (-gains[index], index % step))
     return [requests[index] for index in ranking[:size]]
@@ -82,7 +82,7 @@ def choose_sample(requests: Sequence[Sampled], size: int) -> list[Sampled]:
 
 @dataclass(eq=False)
 class ModelGuard:
-    """Runs calls, and releases only replies that came from the model which the engine held at first.
+    """Sends requests to an engine, and releases replies only after checking that its model has not been swapped.
 
     Args:
         engine: What answers the calls.
@@ -109,23 +109,23 @@ class ModelGuard:
         self._earlier_runs: list[Observation] = []
 
     def start_run(self) -> None:
-        """Start a new run, so that its requests get their own share of the verification sample."""
+        """Start a new run, so that its requests get their own share of those rescored to detect a model swap."""
         self._remember_earlier(self._this_run)
         self._this_run = []
 
     def sample(self) -> list[Observation]:
-        """Confirmed requests, by which this model can be recognised later."""
+        """Return verified requests and their log-probabilities, to be rescored later to recognise this model."""
         return self._this_run + self._earlier_runs
 
     def reproduces(self, stored: Sequence[Observation]) -> bool:
-        """Whether every replica gives these values. If so, later checks guard them too."""
+        """Whether every replica reproduces the `stored` log-probabilities. If so, later model checks use them too."""
         if not all(self._agrees(stored, replica) for replica in range(len(self.engine.cards))):
             return False
         self._remember_earlier(stored)
         return True
 
     def run(self, calls: Sequence[Call]) -> Iterator[tuple[int, EngineReply]]:
-        """Yield each call's index and reply, once confirmed. After any error, the replies still held are dropped."""
+        """Yield each request's index and reply once the model is verified unchanged. An error drops unverified ones."""
         if self.engine.outages is None:
             yield from self._run_unchecked(calls)
             return
@@ -146,7 +146,7 @@ class ModelGuard:
             yield from self._confirm(held, prompt_values)
 
     def _replies(self, calls: Sequence[Call]) -> Generator[tuple[int, EngineReply], None, None]:
-        """Yield the engine's replies, with their token ids validated, since a later check sends them back."""
+        """Yield the engine's replies after validating their token ids, which may be sent back to it for rescoring."""
         with closing(self.engine.run(calls)) as replies:
             for index, reply in replies:
                 if not all(0 <= token < self.vocabulary_size for token in reply.ids):
@@ -154,7 +154,9 @@ class ModelGuard:
                 yield index, reply
 
     def _run_unchecked(self, calls: Sequence[Call]) -> Iterator[tuple[int, EngineReply]]:
-        """Run an in-process engine. Its model cannot change, so only record a sample for the next process."""
+        """Run requests on an in-process engine, whose model cannot be swapped, so no reply is held back. Some scores
+        are still recorded, for a later process to recognise the model by.
+        """
         scored = []
         for index, reply in self._replies(calls):
             call = calls[index]
@@ -164,7 +166,7 @@ class ModelGuard:
         self._remember(scored)
 
     def _observe_prompts(self, calls: Sequence[Call]) -> list[Observation]:
-        """Score the ends of some prompts before generating, since generated tokens come with no values to compare."""
+        """Score the ends of some prompts before generating, as reference values for detecting a model swap later."""
         unscored = []
         for call in calls:
             if isinstance(call, GenerateCall) and len(call.prompt) > 1:
@@ -173,13 +175,13 @@ class ModelGuard:
         return self._score(choose_sample(unscored, _ROUTINE_SIZE))
 
     def _confirm(self, held: Sequence[_HeldReply], prompt_values: list[Observation]) -> list[tuple[int, EngineReply]]:
-        """Check the model, and return the held replies. Raises `ServerError` if it has changed."""
+        """Rescore some requests, then release the `held` replies. Raises `ServerError` if the model has changed."""
         after_outage = self.engine.outages != self._outages_at_last_check
         self._outages_at_last_check = self.engine.outages
         scored = [one for one in held if isinstance(one.call, ScoreCall)]
         generated = [one for one in held if isinstance(one.call, GenerateCall)]
 
-        # The generated answers are scored first, so that the check below covers those values too.
+        # Score some generated answers before checking for a model swap, so that the check vouches for those scores too.
         free_places = max(_ROUTINE_SIZE, _SAMPLE_SIZE - len(self._this_run))
         answer_values = self._score(choose_sample(generated, free_places))
         if after_outage:
@@ -199,7 +201,7 @@ class ModelGuard:
     def _require_same(
         self, observations: Sequence[Observation], on_every_replica: bool, stayed_up: bool = False
     ) -> None:
-        """Raise unless the model repeats the observed values: on every replica, or where each prompt is cached."""
+        """Raise unless rescoring reproduces `observations`: on every replica, or on the one that cached each prompt."""
         replicas: Sequence[int | None] = range(len(self.engine.cards)) if on_every_replica else [None]
         for replica in replicas:
             if not self._agrees(observations, replica, stayed_up):
@@ -216,14 +218,14 @@ class ModelGuard:
             raise self._changed_model(None)
 
     def _agrees(self, observations: Sequence[Observation], replica: int | None, stayed_up: bool = False) -> bool:
-        """Whether the model gives the observed values again. `stayed_up` says that no outage has come between."""
+        """Whether rescoring reproduces the observed log-probabilities. `stayed_up`: no server outage came between."""
         expected = _all_logprobs(observations)
         found = _all_logprobs(self._score(observations, replica))
         if logprobs_agree(expected, found, self.half_precision, noise=self.noise):
             return True
 
-        # Another model repeats its own values, while noise that depends on the batch changes them again.
-        # `found` is left out of the noise, since the model may have been swapped while it was scored.
+        # To tell a swapped model from batch-dependent noise, rescore twice more: only noise changes the values again.
+        # The first rescoring (`found`) is left out of the noise estimate, as the model may have been swapped during it.
         without_cache = _all_logprobs(self._score(observations, replica, plainly=True))
         one_at_a_time = _all_logprobs([self._score([one], replica)[0] for one in observations])
         self.noise = max(self.noise, noise_between(without_cache, one_at_a_time))
@@ -231,7 +233,7 @@ class ModelGuard:
         if any(logprobs_agree(expected, repeat, self.half_precision, noise=self.noise) for repeat in repeats):
             return True
 
-        # The noise may have come from other users' load, which has passed. Then the fixed text is as it was.
+        # A small mismatch may come from past server load. Accept it if the fixed reference text still scores as before.
         if not (stayed_up and self.half_precision and logprobs_agree(expected, found, True, _LOAD_SLACK)):
             return False
         (mixed_text,) = self._score([self.mixed_text], replica, plainly=True)
@@ -263,7 +265,7 @@ class ModelGuard:
 
 
 def _choose_between_outages(held: Sequence[_HeldReply]) -> list[_HeldReply]:
-    """Sample the replies from each period between outages, since each may have had a different model."""
+    """Sample replies from each period between server outages, since a restart may have changed the model."""
     stretches = [list(replies) for _, replies in groupby(held, key=lambda one: one.outages)][:_MOST_STRETCHES]
     return [one for stretch in stretches for one in choose_sample(stretch, 2 * _SAMPLE_SIZE // len(stretches))]
 

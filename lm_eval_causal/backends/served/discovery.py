@@ -22,7 +22,7 @@ _REMEDY = "Serve the model with SGLang or vLLM, or run it in process with hf-cau
 
 
 def discover(root: str, get: Callable[[str], Any], model: str | None) -> Dialect:
-    """Find out which engine answers at `root`, and return its protocol. `get` fetches a path's JSON."""
+    """Detect whether SGLang or vLLM serves the URL `root`, and return its API adapter. `get` fetches JSON from it."""
     try:
         listing = get("/v1/models")
     except Refused as error:

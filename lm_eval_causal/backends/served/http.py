@@ -53,7 +53,7 @@ class HttpRequest(NamedTuple):
 
 @dataclass(frozen=True)
 class Connection:
-    """Connection settings, under the names that the harness's own API models use."""
+    """HTTP settings (concurrency, retries, timeout, TLS), named as in the harness's own API models."""
 
     num_concurrent: int = 64  # requests in flight, over all replicas
     max_retries: int = 10  # about four minutes of waiting in all, enough for a server restart
@@ -118,7 +118,7 @@ class Client:
 
     @asynccontextmanager
     async def _session(self) -> AsyncIterator[aiohttp.ClientSession]:
-        # Both servers close a connection that was idle for 5 seconds, and a request on it would fail.
+        # Drop idle connections early: SGLang and vLLM close them after 5 seconds, and reusing a closed one would fail.
         connector = aiohttp.TCPConnector(limit=0, ssl=self._tls, keepalive_timeout=2)
         timeout = aiohttp.ClientTimeout(total=self.connection.timeout, sock_connect=20)
         async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:

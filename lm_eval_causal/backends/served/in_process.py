@@ -18,10 +18,10 @@ from lm_eval_causal.backends.served.calls import (
 from lm_eval_causal.backends.served.schedule import Schedule
 from lm_eval_causal.backends.served.vllm import read_scores, sampling_params
 
-# Takes each request's ids and each one's arguments for SamplingParams, and returns vLLM's outputs.
+# A function that runs vLLM on a batch: (each request's token ids, each one's SamplingParams arguments) -> outputs.
 Generate = Callable[[list[list[int]], list[dict[str, Any]]], Sequence[Any]]
 
-# Batch sizes: enough to fill a GPU, and few enough for its cache to keep the prompts.
+# Batch sizes: large enough to fill a GPU, and small enough for vLLM's prefix cache to keep the prompts.
 _BATCH_PROMPTS = 128
 _BATCH_CALLS = 1024
 _UNLIMITED = 10**9
@@ -73,7 +73,7 @@ def _read(call: Call, output: Any) -> EngineReply:
 
 
 def _as_json(entry: Any) -> dict[str, Any] | None:
-    """One position's log-probabilities, as a server would send them."""
+    """Convert vLLM's log-probabilities for one token position to the JSON form that its HTTP server sends."""
     if not entry:
         return None
     return {str(token): {"logprob": value.logprob} for token, value in entry.items()}

@@ -30,7 +30,7 @@ class Served(NamedTuple):
 
 
 def connect(base_url: str | Sequence[str] | None, model: str | None, connection: Connection, **options: Any) -> Served:
-    """Reach a model over HTTP. The arguments are those of `RemoteEngine`, and `options` are those of `attach`."""
+    """Connect to an SGLang or vLLM server, and build its back end and tokenizer. `options` are passed to `attach`."""
     return attach(RemoteEngine(base_url, model, connection), **options)
 
 
@@ -42,7 +42,7 @@ def attach(
     add_bos_token: bool | None = None,
     max_length: int | None = None,
 ) -> Served:
-    """Load the tokenizer of an engine's model, check the engine, and make a back end of it.
+    """Load the tokenizer of an inference engine's model, validate the engine, and wrap it as a back end.
 
     Args:
         engine: What runs the model.

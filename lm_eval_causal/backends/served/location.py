@@ -12,13 +12,13 @@ from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.secrets import KEY_VARIABLE, MASK, api_key, without_secrets
 
 UNENCRYPTED_KEY_VARIABLE = "LM_EVAL_CAUSAL_ALLOW_UNENCRYPTED_KEY"
-# The harness's own served models are given an address that ends in one of these.
+# API routes to strip from a server's URL, since the harness's API models take a `base_url` that ends in one.
 _ROUTE = re.compile(r"/(v1/chat/completions|v1/completions|generate|v1)$")
 _LONGEST_QUOTE = 300  # characters
 
 
 def split_addresses(base_url: str | Sequence[str] | None) -> list[str]:
-    """The address of each replica. Spaces or semicolons separate them, since the harness splits arguments at commas."""
+    """Split `base_url` into replica URLs at spaces or semicolons, as the harness splits model arguments at commas."""
     text = " ".join(base_url) if isinstance(base_url, list | tuple) else str(base_url or "")
     return [address for address in re.split(r"\s+|[;,](?=\s*\w+://)", text) if address]
 

@@ -1,4 +1,4 @@
-"""Spreads calls over a model's replicas, with a limit on concurrent requests."""
+"""Spreads HTTP requests over a model's server replicas, with a limit on how many are in flight."""
 
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -22,7 +22,7 @@ from lm_eval_causal.core.questions import Ids
 
 
 class RemoteEngine:
-    """An `InferenceEngine` over HTTP.
+    """Runs requests on one or more SGLang or vLLM servers over HTTP.
 
     Args:
         base_url: The address of each replica.

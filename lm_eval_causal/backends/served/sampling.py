@@ -1,4 +1,4 @@
-"""Generation settings, from transformers' names and defaults to an inference engine's."""
+"""Translates generation settings from transformers' names and defaults to those of SGLang and vLLM."""
 
 import logging
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from lm_eval_causal.core.hf_decoding import HFDecoding
 
 log = logging.getLogger(__name__)
 
-# Every setting is sent. An engine would fill in any other from generation_config.json, or from its own flags.
+# Send every sampling setting, since an engine fills in missing ones from generation_config.json or its own flags.
 GREEDY: Mapping[str, Any] = {
     "temperature": 0.0,
     "top_p": 1.0,
@@ -31,7 +31,7 @@ _SAMPLING = {**GREEDY, "temperature": 1.0, "top_k": 50}  # the defaults of trans
 
 
 def check_served_settings(decoding: Decoding, card: ModelCard) -> None:
-    """Raise `InputError` for a generation setting that the engine of `card` would ignore, or read in another way."""
+    """Raise `InputError` for a generation setting that the engine would ignore, or apply unlike transformers."""
     refused = sorted(decoding.settings.keys() - card.settings - {"eos_token_id"})
     if refused:
         raise InputError(
@@ -52,12 +52,14 @@ def check_served_settings(decoding: Decoding, card: ModelCard) -> None:
 def served_hf_decoding(
     own: Decoding, gen_kwargs: Mapping[str, Any], card: ModelCard, info: ModelInfo, tokenizer_name: str
 ) -> HFDecoding:
-    """Merge a served model's generation defaults as `hf` would, as far as we can read and it can apply them."""
+    """Merge `gen_kwargs` with a served model's generation_config.json, as the harness's `hf` model would. Defaults that
+    cannot be read, or that the engine does not support, are ignored.
+    """
     # Older models keep their generation defaults in config.json.
     files = product([card.base_model or card.source, tokenizer_name], ["generation_config.json", "config.json"])
     configs = (read_model_json(name, filename, info.description.revision) for name, filename in files)
     config = next((one for one in configs if one is not None), None)
-    # An engine ends an answer at the model's end tokens, whichever of its files names them.
+    # Use all the model's EOS ids, since an engine stops at each of them, whichever config file lists it.
     decoding = HFDecoding.combine(own, gen_kwargs, {**(config or {}), "eos_token_id": sorted(info.eos_ids)})
     if config is None:
         return replace(decoding, ignored=("generation_config",))

@@ -1,4 +1,4 @@
-"""In what order calls go out, so that an engine's prefix cache holds a prompt before its other answers arrive."""
+"""Orders requests so that a prompt is in the engine's prefix cache before further requests with that prompt arrive."""
 
 import heapq
 from collections import defaultdict
@@ -10,20 +10,20 @@ _STEP = 32  # tokens: prefixes are compared in pieces of this length, and a shor
 
 
 class Schedule:
-    """Orders calls for the prefix cache: each waits until an earlier call has computed the prefix that it shares.
+    """Orders requests for the engine's prefix cache: each waits until an earlier one has computed their shared prefix.
 
     Calls whose prompt is cached go first, so that they come before the cache has to drop it.
     """
 
     def __init__(self, prompts: Sequence[Ids], replicas: Sequence[int], reuse: bool = True) -> None:
-        """Schedule calls, given each one's prompt and replica. Without `reuse`, no call waits for another."""
+        """Schedule requests, given each one's prompt and replica. Without `reuse`, none waits for a cached prefix."""
         self._ready: list[tuple[bool, int, int]] = []  # (is a prompt's first call, its rank, the call)
         self._waiting: dict[int, list[tuple[bool, int, int]]] = defaultdict(list)
         groups: dict[tuple[Ids, int], list[int]] = defaultdict(list)
         for index, key in enumerate(zip(prompts, replicas, strict=True)):
             groups[key].append(index)
         computed_by: dict[int, int] = {}  # a prefix's hash -> the first call that holds it
-        # Longest first: a whole prompt then serves all the variants that leave a part of it out.
+        # Send the longest prompts first, so that their shortened variants find their prefix already cached.
         for rank, (prompt, replica) in enumerate(sorted(groups, key=lambda key: -len(key[0]))):
             first, *others = groups[prompt, replica]
             parent = None

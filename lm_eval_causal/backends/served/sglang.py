@@ -17,9 +17,9 @@ from lm_eval_causal.backends.served.calls import (
 )
 from lm_eval_causal.backends.served.sampling import GREEDY
 
-# repetition_penalty is not among these, because SGLang's leaves the prompt out and that of transformers does not.
+# The supported generation settings. Not repetition_penalty: SGLang's skips prompt tokens, unlike transformers'.
 _SETTINGS = frozenset({"do_sample", "temperature", "top_p", "top_k", "min_p", "min_new_tokens"})
-# The value at which each sampling parameter has no effect. For all others, such as regex and logit_bias, it is null.
+# The value that disables each sampling parameter. Unlisted ones, such as regex and logit_bias, are disabled by null.
 _NEUTRAL_VALUES = {
     **GREEDY,
     "min_new_tokens": 0,
@@ -30,7 +30,7 @@ _NEUTRAL_VALUES = {
 
 
 class SGLang:
-    """Writes calls as SGLang's requests, and reads its replies.
+    """Builds SGLang's HTTP requests for scoring and generation, and parses its replies.
 
     Args:
         listed: The model's entry in /v1/models.
@@ -45,7 +45,7 @@ class SGLang:
             raise ServerError(f"{listed['id']} is served as an embedding model. Serve a language model.")
         is_adapter = listed is not base
         self._adapter_fields = {"lora_path": listed["id"]} if is_adapter else {}
-        # --preferred-sampling-params applies wherever a request leaves a parameter out, so requests override each.
+        # SGLang fills omitted parameters from --preferred-sampling-params, so send a neutral value for each of those.
         preferred = model.get("preferred_sampling_params") or server.get("preferred_sampling_params") or {}
         if isinstance(preferred, str):
             preferred = json.loads(preferred)
@@ -101,7 +101,7 @@ class SGLang:
 
 
 def _first_entry(call: ScoreCall) -> int:
-    """The position of the first token that the reply lists. Its value is null, and all later tokens are computed."""
+    """Choose SGLang's `logprob_start_len`. The token there gets a null log-probability, and later ones real values."""
     return len(call.prompt) - 1 if call.reuse else 0
 
 

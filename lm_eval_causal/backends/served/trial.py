@@ -27,7 +27,7 @@ _PROSE = (
     "The ferry left the harbour at seven, an hour late, with forty crates of lemons and a piano on deck. "
     "Nobody on the island had ordered a piano, so the captain asked the schoolteacher what to do."
 )
-# Digits, code and several scripts, so that a checkpoint that was changed for one kind of text has another fingerprint.
+# A text whose scores identify the model. It mixes digits, code and scripts, to reveal fine-tuning on any one of them.
 _MIXED_TEXT = (
     "Question: What is 1234 + 5678 - 90?\nAnswer: 6822.\n"
     "def area(r):\n    return {'x': [3.14 * r ** 2]}\n"
@@ -37,17 +37,17 @@ _SENTENCE_TOKENS = 33
 _FINGERPRINT_TOKENS = 257
 _NOISE_REPEATS = 2
 _TRIAL_TOKENS = 560  # long enough for its second half to cross a KV cache block of any usual size
-# How far the prefix cache may move the trial's values, in nats a token. Shuffled tokens are rounded more than text.
+# How far prefix caching may move log-probabilities, in nats per token. The test's random tokens round worse than text.
 _REUSE_TOLERANCE = 0.012
 _REUSE_TOLERANCE_IN_HALF_PRECISION = 0.2
 _REUSE_TOLERANCE_OVER_NOISE = 4
 
 
 def observe_sentence(engine: InferenceEngine, vocabulary: Vocabulary) -> tuple[Observation, bool]:
-    """Score a short sentence. Returns its values, and whether the model computes in half precision."""
+    """Score a short fixed sentence. Returns its log-probabilities, and whether the model computes in half precision."""
     ids = _first_tokens(engine, vocabulary, _PROSE, _SENTENCE_TOKENS)
     reply = _score(engine, 0, ScoreCall(ids[:1], ids[1:], best=True))
-    # The likeliest of V tokens has a probability of at least 1/V. Logits that are above 0 have been refused already.
+    # Detect raw logits: among V tokens, the top probability is at least 1/V. Positive values were rejected earlier.
     if min(reply.best_logprobs) < -math.log(2 * len(vocabulary.tokenizer)):
         raise ServerError(f"{engine.addresses[0]} gives values that are not log-probabilities. {LOGITS_REMEDY}.")
     half_precision = engine.cards[0].dtype not in (None, "float32", "float") or _has_coarse_logits(reply)
@@ -57,7 +57,7 @@ def observe_sentence(engine: InferenceEngine, vocabulary: Vocabulary) -> tuple[O
 def observe_mixed_text(
     engine: InferenceEngine, vocabulary: Vocabulary, half_precision: bool
 ) -> tuple[Observation, float]:
-    """Score the text of the model's fingerprint, alone and then in a batch. Returns its values, and the noise in them.
+    """Score a fixed text that identifies the model, alone and batched. Returns its log-probabilities and their noise.
 
     Raises `ServerError` unless all replicas give the same values.
     """
@@ -105,7 +105,7 @@ def require_same_tokenizer(engine: RemoteEngine, replica: int, vocabulary: Vocab
 def can_reuse(
     engine: InferenceEngine, replica: int, vocabulary: Vocabulary, half_precision: bool, noise: float
 ) -> bool:
-    """Whether scores from the prefix cache equal plain ones. Warns where the cache cannot be used."""
+    """Whether log-probabilities computed with the prefix cache match uncached ones. Warns if the cache is unusable."""
     length = min(_TRIAL_TOKENS, engine.cards[replica].context_length)
     ids = tuple(random.Random(0).choices(vocabulary.encode(_PROSE), k=length))
     call = ScoreCall(ids[: length // 2], ids[length // 2 :])

@@ -17,7 +17,7 @@ from lm_eval_causal.backends.served.calls import (
 )
 
 SETTINGS = frozenset({"do_sample", "temperature", "top_p", "top_k", "min_p", "min_new_tokens", "repetition_penalty"})
-# vLLM refuses more stop strings. They only save work: the back end also cuts each answer at every stop string.
+# vLLM's limit on stop strings per request. Dropping the rest is safe, as we also cut answers at stop strings ourselves.
 _MOST_STOP_STRINGS = 4
 
 
@@ -39,7 +39,7 @@ def sampling_params(call: Call) -> dict[str, Any]:
 
 
 def read_scores(call: ScoreCall, entries: Sequence[Any], cached_tokens: int | None) -> EngineReply:
-    """The checked reply to `call`. `entries` has an item for each token sent, such as {"42": {"logprob": -1.5}}."""
+    """Validate and parse vLLM's `prompt_logprobs`: one entry per token sent, such as {"42": {"logprob": -1.5}}."""
     require_equal("lengths", len(entries), len(call.prompt) + len(call.answer))
     logprobs = []
     best_logprobs = []
@@ -53,7 +53,9 @@ def read_scores(call: ScoreCall, entries: Sequence[Any], cached_tokens: int | No
 
 
 class VLLM:
-    """Writes calls as vLLM's requests, and reads its replies. It takes the arguments of `SGLang`."""
+    """Builds vLLM's HTTP requests, and parses its replies. `listed` and `base` are the /v1/models entries of the model
+    and its base model, and `get` fetches JSON from the server.
+    """
 
     def __init__(self, listed: Mapping[str, Any], base: Mapping[str, Any], get: Callable[[str], Any]) -> None:
         self.card = ModelCard(
