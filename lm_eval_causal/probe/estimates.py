@@ -1,4 +1,4 @@
-"""Computes the probe's headline numbers from the items' outcomes, with jackknife intervals over groups."""
+"""Computes the probe's summary metrics from per-item results, with jackknife intervals over groups of related items."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -50,7 +50,7 @@ MEANS: dict[str, tuple[tuple[str, ...], Value]] = {
     **{f"{arm}_output_acc": ((arm,), _right("output")) for arm in _CONTROL_ARMS},
     **{f"{arm}_text_acc": ((arm,), _right("text_only")) for arm in _CONTROL_ARMS},
 }
-# The metrics that only some predictions support, each with the attribute that such a prediction must have.
+# Metrics that not every probe run has, each mapped to the attribute that a per-item prediction needs for it.
 _NEEDS = {
     **dict.fromkeys(("yes_rate", "answer_mass"), "label"),
     **dict.fromkeys(("probe_blind_acc", "probe_minus_blind"), "blind"),
@@ -59,7 +59,7 @@ _NEEDS = {
 
 
 def ratio(tops: Sequence[float] | np.ndarray, bottoms: Sequence[float] | np.ndarray, groups: Sequence[str]) -> Estimate:
-    """Compute sum(tops) / sum(bottoms), with a jackknife interval over groups."""
+    """Compute sum(tops) / sum(bottoms), with a jackknife confidence interval that leaves out one group at a time."""
     rows = [(float(top), float(bottom)) for top, bottom in zip(tops, bottoms, strict=True)]
     with np.errstate(all="ignore"):
         found = corpus(rows, lambda sums: sums[0] / sums[1], groups)
@@ -71,7 +71,9 @@ def ratio(tops: Sequence[float] | np.ndarray, bottoms: Sequence[float] | np.ndar
 
 
 def share(values: Sequence[float] | np.ndarray, groups: Sequence[str], name: str = "") -> Estimate:
-    """Compute a mean with its interval. The values are 0 or 1, unless the metric `name` has another range."""
+    """Compute the mean of `values`, with a confidence interval clustered by `groups`. The values are 0 or 1, unless the
+    metric `name` has another range.
+    """
     return with_interval(ratio(values, np.ones(len(values)), groups), len(set(groups)), name)
 
 

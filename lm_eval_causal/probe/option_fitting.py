@@ -1,4 +1,4 @@
-"""A linear probe that scores each option of an item, cross-fitted, with its layer chosen inside the training folds.
+"""A cross-validated linear probe that scores multiple-choice options, with its layer chosen on training folds only.
 
 The probe is a ridge regression of "this option is right" on the option's features, both centred within the item. That
 has a closed form, so trying every layer and strength in nested folds takes seconds.
@@ -23,7 +23,7 @@ _SHARED_LABEL = 0.2  # a label, such as a letter or "yes", is shared if this sha
 
 
 class Design:
-    """The design matrix's layout: one row for each option, and the items' folds, which never split a cluster.
+    """The layout of the probe's design matrix: one row per answer option, and folds that keep related items together.
 
     Attributes:
         item_of_row: The index of each row's item.
@@ -57,12 +57,14 @@ class Design:
         self._tie_breakers = np.random.default_rng(seed).random(len(labels))
 
     def centred(self, values: np.ndarray) -> np.ndarray:
-        """Subtract each item's mean from its rows of `values` (rows, columns)."""
+        """Centre `values`, which has one row per answer option, by subtracting the mean over each item's options."""
         means = np.add.reduceat(values, self.starts) / self._sizes[:, None].astype(values.dtype)
         return values - means[self.item_of_row]
 
     def without_positions(self, states: np.ndarray, is_read: np.ndarray) -> np.ndarray:
-        """Subtract each label's (A, B...) mean state from the rows that were read, as states encode option position."""
+        """Remove the option's position from its hidden state, by subtracting the mean over all options with its label
+        (A, B...). Only the options that the model was run on (`is_read`) take part.
+        """
         states = states.copy()
         for label in np.unique(self.shared_label[is_read]):
             rows = (self.shared_label == label) & is_read
@@ -70,20 +72,20 @@ class Design:
         return states
 
     def chosen(self, scores: np.ndarray) -> np.ndarray:
-        """Return each item's best-scoring row. Break ties at random, since the first option may always be right."""
+        """Return the index of each item's top-scoring option. Ties break at random, not towards the first option."""
         order = np.lexsort((self._tie_breakers, -scores.round(7), self.item_of_row))
         return order[self.starts]
 
     def shuffled(self, rng: np.random.Generator) -> np.ndarray:
-        """Return `is_right`, permuted at random within each item."""
+        """Return the options' right/wrong labels, permuted at random within each item, for a permutation test."""
         return self.is_right[np.lexsort((rng.random(len(self.is_right)), self.item_of_row))]
 
 
 class Ridge:
-    """Ridge regression on one feature matrix (rows, columns), which can be fitted on any cross-validation parts."""
+    """Ridge regression on a feature matrix (options, features), which can be refitted on any subset of the folds."""
 
     def __init__(self, design: Design, features: np.ndarray, size: np.ndarray | None = None) -> None:
-        """Scale the features. `size` is each one's magnitude before centring, to tell variance from rounding."""
+        """Standardise the features. `size` is each one's magnitude before centring, to spot mere rounding noise."""
         self._design = design
         size = np.abs(features).max(axis=0) if size is None else size
         centred = design.centred(features)
@@ -92,7 +94,7 @@ class Ridge:
         self._grams = [self._features[rows].T @ self._features[rows] for rows in self._rows[:PARTS]]
 
     def scores(self, held_out: frozenset[int], strength: float, targets: np.ndarray) -> np.ndarray:
-        """Fit `targets` by column without the `held_out` cross-validation parts, and score those. Other rows get 0."""
+        """Fit each column of `targets` without the folds `held_out`, and predict those folds. Other options get 0."""
         trained = [part for part in range(PARTS) if part not in held_out]
         gram = np.zeros(self._grams[0].shape)
         for part in trained:
@@ -107,7 +109,7 @@ class Ridge:
         """Yield each fold, its best penalty, that penalty's inner validation score, and the held-out scores."""
         targets = self._design.is_right[:, None]
         centred_targets = self._design.centred(targets.astype(float))[:, 0]
-        # Cache the fits: the one without parts i and j serves the inner validation of both fold i and fold j.
+        # Cache fits by held-out set: nested cross-validation needs the fit without folds i and j for both i and j.
         fit = cache(lambda held_out, strength: self.scores(held_out, strength, targets)[:, 0])
 
         def inner_correlation(fold: int, strength: float) -> float:
@@ -127,7 +129,7 @@ class Ridge:
 
 @dataclass(frozen=True)
 class Fitted:
-    """The held-out scores of a probe whose layer each fold has chosen.
+    """A probe's held-out score for each answer option, with the layer and penalty that each fold chose.
 
     Attributes:
         scores: Each row's score.
@@ -141,7 +143,7 @@ class Fitted:
 
 
 def fit_layers(design: Design, ridge_of: Callable[[int], Ridge], layers: Iterable[int]) -> Fitted:
-    """Fit each of `layers` in turn, so that one layer's features are in memory at a time."""
+    """Fit a ridge probe at each of `layers`, one in memory at a time, and pick the best layer for each fold."""
     by_layer = []
     best: dict[int, tuple[float, int, float, np.ndarray]] = {}
     for layer in layers:

@@ -1,4 +1,4 @@
-"""Multiple-choice items as the probe takes them, and the model's requests for each."""
+"""The probe's multiple-choice items, and the requests that get each option's log-probability and hidden states."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -41,7 +41,7 @@ class OptionItem:
 
     @classmethod
     def of(cls, example: Example, task: str, cluster: str) -> Self:
-        """Build an item from an example that has options."""
+        """Build a probe item from a task's multiple-choice example. Items with the same `cluster` share a fold."""
         assert example.choices
         question, context = example.question.shown()
         blind: Sequence[TextQuery] = ()
@@ -60,7 +60,7 @@ class OptionItem:
 
 
 def span_requests(choices: Choices, queries: Sequence[TextQuery], encode: EncodeOption) -> list[SpanRequest]:
-    """Build each option's request, with the span of tokens whose mean hidden state represents it.
+    """Build each option's scoring request, with the span of tokens whose mean hidden state represents that option.
 
     The span is the option's text. With A/B/C/D labels that text is in the prompt, and the token after it counts
     too, since only there has the model read the option to its end.
@@ -85,7 +85,7 @@ def span_requests(choices: Choices, queries: Sequence[TextQuery], encode: Encode
 
 
 def _places_in(prompt: str, texts: Sequence[str]) -> list[tuple[int, int]] | None:
-    """Find the last span of each option's text after a label in the prompt. None if the options are not listed."""
+    """Find each option text's last character span after a label such as "A." in `prompt`. None if any is missing."""
     places = []
     end = len(prompt)
     for text in reversed(texts):
@@ -98,7 +98,7 @@ def _places_in(prompt: str, texts: Sequence[str]) -> list[tuple[int, int]] | Non
 
 
 def as_items(rows: Sequence[ItemRow], task: str, frame: Callable[[str], str], codec: Codec) -> list[OptionItem]:
-    """Convert a user's rows to items. Each option is scored as the continuation of `frame(prompt)`."""
+    """Convert the rows of a user's file to probe items. Each option is scored as a continuation of `frame(prompt)`."""
     protect = codec.vocabulary.protect
 
     def queries(prompt: str, options: Sequence[str]) -> list[TextQuery]:

@@ -20,7 +20,7 @@ _MOST_CHUNK_ITEMS = 128
 
 
 class OptionReadings:
-    """The log-probability and hidden states of each option of each item, under one kind of prompt.
+    """The log-probability and hidden states of every item's options, either with or without the question in the prompt.
 
     The states are kept layer by layer in a temporary file without a name, which the operating system frees however the
     process ends. A row that was not read has the log-probability NaN, and states of 0.
@@ -35,7 +35,7 @@ class OptionReadings:
             self._file = tempfile.TemporaryFile(prefix="lm-eval-causal-")  # noqa: SIM115
 
     def store(self, row: int, request: SpanRequest, reading: States) -> None:
-        """Store one option's log-probability and hidden states, from the flat array that `_as_reading` makes."""
+        """Store one option's results. `reading` is its log-probability as two float32 terms, then its hidden states."""
         self.logprobs[row] = float(reading[:2].sum(dtype=np.float64))
         self.token_counts[row] = len(request.answer)
         states = reading[2:].reshape(self.layer_count, -1)
@@ -47,7 +47,7 @@ class OptionReadings:
             self._file.flush()
 
     def layer(self, index: int) -> States:
-        """Load one layer's states, as an array (options, width)."""
+        """Load one layer's hidden states from disk, as an array (options, width)."""
         states = np.zeros((len(self.logprobs), self._width), dtype=np.float32)
         self._file.seek(index * states.nbytes)
         self._file.readinto(states.data)
@@ -112,7 +112,7 @@ def read_options(
 
 
 def _blind_requests(item: OptionItem, encode: EncodeOption) -> list[SpanRequest]:
-    """Build the requests without the question. Empty if that cannot be done, or an option has no tokens of its own."""
+    """Build an item's option requests with its question removed. Empty if that fails, or an option has no tokens."""
     try:
         requests = span_requests(item.choices, item.blind, encode) if item.blind else []
     except InputError:
@@ -134,6 +134,6 @@ def _read(
 
 
 def _as_reading(logprob: float, states: States) -> States:
-    """Pack a log-probability and hidden states into one array to cache. Two float32s keep the former's precision."""
+    """Pack a log-probability, split into two float32 terms for precision, and hidden states into one array to cache."""
     rounded = np.float32(logprob)
     return np.concatenate([np.array([rounded, logprob - float(rounded)], dtype=np.float32), states.ravel()])

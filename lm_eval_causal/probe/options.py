@@ -1,4 +1,4 @@
-"""The probe on multiple-choice items: read every option once, fit the probe and its controls, and judge each item."""
+"""The multiple-choice probe: get each option's hidden states, fit the probe and its controls, and predict each item."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -47,7 +47,7 @@ def probe_options(
 
 
 def with_independent_clusters(items: Sequence[OptionItem]) -> list[OptionItem]:
-    """Merge the clusters that contain near-duplicates, and drop the training items that copy a test item."""
+    """Merge clusters (items that share a fold) linked by near-duplicates, and drop training copies of test items."""
     texts = [ItemText(item.document, item.choices.texts) for item in items]
     joined = independent_groups(texts, [item.cluster for item in items], [item.split for item in items])
     return [replace(item, cluster=cluster) for item, cluster in zip(items, joined, strict=True) if cluster is not None]
@@ -97,7 +97,7 @@ def examine(
         "probe": probe.scores,
         "recalibrated": fitted_scores(design, of_output),
         **shortcuts,
-        # A probe that merely combines the model's output with a shortcut would beat either control alone.
+        # Control: combine the model's log-probabilities with the text-only and no-question scores, as a probe might.
         "combined": fitted_scores(design, [*of_output, *shortcuts.values()]),
     }
     chosen = {who: (design.chosen(own) - design.starts).tolist() for who, own in scores.items()}
@@ -134,7 +134,7 @@ def _as_text(item: OptionItem) -> TextItem:
 
 
 def _ridge(design: Design, readings: OptionReadings, layer: int) -> Ridge:
-    """Prepare one layer's ridge regression. Items that were not read have all-zero states, and do not affect it."""
+    """Prepare one layer's ridge regression. Items that the model was not run on have zero states, and no effect."""
     states = readings.layer(layer)
     return Ridge(design, design.without_positions(states, ~np.isnan(readings.logprobs)), np.abs(states).max(axis=0))
 
@@ -171,7 +171,7 @@ def _layers(design: Design, probe: Fitted, blind: Fitted | None, cluster_of: dic
 def output_features(
     design: Design, items: Sequence[OptionItem], logprobs: Sequence[Sequence[float]], token_counts: Sequence[int]
 ) -> list[np.ndarray]:
-    """Build features from the model's output, enough to correct for option length or a bias towards a letter.
+    """Build baseline features from the options' log-probabilities, enough to correct for length or letter bias.
 
     Args:
         design: The options, as rows.

@@ -23,7 +23,9 @@ class ProbeSettings:
         require_count("permutations", self.permutations, least=19)  # with fewer, p cannot reach 0.05
 
     def signature(self, label: str, items: str, system: str | None = None) -> Signature:
-        """Build the signature of comparable runs. `label` is what is probed for, and `items` the items' fingerprint."""
+        """Build the settings record that must match for two probe runs to be comparable. `label` names the probe's
+        target, and `items` is a hash of the data.
+        """
         parts = {"probe": PROBE_VERSION, "label": label, "items": items, **vars(self)}
         return Signature.of(parts | ({"system": fingerprint(system, digits=8)} if system else {}))
 

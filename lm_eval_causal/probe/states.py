@@ -19,7 +19,7 @@ def state_backend(model: LanguageModel) -> StateBackend:
 
 @contextmanager
 def naming_items(names: Sequence[str]) -> Iterator[None]:
-    """Add the item's name to an error about a NaN. `names` has one for each request."""
+    """Add the failing item's name to any NaN error raised in this block. `names` has an item name for each request."""
     try:
         yield
     except NotFinite as error:

@@ -22,7 +22,7 @@ _STACKING_PENALTY = 0.5
 def text_scores(
     items: Sequence[TextItem], is_right: np.ndarray, parts: np.ndarray, trains: np.ndarray | None = None
 ) -> np.ndarray:
-    """Score each option with a held-out text classifier. Within an item, score differences are log-odds in nats.
+    """Score each option with a cross-validated text-only classifier. Differences within an item are log-odds in nats.
 
     Args:
         items: The items.
@@ -53,7 +53,7 @@ def text_scores(
 
 
 class _Rows:
-    """Maps between items and rows, where each option is one row."""
+    """Maps between multiple-choice items and the rows of a feature matrix that has one row per answer option."""
 
     def __init__(self, sizes: Sequence[int]) -> None:
         self.sizes = np.array(sizes, dtype=np.float32)
@@ -63,14 +63,16 @@ class _Rows:
         self.summing = Sparse((ones, np.arange(len(ones)), np.cumsum([0, *sizes])))  # adds up each item's rows
 
     def centred(self, values: np.ndarray) -> np.ndarray:
-        """Subtract each item's mean from its rows."""
+        """Centre `values`, which has one row per answer option, by subtracting the mean over each item's options."""
         return values - (self.summing @ values / self.sizes[:, None])[self.item]
 
 
 def _learners(
     blocks: Sequence[Sparse], rows: _Rows, is_trained: np.ndarray, targets: np.ndarray
 ) -> Iterator[np.ndarray]:
-    """Yield each regression's scores (rows, fits). `is_trained` is (items, fits), and `targets` is (rows, fits)."""
+    """Yield each text-only ridge model's scores (options, fits), where a fit is one cross-validation training set.
+    `is_trained` (items, fits) marks the training items, and `targets` is (options, fits).
+    """
     target_variance = (targets**2).sum(axis=0) / ((rows.sizes - 1) @ is_trained).clip(1)
     screened = []
     for block in blocks:
@@ -121,7 +123,7 @@ def _ridge(
 
 
 def _stacking_weights(scores: np.ndarray, is_right: np.ndarray, rows: _Rows) -> np.ndarray:
-    """Fit a non-negative stacking weight for each column of `scores`, by softmax regression. Zero rows are ignored."""
+    """Fit non-negative weights to ensemble the columns of `scores`, by softmax regression. Zero rows are ignored."""
     spread = np.sqrt((scores**2).sum(axis=0) / max(scores.any(axis=1).sum(), 1))
     scale = np.where(spread > 1e-4, spread, np.inf)
     scores = scores / scale

@@ -24,7 +24,7 @@ _MOST_PRODUCTS = 2_000_000  # the most nonzero entries in the option × prompt f
 
 
 class TextItem(NamedTuple):
-    """An item as the text-only control reads it.
+    """A multiple-choice item's texts, as input to the baseline classifier that uses no language model.
 
     Attributes:
         document: Its own passage and question.
@@ -134,7 +134,9 @@ def _option_features(item: TextItem, document_words: Sequence[str]) -> Iterator[
 
 
 def _counts(rows: Iterable[Iterable[str]], fewest_rows: int = 2) -> Sparse:
-    """Count features in a sparse matrix, with sorted columns for the common ones. A zero column keeps it non-empty."""
+    """Count each row's feature names in a sparse matrix, keeping those in at least `fewest_rows` rows, sorted by name.
+    An extra all-zero column keeps the matrix from being empty.
+    """
     column_of: dict[str, int] = {}
     by_row = [np.array([column_of.setdefault(name, len(column_of)) for name in row], dtype=np.int32) for row in rows]
     starts = np.cumsum([0, *map(len, by_row)])
@@ -182,7 +184,7 @@ def _standardised(values: np.ndarray) -> np.ndarray:
 
 
 def _option_keys(items: Sequence[TextItem], cost_of_row: np.ndarray) -> Sparse:
-    """Find the option features to cross with prompt features: recurring labels, texts and words, commonest first."""
+    """Find option labels, texts and words that recur across items, commonest first, to cross with prompt features."""
 
     def recurring(keys_of: Callable[[str, str], Iterable[str]]) -> Sparse:
         rows = (keys_of(*option) for item in items for option in zip(item.labels, item.options, strict=True))
@@ -191,7 +193,7 @@ def _option_keys(items: Sequence[TextItem], cost_of_row: np.ndarray) -> Sparse:
     labels = recurring(lambda label, _: [label.strip()])
     texts = recurring(lambda label, text: [] if label == text else [text.strip()])
     words = recurring(lambda _, text: set() if [text.strip().lower()] == (own := _words(text)) else set(own))
-    # If all items have the same options, their words add nothing to their texts.
+    # If all items have the same options, skip per-word features: the whole option texts already carry that information.
     if len({tuple(sorted(item.options)) for item in items}) == 1:
         return _joined([labels, texts])
     others = _joined([texts, words[:, np.argsort(-words.getnnz(axis=0), kind="stable")]])
@@ -199,7 +201,7 @@ def _option_keys(items: Sequence[TextItem], cost_of_row: np.ndarray) -> Sparse:
 
 
 def _products(features: Sparse, item_of_row: np.ndarray, keys: Sparse) -> Sparse:
-    """Multiply each prompt feature of a row's item with each of the row's option features (`keys`)."""
+    """Build feature crosses: for each option, every product of a prompt feature and an option feature (`keys`)."""
     copies = features[np.repeat(item_of_row, np.diff(keys.indptr))]
     width = keys.shape[1] * features.shape[1]
     offsets = keys.indices.astype(np.int32 if width < 2**31 else np.int64) * features.shape[1]

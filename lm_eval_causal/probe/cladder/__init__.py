@@ -1,1 +1,1 @@
-"""The yes-or-no probe of the CLadder study: its stories, its classifier, and its interventions."""
+"""A yes/no linear probe of hidden states on the CLadder causal-reasoning benchmark: data, classifier, interventions."""

@@ -12,7 +12,7 @@ from lm_eval_causal.probe.text_features import TextItem
 
 
 def shuffled_labels(study: Study, count: int, seed: int) -> dict[str, np.ndarray]:
-    """Shuffle the labels `count` times, and map each training and test item's id to its shuffled labels.
+    """Shuffle the labels `count` times for a permutation test, and map each item's id to its shuffled labels.
 
     A group's items are not independent, so groups move whole. With pairs, each story's labels are flipped or not.
     Otherwise groups of one size and split exchange their labels, in a random order, which keeps the share of Yes.
@@ -38,7 +38,9 @@ def shuffled_labels(study: Study, count: int, seed: int) -> dict[str, np.ndarray
 
 
 def text_margins(study: Study, folds: Folds) -> dict[str, float]:
-    """Map each item's id to a text-only classifier's held-out log-odds of Yes. It is always fitted on all the items."""
+    """Map each item's id to the held-out log-odds of Yes from a baseline classifier that sees only the prompt's text.
+    The classifier always uses the whole data set, even if only some items are evaluated.
+    """
     items = [TextItem(item.text, item.text, YES_OR_NO, YES_OR_NO) for item in study.items]
     labels = np.array([item.label for item in study.items])
     parts = np.array([folds.part_of(item) for item in study.items])

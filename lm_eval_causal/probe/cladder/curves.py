@@ -1,4 +1,4 @@
-"""Accuracy by layer, and by the format of the question."""
+"""Computes probe and logit-lens accuracy at each layer, and the model's own accuracy in each question format."""
 
 from dataclasses import replace
 from typing import Any
@@ -37,7 +37,7 @@ def by_layer(exam: Examination) -> list[dict[str, Any]]:
 
 
 def _lens_margins(exam: Examination, states: np.ndarray) -> np.ndarray:
-    """Compute the logit lens's log-odds of Yes for each state, as an array (items, layers)."""
+    """Compute the logit lens's log-odds of Yes for each hidden state, as an array (items, layers)."""
     rows = states.reshape(-1, states.shape[2])
     margins = []
     for start in range(0, len(rows), _LENS_ROWS):
@@ -48,7 +48,7 @@ def _lens_margins(exam: Examination, states: np.ndarray) -> np.ndarray:
 
 
 def by_interface(exam: Examination) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Score the model's own answers on the test items, in each format of `wording.LADDER` and `SURFACE_FORMS`."""
+    """Score the model's own answers to the test items in each question format (yes/no, A/B, free form) and phrasing."""
     tested = [index for index, item in enumerate(exam.items) if item.arm == TEST]
     items = [exam.items[index] for index in tested]
     groups = [item.group for item in items]

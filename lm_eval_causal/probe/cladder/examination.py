@@ -54,12 +54,12 @@ class Examination:
             self.fitted = cross_fit(self.readings.states[: len(self.train)], self.folds)
 
     def held_out(self, fold: int, arm: str | None = None) -> list[int]:
-        """List the indices in `items` that a fold tests: all of them, or those of one subset `arm`, such as "test"."""
+        """List the indices of the items held out in a fold. `arm` keeps only one subset of them, such as "test"."""
         held_out = enumerate(self.items[len(self.train) :], len(self.train))
         return [index for index, item in held_out if self.folds.of(item.group) == fold and arm in (None, item.arm)]
 
     def predictions(self) -> list[Prediction]:
-        """Return a prediction for each held-out item, in the study's order."""
+        """Predict each held-out item with the probe, the model's own answer and the controls, in data set order."""
         shuffles = shuffled_labels(self.study, self.settings.permutations, self.settings.seed)
         by_index: dict[int, Prediction] = {}
         with threadpool_limits(1):
@@ -74,7 +74,7 @@ class Examination:
     def _judge(
         self, fold_number: int, tested: list[int], shuffles: dict[str, np.ndarray], text_only: np.ndarray
     ) -> list[Prediction]:
-        """Predict one fold's test items with the probe, the model's output and each control."""
+        """Predict one fold's test items with the probe, the model's own Yes/No log-odds, and each control."""
         fold = self.fitted[fold_number]
         train = np.flatnonzero(fold.rows)
         train_labels = self.labels[train]

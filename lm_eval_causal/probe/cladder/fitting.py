@@ -1,4 +1,4 @@
-"""L2 logistic probes, cross-fitted by group, with the layer chosen on training items alone."""
+"""Cross-validated L2 logistic probes. Related items share a fold, and the layer is chosen on training items alone."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,12 +23,12 @@ class Probe:
     bias: float
 
     def margin(self, states: np.ndarray) -> np.ndarray:
-        """Compute the log-odds of Yes for each state."""
+        """Compute the probe's log-odds of Yes for each hidden state."""
         return states @ self.weights + self.bias
 
 
 class Fitter:
-    """Standardised training states, ready to be fitted to any labels."""
+    """Standardises training hidden states once, so that logistic probes can be fitted to many sets of labels."""
 
     def __init__(self, states: np.ndarray) -> None:
         states = states.astype(np.float64)
@@ -37,7 +37,7 @@ class Fitter:
         self._rows = (states - self._mean) / self._scale
         self._basis = None
         if len(states) < states.shape[1]:
-            # The L2 optimum lies in the span of the rows, and the penalty ignores rotations: this changes no result.
+            # With fewer samples than features, fit in the samples' span (by QR). The L2 optimum does not change.
             self._basis, triangle = qr(self._rows.T, mode="economic", check_finite=False)
             self._rows = np.ascontiguousarray(triangle.T)
 
@@ -51,7 +51,7 @@ class Fitter:
 
 
 class Folds:
-    """Cross-validation folds. Groups of items are dealt into numbered parts, and a fold holds out some parts.
+    """Cross-validation folds: groups of related items are assigned to numbered parts, and a fold holds out parts.
 
     If groups have both training and test items, each part has a fold. Otherwise one fold trains on everything.
     """
@@ -73,7 +73,7 @@ class Folds:
         return self._part[group] if self._crossed else 0
 
     def part_of(self, item: ProbeItem) -> int:
-        """Return an item's cross-validation part. If one fold trains on everything, held-out items get their own."""
+        """Return an item's cross-validation part. With a fixed train/test split, all test items form one extra part."""
         return self._part[item.group] if self._crossed or item.arm == TRAIN else self.count
 
     def rows(self, held_out: frozenset[int]) -> np.ndarray:
@@ -99,7 +99,7 @@ def cross_fit(states: np.ndarray, folds: Folds) -> list[Fold]:
     fitted: dict[frozenset[int], list[Probe]] = {}
 
     def probes(held_out: frozenset[int]) -> list[Probe]:
-        # Cache the fits: the one without parts i and j serves the inner validation of both fold i and fold j.
+        # Cache probes by held-out set: nested cross-validation needs the fit without folds i and j for both i and j.
         if held_out not in fitted:
             rows = folds.rows(held_out)
             fitted[held_out] = [Fitter(layer[rows]).fit(folds.labels[rows]) for layer in states.swapaxes(0, 1)]

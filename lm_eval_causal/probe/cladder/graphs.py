@@ -30,13 +30,13 @@ def parse(prompt: str) -> Graph | None:
     spelling = {cause.casefold(): _inside_sentence(cause, prompt) for cause, _ in edges}
     spelling |= {effect.casefold(): effect for _, effect in edges}
     named = dict.fromkeys((spelling[cause.casefold()], spelling[effect.casefold()]) for cause, effect in edges)
-    # The reverse of an edge must be false, so a loop, or an edge stated both ways, gives no question.
+    # Drop self-loops and two-way edges, since an edge's reverse is used as a question whose answer must be No.
     one_way = tuple(edge for edge in named if edge[::-1] not in named)
     return Graph(" ".join(f"{sentence}." for sentence in stated), one_way) if one_way else None
 
 
 def _inside_sentence(name: str, prompt: str) -> str:
-    """Lowercase a name's first letter, unless it is a proper name. A capital would give away the cause."""
+    """Lowercase a variable's first letter, unless it is a proper noun: a capital would reveal that it is the cause."""
     first = name.partition(" ")[0]
     if first[1:2].isupper() or re.search(rf"[a-z,] {re.escape(first)}\b", prompt):
         return name
@@ -44,7 +44,7 @@ def _inside_sentence(name: str, prompt: str) -> str:
 
 
 def replaced_edges(graph: Graph, twin: Graph) -> dict[Edge, Edge]:
-    """Map the edges of the one variable that differs from `twin` to their originals. Empty if more differs."""
+    """If `graph` is `twin` with one variable replaced, map that variable's edges to those in `twin`. Else return {}."""
     own, others = ({name.casefold() for name in one.variables} for one in (graph, twin))
     if len(own - others) != 1 or len(others - own) != 1:
         return {}

@@ -1,4 +1,5 @@
-"""Does the model use what the probe reads? Two experiments on the last token's state, at one layer for each fold.
+"""Tests whether the model uses the information that the probe finds, by ablating and patching the last token's hidden
+state at one layer per cross-validation fold.
 
 A **lesion** removes a subspace from the state. A **patch** replaces or shifts the state of a wrongly answered item.
 """
@@ -34,9 +35,9 @@ class _Outcome(NamedTuple):
 
 @dataclass
 class _Tally:
-    """The results so far, by the name of each lesion or patch."""
+    """Accumulates the results of each subspace ablation ("lesion") and activation patch, by its name."""
 
-    # For each pair: its KL divergence in bits, the output's accuracy and the probe's.
+    # Per ablation and question pair (a causal edge and its reverse): next-token KL in bits, model and probe accuracy.
     lesions: dict[str, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
     stories: list[str] = field(default_factory=list)  # the story of each pair
     corrected: dict[str, list[bool]] = field(default_factory=lambda: defaultdict(list))
@@ -44,7 +45,7 @@ class _Tally:
 
 
 def intervene(exam: Examination, rank: int, layer: int | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Run the lesions and the patches in one pass over the test items, and return the results of each.
+    """Run the subspace ablations ("lesions") and activation patches on the test items, and return both results.
 
     Args:
         exam: The fitted probes.
@@ -64,8 +65,8 @@ def intervene(exam: Examination, rank: int, layer: int | None = None) -> tuple[d
 
 
 def pair_kl_bits(logprobs: np.ndarray) -> np.ndarray:
-    """Compute the next-token KL divergence, in bits, from each true question (even rows) to its reverse (odd rows)."""
-    # The divergences are tiny, so float32's error in each row's total would show.
+    """Compute the next-token KL divergence, in bits, between each causal question (even rows) and its reverse (odd)."""
+    # Renormalise in float64: the KL divergences are so small that float32's normalisation error would distort them.
     normalised = log_softmax(logprobs.astype(np.float64), axis=-1)
     first = normalised[::2]
     second = normalised[1::2]
@@ -77,7 +78,7 @@ def pair_kl_bits(logprobs: np.ndarray) -> np.ndarray:
 def _try_changes(
     exam: Examination, fold: int, layer: int, erasers: dict[str, StateChange], items: list[int], tally: _Tally
 ) -> None:
-    """Ablate subspaces for some pairs of test items, patch those answered wrongly, and add the results to `tally`."""
+    """Run subspace ablations on `items`, and activation patches on those answered wrongly. Results go into `tally`."""
     wrong = [item for item in items if (exam.readings.margin[item] > 0) != exam.labels[item]]
     patches = {item: _patches(exam, fold, layer, item) for item in wrong}
     trials = {(name, item): change for name, change in erasers.items() for item in items}
@@ -130,7 +131,7 @@ def _erasers(exam: Examination, fold: int, layer: int, rank: int) -> dict[str, S
 
 
 def _twin(exam: Examination, item: int) -> int:
-    """Return the index of the commonsense training item that a test item was made from."""
+    """Return the index of the commonsense training item that an anti-commonsense test item was derived from."""
     return next(index for index, other in enumerate(exam.train) if other.id == exam.items[item].twin)
 
 

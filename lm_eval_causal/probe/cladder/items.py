@@ -1,4 +1,4 @@
-"""Builds the probe's items: from CLadder's stories, from CLadder's own answers, or from a user's file."""
+"""Builds the probe's yes/no items: from CLadder's causal graphs, from its own questions, or from a user's file."""
 
 import logging
 from collections import defaultdict
@@ -42,7 +42,9 @@ class ProbeItem:
 
 @dataclass(frozen=True)
 class Study:
-    """The probe's data set. `label` is the target: "direction", "answer" or "own". Pairs are ordered Yes, then No."""
+    """The probe's data set. `label` names the target: a causal edge's "direction", CLadder's "answer", or a user's
+    "own" labels. Questions about an edge come in pairs: true direction (Yes), then reversed (No).
+    """
 
     label: str
     items: tuple[ProbeItem, ...]
@@ -121,7 +123,7 @@ def _pair(arm: str, story: str, graph: Graph, edge: Edge, twin: str | None = Non
 
 
 def _by_arm_and_story(rows: Iterable[CladderRow]) -> dict[str, dict[str, list[CladderRow]]]:
-    """Group rows by subset (train, test or nonsense) and story, in an order that does not depend on the file's."""
+    """Group CLadder's rows by subset (train, test or nonsense) and story, in an order independent of the file's."""
     found: dict[str, dict[str, list[CladderRow]]] = {arm: defaultdict(list) for arm in (TRAIN, TEST, NONSENSE)}
     for row in sorted(rows, key=lambda row: (row["story_id"] or "", fingerprint(row["prompt"], row["label"]))):
         arm = _ARMS.get((row["question_property"] or "").casefold().replace("-", ""))
@@ -177,7 +179,7 @@ def own_study(rows: Sequence[ItemRow]) -> Study:
 
 
 def _independent(items: Sequence[ProbeItem], is_split: bool) -> tuple[ProbeItem, ...]:
-    """Merge groups that contain near-duplicates. With a train/test split, drop training items that copy a test item."""
+    """Merge cross-validation groups that share near-duplicates. If `is_split`, drop training copies of test items."""
     from lm_eval_causal.text.duplicates import ItemText, independent_groups  # slow to import
 
     texts = [ItemText(item.text) for item in items]

@@ -40,7 +40,7 @@ class AnswerTokens(NamedTuple):
 
 
 class EncodedQuestion(NamedTuple):
-    """A tokenized question, with the tokens of its answers."""
+    """A tokenized question, with the token ids that count as each of its two answers."""
 
     ids: Ids
     answers: AnswerTokens
@@ -93,7 +93,7 @@ class Reader:
     def prompts(
         self, items: Sequence[ProbeItem], questions: Sequence[BinaryQuestion] | None = None
     ) -> list[EncodedQuestion]:
-        """Tokenize each item's own text, or its rewording in `questions`."""
+        """Tokenize each item's prompt: its own text or, if `questions` is given, its reworded question there."""
         questions = questions or [BinaryQuestion(item.text) for item in items]
         return [self._encode(item.id, question) for item, question in zip(items, questions, strict=True)]
 
@@ -135,7 +135,7 @@ class Reader:
         return EncodedQuestion(tuple(ids), answers, name)
 
     def _up_to_the_names(self, opening: str, question: BinaryQuestion) -> tuple[list[int], AnswerTokens]:
-        """Prefill the reply up to the first token at which the two candidate names differ."""
+        """Tokenize the prompt and the reply's start, up to where the two candidate answers (variable names) diverge."""
         begun = opening + ("" if opening[-1:].isspace() else " ") + question.lead
         replies = [f"{begun} {self._codec.vocabulary.protect(name)}." for name in question.answers]
         first, second = map(self._codec.encode_prompt, replies)
@@ -165,7 +165,7 @@ class Reader:
 
 
 def _as_reading(last_token: LastToken, answers: AnswerTokens, keep_states: bool) -> States:
-    """Pack the log-odds of Yes, the answers' total probability, the entropy and the states into one array to cache."""
+    """Pack the log-odds of Yes, P(Yes) + P(No), the next-token entropy and the hidden states into one flat array."""
     yes, no = answers.logprobs(last_token.logprobs)
     entropy_bits = entr(np.exp(last_token.logprobs)).sum() / np.log(2)
     output = np.array([yes - no, np.exp(yes) + np.exp(no), entropy_bits], dtype=np.float32)

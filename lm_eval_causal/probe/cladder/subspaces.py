@@ -11,7 +11,7 @@ StateChange = Callable[[np.ndarray], np.ndarray]  # edits one hidden state, in f
 
 
 def pair_subspace(states: np.ndarray, rank: int) -> np.ndarray:
-    """Find up to `rank` top singular vectors of the differences within pairs of rows (0 and 1, 2 and 3...)."""
+    """Find up to `rank` top singular vectors of the differences between Yes and No hidden states in adjacent rows."""
     differences = states[::2].astype(np.float64) - states[1::2]
     _, sizes, directions = svd(differences, full_matrices=False)
     return directions[sizes > 1e-6 * sizes[0]][:rank]
@@ -23,13 +23,13 @@ def random_subspace(rng: np.random.Generator, rank: int, width: int) -> np.ndarr
 
 
 def projecting_out(basis: np.ndarray, centre: np.ndarray) -> StateChange:
-    """Mean-ablate a subspace: states take `centre`'s value in it, since zero would be out of distribution."""
+    """Mean-ablate the subspace `basis`: set a hidden state to `centre` there, as zero would be out of distribution."""
     directions = basis.astype(np.float32)
     return lambda state: state - (state - centre) @ directions.T @ directions
 
 
 def leace(states: np.ndarray, labels: np.ndarray) -> StateChange:
-    """Fit LEACE, the least change that gives Yes and No states the same mean (Belrose et al. 2023)."""
-    # The library's default tolerance would leave a weak direction unerased.
+    """Fit LEACE (Belrose et al. 2023): the least change that gives Yes and No items the same mean hidden state."""
+    # Lower `svd_tol`, since the concept-erasure library's default would leave a low-variance direction unerased.
     eraser = LeaceEraser.fit(torch.from_numpy(states).double(), torch.from_numpy(labels).double(), svd_tol=1e-8)
     return lambda state: eraser(torch.from_numpy(state).double()).float().numpy()

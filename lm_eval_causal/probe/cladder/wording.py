@@ -46,7 +46,7 @@ class Claim:
 
 
 def sentence(form: str, cause: str, effect: str) -> str:
-    """Fill a sentence template with the two names, and add a capital and a full stop."""
+    """Fill the template `form` with the names of a cause and its effect, and add a capital and a full stop."""
     text = form.format(cause, effect)
     return f"{text[:1].upper()}{text[1:]}."
 
@@ -71,7 +71,7 @@ def _arrow(claim: Claim) -> BinaryQuestion:
 
 
 def _choice(form: str, claim: Claim) -> BinaryQuestion:
-    """Ask an A/B question with the claim as A. The paired item claims the reverse, so both positions are tried."""
+    """Ask which is true: A, the causal claim, or B, its reverse. Each edge is claimed both ways, to balance A and B."""
     first = form.format(claim.cause, claim.effect)
     second = form.format(claim.effect, claim.cause)
     return BinaryQuestion(f"{claim.opening}Which is true?\nA. {first}\nB. {second}{SAY_A_OR_B}", ("A", "B"))
