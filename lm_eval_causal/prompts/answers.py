@@ -17,7 +17,7 @@ _UNSPACED = re.compile("[\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
 
 
 def encode_answer(codec: Codec, text: str, prompt: str, spacing: Spacing = "typed") -> list[int]:
-    """Encode an answer as ordinary text, with no control token in it.
+    """Tokenize an answer that follows `prompt` as plain text: a string such as <|im_end|> is not made a control token.
 
     Args:
         codec: The model's tokenizer.
@@ -38,7 +38,7 @@ def encode_protected_answer(codec: Codec, text: str, prompt: str, spacing: Spaci
     if not text[0].isspace() and _may_have_lost_its_space(vocabulary, spacing):
         text = _space_after(codec, prompt) + text
     if name := vocabulary.control_token_at_end(prompt):
-        # Whether a space is put after a control token depends on the tokenizer, so let it see that token.
+        # Encode the answer together with the prompt's final control token, after which some tokenizers add a space.
         ids = vocabulary.encode(name + text)
         if ids[0] == vocabulary.control[name]:
             return ids[1:]
@@ -83,7 +83,7 @@ def _encode_as_continuation(vocabulary: Vocabulary, text: str) -> list[int]:
 
 
 def decoder_start(codec: Codec, decoding: Decoding, given: bool) -> tuple[int, ...]:
-    """Return the tokens that an encoder-decoder model's answer must begin with. They are fed, but not scored.
+    """Return the tokens that an encoder-decoder model's answer must begin with. They are decoder input, never scored.
 
     They are the decoder's start token, and then any forced one, such as a language. For each, the generation settings
     come first, then the model's own configuration, then how the tokenizer opens a target text.
@@ -96,7 +96,7 @@ def decoder_start(codec: Codec, decoding: Decoding, given: bool) -> tuple[int, .
     if not codec.info.seq2seq:
         return ()
     named_first, named_forced = (decoding.settings.get(name) for name in FORCED_TOKENS)
-    # The harness's `hf` model ignores the tokenizer here, and the model's forced token is already a setting.
+    # To match the harness's `hf` model, ignore the tokenizer's language token: a forced one is already in `decoding`.
     as_hf = isinstance(decoding, HFDecoding)
     default_first, tokenizer_forced = (codec.info.decoder_start[:1], ()) if as_hf else _start_by_tokenizer(codec)
     first = default_first if named_first is None else (named_first,)
@@ -122,7 +122,7 @@ def _start_by_tokenizer(codec: Codec) -> tuple[tuple[int, ...], tuple[int, ...]]
     if not _has_target_side(codec):
         return first, ()
     before, after = codec.vocabulary.wrapping(target=True)
-    # mBART's tokenizer puts the language after a target's EOS, and the model moves it to the start.
+    # mBART's tokenizer puts the language token after a target's EOS, and the model uses it as the decoder's start.
     if len(after) > 1 and after[-1] not in codec.info.eos_ids:
         first = (after[-1],)
     if tuple(before[:1]) == first:
@@ -131,7 +131,7 @@ def _start_by_tokenizer(codec: Codec) -> tuple[tuple[int, ...], tuple[int, ...]]
 
 
 def _default_forced(codec: Codec, tokenizer_forced: tuple[int, ...], given: bool) -> tuple[int, ...]:
-    """Return the decoder's forced tokens if no generation setting names any: the model's, or else the tokenizer's."""
+    """Return the default forced first tokens, such as a language tag: the model config's, or else the tokenizer's."""
     model_forced = codec.info.decoder_start[1:]
     if model_forced and tokenizer_forced and model_forced != tokenizer_forced:
         conflict = (

@@ -19,7 +19,7 @@ from lm_eval_causal.prompts.thinking import (
 )
 from lm_eval_causal.prompts.vocabulary import Vocabulary
 
-# A template that prints today's date would change the scores daily. This macro, put before it, gives it a fixed day.
+# A chat template that prints today's date would change scores daily, so a Jinja macro is prepended to fix the date.
 _DAY = datetime(2024, 7, 26)  # Llama 3.1's default
 _FIXED_DAY = "".join(f"|replace('%{code}', '{_DAY.strftime('%' + code)}')" for code in "aAbBcdeFHIjmMpSTwxXyYzZ")
 _FIXED_NOW = "{% macro strftime_now(text) %}{{ text|replace('%-', '%')" + _FIXED_DAY + " }}{% endmacro %}\n"
@@ -48,7 +48,7 @@ _SWITCHES = (
     _Switch("thinking_budget", -1, 0),  # Seed-OSS
     _Switch("reasoning_effort", "high", "none"),  # Mistral, Inkling
 )
-# A user who gives any of these has made a choice about thinking.
+# Chat template arguments that control thinking. If the user sets any of them, we do not turn thinking on or off.
 _THINKING_ARGUMENTS = (*(switch.name for switch in _SWITCHES), "thinking_mode")
 
 
@@ -59,7 +59,7 @@ class EncodedText(str):
 
 
 class TurnLayout(NamedTuple):
-    """How a template writes an assistant's turn that has no thinking.
+    """The text that a chat template puts between the user's message and an assistant answer that has no thinking.
 
     Attributes:
         prompt_end: What follows the user's words in every prompt.
@@ -73,7 +73,7 @@ class TurnLayout(NamedTuple):
 
 
 class ThinkingLayout(NamedTuple):
-    """How a model writes its thinking after the end of a prompt, with the whitespace around each marker.
+    """The text that a model writes before and after its thinking: markers such as <think>, with their whitespace.
 
     Attributes:
         opening: What stands before the thinking. It holds no marker where the prompt has opened the block.
@@ -151,7 +151,7 @@ class ChatTemplate:
 
     @cached_property
     def layout(self) -> TurnLayout | None:
-        """How the template writes an assistant's turn; None where a finished turn does not extend the prompt."""
+        """The text that the template puts before an assistant's answer. None if adding an answer alters the prompt."""
         turn = self._after_prompt(_ASSISTANT_TURN)
         if turn is None:
             return None
@@ -161,7 +161,7 @@ class ChatTemplate:
 
     @cached_property
     def thinking_layout(self) -> ThinkingLayout | None:
-        """How the template writes thinking; None where it leaves an assistant's thinking out."""
+        """The text that the template puts around an assistant's thinking. None if it omits the thinking."""
         turn = self._after_prompt(_THINKING_TURN)
         if turn is None or _THOUGHT not in turn:
             return None
@@ -194,7 +194,9 @@ class ChatTemplate:
         return self._user_arguments
 
     def _knows(self, switch: _Switch) -> bool:
-        """Whether the template supports this thinking argument. gpt-oss prints any effort, so check the value too."""
+        """Whether the template's source names this thinking argument and, for a string, its "off" value. The value is
+        checked since gpt-oss's template prints any `reasoning_effort`, even an unsupported one.
+        """
         if switch.name not in self._source:
             return False
         if isinstance(switch.off, str):
@@ -229,7 +231,7 @@ class ChatTemplate:
             return None
 
     def _with_markers_restored(self, message: dict[str, str]) -> dict[str, str]:
-        """Unescape the thinking markers in an earlier assistant turn, so that the template can drop its thinking."""
+        """Unescape markers such as <think> in an earlier assistant turn, so the template can strip its thinking."""
         content = message.get("content")
         if message["role"] != "assistant" or not isinstance(content, str):
             return message

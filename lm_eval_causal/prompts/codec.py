@@ -55,7 +55,7 @@ class Codec:
         self._prefix_token_id = prefix_token_id
         self._old_ending = ""
         self._new_ending = ""
-        # Create each variant of this codec only once, since prompts are cached by the codec that rendered them.
+        # Cache this codec's modified copies (thinking on, other prompt ending): rendered prompts are cached per copy.
         self._variant_with_thinking: Self | None = None
         self._variants_by_ending: dict[tuple[str, str], Self] = {}
 
@@ -64,7 +64,7 @@ class Codec:
         """The ids of an empty prompt: the token that a decoder starts from, or the empty string for an encoder."""
         if self.info.seq2seq and (ids := self.tokenizer.encode("")):
             return ids
-        # EOS comes last, because in a chat model it ends a turn rather than a text.
+        # For an empty prompt, prefer BOS and use EOS only as a last resort: in a chat model EOS ends a turn.
         candidates = (
             self._prefix_token_id,
             self.tokenizer.bos_token_id,
@@ -78,7 +78,7 @@ class Codec:
         raise ModelError("The tokenizer has neither a BOS nor an EOS token to start from. Set its bos_token.")
 
     def describe(self, prompt_variant: str) -> ModelDescription:
-        """Describe the model, including its tokenizer and, for the variant "chat", its chat template."""
+        """Describe the model, including its tokenizer and, if `prompt_variant` is "chat", its chat template."""
         return replace(
             self.info.description,
             tokenizer=self.tokenizer.name_or_path,
@@ -88,14 +88,14 @@ class Codec:
         )
 
     def with_thinking_on(self) -> Self:
-        """Return a variant of this codec with the chat template's thinking on, unless the user chose otherwise."""
+        """Return a copy of this prompt encoder with the chat template's thinking on, unless the user set it."""
         if self._variant_with_thinking is None:
             self._variant_with_thinking = self._copy()
             self._variant_with_thinking.chat = self.chat.with_thinking_on()
         return self._variant_with_thinking
 
     def with_prompt_ending(self, old: str, new: str) -> Self:
-        """Return a variant of this codec that replaces a prompt's ending `old` with `new`. An empty `old` appends."""
+        """Return a copy of this prompt encoder that replaces a prompt's suffix `old` (which may be "") with `new`."""
         if old == new:
             return self
         if (old, new) not in self._variants_by_ending:
@@ -124,7 +124,7 @@ class Codec:
         last_character = ending.rstrip()[-1]
 
         def spoiled(text: str) -> str:
-            """Append "." to a text that could have supplied the ending, so that it no longer can."""
+            """Append "." to a user's text that ends like `ending`, so only the template can still give that ending."""
             return text + "." if text.rstrip().endswith(last_character) else text
 
         fields = map_texts(dict(question.fields), spoiled)
@@ -133,7 +133,7 @@ class Codec:
     def opened_thinking(
         self, question: Question, prompt: str, families: Sequence[Markers] = KNOWN_MARKERS
     ) -> Markers | None:
-        """Return the markers of a thinking block that the prompt's template, not a user's text, leaves open, or None.
+        """Return the thinking markers if the template, not the user's text, ends the prompt with <think> or the like.
 
         Args:
             question: What the prompt was rendered from.
@@ -162,14 +162,14 @@ class Codec:
         return self.info.seq2seq or (self._add_bos_token is not False and not has_bos)
 
     def _copy(self) -> Self:
-        """Copy this codec, sharing the tokenizer but not the cached variants."""
+        """Copy this prompt encoder, sharing its tokenizer but not its cache of modified copies."""
         variant = copy(self)
         variant._variant_with_thinking = None
         variant._variants_by_ending = {}
         return variant
 
     def _require_known_turn_markers(self, prompt: str) -> None:
-        """Refuse a logged prompt that was written in another model's chat format."""
+        """Refuse a prompt from a samples log whose turn markers, such as <|im_start|>, belong to another model."""
         for marker in set(TURN_MARKER.findall(prompt)):
             is_one_token = len(self.vocabulary.encode(marker)) <= 2  # SentencePiece may put a space before it
             if not is_one_token and marker not in str(self.vocabulary.chat_template):

@@ -24,14 +24,14 @@ from lm_eval_causal.prompts.thinking import (
 
 
 class GivenAnswer(NamedTuple):
-    """A user-supplied answer's tokens, and the codec that renders every prompt under which they are scored."""
+    """A user-supplied answer's tokens, and the prompt encoder (`codec`) for every prompt that it is scored under."""
 
     answer: Answer
     codec: Codec
 
 
 def fit_given_answer(codec: Codec, question: Question, text: str, spacing: Spacing, chat: bool) -> GivenAnswer:
-    """Encode a user-supplied answer, and adjust the end of its prompts to whether the answer has thinking.
+    """Encode a user-supplied answer, and adjust the prompt's ending to whether the answer has a thinking block.
 
     Args:
         codec: The model's tokenizer and chat template.
@@ -63,7 +63,7 @@ def _fit_without_thinking(codec: Codec, question: Question, text: str, spacing: 
 
 
 def _preamble(codec: Codec, prompt: str, opened: Markers | None, chat: bool) -> str:
-    """Return what the chat template writes before a finished answer, or else the text that closes open thinking."""
+    """Return the text to add before an answer without thinking: the chat template's own, or else a closing </think>."""
     layout = codec.chat.layout if chat else None
     preamble = layout.preamble if layout and prompt.endswith(layout.prompt_end) else ""
     if opened and not any(closing in preamble for closing in opened.closings):
@@ -74,7 +74,9 @@ def _preamble(codec: Codec, prompt: str, opened: Markers | None, chat: bool) -> 
 def _fit_with_thinking(
     codec: Codec, question: Question, text: str, split: Split, spacing: Spacing, chat: bool
 ) -> GivenAnswer:
-    """Encode an answer with thinking. It continues the prompt's open block, or the prompt is adapted to its own."""
+    """Encode an answer that has thinking. It continues a <think> block that the prompt opened, or else the prompt's
+    ending is adjusted to fit the answer's own block.
+    """
     prompt = codec.render(question)
     opened = codec.opened_thinking(question, prompt)
     markers = opened or (codec.chat.markers if chat else None) or split.markers
@@ -110,7 +112,7 @@ def _encode(codec: Codec, text: str, split: Split, prompt: str, spacing: Spacing
     ids = encode_protected_answer(codec, protected, prompt, spacing)
     decoded_length = len(vocabulary.decode(ids))
 
-    # A tokenizer may add a space, or lose characters as T5's does. So each offset is found by encoding up to it.
+    # Tokenizing can add a space or drop characters (T5), so map a character offset by round-tripping the text up to it.
     def offset_after_decoding(offset: int) -> int:
         if offset == len(text):
             return decoded_length
@@ -124,7 +126,7 @@ def _encode(codec: Codec, text: str, split: Split, prompt: str, spacing: Spacing
 
 
 def _thinking_layout(codec: Codec, markers: Markers, prompt: str, chat: bool) -> ThinkingLayout:
-    """Find how the model writes thinking markers after `prompt`: as its chat template does, or else the usual way."""
+    """Find the text that the model puts around its thinking: from its chat template, or else the markers' defaults."""
     layout = codec.chat.thinking_layout if chat else None
     if layout and markers.closings[0] in layout.closing:
         return layout
@@ -155,7 +157,7 @@ def _split_again(text: str, markers: Markers) -> Split:
 
 
 def _skips_thinking(text: str, split: Split) -> bool:
-    """Whether the answer skips thinking by starting in the final channel, as in gpt-oss. That needs no opening."""
+    """Whether the answer starts with a marker that skips thinking (gpt-oss's final channel), so needs no <think>."""
     direct = split.markers.direct
     return direct is not None and text.lstrip().startswith(direct)
 

@@ -62,14 +62,16 @@ class HFStopRule(StopRule):
         return [self._at_stop_string(beams[0])] * len(beams)
 
     def response(self, ids: Sequence[int]) -> str:
-        """Return the text that the harness's `hf` model would. `ids` must end where generation ended."""
+        """Decode `ids`, which end where generation ended, to the text that the harness's `hf` model would return."""
         text, _, _ = self._after_thinking([*self._start[:1], *ids])
         for stop in self._until:
             text = text.partition(stop)[0]
         return text
 
     def trim(self, ids: Sequence[int]) -> Answer:
-        """Return the harness's `hf` response, with the tokens to score. `ids` must end where generation ended."""
+        """Cut generated `ids` to the text that the harness's `hf` model would return, and the tokens to score for it.
+        `ids` must end where generation ended.
+        """
         written = [*self._start[:1], *ids]
         response = self.response(ids)
         _, first_token, first_character = self._after_thinking(written)
@@ -95,7 +97,9 @@ class HFStopRule(StopRule):
         return False
 
     def _after_thinking(self, ids: list[int]) -> tuple[str, int, int]:
-        """Return the text after the last `think_end_token`, the token where decoding starts, and the text's offset."""
+        """Decode the text after the last `think_end_token`. Also returns the index of the first token decoded, and the
+        number of characters then dropped from the start.
+        """
         think_end = self._think_end
         first_token = 0
         if isinstance(think_end, int) and think_end in ids:

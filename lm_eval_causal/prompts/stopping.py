@@ -42,7 +42,7 @@ class StopRule:
         # Special tokens are dropped from an answer's text, except thinking markers, which are needed to find thinking.
         self._marker_tokens = _special_tokens_in(self._families, list(special))
         self._hidden_ids = {token for name, token in special.items() if name not in self._marker_tokens}
-        # A token has at least one byte, so this many of the last tokens hold any stop string that has just ended.
+        # How many final tokens to decode to find a stop string: enough for the longest, even at one byte per token.
         self._tail_length = 2 + max((len(stop.encode()) for stop in self.stops), default=0)
 
     def reached(self, ids: Sequence[int]) -> bool:
@@ -81,7 +81,9 @@ class StopRule:
         return "stop_string" if len(ids) < limit or self.reached(ids) else "length"
 
     def trim(self, ids: Sequence[int]) -> Answer:
-        """Cut generated `ids` to the answer. A token that overlaps a stop string is not scored, but keeps its text."""
+        """Cut generated `ids` at EOS or a stop string. A token that straddles the cut is not scored, but its text up to
+        the cut stays in the answer.
+        """
         kept = self._before_eos(ids)
         text = self._text(kept)
         split = self._final_split(text, hit_length_limit=len(kept) == len(ids))
@@ -98,7 +100,7 @@ class StopRule:
         """Locate the thinking in a finished generation. None if it has none."""
         split = self._split(text)
         if split is None and self._named and not self._named.openings and hit_length_limit:
-            # Nothing marks the start of this thinking, so only the length limit shows that it had not ended.
+            # With only a closing `think_end_token`, an answer cut off before that token counts as unfinished thinking.
             return unfinished(text, self._named)
         return split
 
@@ -118,7 +120,7 @@ class StopRule:
         return self._vocabulary.decode([token for token in ids if token not in self._hidden_ids])
 
     def _split(self, text: str) -> Split | None:
-        """Locate the thinking in `text`. If nothing opened it, a stop string before the closing marker wins."""
+        """Locate the thinking in `text`. A lone </think> that comes after a stop string does not count as thinking."""
         split = split_thinking(text, self._opened, self._families)
         if split is None or split.closing is None or split.opening or self._opened or split.markers.named:
             return split
@@ -146,14 +148,14 @@ class StopRule:
         return min(start, end), end
 
     def _answer(self, ids: Sequence[int], visible: str, split: Split | None) -> Answer:
-        """Build the `Answer`, and shift the thinking's offsets to the text that includes hidden special tokens."""
+        """Build the `Answer`, converting the thinking's character offsets to the text decoded with special tokens."""
         if split is None or not ids:
             return Answer(tuple(ids), visible, split)
         token_texts = self._vocabulary.token_texts(ids)
         return Answer(tuple(ids), visible, split.moved(partial(self._offset_with_hidden, ids, token_texts)))
 
     def _offset_with_hidden(self, ids: Sequence[int], token_texts: Sequence[str], offset: int) -> int:
-        """Move a character `offset` past each special token before it that `_text` leaves out."""
+        """Convert a character `offset` in the text decoded without special tokens to one in the text that has them."""
         position = 0
         for token, text in zip(ids, token_texts, strict=True):
             if token in self._hidden_ids and position <= offset:
@@ -183,7 +185,7 @@ def _special_tokens_in(families: Sequence[Markers], special: Sequence[str]) -> l
     """List the special tokens that are part of a thinking marker."""
     names = []
     for markers in families:
-        # Phi has gpt-oss's <|end|> but not its channels. So a format counts only if the tokenizer has its main markers.
+        # Count a thinking format only if the tokenizer has its main markers: Phi has gpt-oss's <|end|> but no others.
         core = "".join((*markers.openings, markers.closings[-1]))
         if any(name in core for name in special):
             names += [name for name in special if any(name in spelling for spelling in markers.spellings)]

@@ -38,7 +38,7 @@ class Markers:
 
     @property
     def spellings(self) -> tuple[str, ...]:
-        """Every way in which a marker of this family is written."""
+        """List all of this model family's thinking markers: openings such as <think>, closings and separators."""
         return (*self.openings, *self.closings, *self.separators)
 
 
@@ -76,7 +76,7 @@ KNOWN_MARKERS = (
     ),
 )
 
-# A sentence runs through a marker that it only mentions, as in "It ends at </think>, as a rule" or "`</think>`".
+# Text around a thinking marker that is merely quoted mid-sentence, as in "It ends at </think>, as a rule".
 _BEFORE_A_MENTION = re.compile(r"(?:[\w,:] |[`'\"“‘(])\Z")
 _AFTER_A_MENTION = re.compile(r" [a-z(]|[`'\"”’).,;:!?]|\Z")
 
@@ -137,7 +137,7 @@ class Answer(NamedTuple):
         return self.split is not None and self.split.closing is None
 
     def mark_thinking_in(self, record: Record) -> None:
-        """Store in this answer's record where its thinking, the closing marker and the visible answer lie."""
+        """Store in `record` the positions of this answer's thinking, closing marker (</think>) and visible text."""
         if self.split is None:
             return
         record.thinking_span = self.split.thinking
@@ -184,7 +184,7 @@ def unfinished(text: str, markers: Markers) -> Split:
 
 
 def with_named_end(think_end: str) -> tuple[Markers, ...]:
-    """List the known thinking markers, with the user's `think_end_token` first. </reason> implies <reason>."""
+    """List the known thinking markers, with the user's `think_end` first. Its opening is inferred: </x> gives <x>."""
     if not think_end:
         return KNOWN_MARKERS
     for markers in KNOWN_MARKERS:
@@ -227,7 +227,7 @@ def empty_block_at_end(prompt: str) -> str:
 
 
 def without_turn_tokens(text: str) -> str:
-    """Strip the assistant turn's header and end token from a logged answer, if its thinking markers show the format."""
+    """Strip the assistant header and end-of-turn token from a logged answer that starts with a thinking marker."""
     for markers in KNOWN_MARKERS:
         inner = text.removeprefix(markers.turn_start)
         if not inner.lstrip().startswith((*markers.openings, *markers.closings)):
@@ -244,7 +244,7 @@ def protect_all_but_markers(text: str, split: Split, protect: Callable[[str], st
     start, end = split.thinking
     markers = split.markers
     reopening = rf"{_any_of(markers.closings)}\s*{_any_of(markers.openings)}"
-    # With a group in the pattern, `re.split` returns the dividers too, at the odd places.
+    # The pattern has a capture group, so `re.split` puts the markers at odd indices and the text between at even ones.
     pieces = re.split(f"({reopening}|{_any_of(markers.separators)})", text[start:end])
     pieces[::2] = [protect(piece) for piece in pieces[::2]]
     return text[:start] + "".join(pieces) + text[end : split.visible_start] + protect(text[split.visible_start :])
@@ -261,14 +261,14 @@ def _split_at(text: str, markers: Markers, closing: Span | None) -> Split:
 
 
 def _find_closing(text: str, markers: Markers) -> Span | None:
-    """Find the span of the closing marker that ends the thinking, or None."""
+    """Find the character span of the closing marker, such as </think>, that ends the thinking, or None."""
     closings = [match.span() for match in re.finditer(_any_of(markers.closings), text)]
     if markers.named:
         closings = closings[-1:]
     for start, end in closings:
         if not _opening_at(text, end, markers):
             return start, end
-    # The last block was never closed. If an earlier one was, take the last opening marker as part of the answer.
+    # The last thinking block was never closed, so end the thinking at the previous block's closing marker, if any.
     return closings[-1] if closings else None
 
 
@@ -282,7 +282,7 @@ def _opening_at(text: str, offset: int, markers: Markers) -> Span | None:
 
 
 def _is_mention(text: str, closing: Span, markers: Markers) -> bool:
-    """Whether a closing marker, in an answer that opened no thinking, is something that the answer talks about."""
+    """Whether a marker such as </think> is merely quoted in an answer's text, rather than ending a thinking block."""
     before = text[: closing[0]]
     if any(opening in before for opening in markers.openings):
         return True

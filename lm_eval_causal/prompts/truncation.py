@@ -1,4 +1,4 @@
-"""Fits a prompt into the context: first drops the oldest exchanges, then cuts the end of the passage or main text."""
+"""Fits a prompt into the context window: drops the oldest chat turns first, then cuts the end of the passage."""
 
 from bisect import bisect_left
 from dataclasses import dataclass, replace
@@ -86,7 +86,7 @@ def _without_turns_before(question: Question, first_kept: int) -> Question:
 
 
 def _with_shorter_body(codec: Codec, question: Question, excess_tokens: int, limit: int) -> Question:
-    """Cut `excess_tokens` off the question's main text, such as its passage. At least 1 character goes, and 1 stays."""
+    """Cut `excess_tokens` off the question's main text, such as its passage. It always shrinks, but never to empty."""
     value = question.fields[question.body]
     body = as_text(value)
     if len(body) <= 1 or not isinstance(value, str | list):
@@ -100,7 +100,7 @@ def _with_shorter_body(codec: Codec, question: Question, excess_tokens: int, lim
 
 
 def _first_chars(value: str | list[Any], chars: int) -> str | list[Any]:
-    """Return the first `chars` characters of a text or of a list's joined text. A list's later items become None."""
+    """Keep the first `chars` characters of a text, or of a list of passages. Passages past the cut become None."""
     if isinstance(value, str):
         return value[:chars]
     kept: list[Any] = []

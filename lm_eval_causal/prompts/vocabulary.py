@@ -1,4 +1,4 @@
-"""A tokenizer behind one small interface, which keeps a user's text apart from control tokens.
+"""Wraps a tokenizer so that a string such as <|im_end|> in a user's text is encoded as text, not as a control token.
 
 A control token is one that structures a prompt, such as <|im_end|> or <tool_call>. A template may write these. The same
 characters in a user's question must stay ordinary text, so `protect` marks them before the template is filled, and
@@ -17,9 +17,9 @@ from lm_eval_causal.core.hashing import fingerprint
 SAMPLE_TEXT = "The  quick fox's 12345 jumps,\n\n\tnaïve Привет 北京大学 🙂."
 
 _MARK = "\ufdd0"  # a noncharacter, which Unicode sets aside for a program's own use
-# Many control tokens are not flagged as special. Their brackets tell them from added words and runs of spaces.
+# Many control tokens are not flagged as special, so tell them from other added tokens by brackets, as in <tool_call>.
 _BRACKETED = re.compile(r"<.+>|\[.+\]|◁.+▷|｜.+｜")
-# Gemma's tokenizer adds HTML tags, which the model has read as ordinary text.
+# HTML tags are added tokens in Gemma's tokenizer, but they are ordinary text and must not count as control tokens.
 _HTML_TAG = re.compile(
     r"</?(?:[abipsu]|h[1-6]|t[dhr]|[ou]l|li|br|em|su[bp]|div|img|span|code|html|body|strong|table|thead|tbody|tfoot"
     r"|caption|blockquote|iframe|footer)>"
@@ -69,7 +69,7 @@ class Vocabulary:
         return fingerprint(self.tokenizer.get_vocab(), self.encode(SAMPLE_TEXT), digits=12)
 
     def protect(self, value: Any) -> Any:
-        """Mark each control token's name inside a user's text (or lists and dicts of it) as ordinary characters."""
+        """Escape control token names, such as <|im_end|>, in a user's text (or lists and dicts of it), to stay text."""
         if not self._protects:
             return value
         return map_texts(value, lambda text: self._control_pattern.sub(_marked, text))
@@ -101,7 +101,7 @@ class Vocabulary:
         """
         if _MARK not in text and not self.encodes_messages:
             return self.tokenizer.encode(text, add_special_tokens=wrapped, verbose=False)
-        # The pattern has a group, so the pieces alternate: text, a name, text, and so on.
+        # The pattern has a capture group, so the split alternates between plain text and control token names.
         first, *rest = self._control_pattern.split(text)
         ids = self.encode_text(first)
         for name, following in zip(rest[::2], rest[1::2], strict=True):
@@ -128,7 +128,7 @@ class Vocabulary:
         return ids
 
     def wrapping(self, target: bool = False) -> tuple[list[int], list[int]]:
-        """Return the special tokens that the tokenizer puts before and after a text. See `encode_text` for `target`."""
+        """Return the special tokens that the tokenizer adds before and after a text, or a translation `target` text."""
         bare = _tokenize(self.tokenizer, "a", target, add_special_tokens=False)
         whole = _tokenize(self.tokenizer, "a", target)
         start = min(place for place in range(len(whole) + 1) if whole[place : place + len(bare)] == bare)
@@ -137,13 +137,13 @@ class Vocabulary:
     def decode(self, ids: Sequence[int]) -> str:
         """Decode `ids` to their exact text, special tokens included."""
         text = self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
-        # Mistral's own SentencePiece tokenizer leaves its mark for a space wherever it is asked to keep special tokens.
+        # Mistral's SentencePiece tokenizer leaves "▁" for spaces when it decodes with special tokens, so convert those.
         return text.replace("▁", " ") if self.encodes_messages else text
 
     def token_texts(self, ids: Sequence[int]) -> list[str]:
         """Return the text that each token adds. A character that spans several tokens is shown on the last of them."""
         texts = []
-        # A token's spacing depends on its neighbour, so each is decoded together with the last one that gave text.
+        # A token's leading space depends on context, so decode each together with the previous token that gave text.
         previous_start = 0
         previous_end = 0
         for end in range(1, len(ids) + 1):
@@ -193,7 +193,7 @@ class Vocabulary:
         if self.encodes_messages or not text:
             return self.encode_text(text)
         has_mark = _MARK in text
-        # If the text has escape marks, encode "a" in its place to see whether SentencePiece adds a space here.
+        # If the text has escaped control token names, encode "a" instead to see whether SentencePiece adds a space.
         ids = self.encode(name + ("a" if has_mark else text))
         if ids[:1] != [self.control[name]]:
             return self.encode_text(text)
@@ -201,7 +201,7 @@ class Vocabulary:
             return ids[1:]
         if ids[1:] == self.encode_text("a"):
             return self.encode_text(text)
-        # The tokenizer adds a space at the start of a text, but not here. Encode after a line break to avoid it.
+        # The tokenizer adds a space at a text's start, but not after a control token. Avoid it with a dummy newline.
         return self.encode_text("\n" + text)[len(self.encode_text("\n")) :]
 
 
