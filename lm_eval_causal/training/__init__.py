@@ -1,1 +1,1 @@
-"""The metrics through training: a Trainer callback, and sweeps over checkpoints."""
+"""Tracks the evaluation metrics over training, with a Trainer callback or a sweep over saved checkpoints."""

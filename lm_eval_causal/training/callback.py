@@ -87,7 +87,7 @@ class CausalCallback(TrainerCallback):
         self._training = False
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        # With auto_find_batch_size, the trainer begins again after running out of memory, and the runs are our own.
+        # auto_find_batch_size restarts training when memory runs out. Then overwrite the first attempt's results.
         restarted = self._training
         self._training = True
         self._last_step = None

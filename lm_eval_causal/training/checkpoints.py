@@ -1,4 +1,4 @@
-"""The models of a sweep: names, the checkpoints in a folder, revisions on the hub, or servers."""
+"""Lists the models that a sweep evaluates: hub names and revisions, checkpoints in a folder, or served models."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""Runs tasks over many models and pool seeds. Finished runs are skipped, and a failure stops only its own run."""
+"""Runs tasks over many models and seeds (`pool_seed`). Finished runs are skipped, and a failure stops only its run."""
 
 import gc
 import glob
@@ -99,7 +99,7 @@ class Sweep:
     def _run_task(
         self, checkpoint: Checkpoint, load_model: Callable[[], CausalLM], task: str, seed: int, folder: Path, label: str
     ) -> Path:
-        """Run one task unless it is finished, and return its folder. For a served model, `folder` gets a suffix."""
+        """Run one task unless its results are stored. Returns their folder: `folder`, suffixed for a served model."""
         if checkpoint.server:
             folder = _folder_of_served_model(folder, load_model())
         if is_whole(folder):
@@ -131,7 +131,7 @@ class Sweep:
         return arguments
 
     def _model_version(self, checkpoint: Checkpoint) -> list[str | None]:
-        """The version of each set of files that the model is loaded from: its own, its base model's, and any named."""
+        """Identify the versions of a model's files: its own, its base model's, and any tokenizer, adapter or delta."""
         revision = checkpoint.revision or self.model_args.get("revision")
         versions = [
             files_version(str(self.model_args[name]), revision)
@@ -162,7 +162,7 @@ class Sweep:
         return self.output / _slug(model_name) / f"{_slug(Path(task).stem)}-seed{seed}-{settings}"
 
     def _task_files(self, task: str) -> list[FileStamp]:
-        """Stamp the user's own files that a task may read, to detect changes."""
+        """List the name, size and modification time of the user's files that a task may read, to detect changes."""
         stamps = []
         if Path(task).is_file():
             stamps += self._stamps(Path(task))
@@ -190,9 +190,9 @@ class Sweep:
 
 
 def _folder_of_served_model(stem: Path, lm: CausalLM) -> Path:
-    """Find the stored run whose sampled log-probabilities the served model reproduces, or name a new folder."""
+    """Find the results folder whose saved log-probabilities the served model still reproduces, or name a new one."""
     codec = lm.language_model.codec()
-    # The server names the tokenizer, so its files and its chat template can change while the command stays the same.
+    # Hash the tokenizer and chat template into the folder name: the server picks them, so they can change between runs.
     prefix = f"{stem.name}-{fingerprint(codec.vocabulary.fingerprint, codec.chat.fingerprint, lm.max_length, digits=4)}"
     samples = {}
     for folder in sorted(stem.parent.glob(f"{glob.escape(prefix)}-*")):
