@@ -1,4 +1,4 @@
-"""The public entry point from Python: questions in, records out."""
+"""The Python API: `Scorer` scores answers to questions under a model, and returns a `Record` for each question."""
 
 import operator
 from collections.abc import Iterable, Sequence
@@ -39,7 +39,7 @@ class Scorer:
 
     @classmethod
     def from_backend(cls, backend: Backend, tokenizer: Any, **prompt_settings: Any) -> Self:
-        """Private: a scorer on any back end. `prompt_settings` are further fields of `LanguageModel`."""
+        """Private: build a `Scorer` on any back end. `prompt_settings` are passed to `LanguageModel`."""
         scorer = cls.__new__(cls)
         scorer.model = getattr(backend, "model", None)
         scorer.tokenizer = tokenizer
