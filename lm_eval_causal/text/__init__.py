@@ -1,1 +1,1 @@
-"""Words, sentences and language, in any script."""
+"""Splits text in any script into words and sentences, and detects its language."""

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 THAI = "th"
 
-# In these languages a full stop never ends a sentence, so their rules cannot stand in for another language's.
+# Languages whose sentences never end in ".". Their splitting rules are not used as a fallback for other languages.
 _WITHOUT_FULL_STOPS = ("am", "hy", "my", THAI)
 
 _LAST_WORD = regex.compile(r"[\p{Latin}\p{Cyrillic}\d.'’]+", regex.REVERSE)
@@ -27,21 +27,21 @@ _INITIALS = regex.compile(r"(?:\p{L}{1,2}\.)*\p{L}")
 _NEVER_LAST = regex.compile(r"mr|mrs|ms|dr|prof|rev|gen|gov|sen|rep|lt|col|sgt|capt|mt|vs|v|cf|e\.g|i\.e")
 _BEFORE_NUMBER = regex.compile("no|nos|fig|eq|vol|pp|ch|sec|art|approx|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec")
 _SOMETIMES_LAST = regex.compile("etc|inc|ltd|co|corp|jr|sr|st|ave|dept|al")
-# A word that often opens a sentence. Before a full stop of its own, "A" or "I" is another initial.
+# Words that often start a sentence. "A" or "I" followed by a full stop is excluded, since that is an initial.
 _OPENER = regex.compile(
     r"(?:An?|The|This|That|These|Those|There|It|He|She|They|We|I|You|His|Her|But|And|However|In|If|When)\b(?!\.)"
 )
 
 _HAN = regex.compile(r"\p{Han}")
 _LAST_LETTER = regex.compile(r"\p{L}", regex.REVERSE)
-# yasbd sees only the words next to the mark. Given more, it takes sums such as "5 - 3 + 1" for lists, and cuts them.
+# The sentence splitter yasbd gets only a few words of context. With more, it mistakes "5 - 3 + 1" for a list.
 _WORDS_BEFORE = 3
 _WORDS_AFTER = 2
 
 
 @lru_cache(maxsize=1024)  # a model that loops writes the same text again and again
 def foreign_language(before: str, after: str) -> str | None:
-    """The language of the text around a full stop, or the nearest one that yasbd knows. None for English and Chinese.
+    """Detect the language around a full stop, among those the splitter yasbd supports. None for English and Chinese.
 
     Args:
         before: The text up to the stop.
@@ -81,7 +81,7 @@ def ends_english_sentence(before: str, after: str) -> bool:
 
 
 def ends_foreign_sentence(before: str, after: str, language: str) -> bool:
-    """Whether yasbd's rules for `language` begin a new sentence at `after`. `before` includes its last mark."""
+    """Whether the splitter yasbd finds a sentence break between `before`, with its final punctuation, and `after`."""
     before = before.replace("_", " ")  # yasbd would take Markdown's underscores for a part of the word
     left = _last_words(before)
     right = " ".join(after.split()[:_WORDS_AFTER])

@@ -1,4 +1,4 @@
-"""Finds near-duplicate items, which have to share a fold: a probe could learn one's answer from the other.
+"""Finds near-duplicate items, which must share a cross-validation fold, or a probe could memorise their answers.
 
 Copies that differ in case, whitespace, punctuation, numbering or the order of their options are found by a normalised
 key. Edited copies are found by their shingles (runs of eight bytes). Shingles that many items share belong to a
@@ -43,7 +43,7 @@ class ItemText(NamedTuple):
 def independent_groups(
     texts: Sequence[ItemText], groups: Sequence[str], splits: Sequence[str | None] | None = None
 ) -> list[str | None]:
-    """Join the groups that hold near-duplicates of each other, under the first of their names.
+    """Merge cross-validation groups that share near-duplicate items. A merged group takes the first of their names.
 
     Args:
         texts: The items.
@@ -72,7 +72,7 @@ def independent_groups(
 
 
 def duplicate_sets(texts: Sequence[ItemText]) -> list[int]:
-    """A number for each item, which its near-duplicates share. The sets do not depend on the items' order."""
+    """Give each item a cluster number that its near-duplicates share. Clusters do not depend on the items' order."""
     keys = _keys(texts)
     distinct = sorted(set(keys))
     if len(distinct) < _ITEMS_PER_COPY:  # too few to tell a template from a copy
@@ -93,7 +93,9 @@ def duplicate_sets(texts: Sequence[ItemText]) -> list[int]:
 
 
 def _keys(texts: Sequence[ItemText]) -> list[tuple[str, str]]:
-    """Each item's normalised question and options. Items that are all punctuation or numbering keep it."""
+    """Normalise each item's question and options for matching. Punctuation and numbering are dropped, unless that would
+    make many distinct items identical.
+    """
     plain = [(_folded(text.question), sorted(map(_folded, text.options))) for text in texts]
     exact = [(" ".join(question.split()), " ".join(" ".join(options).split())) for question, options in plain]
     loose = [
@@ -118,7 +120,7 @@ def _words(text: str) -> str:
 
 
 def _similar_pairs(texts: Sequence[str], most_copies: int) -> Iterator[tuple[float, int, int]]:
-    """The similarity and the indices of each pair of texts whose rare shingles are mostly the same."""
+    """Yield (similarity, index, index) for each two texts that share most of their rare 8-byte n-grams (shingles)."""
     by_text = [_shingles(text) for text in texts]
     rows = np.repeat(np.arange(len(texts)), [len(own) for own in by_text])
     _, columns, frequencies = np.unique(np.concatenate(by_text), return_inverse=True, return_counts=True)
@@ -136,6 +138,6 @@ def _similar_pairs(texts: Sequence[str], most_copies: int) -> Iterator[tuple[flo
 
 
 def _shingles(text: str) -> np.ndarray:
-    """The distinct runs of eight UTF-8 bytes, as integers. That is about three characters of Chinese or Thai."""
+    """Return a text's distinct 8-byte UTF-8 n-grams, as integers. Eight bytes are about three Chinese characters."""
     padded = np.frombuffer(f"    {' '.join(text.split())}    ".encode(errors="replace"), dtype=np.uint8)
     return np.unique(sliding_window_view(padded, 8).copy().view("<u8"))

@@ -4,7 +4,7 @@ import regex
 
 ENGLISH = "en"
 
-# py3langid's scores are log-probabilities. A few words, or a list of names, put English this far behind by chance.
+# A bonus on English's log-probability in language detection, as a few words or names can put it this far behind.
 _ENGLISH_HEAD_START = 12.0
 _SAMPLE_CHARS = 1000
 
@@ -13,7 +13,7 @@ _ENGLISH_ONLY_WORDS = frozenset(
     """the and that this these those there with from about into it its she they them you your his their our were been
     would could should does did not which who what when where why how than then because after said""".split()  # noqa: SIM905
 )
-# English function words that are common words of other languages too.
+# English function words that are also common words in other languages, and so are weak evidence of English.
 _SHARED_WORDS = frozenset(
     """a an of to in on at by for as or but if so is are was be has have had will can do i he we her my no all up out
     s t""".split()  # noqa: SIM905
@@ -22,7 +22,7 @@ _MIN_FUNCTION_WORD_SHARE = 0.25  # English prose has about 0.4
 
 
 def likely_languages(text: str) -> list[str]:
-    """ISO 639 codes, the most likely first. That is English unless another language is clearly more likely."""
+    """Rank the languages of `text` by likelihood, as ISO 639 codes. English leads unless another is clearly ahead."""
     import py3langid
 
     scores = dict(py3langid.rank(text[:_SAMPLE_CHARS]))

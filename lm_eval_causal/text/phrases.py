@@ -1,21 +1,21 @@
-"""Small pieces of English: counts, lists and shortened texts."""
+"""Helpers for wording messages: counts with plurals, lists, number ranges and shortened texts."""
 
 from collections.abc import Iterable
 
 
 def shortened(text: str, most: int = 70) -> str:
-    """The beginning of a text, on one line."""
+    """Put a text on one line, and cut it to at most `most` characters, ending in an ellipsis if it was cut."""
     text = " ".join(text.split())
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
 def count(number: int, noun: str) -> str:
-    """As in "1 answer" or "1,200 answers"."""
+    """Format a number with its singular or plural noun, as in "1 answer" or "1,200 answers"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def listed(items: Iterable[str], most: int = 6, last: str = "and") -> str:
-    """Join items, as in "a, b and c". Beyond `most` items, the last place says how many more there are."""
+    """Join items as in "a, b and c". A list of more than `most` items is cut short, and ends like "and 3 more"."""
     items = list(items)
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1} more"]
@@ -23,7 +23,7 @@ def listed(items: Iterable[str], most: int = 6, last: str = "and") -> str:
 
 
 def spans(numbers: Iterable[int]) -> str:
-    """2, 3, 4, 7 as "2–4, 7"."""
+    """Format integers with consecutive ones as ranges: 2, 3, 4, 7 becomes "2–4, 7"."""
     runs: list[list[int]] = []
     for number in sorted(numbers):
         if runs and runs[-1][-1] == number - 1:

@@ -1,4 +1,4 @@
-"""The sentences of a text, in any script, with their places.
+"""Splits a text in any script into sentences, and finds their character offsets.
 
 This file finds the marks that can end a sentence, and what trails them: closing quotes, footnote marks and Markdown.
 Whether a full stop belongs to an abbreviation depends on the language, and `abbreviations.py` decides that. Each
@@ -17,15 +17,15 @@ from lm_eval_causal.text.spelling import plain_form
 _NEARBY = 200  # characters on each side of a mark
 
 _CLOSER = r"""["'”’»)\]）】》」』]"""
-# Before a space every quotation mark closes, as in German. French puts a space before its own.
+# Any quotation mark before a space is a closing one, as in German. French also has a space before its closing ».
 _CLOSER_BEFORE_SPACE = rf"(?:{_CLOSER}|[“‘«‹›]|[ \xa0\u202f]»(?!\p{{L}}))"
 _FOOTNOTE = (
     r"(?:\[{1,2}[^\[\]\n]{1,30}\]{1,2}(?:\([^()\s]{1,300}\))?"  # [1], [^note], [citation needed], [1](link)
     r"|【\d[^【】\n]{0,30}】|<sup>[^<\n]{1,30}</sup>|[⁰¹²³⁴-⁹†‡](?:[,˒][⁰¹²³⁴-⁹])*)"
 )
 _DECORATION = r"(?:[*_~`\p{Cf}\p{Emoji_Presentation}]|</\w{1,8}>)"
-# Marks that do nothing but end a sentence, and need no space after them: 。 । ؟ ። and so on. The full stops of other
-# widths also stand inside names and numbers, and Burmese ၊ is a comma. Tibetan's mark is missing from Unicode's list.
+# Punctuation that always ends a sentence, even with no space after it: 。 । ؟ ። and so on, plus Tibetan །.
+# Full stops of any width are not sure sentence ends (names and numbers have them), nor is Burmese ၊ (a comma).
 _SURE_MARK = r"[[\p{Sentence_Terminal}།]--[.!?．․﹒၊‼⁇⁈⁉‽]]"
 _ENDING = regex.compile(
     rf"(?P<sure>{_SURE_MARK}|(?<=[\p{{Han}}\p{{Hiragana}}\p{{Katakana}}])[!?]|(?<=\p{{Hiragana}})．)"
@@ -55,7 +55,7 @@ def split_sentences(text: str) -> list[str]:
 
 
 def sentence_spans(text: str) -> list[tuple[int, int]]:
-    """Where each of `split_sentences`' sentences starts and ends in `text`."""
+    """Split `text` into sentences, and return each one's start and end character offsets."""
     cuts = [0]
     for ending in _ENDING.finditer(text):
         if ending.end() > cuts[-1] and _ends_sentence(text, cuts[-1], ending):
@@ -78,7 +78,7 @@ def stripped(text: str, start: int, end: int) -> Span | None:
 
 
 def _ends_sentence(text: str, start: int, ending: regex.Match[str]) -> bool:
-    """Whether the sentence that began at `start` ends at this match of `_ENDING`."""
+    """Whether the sentence that began at `start` ends at `ending`, a matched punctuation mark, line break or space."""
     if ending["sure"]:
         return not _QUOTATION_GOES_ON.match(text, ending.end("sure"))
     if ending["line"]:
@@ -89,7 +89,7 @@ def _ends_sentence(text: str, start: int, ending: regex.Match[str]) -> bool:
 
 
 def _is_wrapped_line(text: str, ending: regex.Match[str]) -> bool:
-    """Whether this is a single line break before a lowercase letter."""
+    """Whether the matched `ending` is only line wrapping: a single line break before a lowercase letter."""
     line_breaks = len(f"{ending['line']}.".splitlines()) - 1
     return line_breaks == 1 and _LINE_OPENING.match(text, ending.end()) is not None
 
@@ -119,7 +119,7 @@ def _stop_ends_sentence(text: str, start: int, ending: regex.Match[str]) -> bool
 
 
 def _text_around(text: str, ending: regex.Match[str]) -> tuple[str, str]:
-    """The plain text up to a mark, and from the next word on."""
+    """Return the normalised text before a possible sentence `ending`, and the text from the next word after it."""
     before = text[max(0, ending.start() - _NEARBY) : ending.start()]
     after = text[ending.end() : ending.end() + _NEARBY]
     return plain_form(before), _BEFORE_NEXT_WORD.sub("", plain_form(after), count=1)
@@ -131,11 +131,11 @@ def _begins_in_lower_case(text: str, start: int) -> bool:
 
 
 def _end_of_sentence(text: str, ending: regex.Match[str]) -> int:
-    """Find where a sentence ends, including the closing emphasis and citations that follow its final mark."""
+    """Find where a sentence ends, including any closing Markdown emphasis and citations after its final punctuation."""
     end = ending.end()
     if ending["line"] or ending["thai_space"]:
         return end
-    # With no space to go by, emphasis closes where the line has opened it: **不行。**好 and not 不行。**好**.
+    # Markdown emphasis after a full stop joins the sentence only if it closes: **不行。**好, not 不行。**好**.
     line = text[max(0, end - _NEARBY) : end].rpartition("\n")[2]
     for marker in _EMPHASIS_MARKERS:
         if text.startswith(marker, end) and line.count(marker) % 2 == 1:
@@ -143,7 +143,7 @@ def _end_of_sentence(text: str, ending: regex.Match[str]) -> int:
     footnotes = _FOOTNOTES.match(text, end)
     if footnotes:
         end = footnotes.end()
-    # In a text that begins with a number in brackets, such numbers label what follows them.
+    # Attach a trailing [1] to this sentence, unless the text starts with "[": then such numbers label what follows.
     citations = _CITATIONS_AFTER_SPACE.match(text, end)
     if citations and not _LEADING_BRACKET.match(text, 0, _NEARBY):
         end = citations.end()

@@ -1,25 +1,25 @@
-"""One spelling for the many ways in which Unicode can hold the same word."""
+"""Normalises Unicode text, so that different encodings of the same word compare equal."""
 
 import unicodedata
 from functools import lru_cache
 
 import regex
 
-# Soft hyphens, joiners, direction marks and the like, and the tatweel that stretches an Arabic word.
+# Invisible characters to ignore: soft hyphens, joiners, direction marks, and the tatweel that stretches Arabic words.
 INVISIBLE = r"[\p{Default_Ignorable_Code_Point}\u0640]"
 
 _INVISIBLE = regex.compile(INVISIBLE)
-# NFKC takes these Thai and Lao letters apart, but ICU's dictionaries know only the whole letters.
+# Thai and Lao letters to recompose after NFKC splits them, since ICU's word dictionaries know only the whole letters.
 _WHOLE_LETTERS = {unicodedata.normalize("NFKC", letter): letter for letter in "\u0e33\u0eb3\u0edc\u0edd"}
-# Marks that may be left out: Arabic and Hebrew vowels, stress in Cyrillic, and the dot that İ keeps when it is lowered.
+# Optional diacritics to ignore: Arabic and Hebrew vowels, Cyrillic stress marks, and the dot left by lowercasing İ.
 _OPTIONAL_MARKS = regex.compile(r"(?<=[\p{Arabic}\p{Hebrew}\p{Cyrillic}])\p{Mn}++|(?<=i)\u0307")
-# Greek is written without its accents when it is in capitals.
+# Greek accents are ignored when comparing words, since Greek in capitals is written without them.
 _GREEK_ACCENTS = regex.compile(r"(?<=\p{Greek})\p{Mn}++")
 _DIGIT = regex.compile(r"\d")
 
 
 def plain_form(text: str) -> str:
-    """The text without invisible characters, composed, and with ordinary letters for full-width ones and ligatures."""
+    """Normalise a text by NFKC (full-width letters and ligatures become ordinary), and drop invisible characters."""
     text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
     for parts, letter in _WHOLE_LETTERS.items():
         text = text.replace(parts, letter)
@@ -34,7 +34,7 @@ def decomposed_length(text: str) -> int:
 
 @lru_cache(maxsize=1 << 16)
 def comparable_form(word: str) -> str:
-    """The spelling under which words are compared: `plain_form`, without case or optional marks, in ASCII digits."""
+    """Normalise a word for comparison: NFKC, case-folded, without optional diacritics, and with ASCII digits."""
     if word.isascii():
         return word.lower()
     word = plain_form(word).casefold()
@@ -45,5 +45,5 @@ def comparable_form(word: str) -> str:
 
 
 def _ascii_digit(digit: regex.Match[str]) -> str:
-    # The regex module can know digits that are newer than Python's own Unicode tables. Those stay as they are.
+    # Keep a digit unchanged if the regex module knows it but Python's older Unicode tables do not.
     return str(unicodedata.decimal(digit[0], digit[0]))

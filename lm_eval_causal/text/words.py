@@ -1,4 +1,4 @@
-"""The words of a text, in any script.
+"""Splits a text in any script into words.
 
 Where a script has spaces, a word is a run of letters and digits, as in rouge-score. ICU's dictionaries split Thai, Lao,
 Khmer, Burmese and Japanese. In Chinese each character counts as a word, as is usual in its evaluation.
@@ -16,8 +16,8 @@ import regex
 
 from lm_eval_causal.text.spelling import INVISIBLE, comparable_form, decomposed_length, plain_form
 
-# Unicode files ª, º and the modifier apostrophes under letters, but English text uses them as punctuation.
-# The Kangxi radicals are symbols, but text that was taken from a PDF often has them in place of Han characters.
+# ª, º and modifier apostrophes do not count as letters here, despite Unicode: English uses them as punctuation.
+# Kangxi radicals do count as letters, since text taken from a PDF often has them in place of Han characters.
 _LETTER = rf"[[\p{{L}}\p{{Nd}}〇\u2f00-\u2fd5]--[ªº\u02b0-\u02ff]--{INVISIBLE}]"
 _ATTACHED = rf"[\p{{M}}ﾞﾟ{INVISIBLE}]"  # belongs to the letter before it
 _HAN = rf"[{_LETTER}&&\p{{Han}}]"
@@ -27,7 +27,7 @@ _SPACED = f"[{_LETTER}--{_HAN}--{_KANA}--{_SOUTHEAST_ASIAN}]"
 
 
 def _run_pattern(japanese_letter: str) -> regex.Pattern[str]:
-    """Matches one word or, in the group `unspaced`, a run of words that a dictionary must split."""
+    """Build a regex for one word or, as the group `unspaced`, a run of text without spaces (Thai, Japanese...)."""
     spaced_word = f"{_SPACED}[{_SPACED}{_ATTACHED}]*"
     southeast_asian_run = f"{_SOUTHEAST_ASIAN}[{_SOUTHEAST_ASIAN}{_ATTACHED}]*"
     japanese_run = f"{japanese_letter}[{japanese_letter}{_ATTACHED}]*"
@@ -49,7 +49,7 @@ _LONGEST_UNSTEMMED = 3  # as in rouge-score
 
 
 class Word(NamedTuple):
-    """A word: where it starts and ends in the text as that was given, and its `comparable_form`."""
+    """A word's start and end character offsets in the original text, and its normalised form for comparison."""
 
     start: int
     end: int
@@ -67,7 +67,7 @@ def is_japanese(*texts: str) -> bool:
 
 
 def find_words(text: str, japanese: bool | None = None) -> list[Word]:
-    """The words of a text with their places. Punctuation and symbols are not words.
+    """Find a text's words, with their character offsets. Punctuation and symbols are not words.
 
     Args:
         text: A whole text. A dictionary can split a part of a text differently from the whole.
@@ -85,20 +85,20 @@ def find_words(text: str, japanese: bool | None = None) -> list[Word]:
 
 
 def split_words(text: str, japanese: bool | None = None) -> list[str]:
-    """The forms of the words that `find_words` finds."""
+    """Split a text into words, each normalised (case-folded and so on) for comparison."""
     if text.isascii():
         return _ASCII_WORD.findall(text.lower())
     return [word.form for word in find_words(text, japanese)]
 
 
 def stems(text: str, japanese: bool | None = None) -> list[str]:
-    """The stems of the words that `find_words` finds."""
+    """Split a text into normalised words, and return the Porter stem of each."""
     return [stem(word) for word in split_words(text, japanese)]
 
 
 @lru_cache(maxsize=1 << 16)
 def stem(form: str) -> str:
-    """Porter's stem of a word's form. As in rouge-score, only ASCII words of four letters or more are stemmed."""
+    """Porter-stem a normalised word. As in rouge-score, only ASCII words of four letters or more are stemmed."""
     if len(form) <= _LONGEST_UNSTEMMED or not form.isascii():
         return form
     from nltk.stem.porter import PorterStemmer
@@ -107,7 +107,7 @@ def stem(form: str) -> str:
 
 
 def respell(text: str, *, japanese: bool, add_spaces: bool) -> str:
-    """The text with each word in its `comparable_form`, for a tokenizer that is not ours. Punctuation stays.
+    """Normalise each word of a text (case, Unicode form) but keep the punctuation, as input to an external tokenizer.
 
     Args:
         text: A whole text.
@@ -130,7 +130,7 @@ def _runs(japanese: bool) -> regex.Pattern[str]:
 
 
 def _dictionary_words(run: regex.Match[str]) -> Iterator[Word]:
-    """Split a run of letters without spaces.
+    """Split text in a script without spaces, such as Thai or Japanese, into words with ICU's dictionaries.
 
     ICU reads the run's plain form, so that the Unicode form cannot change the result. To find its breaks in the
     original text, both are measured by `decomposed_length`, which is the same in every form.
