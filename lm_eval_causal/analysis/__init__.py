@@ -1,1 +1,1 @@
-"""Pairing, ranking, the regression gate and findings. Returns numbers and findings, which `report/` puts into words."""
+"""Compares, ranks and tests evaluation runs. Returns numbers and conclusions, which `report/` puts into words."""

@@ -1,4 +1,4 @@
-"""`Board`, the leaderboard of one task. `analysis/identity` decides which runs may be ranked together on it."""
+"""`Board`, the leaderboard of one task. The package `analysis/identity` decides which runs may share one."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -65,12 +65,12 @@ class Board:
 
     @cached_property
     def task(self) -> str:
-        """The task name to display: NAME if any run is of the stock task, and otherwise NAME_causal."""
+        """The task name to display: the harness's, such as `arc_easy`, if any run used it, else `arc_easy_causal`."""
         return next((run for run in self.runs if run.kind == "plain"), self.runs[0]).task
 
     @cached_property
     def title(self) -> str:
-        """The task's name, or the files that the `score` command read, plus any suffix such as " (5-shot)"."""
+        """The leaderboard's title: the task's name or the scored files' names, plus any suffix such as " (5-shot)"."""
         if self.task != "score" or self.runs[0].training:
             return self.task + self.variant
         files = listed(dict.fromkeys(short_name(run.data.source) for run in self.runs), most=3)
@@ -79,7 +79,9 @@ class Board:
 
     @cached_property
     def signature(self) -> Signature:
-        """The settings signature of the newest run, preferring ours to stock ones. `pool_seed` lists all the seeds."""
+        """The one-line summary of the newest run's evaluation settings, with the `pool_seed` values of all runs listed.
+        Runs of this package's tasks are preferred to runs of unmodified harness tasks.
+        """
         signature = max(self.runs, key=lambda run: (run.kind != "plain", run.date)).signature
         seeds = ",".join(map(str, sorted({run.pool_seed for run in self.runs if run.kind != "plain"})))
         return Signature.of(signature.parts | {"pool_seed": seeds}) if "pool_seed" in signature.parts else signature
@@ -115,19 +117,21 @@ class Board:
 
     @property
     def scores(self) -> list[str]:
-        """The names of all metrics other than the causal ones (QACI, CCI) and the user's ratings."""
+        """The names of all metrics except user ratings and causal metrics, such as the question's influence (QACI)."""
         return self.names("task", "reference", "control", "diagnostic")
 
     @cached_property
     def quality(self) -> list[str]:
-        """The task's own metrics and reference metrics such as ROUGE-L. In our own tasks, the latter come first."""
+        """The names of the answer-quality metrics: the task's own, and reference-based ones such as ROUGE-L.
+        In the tasks that this package defines, the reference-based metrics come first.
+        """
         return (
             self.names("task", "reference") if self.runs[0].as_stock else self.names("reference") + self.names("task")
         )
 
     @property
     def main_quality(self) -> list[str]:
-        """The few quality metrics that a task is usually reported by: EM and F1 if it has them."""
+        """The few quality metrics that the task is usually reported by: exact match and F1, if the task has both."""
         return [name for name in CMRC_KEYS if name in self.quality] or self.quality[: len(OVERLAP_KEYS)]
 
     @cached_property
@@ -143,25 +147,29 @@ class Board:
 
     @cached_property
     def share(self) -> str:
-        """The normalised QACI (question influence) metric to show: `qaci_pool_share`, unless some run lacks it."""
+        """The name of the metric to show for how much answers depend on their question (normalised QACI).
+        It is `qaci_pool_share`, unless some run lacks that metric.
+        """
         is_missing = POOL_SHARE not in self.keys and "qaci" in self.keys
         is_missing |= any(POOL_SHARE not in run.metrics for run in self.runs)
         return "qaci_share" if is_missing or self.signature.parts.get("pool_size") == "1" else POOL_SHARE
 
     @property
     def shows_causal_metrics(self) -> bool:
-        """Whether to show the causal metrics. Every row must have them, and multiple choice needs `pool_size` > 1."""
+        """Whether to show causal metrics such as the question's influence on the answer (QACI). Every row needs them,
+        and multiple-choice answers must also have been scored under other questions (`pool_size` > 1).
+        """
         is_ours = all(run.kind == "causal" for run in self.runs)
         return is_ours and (self.kind != "choice" or self.signature.parts["pool_size"] != "1")
 
     @property
     def given(self) -> bool:
-        """Whether the answers were supplied by the user, so that the models only scored them."""
+        """Whether the answers came from the user's file, and the models scored them without generating anything."""
         return self.rows[0].run.answers == "given"
 
     @property
     def noun(self) -> str:
-        """The word for what a row is: "model", "checkpoint", "system" or "file"."""
+        """The noun that reports use for a row of this leaderboard: "model", "checkpoint", "system" or "file"."""
         if all(row.run.system is not None for row in self.rows):
             return "system"
         if all(row.run.training for row in self.rows):
@@ -170,16 +178,18 @@ class Board:
 
     @property
     def logged(self) -> list[Entry]:
-        """The rows whose per-document samples were logged."""
+        """The leaderboard rows whose per-document samples were logged, as with --log_samples."""
         return [row for row in self.rows if row.documents]
 
     @property
     def about(self) -> dict[str, str]:
-        """The task and signature, which are attached to each of the leaderboard's tables in an export."""
+        """The task's name and a summary of its settings, which label each of the leaderboard's tables in an export."""
         return {"task": self.task, "signature": str(self.signature)}
 
     def is_ranked(self, row: Entry) -> bool:
-        """Whether the row gets a rank: its answers are sound, and it has a value that no poor baseline inflates."""
+        """Whether a leaderboard row gets a rank: its answers are not broken, and it has a value of the ranking metric.
+        A metric measured against a no-question prompt does not count if that prompt predicts worse than chance.
+        """
         if row.flaw or (row.poor_baseline and self.sort in BASELINE_KEYS):
             return False
         return row.value(self.sort) is not None
@@ -213,7 +223,9 @@ class Board:
         return replace(self, rows=rows, notices=notices)
 
     def on_shared_documents(self) -> "Board":
-        """Restrict the ranked rows to the documents that they all have. Unchanged if they match, or lack samples."""
+        """Restrict the ranked leaderboard rows to the documents that all of them were evaluated on.
+        Nothing changes if the rows already have identical documents, or if a row has no logged samples.
+        """
         rows = [row for row in self.rows if self.is_ranked(row)]
         if len(rows) < 2 or not all(run.records for row in rows for run in row.runs):
             return self
@@ -244,7 +256,7 @@ def _without(run: Run, names: Collection[str]) -> Run:
 
 
 def _narrowed(row: Entry, is_shared: Iterator[bool]) -> Entry:
-    """Restrict a leaderboard row to the shared documents. `is_shared` yields a flag for each document in turn."""
+    """Restrict a leaderboard row to the documents that all rows have. `is_shared` yields a flag for each document."""
     runs = []
     for run in row.runs:
         documents = [repeats for repeats in run.documents if next(is_shared)]
@@ -267,14 +279,16 @@ def boards_of(runs: Sequence[Run], sort: str | None = None) -> list[Board]:
 
 
 def _place_among_boards(run: Run) -> tuple[Any, ...]:
-    """Return a sort key: by task, shots and signature, with probe runs last. Numeric settings sort by value."""
+    """Return a key that sorts leaderboards by task, shots and settings, with hidden-state probe runs last.
+    Numeric settings sort by value.
+    """
     parts = [value for name, value in run.signature.parts.items() if name != "pool_seed"]
     values = [(len(value) if value.isdigit() else 0, value) for value in parts]
     return run.kind == "probe", run.task_name, run.shots or 0, values, run.date
 
 
 def known_metrics(names: Iterable[str], boards: Sequence[Board], purpose: str) -> list[str]:
-    """Resolve the user's comma-separated metric names. A filter name stays with its metric, as in "acc,none"."""
+    """Resolve the user's comma-separated metric names. A harness filter suffix, as in "acc,none", is not split off."""
     filters = {name for board in boards for run in board.runs for name in run.filters}
     joined: list[str] = []
     for name in filter(None, (part.strip() for names_text in names for part in names_text.split(","))):
@@ -310,7 +324,7 @@ def _board(runs: Sequence[Run]) -> Board:
 
 
 def unverified_checkpoint(runs: Sequence[Run]) -> list[Finding]:
-    """Warn if only a shared model path suggests that these runs used the same weights."""
+    """Warn if runs are treated as one model only because their model paths match, with no proof of equal weights."""
     remedy = "If it did not, name the folders of one. A NAME_causal task records the weights."
     return (
         [notice("unverified_checkpoint", remedy, path=runs[0].model.name)] if may_be_several_checkpoints(runs) else []
@@ -318,7 +332,7 @@ def unverified_checkpoint(runs: Sequence[Run]) -> list[Finding]:
 
 
 def _told_apart(variants: Sequence[Board]) -> Iterator[Board]:
-    """Add to each leaderboard of one task a title suffix and a warning that say how it differs from the others."""
+    """Given several leaderboards of one task, add to each a title suffix and a warning on how its settings differ."""
     table = [[{} if other is board else board.differences(other) for other in variants] for board in variants]
     for place, board in enumerate(variants):
         differing = {name: values for found in table[place] for name, values in found.items()}
@@ -330,7 +344,9 @@ def _told_apart(variants: Sequence[Board]) -> Iterator[Board]:
 
 
 def _distinction(name: str, value: str, place: int, table: Sequence[Sequence[Differences]]) -> str:
-    """Describe one setting of the leaderboard at `place`, as in "5-shot". Hashes and templates get a number."""
+    """Describe one setting of the leaderboard at index `place`, for its title, as in "5-shot".
+    A value that is a hash or a template is numbered instead of quoted, as in "prompt 2".
+    """
     if name == "num_fewshot":
         return f"{value}-shot"
     if is_quotable(value, _LONGEST_VALUE) and name not in (*_HASHED_CONDITIONS, *IN_SAMPLES):

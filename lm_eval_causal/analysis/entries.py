@@ -30,7 +30,7 @@ _COUNTS_IN_TABLE = ("truncated_prompts", "truncated_contexts", "empty_answers", 
 
 @dataclass(frozen=True)
 class Document:
-    """One document's results under one pool seed: a record for each repeat, and each metric's mean over them."""
+    """One document's results in one run: a record for each repeated answer, and each metric's mean over the repeats."""
 
     seed: int
     records: Sequence[Record]
@@ -48,12 +48,14 @@ class Document:
 
     @property
     def cluster(self) -> tuple[str, str]:
-        """The document's cluster for standard errors. By default its id, so that reruns under other seeds share it."""
+        """The group of correlated documents that this document belongs to, for cluster-robust standard errors.
+        The default is the document's id, so that its reruns under other seeds are not counted as independent.
+        """
         cluster = self.records[0].cluster
         return ("id", self.id) if cluster is None else ("cluster", cluster)
 
     def corpus_statistics(self, key: str) -> Sequence[float] | None:
-        """Return the document's counts for the corpus metric chrF or TER, averaged over the repeats that have them."""
+        """Return the document's sufficient statistics for chrF or TER, averaged over the repeated answers with any."""
         by_repeat = [getattr(record, f"{key}_stats") for record in self.records]
         known = [row for row in by_repeat if row]
         if len(known) > 1:
@@ -68,7 +70,7 @@ def mean_values(documents: Iterable[Document]) -> dict[str, float | None]:
 
 
 def columns_of(points: Sequence[Mapping[str, float | None]]) -> Callable[[str], Floats]:
-    """Return a cached function that maps a metric name to its value in each point, with NaN where it is missing."""
+    """Return a cached function that maps a metric name to an array of its value in each dict of `points`, or NaN."""
     return cache(lambda key: np.array([point.get(key) for point in points], dtype=float))
 
 
@@ -90,18 +92,18 @@ class Entry:
 
     @property
     def run(self) -> Run:
-        """The row's first run, for reading the settings that all its runs share."""
+        """The leaderboard row's first run, from which the settings common to all the row's runs are read."""
         return self.runs[0]
 
     @property
     def point(self) -> TrainingPoint:
-        """The training run, step and epoch of a row that is a checkpoint."""
+        """The training run, step and epoch of this leaderboard row, which must be a training checkpoint."""
         assert self.run.training
         return self.run.training
 
     @property
     def size(self) -> int:
-        """The number of documents in each of the row's runs."""
+        """The number of documents in each of this leaderboard row's runs (there is one run per seed)."""
         return int(self.run.metrics.get("documents") or 0)
 
     @cached_property
@@ -112,7 +114,9 @@ class Entry:
 
     @cached_property
     def poor_baseline(self) -> PoorBaseline | None:
-        """Evidence that the no-question baseline is worse than guessing, or None. Metrics that use it give no rank."""
+        """Evidence that, without the question, the model predicts the answers worse than uniform guessing, or None.
+        Such a row gets no rank by metrics that are measured against the no-question prompt.
+        """
         baselines = [baseline for baseline in map(poor_baseline_of, self.runs) if baseline]
         return baselines[0] if baselines else None
 
@@ -123,7 +127,7 @@ class Entry:
 
     @cached_property
     def items(self) -> Items:
-        """The row's documents, wrapped so that they can be paired with another row's."""
+        """This leaderboard row's documents, as an `Items` object that can match them with another row's documents."""
         return Items(self.runs)
 
     @cached_property
@@ -133,12 +137,12 @@ class Entry:
 
     @cached_property
     def column(self) -> Callable[[str], Floats]:
-        """A function that maps a metric name to its value in each of `documents`."""
+        """A function that maps a metric name to an array of that metric's value in each of the row's documents."""
         return columns_of([document.values for document in self.documents])
 
     @cached_property
     def point_column(self) -> Callable[[str], Floats]:
-        """A function that maps a metric name to its value in each of `points`, the documents averaged over seeds."""
+        """A function that maps a metric name to an array of that metric's per-document values, averaged over seeds."""
         return self.column if len(self.runs) == 1 else columns_of([point.values for point in self.points])
 
     @cached_property
@@ -148,7 +152,7 @@ class Entry:
 
     @cached_property
     def points(self) -> list[Document]:
-        """The distinct documents, each averaged over its pool seeds, so that a correlation's n counts documents."""
+        """The row's distinct documents, each averaged over seeds, so that correlations count a document only once."""
         if len(self.runs) == 1:
             return self.documents
         same = defaultdict(list)
@@ -168,7 +172,7 @@ class Entry:
 
     @cached_property
     def counts(self) -> Counter[str]:
-        """Counts such as empty answers, from `Run.counts` and the runs' results tables, summed over the pool seeds."""
+        """Tallies, such as the number of empty answers, from `Run.counts` and the results tables, summed over seeds."""
         counts: Counter[str] = Counter()
         for run in self.runs:
             counts.update(
@@ -177,7 +181,7 @@ class Entry:
         return counts
 
     def by_seed(self, key: str) -> list[float]:
-        """List the value of the metric `key` in each run (one for each pool seed) that has it."""
+        """List the value of the metric `key` in each of the row's runs that has one. There is one run per seed."""
         if key in self.keys and self.keys[key].role == "rating":
             seeds = [run.pool_seed for run in self.runs]
             values = [average(d.values.get(key) for d in self.documents if d.seed == seed) for seed in seeds]
@@ -186,28 +190,28 @@ class Entry:
         return [value for value in values if value is not None and math.isfinite(value)]
 
     def value(self, key: str) -> float | None:
-        """Return the metric's mean over the pool seeds."""
+        """Return the mean of the metric `key` over the leaderboard row's runs, which differ only in their seed."""
         return average(self.by_seed(key))
 
     def spread(self, key: str) -> float | None:
-        """Return the metric's standard deviation over the pool seeds. None with fewer than two."""
+        """Return the standard deviation of the metric `key` between the row's seeds. None with fewer than two seeds."""
         values = self.by_seed(key)
         return statistics.stdev(values) if len(values) > 1 else None
 
     def estimate(self, key: str) -> Estimate:
-        """Return the metric's reported value, averaged over the pool seeds, with a 95% interval over documents."""
+        """Return the reported value of the metric `key`, averaged over seeds, with a 95% interval over documents."""
         if self.run.probe:
             return self.run.probe.estimates.get(key, Estimate(None))
         return self.mean(key).estimate()
 
     def mean(self, name: str) -> SampleMean:
-        """Compute a metric's mean and standard error, for intervals and tests. The value is None if it is missing."""
+        """Compute a metric's mean and standard error, for intervals and tests. The mean is None if not recorded."""
         key = self.keys.get(name)
         if key is None or self.value(name) is None:
             return SampleMean(None)
         is_ours = key.role not in ("task", "control") and self.run.answers != "chosen"
         if not is_ours or not all(run.records for run in self.runs):
-            # Runs under different seeds may share documents, so more seeds must not narrow the interval.
+            # Average the seeds' standard errors rather than pool them: runs under different seeds may share documents.
             means = [_stored_mean(key, run) for run in self.runs if run.metrics.get(name) is not None]
             found = replace(min(means, key=lambda one: one.clusters), stderr=average(one.stderr for one in means))
         else:
@@ -219,7 +223,7 @@ class Entry:
 
 
 def _stored_mean(key: Key, run: Run) -> SampleMean:
-    """Read a metric's mean from a run's stored results, so that it is the same with and without logged samples."""
+    """Read a metric's mean from a run's stored results, so that logging samples or not makes no difference to it."""
     counts = run.counts
     value, stderr = run.metrics[key.name], run.metrics.get(f"{key.name}_stderr")
     n = counts.get(key.name) or int(run.metrics.get("documents") or 0)
@@ -227,7 +231,7 @@ def _stored_mean(key: Key, run: Run) -> SampleMean:
     if stderr is not None and key.role == "task" and key.name + CLUSTERED_STDERR in counts:
         stderr = counts[key.name + CLUSTERED_STDERR] / STDERR_UNITS
     elif stderr is not None and key.role == "task" and is_binomial(value, stderr, n):
-        # The harness's standard error ignores clusters, so assume that all documents of a cluster score alike.
+        # The harness's standard error assumes independent documents. Widen it as if related ones scored alike.
         stderr *= math.sqrt(n / clusters)
     return SampleMean(
         value, stderr, n, min(clusters, counts.get(EFFECTIVE_CLUSTERS, clusters)), key.bounds, key.is_outcome

@@ -1,4 +1,4 @@
-"""Groups the runs of one task and settings into leaderboard rows, and gives each row a label."""
+"""Groups runs that share a task and its settings into leaderboard rows, and gives each row a label."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -39,7 +39,7 @@ def entries_of(runs: Sequence[Run]) -> tuple[list[Entry], list[Run]]:
 
 
 def _by_content(runs: list[Run]) -> list[list[Run]]:
-    """Split runs that share a pool seed but differ in documents or answers: each input file gets its own row."""
+    """Split runs with equal seeds but different documents or answers, so each input file gets a leaderboard row."""
     same_seed = grouped(runs, lambda run: run.pool_seed)
     if len(same_seed) == len(runs):
         return [runs]
@@ -54,7 +54,9 @@ def _by_content(runs: list[Run]) -> list[list[Run]]:
 
 
 def _preference(run: Run) -> tuple[bool, bool, bool, float]:
-    """Rank reruns: prefer a more complete probe run, then our own run to a stock harness run, then the newest."""
+    """Return a sort key for choosing among reruns: prefer a hidden-state probe run with more experiments,
+    then a run of this package's task over one of the unmodified harness task, then the newest run.
+    """
     return bool(run.probe and run.probe.ladder), bool(run.probe and run.probe.layers), run.kind != "plain", run.date
 
 
@@ -97,7 +99,9 @@ def label_rows(rows: Sequence[Entry]) -> None:
 
 
 def _details(row: Entry, namesakes: Sequence[Run]) -> list[str | None]:
-    """List details, such as dtype, that may tell rows with one label apart, most useful first. None means unknown."""
+    """List details, such as dtype, that may distinguish leaderboard rows with equal labels, most useful first.
+    None stands for an unknown detail.
+    """
     run = row.run
     facts = model_facts(run)
 

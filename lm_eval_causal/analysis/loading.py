@@ -58,5 +58,5 @@ def stored_under(paths: Sequence[str | Path], task: str | None = None) -> Found[
 
 
 def _shared_names(run: Run) -> list[str]:
-    """List the names of a run's groups and task as the stock harness has them, without the `_causal` suffix."""
+    """List a run's group and task names as the unmodified harness has them, without this package's `_causal` suffix."""
     return [*(group.name for group in run.group_definitions), run.task_name]

@@ -1,4 +1,4 @@
-"""The table of models by tasks, with its means over tasks and their ranking."""
+"""The results table with a row per model and a column per task, with each model's mean over tasks and its rank."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -40,7 +40,7 @@ class Score:
         return self.part.keys.get(name) or self.part.boards[0].key(name)
 
     def mean(self, model: Model) -> SampleMean:
-        """Compute the model's mean over the column's tasks. Its value is None unless the model has one on each."""
+        """Compute a model's mean over this table column's tasks. None unless the model has a value on every task."""
         return Cell(model, self.part).mean(self.key.name, self.name_on)
 
     def of(self, model: Model) -> Estimate:
@@ -51,7 +51,7 @@ class Score:
         return self.mean(model).estimate()
 
     def difference(self, first: Model, second: Model) -> SampleMean:
-        """Compute the paired per-item difference, first model minus second. Its value is None without samples."""
+        """Compute the mean per-item difference, model `first` minus `second`. It is None without logged samples."""
         weights = Cell(first, self.part).weights(self.key)
         differences = []
         for board in weights:
@@ -78,18 +78,18 @@ class Mean:
         return key if is_one_metric else replace(key, label=key.family.title())
 
     def of(self, model: Model) -> Estimate:
-        """Compute the model's mean over the columns, which is None unless it has a value in every one."""
+        """Compute a model's mean over the averaged table columns. None unless the model has a value in every column."""
         if len(self.scores) == 1:
             return self.scores[0].of(model)
         return combined([score.mean(model) for score in self.scores], [1] * len(self.scores)).estimate()
 
     def ranks(self, model: Model) -> bool:
-        """Whether the model gets a rank: it has a mean, and none of the averaged runs has flawed answers."""
+        """Whether a model gets a rank: it has a mean over tasks, and none of its runs has broken or copied answers."""
         entries = [model.entries.get(board) for score in self.scores for board in score.part.boards]
         return self.of(model).value is not None and not any(entry and entry.flaw for entry in entries)
 
     def tests(self, ranked: Sequence[Model]) -> list[PairTest]:
-        """Run a paired test of this mean for every pair of these models."""
+        """Run a paired significance test of the mean over tasks, between every two of the models `ranked`."""
 
         def difference(first: int, second: int) -> tuple[SampleMean, Floats]:
             means = [score.difference(ranked[first], ranked[second]) for score in self.scores]
@@ -123,7 +123,7 @@ class Matrix:
         return list(dict.fromkeys(score.part for score in self.scores))
 
     def by_task(self, part: Part) -> "Matrix":
-        """Expand a task group: return a table of the same models, with a column for each of the group's tasks."""
+        """Expand a task group: return the results table with a separate column for each of the group's tasks."""
         scores = []
         for board in part.boards:
             for score in (score for score in self.scores if score.part is part):
@@ -133,7 +133,7 @@ class Matrix:
 
 
 def matrix_of(boards: Sequence[Board], metrics: Sequence[str] = ()) -> Matrix:
-    """Build the models-by-tasks table: a column for each task or group, or one for each of `metrics` that it has."""
+    """Build the models-by-tasks table: a column per task or group, or per task and metric if `metrics` is given."""
     boards = [board.on_shared_documents() for board in boards]
     models = models_of(boards)
     scores = [score for part in parts_of(boards) for score in _scores_of(part, metrics, models)]

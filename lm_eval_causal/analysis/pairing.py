@@ -1,4 +1,4 @@
-"""Pairs two leaderboard rows item by item. Every ranking, regression test and comparison uses this."""
+"""Matches two models' results (leaderboard rows) item by item, for every ranking, regression test and comparison."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,7 +14,7 @@ from lm_eval_causal.stats.intervals import SampleMean, sample_mean
 
 
 class Pairs:
-    """The items that two leaderboard rows share under the same pool seed, in the first row's order.
+    """The items that two leaderboard rows were both evaluated on under an equal seed, in the first row's order.
 
     Attributes:
         entries: The two rows.
@@ -45,7 +45,9 @@ class Pairs:
 
     @cached_property
     def clusters(self) -> np.ndarray:
-        """Each item's cluster id. It comes from the first row, unless that is a stock run, which has no clusters."""
+        """Each shared item's cluster id, for cluster-robust standard errors. The first leaderboard row supplies them,
+        unless that row is a run of an unmodified harness task, which records no clusters.
+        """
         side = int(self.entries[0].run.kind == "plain")
         numbers = self._numbers[side]
         clusters = np.zeros(self._size, dtype=np.intp)
@@ -53,7 +55,7 @@ class Pairs:
         return np.unique(clusters, return_inverse=True)[1]
 
     def gather(self, tables: Sequence[np.ndarray]) -> np.ndarray:
-        """Align the two rows' arrays (documents, values) by item, as one array (2, items, values). NaN is missing."""
+        """Align two leaderboard rows' (documents, values) arrays by item, as (2, items, values). NaN marks a gap."""
         gathered = []
         for numbers, table in zip(self._numbers, tables, strict=True):
             is_known = (numbers >= 0) & ~np.isnan(table).any(axis=1)
@@ -64,11 +66,11 @@ class Pairs:
         return np.stack(gathered)
 
     def values(self, key: str) -> np.ndarray:
-        """Collect a metric's values in both rows, as an array (2, items)."""
+        """Collect a metric's per-item values in the two paired leaderboard rows, as an array (2, items)."""
         return self.gather([entry.column(key)[:, None] for entry in self.entries])[:, :, 0]
 
     def difference(self, key: Key) -> tuple[SampleMean, Floats]:
-        """Subtract the second row's values from the first's. Returns the mean difference, and each item's."""
+        """Subtract the second leaderboard row's metric from the first's. Returns the mean and per-item differences."""
         differences = np.subtract(*self.values(key.name))
         return mean_difference(key, differences, self.clusters), differences
 

@@ -1,4 +1,4 @@
-"""Paired tests between the rows of a ranking, of one task or of a mean over several."""
+"""Paired significance tests between ranked models, on one task or on a mean over several tasks."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ _FEWEST_FOR_T = 6  # with fewer clusters, all differ in one direction by chance 
 
 @dataclass(frozen=True)
 class PairTest:
-    """A paired test of leaderboard row `first` minus row `second`. `p_holm` is corrected for all the pairs."""
+    """A paired test of leaderboard row `first` minus row `second`. `p_holm` is Holm-corrected over all row pairs."""
 
     first: int
     second: int
@@ -38,7 +38,9 @@ class PairTest:
 
 
 def pair_tests(places: Sequence[int], difference: Callable[[int, int], tuple[SampleMean, Floats]]) -> list[PairTest]:
-    """Test each pair of rows at the indices `places`. `difference` gives a pair's mean and per-item differences."""
+    """Run a paired test between every two leaderboard rows whose indices are in `places`, with Holm's correction.
+    `difference` takes two row indices, and returns the mean and per-item differences between those rows.
+    """
     pairs = list(combinations(places, 2))
     tests = [_paired_test(*difference(*pair)) for pair in pairs]
     corrected = holm([p for _, p in tests])
@@ -76,7 +78,7 @@ def _paired_test(mean: SampleMean, differences: Floats) -> tuple[Estimate, float
 
 
 def rows_below(index: int, tests: Sequence[PairTest], key: Key) -> list[int] | None:
-    """List the indices of the rows that are significantly worse than row `index`. None if that row has no test.
+    """List the leaderboard rows, by index, that are significantly worse than row `index`. None if it was not tested.
 
     On the shared documents two rows may be in the opposite order, so the sign of the difference decides.
     """

@@ -1,4 +1,4 @@
-"""Detects flaws, such as broken or copied answers, that disqualify a run from rankings and the regression gate."""
+"""Detects flaws, such as broken or copied answers, that leave a run unranked and make it fail regression tests."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ _ROUNDING_BITS = 0.01  # per token, so that a baseline equal to uniform guessing
 
 @dataclass(frozen=True)
 class Flaw:
-    """A defect in a run's answers that keeps it from being ranked under any metric, and fails the regression gate."""
+    """A defect in a run's answers, such as copied input, that leaves the run unranked and fails regression tests."""
 
     kind: Literal["nan", "broken", "unfinished", "copied"]
     summary: str  # completes "The answers ...", as in "look broken"
@@ -39,7 +39,7 @@ def flaw_of(run: Run) -> Flaw | None:
     if undefined := run.response_counts.get("nan_documents"):
         evidence = f"{undefined} of {run.metrics['documents']} documents have NaN, or no finite value"
         return Flaw("nan", "rest on undefined log-probabilities", [evidence])
-    # Options are written by the task, not the model, and may rightly appear in the prompt.
+    # Skip the checks for broken or copied answers in multiple choice: the task wrote the options, not the model.
     if run.kind == "probe" or run.answers == "chosen":
         return None
     counts = _without_what_the_task_judges(run, run.counts)
@@ -57,13 +57,13 @@ def flaw_of(run: Run) -> Flaw | None:
 
 
 def _without_what_the_task_judges(run: Run, counts: Mapping[str, int]) -> Mapping[str, int]:
-    """Zero the counts of suspicious answers, such as identical ones, that are harmless in a task with an accuracy."""
+    """Reset the counts of suspicious answers (empty or identical, say) that the task's accuracy shows are harmless."""
     right_share = next((run.metrics.get(name) for name, key in run.keys.items() if key.is_accuracy), None)
     if right_share is None:
         return counts
     answers = counts["answers"]
     right = round(right_share * answers)
-    # A count is harmless if the accuracy is so high that some of the counted answers must be right.
+    # Empty or identical answers are harmless if the accuracy is so high that some of them must be right.
     judged = [key for key in ("empty_answers", "alike_answers") if right > answers - counts.get(key, 0) + 1]
     if run.kind == "plain":
         is_label = counts.get("alike_length", 0) <= _LABEL_CHARACTERS
@@ -77,7 +77,7 @@ def _without_what_the_task_judges(run: Run, counts: Mapping[str, int]) -> Mappin
 
 
 def _evidence_of_copying(counts: Mapping[str, int]) -> str | None:
-    """Describe the evidence that nearly all answers copy their input. None if not, or if the references do too."""
+    """Describe evidence that nearly all answers copy their input. None if they don't, or the references copy too."""
     copies = counts.get("plain_copies", 0)
     is_extractive = counts.get("expected_copies", 0) >= copies / 2
     if copies >= _PLAIN_COPIES * (counts["answers"] - counts.get("empty_answers", 0)) and not is_extractive:
@@ -86,7 +86,7 @@ def _evidence_of_copying(counts: Mapping[str, int]) -> str | None:
 
 
 def poor_baseline_of(run: Run) -> PoorBaseline | None:
-    """Compare the run's no-question baseline with uniform guessing. Returns None unless the baseline is worse."""
+    """Return evidence that without the question a model predicts the answers worse than uniform guessing, or None."""
     bits_per_token = _baseline_bits_per_token(run)
     if bits_per_token is None or not run.model.vocab_size:
         return None
@@ -97,12 +97,12 @@ def poor_baseline_of(run: Run) -> PoorBaseline | None:
 
 
 def _baseline_bits_per_token(run: Run) -> float | None:
-    """Compute the mean surprisal of an answer token under the no-question baseline, from the stored means alone."""
+    """Compute the mean surprisal of an answer token when the prompt omits the question, from the run's stored means."""
     mean_logprob = run.metrics.get("logp_without_question_bits")
     mean_length = run.metrics.get("answer_tokens")
     if mean_logprob is None or not mean_length:
         return None
-    # The mean length counts the empty answers, and the mean log-probability leaves them out.
+    # Adjust for empty answers, which count in the mean answer length but not in the mean log-probability.
     counts = run.counts
     answered_share = 1 - counts.get("empty_answers", 0) / max(counts["answers"], 1)
     return -mean_logprob * answered_share / mean_length

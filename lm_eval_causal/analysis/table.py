@@ -25,7 +25,7 @@ _FEWEST_FOR_A_TASK = 5  # the fewest documents that give a task's mean a usable 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A model, checkpoint or system, with its row on each leaderboard where it has one."""
+    """A model, checkpoint or system, with its row in the leaderboard of each task that it was evaluated on."""
 
     label: str
     entries: dict[Board, Entry]
@@ -51,7 +51,7 @@ class Part:
         return {name: key for board in reversed(self.boards) for name, key in board.keys.items()}
 
     def weighting(self, key: Key) -> Weighting | None:
-        """Find how the group averages a metric over its tasks. None if no known way reproduces the reported values."""
+        """Find how a group weights its tasks for a metric. None if no known weighting gives its reported values."""
         reporting = [group for group in self.definitions if group.values]
         return next((way for way in WEIGHTINGS if all(way in group.weightings(key) for group in reporting)), None)
 
@@ -67,14 +67,16 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """One model's results on one task or group. Like an `Entry`, it has metrics (`keys`), `counts` and `mean`."""
+    """One model's results on a task or group, with the interface of a leaderboard row: `keys`, `counts`, `mean`."""
 
     model: Model
     part: Part
 
     @cached_property
     def entries(self) -> dict[Board, Entry]:
-        """The model's leaderboard row for each task. Empty if one is missing, or it ran another form of the group."""
+        """The model's leaderboard row for each task of the group.
+        Empty if the model lacks a task, or was run on a differently defined group of that name.
+        """
         entries = {board: self.model.entries[board] for board in self.part.boards if board in self.model.entries}
         names = {group.name for group in self.part.definitions}
         namesakes = [
@@ -101,13 +103,13 @@ class Cell:
         return self.part.weights(key, {board: entry.size for board, entry in self.entries.items()})
 
     def mean(self, name: str, per_board: Callable[[Board], str] | None = None) -> SampleMean:
-        """Average a metric over the tasks, as the group defines. `per_board` may pick another metric for each task."""
+        """Average a metric over a group's tasks, as the group defines. `per_board` may name a metric for each task."""
         key = self.keys.get(name, Key(name))
         weights = self.weights(key)
         own_means = [entry.mean(name) for entry in self.entries.values()] if key.role == "control" else []
         if own_means and is_sparse(key, own_means, [entry.size for entry in self.entries.values()]):
             return pooled(own_means)
-        # Average a control, such as reordering, over the tasks where it could run.
+        # Average a robustness metric, such as accuracy with reordered options, over only the tasks that have it.
         if key.role == "control" and not per_board:
             weights = {
                 board: weight for board, weight in weights.items() if self.entries[board].value(name) is not None
@@ -132,7 +134,7 @@ def cells_of(board: Board) -> list[Cell]:
 
 
 def models_of(boards: Sequence[Board]) -> list[Model]:
-    """Collect each model's rows across leaderboards. Of several rows on one task, as with --limit, keep the largest."""
+    """Collect each model's leaderboard rows. Of its several rows on one task, keep the one with most documents."""
     place_of = {id(row.run): (board, row) for board in boards for row in board.rows}
     rows_by_model = []
     for of_one_model in by_model([row.run for _, row in place_of.values()]):
@@ -150,7 +152,9 @@ def _whose_answers(run: Run) -> Hashable:
 
 
 def parts_of(boards: Sequence[Board]) -> list[Part]:
-    """List each variant of each outermost task group that has a value, and each task that is outside those groups."""
+    """List the columns of the results table: each top-level task group with a score, and each task outside such groups.
+    A group that was run with different members or settings gets a column for each variant.
+    """
     groups: list[Part] = []
     for found in _groups_as_run(boards):
         for place, known in enumerate(groups):
@@ -169,7 +173,7 @@ def parts_of(boards: Sequence[Board]) -> list[Part]:
 
 
 def _groups_as_run(boards: Sequence[Board]) -> Iterator[Part]:
-    """Yield each results file's task groups that are still on a leaderboard, complete, and can be averaged."""
+    """Yield each results file's task groups that can be averaged, lack no task, and were not replaced by a rerun."""
     members: dict[GroupDefinition, list[Board]] = defaultdict(list)
     current = set()
     for board in boards:
@@ -183,13 +187,13 @@ def _groups_as_run(boards: Sequence[Board]) -> Iterator[Part]:
 
 
 def _outermost(run: Run) -> list[GroupDefinition]:
-    """List a run's outermost task groups. One that has no value of its own is replaced by its subgroups that do."""
+    """List a run's top-level task groups. A group with no overall score is replaced by its subgroups that have one."""
     groups = [one for one in run.group_definitions if one.values or not any(below.values for below in one.subgroups)]
     return [group for group in groups if not any(group in other.subgroups for other in groups)]
 
 
 def _is_same_group(known: Part, found: Part) -> bool:
-    """Whether two task groups have the same name, leaderboards and first metric, and a weighting in common."""
+    """Whether two task groups agree in name, tasks and first metric, and could have weighted their tasks alike."""
     groups = [*known.definitions, *found.definitions]
     if known.boards != found.boards or len({group.name for group in groups}) > 1:
         return False
@@ -212,7 +216,9 @@ def _named(groups: Sequence[Part]) -> list[Part]:
 
 
 def is_sparse(key: Key, means: Sequence[SampleMean], sizes: Sequence[int]) -> bool:
-    """Whether a control, such as reordering, has so few documents in some tasks that the group must pool them all."""
+    """Whether a robustness metric, such as reordered accuracy, has too few documents in some tasks for task means.
+    The task group's mean must then pool all the documents.
+    """
     fewest = 0 if key.is_sampled else 1
     return key.role == "control" and any(
         fewest <= one.n < min(_FEWEST_FOR_A_TASK, size) for one, size in zip(means, sizes, strict=True)

@@ -14,7 +14,8 @@ from lm_eval_causal.metrics.flags import BLIND_ODDS, CHOSE, COMMONEST_RIGHT, SHA
 
 
 def choice_findings(scores: Scores, sort: str, tests: int = 1) -> Iterator[Finding]:
-    """Audit each accuracy metric of the task, starting with the one that the ranking metric `sort` is based on.
+    """Test whether each of a task's accuracy metrics beats guessing and needs the question.
+    The accuracy that the ranking metric `sort` is based on comes first.
 
     `tests` is the number of tasks that are audited together, for the multiple-comparison correction.
     """
@@ -38,7 +39,9 @@ def choice_findings(scores: Scores, sort: str, tests: int = 1) -> Iterator[Findi
 
 
 def _guessing_blind(scores: Scores) -> tuple[float | None, float | None]:
-    """Compute the accuracy of chance, and of the commonest right label, on items also scored without the question."""
+    """Compute two guessing baselines: the accuracy of a random option, and of always giving the most common answer.
+    Both cover only the items that were also scored with the question removed.
+    """
     counts = scores.counts
     odds = {name.removeprefix(BLIND_ODDS): n for name, n in counts.items() if name.startswith(BLIND_ODDS)}
     items = sum(odds.values())
@@ -54,7 +57,7 @@ def _guessing_blind(scores: Scores) -> tuple[float | None, float | None]:
 
 
 def has_right_options(key: str, scores: Scores) -> Finding:
-    """Decide whether the accuracy `key` can be above 0. It cannot in a test split whose labels are withheld."""
+    """Decide whether the task has an answer key, so that the accuracy `key` can exceed 0. Test splits may lack one."""
     accuracy = scores.mean(key)
     if accuracy.value:  # a task that grades with its own function need not name a right option
         without_key = scores.counts[WITHOUT_KEY] if scores.mean("acc_chance").value else 0
@@ -67,7 +70,7 @@ def has_right_options(key: str, scores: Scores) -> Finding:
 
 
 def needs_question(key: str, scores: Scores, tests: int = 1) -> Finding:
-    """Decide whether the question adds to the accuracy `key`. The answer is no only if it adds less than `MARGIN`.
+    """Decide whether showing the question raises the accuracy `key`. "No" needs a gain significantly below `MARGIN`.
 
     Only items that were also scored without the question count. `tests` is the number of tasks to correct for.
     """
@@ -87,7 +90,7 @@ def needs_question(key: str, scores: Scores, tests: int = 1) -> Finding:
 
 
 def beats_guessing_blind(key: str, scores: Scores) -> Finding:
-    """Decide whether accuracy without the question beats both chance and always giving the commonest right label."""
+    """Decide whether accuracy with the question removed beats both chance and always giving the most common answer."""
     blind = scores.mean(BLIND.of(key))
     chance, skew = _guessing_blind(scores)
     if chance is None or skew is None:
@@ -96,7 +99,7 @@ def beats_guessing_blind(key: str, scores: Scores) -> Finding:
         "chance": chance,
         "commonest": skew,
         "beats_chance": blind.is_above(chance),
-        # If the accuracy with the question is no better than guessing, the options alone have nothing to explain.
+        # Options that give the answer away matter only if the accuracy with the question also beats guessing.
         "also_with_question": scores.mean(key).is_above(skew),
     }
     answer = answer_of(blind.is_above(skew), blind.is_below(skew + MARGIN))
@@ -104,7 +107,9 @@ def beats_guessing_blind(key: str, scores: Scores) -> Finding:
 
 
 def baseline_level(name: str, key: str, scores: Scores) -> float | None:
-    """Compute a baseline such as chance over all items of the accuracy `key`. One-option items count as right."""
+    """Compute a baseline accuracy, such as chance, over all items that the metric `key` covers.
+    An item with only one option counts as answered correctly.
+    """
     baseline = scores.mean(name)
     if name == "acc_majority" and baseline.value is not None:
         baseline = replace(baseline, value=_commonest_key(scores.counts) or baseline.value)
@@ -115,7 +120,7 @@ def baseline_level(name: str, key: str, scores: Scores) -> float | None:
 
 
 def _commonest_key(counts: Mapping[str, int]) -> float | None:
-    """Compute the accuracy of always giving the label that is most often right. None unless every item offers it.
+    """Compute the accuracy of always giving the most often correct label, such as "C". None if some item lacks it.
 
     In a task group, averaging each task's majority baseline would overstate this, as each could use another label.
     """
@@ -126,7 +131,7 @@ def _commonest_key(counts: Mapping[str, int]) -> float | None:
 
 
 def beats_baselines(key: str, scores: Scores) -> Finding:
-    """Decide whether the accuracy `key` beats chance, the commonest right answer and the longest option."""
+    """Decide whether the accuracy `key` beats chance, the majority-class baseline and picking the longest option."""
     accuracy = scores.mean(key)
     if accuracy.value is None:
         return Finding("beats_baselines", "unclear", details={"baselines": {}, "unbeaten": []})
@@ -144,7 +149,7 @@ def beats_baselines(key: str, scores: Scores) -> Finding:
         if name == "acc_longest" and accuracy.stderr is not None:  # that baseline has a sampling error of its own
             tested = replace(accuracy, stderr=math.hypot(accuracy.stderr, baseline.stderr or 0))
         is_shown &= tested.is_above(level)
-    # The test is a little stricter than the interval, so name only the baselines that the interval does not clear.
+    # Name only baselines that the accuracy's 95% interval fails to clear. The significance test is a little stricter.
     lowest = accuracy.estimate().lo
     unbeaten = [name for name, level in baselines.items() if lowest is None or lowest <= level]
     answer = answer_of(bool(baselines) and is_shown, accuracy.is_below(max(baselines.values(), default=0)))

@@ -1,4 +1,4 @@
-"""Helpers and thresholds that the findings of every kind of run share."""
+"""Helpers and thresholds for turning a run's results into findings: yes, no or unclear answers with evidence."""
 
 import math
 from collections import Counter
@@ -16,7 +16,7 @@ _CLEARLY_ABOVE = 2 / 3  # the true rate must also be significantly above this
 
 
 class Scores(Protocol):
-    """One model's results on a task (an `Entry`) or on a task or group (a `Cell`)."""
+    """The interface to one model's metrics, shared by `Entry` (one task) and `Cell` (a task or a task group)."""
 
     @property
     def keys(self) -> Keys: ...
@@ -34,14 +34,14 @@ def left_out_reasons(scores: Scores, check: str) -> dict[str, int]:
 
 
 def answer_of(is_shown: bool, is_refuted: bool) -> Answer:
-    """Combine the tests for and against a claim. Where neither succeeds, the answer is unclear."""
+    """Answer "yes" if a claim is shown, "no" if it is refuted, and "unclear" if neither significance test succeeds."""
     if is_shown:
         return "yes"
     return "no" if is_refuted else "unclear"
 
 
 def finding(kind: str, answer: Answer, mean: SampleMean, details: Mapping[str, Any] | None = None) -> Finding:
-    """Build a finding whose estimate is `mean`, with the interval that a table shows for it."""
+    """Build a `Finding` (a conclusion with its evidence) whose estimate and 95% interval are taken from `mean`."""
     estimate = mean.estimate()
     return Finding(kind, answer, estimate.value, estimate.lo, estimate.hi, details=details or {})
 
@@ -52,7 +52,9 @@ def share_of(value: float, n: int) -> SampleMean:
 
 
 def nearly_always(kind: str, times: int, out_of: int, clusters: int) -> Finding:
-    """Decide whether something nearly always happens. Each of the `clusters` counts as one observation."""
+    """Decide whether an event seen `times` in `out_of` cases nearly always happens. `clusters` is the sample size.
+    Each cluster of related cases counts as one observation.
+    """
     if not out_of:
         return Finding(kind, "unclear")
     share = share_of(times / out_of, min(clusters, out_of))

@@ -1,4 +1,4 @@
-"""The findings of the regression gate, which compares a NEW run with a BASE run."""
+"""The conclusions of the regression test that compares a new run (NEW) with a baseline run (BASE)."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,7 +15,9 @@ _SMALL_PART = 0.25  # a loss counts as one of format if wrong or missing answers
 
 
 def gate_findings(decision: Decision) -> list[Finding]:
-    """List the regression gate's verdict, each loss, the losses that a pass cannot rule out, and what is untested."""
+    """List the results of testing a new run against a baseline run: the verdict, each significant drop,
+    the drops that are too small for a pass to rule out, and whatever could not be tested.
+    """
     checks = [*decision.pooled, *decision.by_task]
     answer: Answer = "no" if decision.fails else "unclear" if decision.gaps else "yes"
     flaws = {check.subject: flaw for check in decision.by_task if (flaw := check.boards[0].rows[1].flaw)}
@@ -49,7 +51,7 @@ def _change(check: Check) -> Finding:
 
 
 def _within(check: Check) -> Finding:
-    """Decide whether any loss is shown to be within the tolerance, and if not, how many documents would show that."""
+    """Decide whether a metric's drop is shown to be within the tolerance, and if not, how many documents are needed."""
     change = check.change
     needed = check.outcome.documents_needed if check.outcome and not check.is_within else None
     details = {"tolerance": check.tolerance, "documents": change.n, "documents_needed": needed}
@@ -70,7 +72,7 @@ def _movement(check: Check) -> Iterator[Finding]:
 
 
 def _cause_of_loss(check: Check) -> Finding | None:
-    """Decide whether a loss in a task's own accuracy is only one of format or length."""
+    """Decide whether a drop in a task's accuracy comes only from answers that are badly formatted or cut off."""
     if not check.key.is_accuracy or not LOST.keys() <= check.movement.keys():
         return None
     parts = {outcome: check.movement[outcome] for outcome in LOST}
@@ -87,7 +89,9 @@ def _cause_of_loss(check: Check) -> Finding | None:
 
 
 def _power(decision: Decision) -> Iterator[Finding]:
-    """Report the smallest drop that the broadest test would have detected, and the tasks where none is detectable."""
+    """Report statistical power: the smallest drop that the regression test over the most tasks would have detected,
+    and the tasks on which no drop could be detected.
+    """
     tested = [check for check in decision.pooled or decision.by_task if check.outcome]
     widest = [check for check in tested if check.subject == tested[0].subject and not check.is_within]
     weak = [check for check in decision.by_task if not check.outcome or not check.outcome.can_fail]

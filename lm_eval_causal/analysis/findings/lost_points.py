@@ -37,7 +37,9 @@ _REMEDIES = {
 
 
 def lost_point_findings(scores: Scores, key: Key, entries: Sequence[Entry]) -> Iterator[Finding]:
-    """Explain where the accuracy metric `key`, under any filter, loses points. `entries` supply example answers."""
+    """Explain why answers score as wrong on the accuracy `key`, such as by being cut off or misread by its filter.
+    `key` may be under any of the task's filters. The leaderboard rows `entries` supply example answers.
+    """
     shares = {
         outcome: scores.mean(lost.of(key.name)) for outcome, lost in (LOST | {"miscredited": MISCREDITED}).items()
     }
@@ -60,7 +62,7 @@ def lost_point_findings(scores: Scores, key: Key, entries: Sequence[Entry]) -> I
 
 
 def _large_cause(outcome: str, share: SampleMean, scores: Scores, key: Key, entries: Sequence[Entry]) -> Finding:
-    """Decide whether an outcome, such as being cut off, affects many documents. It is a count, so it needs no test."""
+    """Decide whether an outcome, such as a cut-off answer, affects many documents. A threshold decides, not a test."""
     if (share.value or 0) < _LARGE:
         return finding(_KINDS[outcome], "no", share)
     filter_name = key.name.partition(",")[2]
@@ -79,7 +81,9 @@ def _large_cause(outcome: str, share: SampleMean, scores: Scores, key: Key, entr
 
 
 def _filter_remedy(scores: Scores, key: Key) -> str:
-    """Suggest the task's filter that misgrades least, if that more than halves the errors. Else suggest regrading."""
+    """Suggest the task's most accurate answer-extraction filter, if it more than halves the grading errors of `key`.
+    Otherwise suggest the regraded accuracy, which uses the answer that each response states.
+    """
     metric = key.name.partition(",")[0]
     errors = {
         name: sum(scores.mean(lost.of(name)).value or 0 for lost in (LOST["misread"], MISCREDITED))
@@ -100,7 +104,7 @@ def _example(record: Record) -> dict[str, Any]:
     end = min(len(text), record.stated_span[1] + _EXCERPT // 3) if record.stated_span else len(text)
     start = max(end - _EXCERPT, 0)
     excerpt = ("…" if start else "") + " ".join(text[start:end].split()) + ("…" if end < len(text) else "")
-    # A worked solution has the target on its last line.
+    # If the reference is a worked solution, its last line holds the final answer.
     target = record.references[0].strip().rpartition("\n")[2] if record.references else ""
     return {
         "id": record.id,
@@ -112,7 +116,9 @@ def _example(record: Record) -> dict[str, Any]:
 
 
 def forcing_beats_guessing(scores: Scores, key: str, unanswered: float) -> Finding:
-    """Decide whether forcing an answer beats guessing, on the share `unanswered` of documents that gave none."""
+    """Decide whether making the model answer beats guessing, on the documents where it first gave no final answer.
+    `unanswered` is the share of such documents.
+    """
     regraded, forced, guessed = (scores.mean(one.of(key)) for one in (REGRADED, FORCED, GUESSED))
     recovered, chance = (
         min(max(((one.value or 0) - (regraded.value or 0)) / unanswered, 0), 1) for one in (forced, guessed)

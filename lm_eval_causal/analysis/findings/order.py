@@ -25,7 +25,9 @@ _REMEDIES = {
 
 
 def check_findings(scores: Scores, key: str, tasks: int = 1) -> Iterator[Finding]:
-    """Yield the order and format findings for the accuracy `key`, corrected for all the tests in `tasks` tasks."""
+    """Yield findings on whether the accuracy `key` changes with the option order or the prompt format.
+    The significance tests are corrected for multiple comparisons over `tasks` tasks.
+    """
     gains = {name: scores.mean(gain.of(key)) for name, (_, gain) in formats.VARIANTS.items()}
     gains = {name: gain for name, gain in gains.items() if gain.value is not None}
     drop = scores.mean(order.ORDER_DROP.of(key))
@@ -42,7 +44,7 @@ def check_findings(scores: Scores, key: str, tasks: int = 1) -> Iterator[Finding
 
 
 def survives_reordering(scores: Scores, key: str, tests: int) -> Finding:
-    """Decide whether the accuracy holds with the options reordered. Yes only if it drops by less than `MARGIN`."""
+    """Decide whether accuracy holds when the options are reordered. "Yes" needs a drop significantly below `MARGIN`."""
     drop = scores.mean(order.ORDER_DROP.of(key))
     reordered = scores.mean(order.REORDERED.of(key)).value or 0
     details = {
@@ -60,7 +62,7 @@ def survives_reordering(scores: Scores, key: str, tests: int) -> Finding:
 
 
 def favours_position(counts: Mapping[str, int], tests: int) -> Finding:
-    """Decide whether the model picks one position, such as A, more often than its choice of option texts explains."""
+    """Decide whether the model has a position bias: it favours one position, such as A, whichever option is there."""
     by_label = _samples(counts_of(counts, PLACE_EXCESS))
     if not by_label:
         return Finding("favours_position", "unclear")
@@ -115,7 +117,9 @@ def setup_costs_points(gains: Mapping[str, SampleMean], counts: Mapping[str, int
 
 
 def _samples(histogram: Mapping[tuple[str, ...], int]) -> dict[tuple[str, ...], SampleMean]:
-    """Turn a histogram {(*group, value): items} into each group's mean. Values are in units of 1 / `PARTS`."""
+    """Compute each group's mean from a histogram that maps (*group, value) to a number of items.
+    The values are stored as integers, and are divided by `PARTS` here.
+    """
     values: dict[tuple[str, ...], list[float]] = defaultdict(list)
     for (*name, parts), items in histogram.items():
         values[tuple(name)] += [int(parts) / PARTS] * items

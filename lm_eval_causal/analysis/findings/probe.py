@@ -1,4 +1,4 @@
-"""Findings of the hidden-state probes. Each rests on a paired 95% interval, or on the permutation test.
+"""Conclusions from probing a model's hidden states. Each rests on a paired 95% interval or a permutation test.
 
 The first finding, `hidden_knowledge`, is the verdict. It is "yes" only if the probe passes every test, so it needs no
 correction for their number. A control that the probe does not clearly beat may only be too noisy to tell apart from it.
@@ -20,7 +20,7 @@ _ALPHA = 0.05
 _ONE_SIDED = 0.8  # a model that gives one answer significantly more often than this is biased
 _LITTLE_MASS = 0.1
 
-# The metric names of each control's accuracy, and of the probe's lead over it. The simplest explanation is first.
+# For each control (a baseline for the probe), simplest first: the metrics for its accuracy and the probe's lead.
 _CONTROLS = {
     "blind": ("probe_blind_acc", "probe_minus_blind"),
     "text": ("text_only_acc", "probe_minus_text"),
@@ -32,7 +32,8 @@ Estimates = Mapping[str, Estimate]
 
 
 def probe_findings(results: ProbeResults) -> list[Finding]:
-    """List the verdict, the probe's lead over the model's output, and the test against each control.
+    """List a hidden-state probe's results: whether the model knows more than it says, the probe's accuracy gain
+    over the model's own answers, and the probe's test against each baseline (control).
 
     All use the same items: if only some could be scored without the question, those.
     The verdict's `details["reason"]` names the test that decided it, and `details["control"]` any control that did.
@@ -40,7 +41,7 @@ def probe_findings(results: ProbeResults) -> list[Finding]:
     found = results.blind_estimates or results.estimates
     groups = results.blind_groups if results.blind_estimates else results.groups
 
-    # A stored interval has zero width if all groups of items scored alike, so compute a proper one.
+    # Recompute any stored confidence interval that has zero width, which happens if all item groups scored alike.
     found = {
         key: one if one.lo is None or one.lo != one.hi else with_interval(one, groups, key)
         for key, one in found.items()
@@ -58,7 +59,7 @@ def probe_findings(results: ProbeResults) -> list[Finding]:
         tests += _yes_or_no_tests(found)
     by_kind = {finding.kind: finding for finding in tests}
     verdict = _option_verdict(gap, by_kind) if results.has_options else _yes_or_no_verdict(found, gap, by_kind)
-    # In CLadder, the reversed and reworded stories rule out textual shortcuts even if the controls are weak.
+    # Weak baselines void the result, except in CLadder, whose reversed and reworded stories rule out text shortcuts.
     if results.weak_controls and "evidence_acc" not in found:
         tests = [test for test in tests if test.answer != "yes" or not test.kind.startswith("probe_beats_")]
         if verdict.details["reason"] in ("survives", "no_blind_prompt"):
@@ -95,7 +96,8 @@ def _controls(found: Estimates) -> Iterator[Finding]:
 
 
 def _gets_most(lead: Estimate, whole: float, whole_stderr: float) -> bool:
-    """Whether the probe's lead over a control is clearly less than half of `whole`, its lead over something else.
+    """Whether a baseline explains most of the probe's accuracy gain `whole`: the probe's `lead` over that baseline
+    is clearly less than half of `whole`.
 
     Both leads include the probe's errors, so treating them as independent overstates the uncertainty.
     """
@@ -118,7 +120,9 @@ def _option_verdict(gap: Finding, tests: Mapping[str, Finding]) -> Finding:
 
 
 def _gap_verdict(gap: Finding, tests: Mapping[str, Finding]) -> Finding:
-    """Test the probe's lead over the output against each control. The estimate is its lead over the best control."""
+    """Decide whether a probe that beats the model's own answers also beats every baseline (control).
+    The finding's estimate is the probe's accuracy gain over the best baseline.
+    """
     if gap.answer != "yes":
         return _verdict(gap.answer, "output_is_better" if gap.answer == "no" else "no_clear_gap", gap)
     controls = [test for test in tests.values() if "control" in test.details]
@@ -135,7 +139,7 @@ def _gap_verdict(gap: Finding, tests: Mapping[str, Finding]) -> Finding:
 
 
 def _yes_or_no_verdict(found: Estimates, gap: Finding, tests: Mapping[str, Finding]) -> Finding:
-    """Decide a yes/no probe's verdict: first whether it beats a text-only classifier, then the model's own output."""
+    """Judge a probe on yes/no items: it must beat first a text-only classifier, and then the model's own answers."""
     if tests["probe_beats_shuffled"].answer != "yes":
         return _verdict("unclear", "shuffled", tests["probe_beats_shuffled"])
     text = tests["probe_beats_text"]

@@ -1,4 +1,4 @@
-"""Findings about the benchmark itself: duplicates, skewed or disputed answer keys, and give-away option lengths."""
+"""Finds flaws in a benchmark: duplicates, skewed or disputed answer keys, and option lengths that leak the answer."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -33,7 +33,9 @@ class Suspect(NamedTuple):
 
 
 def soundness_findings(cells: Sequence[Cell], tasks: int = 1) -> list[Finding]:
-    """Check a task's or group's items for flaws, from each model's results. Tests are corrected for `tasks` tasks."""
+    """Check a task's or task group's items for flaws, such as duplicates, using all the models' results.
+    The significance tests are corrected for multiple comparisons over `tasks` tasks.
+    """
     with_options = [cell for cell in cells if cell.entries and cell.mean(CHANCE.name).value]
     if not with_options:
         return []
@@ -55,12 +57,12 @@ def soundness_findings(cells: Sequence[Cell], tasks: int = 1) -> list[Finding]:
 
 
 def disputed(suspects: Iterable[Suspect]) -> list[Suspect]:
-    """Select the items whose answer key is worth checking, the most disputed first."""
+    """Select the items where most models agree on an option other than the answer key, strongest agreement first."""
     return sorted((one for one in suspects if one.share >= DISPUTED), key=lambda one: -one.share)
 
 
 def has_duplicates(entries: Sequence[Entry]) -> Finding:
-    """Count the items that repeat an earlier one of their task."""
+    """Count the items that duplicate an earlier item of their task."""
     counts = [entry.run.duplicates for entry in entries]
     items = sum(filter(None, counts))
     pairs = [list(pair) for entry in entries for pair in entry.run.duplicate_of.items()]
@@ -91,7 +93,7 @@ def has_skewed_key(counts: Mapping[str, int], tasks: int = 1) -> Finding:
 def longest_is_right(scores: Scores, tasks: int = 1) -> Finding:
     """Decide whether always picking the longest option beats chance, in tasks whose options differ between items."""
     longest, chance = scores.mean(LONGEST.name), scores.mean(CHANCE.name).value or 0
-    # With fixed options such as yes and no, the longest is just one label.
+    # Skip tasks with fixed options, such as yes and no: picking the longest would only test one label's frequency.
     if 2 * scores.counts[OWN_OPTIONS] <= longest.n:
         has_texts = scores.counts[OWN_OPTIONS] and longest.value != chance
         return Finding("longest_is_right", "no" if has_texts else "unclear")
@@ -106,7 +108,7 @@ def longest_is_right(scores: Scores, tasks: int = 1) -> Finding:
 
 
 def _is_above_chance(scores: Scores) -> bool:
-    """Whether a model beats chance. A generated answer counts by the option it states, whatever the filter took."""
+    """Whether a model beats chance. A generated answer is graded by the option it states, not by the task's filter."""
     chance = scores.mean(CHANCE.name).value
     key = next((name for name, key in scores.keys.items() if key.is_accuracy), None)
     if key is None or chance is None:

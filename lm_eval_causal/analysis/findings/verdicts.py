@@ -1,4 +1,4 @@
-"""Collects the findings of one run, of a leaderboard, or of the models-by-tasks table. Each list is a verdict."""
+"""Collects the conclusions (findings) that make up the verdict on a run, a leaderboard or a models-by-tasks table."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -30,7 +30,7 @@ from lm_eval_causal.store.runs import Run
 from lm_eval_causal.text.phrases import count
 
 _FEW_DOCUMENTS = 20
-# The counts, such as of empty answers, that raise a warning if they are above 0, each with its remedy.
+# Maps each count that raises a warning if above 0, such as of empty answers, to the advice that the warning gives.
 _COUNTED = {
     "truncated_prompts": None,
     "truncated_contexts": None,
@@ -46,7 +46,7 @@ def findings_of(run: Run) -> list[Finding]:
 
 
 def board_findings(board: Board, tests: Sequence[PairTest] = ()) -> list[Finding]:
-    """List a leaderboard's findings: the winner, each row's results, and caveats. `tests` compare the rows."""
+    """List a leaderboard's findings: the winner, each row's results, and caveats. `tests` are the pairwise tests."""
     found = [*_about_the_ranking(board, tests)]
     for row in board.rows:
         found += [replace(one, model=row.label) for one in _about_a_row(board, row)]
@@ -94,19 +94,19 @@ def _about_a_row(board: Board, row: Entry, tests: int = 1) -> Iterator[Finding]:
 
 
 def _lost_points(scores: Scores, sort: str, entries: Sequence[Entry]) -> Iterator[Finding]:
-    """Explain the lost points in the accuracy that the metric `sort` is based on, or else in the first accuracy."""
+    """Explain why answers score as wrong, on the accuracy behind the ranking metric `sort`, or the first accuracy."""
     names = [sort, scores.keys[sort].source or sort if sort in scores.keys else sort, *scores.keys]
     key = next((scores.keys[name] for name in names if name in scores.keys and scores.keys[name].is_accuracy), None)
     return lost_point_findings(scores, key, entries) if key else iter(())
 
 
 def flawed_answers(flaw: Flaw) -> Finding:
-    """Build the warning about flawed answers, which keep a leaderboard row from being ranked."""
+    """Build the warning that a run's answers are flawed (broken or copied, say), which leaves the run unranked."""
     return notice("flawed_answers", flaw=flaw.kind, summary=flaw.summary, evidence=list(flaw.evidence))
 
 
 def is_at_limit(record: Record, run: Run) -> bool:
-    """Whether the answer ran into the length limit."""
+    """Whether generation of the answer stopped at the `max_new_tokens` limit."""
     return str(record.answer_tokens) == run.signature.parts["max_new_tokens"]
 
 
@@ -138,7 +138,7 @@ def _about_the_ranking(board: Board, tests: Sequence[PairTest]) -> Iterator[Find
 
 
 def orders_alike(rows: Sequence[Entry], key: Key) -> Iterator[Finding]:
-    """Decide whether another metric orders the ranked rows as the ranking does, by Spearman's correlation."""
+    """Decide whether the metric `key` agrees with the leaderboard's order of `rows`, by Spearman's correlation."""
     values = [(1 if key.higher_is_better is False else -1) * (row.value(key.name) or 0) for row in rows]
     if len(set(values)) > 1:
         found = correlate(range(len(rows)), values, "spearman")

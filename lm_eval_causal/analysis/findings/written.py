@@ -1,4 +1,4 @@
-"""Findings about free-text answers, generated or supplied: whether they depend on their input and their reasoning."""
+"""Tests whether free-text answers, generated or user-supplied, depend on their input and on their reasoning."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -35,7 +35,7 @@ def written_findings(board: Board, row: Entry) -> Iterator[Finding]:
         yield has_answers_to_check(row.records)
     elif board.kind != "retrieval" and row.value(POOL_SHARE) is not None:
         yield depends_on_input(row.mean(POOL_SHARE)).about(board.key(POOL_SHARE))
-    # Copying from retrieved passages is expected.
+    # Do not warn about copying in RAG logs, where answers are expected to copy the retrieved passages.
     if board.kind != "retrieval" and row.value("copied_share") is not None:
         yield copies_input(row.mean("copied_share"))
     if board.kind == "written" and board.given and row.records and "reasoning_gain" not in board.keys:
@@ -59,7 +59,9 @@ def written_findings(board: Board, row: Entry) -> Iterator[Finding]:
 
 
 def _from_correlations(board: Board, table: Metrics) -> Iterator[Finding]:
-    """Decide from stored correlations whether the causal metrics track answer quality and the questions' level."""
+    """Decide from stored correlations whether the influence metrics (QACI for the question, CCI for earlier tokens)
+    track answer quality and the questions' level of difficulty or length.
+    """
     against = next((name for name in board.main_quality if f"spearman_qaci_{name}" in table), None)
     if against:
         found = _correlation("tracks_quality", table, f"spearman_qaci_{against}")
@@ -74,7 +76,7 @@ def _from_correlations(board: Board, table: Metrics) -> Iterator[Finding]:
 
 
 def _correlation(kind: str, table: Metrics, name: str) -> Finding:
-    """Turn a stored correlation into a finding: yes if its interval excludes 0, and no if all of it is near 0."""
+    """Decide whether a stored correlation is real: "yes" if its interval excludes 0, "no" if the interval is near 0."""
     r, lo, hi = (table.get(name + end) for end in ("", "_lo", "_hi"))
     if lo is None or hi is None:
         return Finding(kind, "unclear", r)
@@ -82,18 +84,20 @@ def _correlation(kind: str, table: Metrics, name: str) -> Finding:
 
 
 def ignoring_answers(records: Sequence[Record], share: str) -> list[Record]:
-    """Select the answers that hardly depend on their question, by the metric named `share`, the lowest first."""
+    """Select the answers that hardly depend on their question, least dependent first. `share` names the metric."""
     found = [record for record in records if (value := getattr(record, share)) is not None and value < HARDLY_ANY]
     return sorted(found, key=lambda record: getattr(record, share))
 
 
 def depends_on_input(share: SampleMean) -> Finding:
-    """Decide from `qaci_pool_share` whether the answers depend on their input. No means it is below `HARDLY_ANY`."""
+    """Decide whether answers depend on their input, from a 0-to-1 score of how specific to it they are.
+    `share` is the mean of that score, `qaci_pool_share`. "No" means that the mean is below `HARDLY_ANY`.
+    """
     return finding("depends_on_input", answer_of(share.is_above(HARDLY_ANY), share.is_below(HARDLY_ANY)), share)
 
 
 def copies_input(copied: SampleMean) -> Finding:
-    """Decide from `copied_share` whether the answers mostly copy their input."""
+    """Decide whether the answers mostly copy their input, from the mean share of copied text (`copied_share`)."""
     is_shown = (copied.value or 0) >= MOSTLY_COPIED and copied.is_above(_HALF)
     return finding("copies_input", answer_of(is_shown, copied.is_below(_HALF)), copied)
 
@@ -104,7 +108,7 @@ def gives_one_answer(counts: Mapping[str, int], clusters: int) -> Finding:
 
 
 def tracks_length(values: Numbers, lengths: Numbers, clusters: Labels | None = None) -> Finding:
-    """Decide whether a metric mostly follows the answers' lengths, up or down, by Spearman's correlation."""
+    """Decide whether a metric is strongly rank-correlated (Spearman) with answer length, positively or negatively."""
     found = correlate(values, lengths, "spearman", clusters=clusters)
     if found.r is None or found.n < _FEWEST_TO_TELL:
         return Finding("tracks_length", "unclear", found.r)
@@ -116,7 +120,7 @@ def tracks_length(values: Numbers, lengths: Numbers, clusters: Labels | None = N
 
 
 def needs_reasoning(dependence: SampleMean, records: Sequence[Record]) -> Finding:
-    """Decide whether the final answers depend on their reasoning steps. Unmeasured answers are not counted."""
+    """Decide whether final answers depend on their reasoning steps, skipping answers with no measured dependence."""
     measured = [record for record in records if record.reasoning_dependence is not None]
     details = {
         "measured": len(measured),
@@ -128,7 +132,7 @@ def needs_reasoning(dependence: SampleMean, records: Sequence[Record]) -> Findin
 
 
 def unsupported_answers(records: Sequence[Record]) -> list[Record]:
-    """Select the answers that their passages do not seem to support, the least supported first."""
+    """Select the answers that their retrieved passages do not seem to support, the least supported first."""
     return sorted(
         filter(partial(needs_checking, threshold=flag_threshold(records)), records),
         key=lambda record: -(record.unsupported or 0),
@@ -136,7 +140,9 @@ def unsupported_answers(records: Sequence[Record]) -> list[Record]:
 
 
 def has_answers_to_check(records: Sequence[Record]) -> Finding:
-    """List the possibly unsupported answers for a person to read. Never says no, since the check can miss an error."""
+    """List the answers that their retrieved passages may not support, for a person to review.
+    An empty list is reported as "unclear", never "no", since the detector can miss an error.
+    """
     checked = [record for record in records if record.unsupported is not None]
     ids = [record.id for record in unsupported_answers(checked)]
     details = {"ids": ids, "checked": len(checked), "not_checked": len(records) - len(checked)}

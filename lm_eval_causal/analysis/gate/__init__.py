@@ -1,1 +1,1 @@
-"""The regression gate: decides from paired per-document values whether a NEW run is worse than a BASE run."""
+"""The regression gate: tests, document by document, whether a new run (NEW) is worse than a baseline run (BASE)."""

@@ -1,4 +1,4 @@
-"""One regression test of NEW against BASE: of one metric on one task, or pooled over several tasks."""
+"""Regression tests of a new run (NEW) against a baseline run (BASE), each of one metric on one or several tasks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -22,7 +22,7 @@ _SAME_DOCUMENTS = "Run both on the same documents, with the same --limit and poo
 
 @dataclass(frozen=True, kw_only=True)
 class Check:
-    """One regression test of a NEW run against a BASE run, with its result.
+    """One test of whether a new run (NEW) scores worse than a baseline run (BASE), with the test's result.
 
     Attributes:
         subject: The name of the task, or of the pooled group.
@@ -64,17 +64,17 @@ class Check:
 
     @property
     def base(self) -> float | None:
-        """The metric in BASE: on the paired documents, or else as the run reports it."""
+        """The baseline run's value of the metric: on the documents both runs have, or else as the run reports it."""
         return self.comparison.base if self.comparison else self.boards[0].rows[0].value(self.key.name)
 
     @property
     def new(self) -> float | None:
-        """The metric in NEW: on the paired documents, or else as the run reports it."""
+        """The new run's value of the metric: on the documents that both runs have, or else as the run reports it."""
         return self.comparison.new if self.comparison else self.boards[0].rows[1].value(self.key.name)
 
     @property
     def change(self) -> Estimate:
-        """The metric in NEW minus that in BASE, with the test's confidence interval."""
+        """The metric's change from the baseline run to the new run, with the test's confidence interval."""
         if self.outcome:
             return self.outcome.change
         if self.comparison:
@@ -93,27 +93,27 @@ class Check:
 
     @property
     def worse(self) -> bool:
-        """Whether the test found a loss beyond the tolerance."""
+        """Whether the new run is significantly worse than the baseline run by more than the allowed tolerance."""
         return bool(self.outcome and self.outcome.worse)
 
     @property
     def is_within(self) -> bool:
-        """Whether the test showed that any loss is smaller than the tolerance."""
+        """Whether the test showed that any drop from the baseline run is smaller than the allowed tolerance."""
         return bool(self.outcome and self.outcome.is_within and not self.gap and not self.fails)
 
     @property
     def fails(self) -> bool:
-        """Whether NEW fails: it is significantly worse, or its answers are flawed, whatever it scores."""
+        """Whether the new run fails: it is significantly worse than the baseline, or has broken or copied answers."""
         return self.worse or (not self.is_pooled and self.boards[0].rows[1].flaw is not None)
 
 
 def not_tested(reason: str, remedy: str, task: str | None = None, **details: Any) -> Finding:
-    """Build the finding that some of BASE's tasks or documents could not be compared with NEW, and why."""
+    """Build the warning that some of the baseline run's tasks or documents could not be compared with the new run."""
     return replace(notice("not_tested", remedy, reason=reason, **details), task=task)
 
 
 def check_task(board: Board, pairs: Pairs, moves: Moves, key: Key, tolerance: float) -> Check:
-    """Prepare the test of one metric on one task. Any reason why it cannot be run in full is stored in `gap`."""
+    """Prepare the regression test of one metric on one task. The result's `gap` says why any documents go untested."""
     if key.higher_is_better is None:
         raise InputError(f"Neither a higher nor a lower {key.name} is worse, so it cannot fail a run. Choose another.")
     base, new = board.rows
@@ -128,7 +128,7 @@ def check_task(board: Board, pairs: Pairs, moves: Moves, key: Key, tolerance: fl
         return replace(check, gap=not_tested("damaged", "", message=str(error)))
 
     gap = None
-    # A document counts as paired if it is paired under any pool seed.
+    # A baseline document is missing only if the new run has no match for it under any seed.
     paired = {(one.id, one.records[0].question) for before, _ in pairs.documents for one in before}
     if missing := len({(one.id, one.records[0].question) for one in base.documents} - paired):
         gap = not_tested("missing_documents", _SAME_DOCUMENTS, board.title, documents=missing)
@@ -142,7 +142,7 @@ def check_task(board: Board, pairs: Pairs, moves: Moves, key: Key, tolerance: fl
 
 
 def check_pooled(subject: str, checks: Sequence[Check], weights: Sequence[float]) -> Check:
-    """Prepare one test of the weighted mean of several tasks with comparable metrics, such as their accuracies."""
+    """Prepare one regression test of the weighted mean of several tasks' comparable metrics, such as accuracies."""
     first = checks[0]
     tolerance = max(check.tolerance for check in checks)
     paired = Paired.pooled([check.comparison.paired for check in checks if check.comparison], weights)
@@ -158,13 +158,15 @@ def check_pooled(subject: str, checks: Sequence[Check], weights: Sequence[float]
 
 
 def has_usable_base(board: Board, key: str) -> bool:
-    """Whether BASE's value of a metric is usable. Flawed answers inflate the causal metrics, and NaN spoils all."""
+    """Whether the baseline run's value of the metric `key` can be trusted. NaN log-probabilities spoil every metric,
+    and broken or copied answers inflate the causal metrics, such as the question's influence (QACI).
+    """
     flaw = board.rows[0].flaw
     return not flaw or (flaw.kind != "nan" and key not in SCALAR_KEYS)
 
 
 def _obstacle(board: Board, key: str, pairs: Pairs) -> Finding | None:
-    """Return the reason why the metric cannot be tested on any document, or None if it can."""
+    """Return why the metric cannot be compared between the baseline and new runs at all, or None if it can be."""
     base, new = board.rows
     if base.flaw and not has_usable_base(board, key):
         return not_tested("flawed_base", "Use a sound run as BASE.", board.title, summary=base.flaw.summary)

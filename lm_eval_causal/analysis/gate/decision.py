@@ -1,4 +1,4 @@
-"""The regression gate: chooses the tests to run, so that every task and document of BASE is accounted for."""
+"""Chooses and runs the regression tests of a new run (NEW), covering every task and document of a baseline (BASE)."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ ALL_TASKS = "all tasks"
 
 @dataclass(frozen=True)
 class Decision:
-    """The results of all the regression gate's tests."""
+    """The results of all the tests of whether a new run (NEW) is worse than a baseline run (BASE)."""
 
     by_task: Sequence[Check]
     pooled: Sequence[Check] = ()  # the test over all tasks first, and then one for each task group
@@ -30,17 +30,19 @@ class Decision:
 
     @property
     def fails(self) -> bool:
-        """Whether NEW is worse, or has flawed answers, in any test."""
+        """Whether any test finds that the new run is worse than the baseline run, or has broken or copied answers."""
         return any(check.fails for check in (*self.pooled, *self.by_task))
 
     @property
     def gaps(self) -> list[Finding]:
-        """The findings about everything that was not tested. NEW passes only if it does not fail and this is empty."""
+        """A warning for each task or document left untested. The new run passes only with none, and no failed test."""
         return [*self.unchecked, *(check.gap for check in self.by_task if check.gap)]
 
     @cached_property
     def widest(self) -> list[Check]:
-        """The tests that are not part of a broader pooled test. They decide whether NEW is within the tolerance."""
+        """The regression tests that no test pooled over more tasks includes.
+        These alone decide whether the new run's drop from the baseline run is within the tolerance.
+        """
         covered = [set(wide.members) for wide in self.pooled]
         return [
             check
@@ -50,14 +52,14 @@ class Decision:
 
     @property
     def is_within(self) -> bool:
-        """Whether NEW is shown to be within the tolerance, and fails nowhere."""
+        """Whether the new run is shown to be within the allowed tolerance of the baseline run, and fails no test."""
         return not self.fails and not self.gaps and all(check.is_within for check in self.widest)
 
 
 def gate(
     base: Sequence[Run], new: Sequence[Run], metrics: Sequence[str] = (), tolerances: Mapping[str, float] | None = None
 ) -> Decision:
-    """Test each task of `base` against `new`, then each group, and then all the tasks together.
+    """Test whether the runs `new` are worse than the runs `base`: per task, per task group, and over all tasks.
 
     Args:
         base: The runs to measure against.
@@ -92,7 +94,7 @@ def gate(
 
 
 def _has(board: Board, key: str) -> bool:
-    """Whether BASE has the metric, even if its value there is NaN."""
+    """Whether the baseline run has the metric `key`, even if its value is NaN."""
     base = board.rows[0]
     return base.value(key) is not None or key in base.run.metric_parts
 
@@ -110,10 +112,12 @@ def _default_metrics(board: Board) -> list[str]:
 
 
 def _own_metrics(board: Board) -> list[str]:
-    """Choose the task's first metric that has a better direction. If it is not a mean (perplexity), add one that is."""
+    """Choose the task's first metric that declares whether higher is better.
+    If that metric is not a mean over documents, as perplexity is not, also choose the first metric that is.
+    """
     base = board.rows[0]
     parts = base.run.metric_parts
-    # A metric that is NaN in both runs is missing from `board.quality`, so take the names from BASE.
+    # Take the metric names from the baseline run, since `board.quality` omits a metric that is NaN in both runs.
     keys = [key for key in base.keys if key in parts or key in board.quality] if base.run.as_stock else board.quality
     keys = [key for key in keys if board.key(key).higher_is_better is not None and _has(board, key)]
     means = [key for key in keys if key not in parts or parts[key].is_mean][:1] if base.run.as_stock else []
@@ -121,7 +125,7 @@ def _own_metrics(board: Board) -> list[str]:
 
 
 def _pooled(checks: Sequence[Check], by_family: bool) -> Iterator[Check]:
-    """Yield pooled tests over the tasks that share a metric. With `by_family`, all accuracies count as one metric.
+    """Yield regression tests pooled over tasks that share a metric. `by_family` treats all accuracies as one metric.
 
     Perplexities are not pooled: they are tested as logarithms, whose mean is not a group's mean perplexity.
     """
@@ -156,7 +160,7 @@ def _tested(*families: Sequence[Check]) -> list[list[Check]]:
 
 
 def _accounted_for(check: Check, pooled: Sequence[Check]) -> Check:
-    """Mark a task as untested if neither its own test nor a pooled one had enough documents to fail it."""
+    """Mark a task as untested if no regression test of it, alone or pooled, had enough documents to detect a drop."""
     board = check.boards[0]
     holding = [
         other.outcome

@@ -1,4 +1,4 @@
-"""Matches each run of BASE with the run of NEW that it is compared with."""
+"""Matches each baseline run (BASE) with the new run (NEW) that the regression test compares it with."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +15,7 @@ from lm_eval_causal.store.runs import Run
 
 
 def read_runs(path: Path) -> folders.Found[Run]:
-    """Read the runs under `path`, and note a problem for each run that is damaged or has no metrics."""
+    """Read the runs under `path`, and record an error message for each run that is damaged or has no metrics."""
     found = stored_under([path])
     tasks = {run.task for run in found.runs}
     for stored in folders.find(path, lambda stored: [stored] if stored.harness and stored.kind != "probe" else []).runs:
@@ -28,7 +28,7 @@ def read_runs(path: Path) -> folders.Found[Run]:
 
 
 def matched(base: Sequence[Board], new: Sequence[Board]) -> tuple[list[Board], list[Finding]]:
-    """Pair each task of `base` with its run in `new`.
+    """Match each task's leaderboard of baseline runs (`base`) with that task's leaderboard of new runs (`new`).
 
     Returns:
         A two-row leaderboard (BASE, NEW) for each task, and for each system if there are several. Then, for
@@ -66,7 +66,9 @@ def matched(base: Sequence[Board], new: Sequence[Board]) -> tuple[list[Board], l
 
 
 def _match(board: Board, candidates: Sequence[Board]) -> Board | Finding:
-    """Find NEW's leaderboard with the same settings. Retrieval runs may differ in their data, as two retrievers do."""
+    """Find, among the new runs' leaderboards, the one whose settings equal those of the baseline's `board`.
+    RAG runs may differ in their data, because two retrievers return different passages.
+    """
     if not candidates:
         return not_tested("missing_task", "Run it, or name a narrower folder.", board.task)
     differing = [board.differences(other) for other in candidates]

@@ -1,4 +1,4 @@
-"""Measures how much NEW's answers differ from BASE's, whether or not the score changed."""
+"""Measures how much a new run's answers differ from a baseline run's, whether or not the score changed."""
 
 import math
 from collections import defaultdict
@@ -29,12 +29,12 @@ MEASURES = {
         ),
     )
 }
-# Maps each name in `MEASURES` to its mean, and each outcome, such as "cut_off", to the net accuracy lost to it.
+# Maps each measure of answer change to its mean, and each failure kind, such as "cut_off", to the net accuracy lost.
 Movement = Mapping[str, SampleMean]
 
 
 class ItemChange(NamedTuple):
-    """An item whose answer changed."""
+    """An item that the new run answered differently from the baseline run."""
 
     base: Record
     new: Record
@@ -52,7 +52,9 @@ class Moves:
         self._kl_bits = _kl_bits(self._records)
 
     def summary(self, accuracy: str | None) -> Movement:
-        """Average the changes over the items. Right/wrong flips and lost points use the metric `accuracy`, if any."""
+        """Average, over items, how answers changed between two runs.
+        If `accuracy` names a metric, also measure its right/wrong flips and the causes of its drop.
+        """
         columns = {"changed": self._changed, "kl_options_bits": self._kl_bits}
         if accuracy:
             base, new = self._pairs.values(accuracy)
@@ -68,7 +70,7 @@ class Moves:
         }
 
     def changes(self, accuracy: str | None) -> list[ItemChange]:
-        """List the items whose answer changed."""
+        """List the items that the two compared runs answered differently."""
         gains = -np.subtract(*self._pairs.values(accuracy)) if accuracy else np.zeros(len(self._records))
         found = []
         for item in np.flatnonzero(self._changed == 1).tolist():
@@ -81,7 +83,7 @@ class Moves:
 
 
 def most_changed_first(change: ItemChange) -> tuple[float, float]:
-    """Return a sort key for changed items: the largest KL divergence first, and without one the losses first."""
+    """Return a key that sorts changed answers by KL divergence, largest first, and then by largest accuracy drop."""
     return -(change.kl_bits or 0), change.gain
 
 
@@ -101,7 +103,7 @@ def _has_changed(base: Record, new: Record) -> float:
         return base.chosen_option != new.chosen_option if len(base.options or ()) > 1 else math.nan
     if not (base.outcome and new.outcome):
         return math.nan
-    # For free text that is not regraded, compare what the task's filter extracted.
+    # If either response's stated answer was not parsed out, compare what the task's own filter extracted.
     if REGRADING in base.left_out or REGRADING in new.left_out:
         return (base.extracted or "").strip() != (new.extracted or "").strip()
     if base.stated_answer == new.stated_answer:
@@ -112,7 +114,7 @@ def _has_changed(base: Record, new: Record) -> float:
 
 
 def _kl_bits(records: Sequence[tuple[Record, Record]]) -> Floats:
-    """Compute each item's KL divergence over its options, in bits. Items are batched by their number of options."""
+    """Compute each item's KL divergence in bits between two runs' option probabilities, batched by option count."""
     by_size = defaultdict(list)
     for item, (base, new) in enumerate(records):
         if 1 < len(base.option_logprobs_bits or ()) == len(new.option_logprobs_bits or ()):

@@ -1,4 +1,4 @@
-"""The regression gate's significance tests, and their correction for multiple comparisons."""
+"""Significance tests of whether a new run is worse than a baseline run, corrected for multiple comparisons."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from lm_eval_causal.stats.paired import holm
 
 @dataclass(frozen=True)
 class Comparison:
-    """A test of whether NEW loses more than a tolerance on one metric.
+    """A test of whether one metric is worse in a new run (NEW) than in a baseline run (BASE) by over a tolerance.
 
     It works on the "score": the metric, or a perplexity's logarithm, signed so that a loss is negative.
 
@@ -33,17 +33,17 @@ class Comparison:
 
     @cached_property
     def base(self) -> float:
-        """The metric in BASE, in its own units."""
+        """The baseline run's value of the metric, in the metric's own units (a perplexity, not its logarithm)."""
         return self.paired.aggregation.in_own_units(self.paired.score(self.paired.base))
 
     @cached_property
     def new(self) -> float:
-        """The metric in NEW, in its own units."""
+        """The new run's value of the metric, in the metric's own units (a perplexity, not its logarithm)."""
         return self.paired.aggregation.in_own_units(self.paired.score(self.paired.new))
 
     @cached_property
     def allowed(self) -> float:
-        """The tolerance on the tested scale (log for a perplexity). It is never less than the rounding error."""
+        """The drop that the test allows, on a log scale for a perplexity. It is never less than the rounding error."""
         paired = self.paired
         allowed = self.tolerance
         if paired.aggregation.is_exponential:
@@ -53,17 +53,19 @@ class Comparison:
 
     @property
     def gain(self) -> float:
-        """The change from BASE to NEW on the tested scale, signed so that a loss is negative."""
+        """The new run's improvement over the baseline run, negative if worse. For a perplexity it is on a log scale."""
         return self.paired.score(self._gains)
 
     @property
     def shows_a_loss(self) -> bool:
-        """Whether the observed loss exceeds the tolerance, significantly or not."""
+        """Whether the observed drop from the baseline run exceeds the allowed tolerance, significantly or not."""
         return self.gain < -self.allowed
 
     @cached_property
     def test(self) -> TTest | FlipTest | None:
-        """The t test, or the flip test for right/wrong or rare changes. None with under two independent documents."""
+        """The significance test: a t test, or a McNemar-style test if scores are right/wrong or few documents changed.
+        None if there are fewer than two independent documents.
+        """
         paired = self.paired
         if paired.cluster_count < 2:
             return None
@@ -76,11 +78,11 @@ class Comparison:
 
     @cached_property
     def stderr(self) -> float:
-        """The cluster-robust standard error of the change in the score."""
+        """The cluster-robust standard error of the metric's change from the baseline run to the new run."""
         return self._stderr(self._gains, self.paired.clusters)
 
     def smallest_loss(self, level: float) -> float | None:
-        """Compute the smallest true loss that the test detects with 80% power, at a one-sided significance `level`."""
+        """Compute the smallest true drop in the metric detected with 80% power, at one-sided significance `level`."""
         paired, test = self.paired, self.test
         assert test
         if isinstance(test, TTest):
@@ -88,14 +90,14 @@ class Comparison:
         by_flips = test.with_size(self._flip_size).smallest_loss(self.allowed, level)
         if paired.is_right_or_wrong:
             return by_flips
-        # A loss may also come as a shift in every document, which the t test would decide.
-        # Identical runs have no paired error, so estimate the power as for independent runs.
+        # A metric can also drop by a small shift in every document, so compute the power of a t test for that case too.
+        # If the two runs are identical, their paired standard error is 0, so use that of two independent runs instead.
         noise = self.stderr if paired.changed.any() else math.sqrt(2) * self._stderr(paired.base, paired.clusters)
         by_shift = TTest(0.0, noise, paired.cluster_count - 1).smallest_loss(self.allowed, level)
         return max(filter(None, (by_flips, by_shift)), default=None)
 
     def change_in_own_units(self, gain: float) -> float:
-        """Convert a gain on the tested scale (log for a perplexity) to NEW minus BASE in the metric's own units."""
+        """Convert an improvement (in logs for a perplexity) to new run minus baseline, in the metric's own units."""
         if not self.paired.aggregation.is_exponential:
             return self.sign * gain
         return self.paired.aggregation.in_own_units(math.log(self.base) + self.sign * gain) - self.base
@@ -106,7 +108,9 @@ class Comparison:
 
     @cached_property
     def _flip_size(self) -> float:
-        """The loss to assume in one more document: the typical change, or with none, a drop to the worst value."""
+        """The drop that one worsening document is assumed to have, for the test that counts gains and losses.
+        This is the typical per-document change or, if no document changed, a fall to the worst value.
+        """
         paired = self.paired
         if paired.is_right_or_wrong:
             size = 1.0
@@ -124,7 +128,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Outcome:
-    """The result of one significance test. All its figures use the test's corrected significance level.
+    """The result of one regression test. Its p-value, interval and power are corrected for multiple comparisons.
 
     Attributes:
         comparison: What was tested.
@@ -138,18 +142,18 @@ class Outcome:
 
     @property
     def worse(self) -> bool:
-        """Whether NEW is shown to lose more than the tolerance."""
+        """Whether the new run is significantly worse than the baseline run by more than the allowed tolerance."""
         return self.p < ALPHA
 
     @cached_property
     def is_within(self) -> bool:
-        """Whether the whole interval of `change` is a gain, or a loss that is smaller than the tolerance."""
+        """Whether the confidence interval of the metric's change rules out any drop as large as the tolerance."""
         assert self.comparison.test
         return self.comparison.test.interval(self.level)[0] > -self.comparison.allowed
 
     @cached_property
     def documents_needed(self) -> int | None:
-        """Estimate how many documents would show, with 80% power, that a harmless change is within the tolerance.
+        """Estimate the documents needed to show, with 80% power, that an equally good run is within the allowed drop.
 
         If the present number would be enough, the observed loss is taken as real. None if no number would do.
         """
@@ -163,18 +167,20 @@ class Outcome:
 
     @property
     def can_fail(self) -> bool:
-        """Whether there are enough documents for any loss to be significant."""
+        """Whether there are enough documents for a drop in the metric, however large, to be significant."""
         assert self.comparison.test
         return self.comparison.test.can_reject(self.level)
 
     @property
     def confidence(self) -> float:
-        """The confidence level of the interval of `change`."""
+        """The confidence level, such as 0.95, of the interval around the metric's change between the two runs."""
         return 1 - 2 * self.level
 
     @cached_property
     def change(self) -> Estimate:
-        """NEW minus BASE, with an interval that lies wholly beyond the tolerance exactly when NEW is `worse`."""
+        """The metric in the new run minus that in the baseline run, with a confidence interval that matches the test.
+        The interval lies wholly beyond the allowed drop exactly when the new run is significantly worse.
+        """
         comparison = self.comparison
         assert comparison.test
         lo, hi = sorted(map(comparison.change_in_own_units, comparison.test.interval(self.level)))
@@ -183,13 +189,14 @@ class Outcome:
 
     @cached_property
     def smallest_loss(self) -> float | None:
-        """The smallest true loss that the test detects with 80% power, in the metric's own units."""
+        """The smallest true drop in the metric that the test detects with 80% power, in the metric's own units."""
         loss = self.comparison.smallest_loss(self.level)
         return None if loss is None else abs(self.comparison.change_in_own_units(-loss))
 
 
 def decide(families: Sequence[Sequence[Comparison | None]]) -> list[list[Outcome | None]]:
-    """Run the tests. Each non-empty family of tests gets an equal share of `ALPHA`, with Holm's correction within it.
+    """Run several families of significance tests, with Holm's correction within each family.
+    The false positive rate `ALPHA` is split equally between the non-empty families.
 
     Returns:
         For each family, the outcome of each comparison. It is None where there is no comparison, or no test.
@@ -200,7 +207,7 @@ def decide(families: Sequence[Sequence[Comparison | None]]) -> list[list[Outcome
 
 
 def is_accounted_for(comparison: Comparison, own: Outcome | None, pooled: Sequence[Outcome]) -> bool:
-    """Whether a task may pass: it shows no loss, or a test that covers it had enough documents to fail.
+    """Whether a task was tested well enough to pass: it shows no drop, or a test of it had the power to detect one.
 
     Args:
         comparison: The task's metric in both runs.
@@ -221,7 +228,9 @@ def _p_value(comparison: Comparison | None) -> float | None:
 def _corrected(
     family: Sequence[Comparison | None], p_values: Sequence[float | None], shares: int
 ) -> list[Outcome | None]:
-    """Apply Holm's correction. The significance level rises after each rejection, and stays for unrejected tests."""
+    """Apply Holm's step-down correction to a family of tests, and record the significance level that each test gets.
+    The level rises after each rejected null hypothesis, and is constant from the first one that is not rejected.
+    """
     adjusted = [None if p is None else min(1.0, shares * p) for p in holm(p_values)]
     outcomes: list[Outcome | None] = [None] * len(family)
     remaining = sum(p is not None for p in p_values)

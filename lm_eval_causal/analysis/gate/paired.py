@@ -1,4 +1,6 @@
-"""`Paired`: one metric of BASE and NEW on the same documents. It may be a mean, a corpus score or a group's mean."""
+"""`Paired`: one metric's per-document values in a baseline run (BASE) and a new run (NEW), on shared documents.
+The metric may be a mean, a corpus score or a task group's mean.
+"""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +16,7 @@ ROUNDING = 1e-4  # the relative change in a metric that another machine or batch
 
 @dataclass(frozen=True, kw_only=True)
 class Paired:
-    """Each document's contribution to a score in both runs. The score is the weighted mean of the contributions.
+    """Each document's contribution to a metric in a baseline run and a new run. The metric is their weighted mean.
 
     Attributes:
         base: The contributions in BASE.
@@ -34,7 +36,7 @@ class Paired:
 
     @classmethod
     def of_values(cls, base: np.ndarray, new: np.ndarray, clusters: Sequence[Hashable]) -> Self:
-        """Build the pair for a metric that is the mean of per-document values."""
+        """Pair a baseline run's and a new run's per-document values, for a metric that is their plain mean."""
         changed = np.abs(new - base) > ROUNDING * np.abs(base).mean()
         return cls(base=base, new=new, changed=changed, clusters=numbered(clusters), weights=np.ones(len(base)))
 
@@ -42,7 +44,9 @@ class Paired:
     def of_statistics(
         cls, aggregation: Aggregation, base: np.ndarray, new: np.ndarray, clusters: Sequence[Hashable]
     ) -> Self:
-        """Build the pair for a corpus metric, a function of summed statistics. Inputs are (documents, statistics)."""
+        """Pair a baseline run's and a new run's results for a corpus metric such as chrF, computed from summed counts.
+        `base` and `new` are arrays of shape (documents, statistics).
+        """
         if aggregation is MEAN:
             return cls.of_values(base[:, 0], new[:, 0], clusters)
         paired = cls.of_values(_contributions(aggregation, base), _contributions(aggregation, new), clusters)
@@ -52,7 +56,7 @@ class Paired:
 
     @classmethod
     def pooled(cls, tasks: Sequence["Paired"], weights: Sequence[float]) -> Self:
-        """Build the pair for the weighted mean of several tasks' scores."""
+        """Join several tasks' baseline and new per-document values, to test the weighted mean of the tasks' scores."""
         sizes = [len(task) for task in tasks]
         first_clusters = np.cumsum([0, *(task.cluster_count for task in tasks)])
         by_document = np.repeat(np.divide(weights, sizes), sizes)
@@ -74,7 +78,7 @@ class Paired:
 
     @property
     def is_right_or_wrong(self) -> bool:
-        """Whether every document scores 0 or 1 in both runs."""
+        """Whether every document scores 0 or 1, in both the baseline run and the new run."""
         return self.aggregation is MEAN and bool(np.isin([self.base, self.new], (0, 1)).all())
 
     def score(self, contributions: np.ndarray) -> float:

@@ -1,4 +1,4 @@
-"""Pairs one metric's per-document values in BASE and NEW, and verifies them against the means that the runs report."""
+"""Pairs a metric's per-document values in a baseline run and a new run, and checks them against the reported means."""
 
 from collections.abc import Sequence
 from itertools import compress
@@ -17,7 +17,7 @@ from lm_eval_causal.store.sample_metrics import aggregation_of, require_reported
 
 
 class Change(NamedTuple):
-    """One document's value in both runs."""
+    """One document's value of a metric in the baseline run and in the new run."""
 
     record: Record  # the document's record in NEW
     base: float
@@ -25,7 +25,7 @@ class Change(NamedTuple):
 
 
 class Values(NamedTuple):
-    """One metric's paired per-document values in BASE and NEW."""
+    """One metric's per-document values in the baseline run (BASE) and the new run (NEW), matched by document."""
 
     paired: Paired | None  # None where no document has a value in both
     changes: Sequence[Change]  # the documents of `paired`
@@ -33,7 +33,7 @@ class Values(NamedTuple):
 
 
 def values_of(pairs: Pairs, key: str, sign: int) -> Values:
-    """Pair the per-document values of the metric `key` in BASE and NEW.
+    """Match up the per-document values of the metric `key` in the baseline run and the new run.
 
     Raises:
         InputError: A run's samples do not give the value that it reports.
@@ -52,7 +52,7 @@ def values_of(pairs: Pairs, key: str, sign: int) -> Values:
         else:
             statistics = pairs.values(key)[:, :, None]
         if all(run.kind == "causal" for run in runs):
-            # Metrics other than the causal ones already include a document's empty repeats.
+            # Ordinary metrics already count empty answers, so penalise a document only if all its repeats are empty.
             empty = _empty_shares(pairs)
             _penalise_empty_answers(statistics, empty if key in SCALAR_KEYS else np.floor(empty), aggregation, sign)
     if aggregation is MEAN:
@@ -73,7 +73,9 @@ def values_of(pairs: Pairs, key: str, sign: int) -> Values:
 
 
 def count_emptied(pairs: Pairs) -> int:
-    """Count the documents with more empty answers in NEW than in BASE. Needs our own runs, which store token counts."""
+    """Count the documents with more empty answers in the new run than in the baseline run.
+    This needs the answers' token counts, which only this package's tasks store.
+    """
     return int(np.less(*_empty_shares(pairs)).sum())
 
 
@@ -83,14 +85,18 @@ def _empty_shares(pairs: Pairs) -> np.ndarray:
 
 
 def _gathered(pairs: Pairs, rows: Sequence[Any]) -> np.ndarray:
-    """Turn per-document statistics, BASE's and then NEW's, into an array (2, pairs, statistics). None becomes NaN."""
+    """Arrange per-document statistics, listed for the baseline run and then the new run, as one array.
+    Its shape is (2 runs, matched documents, statistics), and None becomes NaN.
+    """
     width = next((len(row) for row in rows if row is not None), 1)
     table = np.array([[np.nan] * width if row is None else row for row in rows])
     return pairs.gather(np.split(table, [len(pairs.entries[0].documents)]))
 
 
 def _from_parts(pairs: Pairs, key: str, aggregation: Aggregation) -> np.ndarray:
-    """Pair a task's own metric from its logged values. Both runs are converted together, so that label ids agree."""
+    """Match up two runs' per-document statistics for a harness task's own metric, from the logged samples.
+    The runs are converted in one call, so that a class label gets one id in both.
+    """
     runs = [run for row in pairs.entries for run in row.runs]
     parts = [run.metric_parts[key].by_doc_id.get(repeats[0].doc_id) for run in runs for repeats in run.documents]
     known = [part for part in parts if part is not None]
@@ -99,7 +105,7 @@ def _from_parts(pairs: Pairs, key: str, aggregation: Aggregation) -> np.ndarray:
 
 
 def _penalise_empty_answers(statistics: np.ndarray, empty: np.ndarray, aggregation: Aggregation, sign: int) -> None:
-    """Change `statistics` so that an empty answer is never better than the other run's answer.
+    """Edit two runs' per-document `statistics` so that an empty answer never outscores the other run's answer.
 
     In a mean, an empty answer keeps its value, or else gets 0. If that is not a loss, it gets the worst value in
     either run. In a corpus score it then gets the other run's statistics.
@@ -110,7 +116,7 @@ def _penalise_empty_answers(statistics: np.ndarray, empty: np.ndarray, aggregati
         if np.isnan(other).any():
             continue
         if aggregation is MEAN:
-            # The document's mean covers only the repeats that have a value.
+            # A document's mean leaves out its empty repeated answers, so mix in a penalty value for those repeats.
             emptied = 0.0 if sign * 0.0 < sign * other[0] else worst
             if np.isnan(own[0]) or empty[side, number] < 1:
                 own[0] = (1 - empty[side, number]) * np.nan_to_num(own[0]) + empty[side, number] * emptied

@@ -21,12 +21,12 @@ class ItemKey(NamedTuple):
 
 
 def _options(record: Record) -> tuple[str, ...]:
-    """Return the options, which are part of an item's identity: many items ask only "Which of these is true?"."""
+    """Return an item's answer options, which help identify it: many items ask only "Which of these is true?"."""
     return tuple(record.options or ())
 
 
-# Ways to identify an item by its text, the strictest first. An id alone is not enough, as it may be a row number. The
-# context may differ, if another retriever was used.
+# Ways to match items between runs by their text, strictest first. An id may be a mere row number, so is not enough.
+# The last way of matching items ignores the context, which differs between runs that used different retrievers.
 _BY_TEXT: Sequence[Callable[[Record], Hashable]] = (
     lambda record: (record.id, record.question, _options(record)),
     lambda record: (record.context, record.question, _options(record)),
@@ -35,7 +35,7 @@ _BY_TEXT: Sequence[Callable[[Record], Hashable]] = (
 
 
 class Items:
-    """The documents of some runs, in the order of `Run.documents`, with their pairing keys cached."""
+    """Some runs' documents, in `Run.documents` order, with cached keys for matching them to other runs' documents."""
 
     def __init__(self, runs: Sequence[Run]) -> None:
         self.runs = runs
@@ -50,7 +50,7 @@ class Items:
         return frozenset(name for run in runs for sample in run.logged_samples.values() for name in sample.fields)
 
     def by_fields(self, fields: frozenset[str], with_seeds: bool) -> list[ItemKey]:
-        """Build each document's pairing key from these columns of its data set row."""
+        """Build a key for matching each document between runs, from the columns `fields` of its data set row."""
         if (fields, with_seeds) not in self._by_fields:
             names = sorted(fields)
             keys = []
@@ -66,13 +66,13 @@ class Items:
 
     @cached_property
     def by_text(self) -> list[list[ItemKey]]:
-        """Each document's pairing key under each way of matching by text, the strictest way first."""
+        """Keys for matching each document between runs by its text: one list per matching rule, the strictest first."""
         firsts = [(run.pool_seed, repeats[0]) for run in self.runs for repeats in run.documents]
         return [[ItemKey(seed, way(record)) for seed, record in firsts] for way in _BY_TEXT]
 
 
 def item_keys(sides: Sequence[Items]) -> list[list[ItemKey]]:
-    """Compute a pairing key for each document of each set of runs, so that the same item gets the same key in all."""
+    """Compute a key for each document in several sets of runs, such that documents of one item get equal keys."""
     runs = [run for side in sides for run in side.runs]
     fields = frozenset.intersection(*(side.fields for side in sides)) if sides else frozenset()
     has_plain = any(run.kind == "plain" for run in runs)
@@ -91,7 +91,7 @@ def _count_shared(keys_by_side: Sequence[Sequence[ItemKey]]) -> int:
 
 
 def paired_records(first: Run, second: Run) -> list[tuple[Record, Record]]:
-    """Pair the two runs' records of each item that both have, taking the first repeat."""
+    """Pair the two runs' records of each item that both runs have. Of an item's repeated answers, the first is used."""
     ours, theirs = (
         {key.item: repeats[0] for key, repeats in zip(keys, run.documents, strict=True)}
         for run, keys in zip((first, second), item_keys([Items([first]), Items([second])]), strict=True)

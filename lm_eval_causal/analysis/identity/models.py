@@ -18,12 +18,14 @@ from lm_eval_causal.store.runs import Run
 
 Facts = dict[str, str | None]  # a model's properties by name, with None for those that a run did not record
 
-# These model properties also depend on the task, which may turn thinking off, so compare them only within a task.
+# Model properties to compare only between runs of one task, since a task can change them (by turning thinking off).
 _FACTS_OF_ONE_TASK = ("prompt_variant", "chat_template", "think_end_token", "generation_defaults", "layers", "rank")
 
 
 def model_facts(run: Run) -> Facts:
-    """Collect the properties that distinguish models, such as dtype and revision, except arguments and fingerprints."""
+    """Collect the properties that distinguish a run's model, such as dtype and revision.
+    Model arguments and weight fingerprints are compared elsewhere.
+    """
     model = run.model
     is_ours = run.kind != "plain"
     lesion = run.probe.lesion if run.probe else {}
@@ -56,7 +58,7 @@ def _path(name: str) -> str:
 
 
 def compared_arguments(run: Run, others: Sequence[Run]) -> dict[str, str]:
-    """Return the model arguments to compare. `dtype` is left out if every run recorded the dtype that it used."""
+    """Return a run's `model_args` to compare with other runs. `dtype` is omitted if all recorded their real dtype."""
     arguments = dict(run.model_setup.arguments)
     if all(one.model.dtype for one in (run, *others)):
         arguments.pop("dtype", None)
@@ -64,7 +66,7 @@ def compared_arguments(run: Run, others: Sequence[Run]) -> dict[str, str]:
 
 
 def same_model(first: Run, second: Run) -> bool:
-    """Whether nothing that the two runs recorded tells their models apart."""
+    """Whether two runs used the same model, as far as their recorded settings and weights show."""
     ours, theirs = model_facts(first), model_facts(second)
     is_one_task = board_key(first) == board_key(second)
     for name in ours.keys() & theirs.keys():
@@ -77,7 +79,7 @@ def same_model(first: Run, second: Run) -> bool:
 
 
 def by_model(runs: Sequence[Run]) -> list[list[Run]]:
-    """Group runs of any tasks by their model. A run that matches several models joins the most recently run."""
+    """Group runs of any tasks by model. A run that matches several models is assigned to the one run most recently."""
     files: dict[Hashable, list[Run]] = defaultdict(list)
     for run in sorted(runs, key=lambda run: (_has_known_weights(run), run.date), reverse=True):
         files[run.path or id(run), run.model.name, run.model.dtype, run.model.prompt_variant == "chat"].append(run)
@@ -100,7 +102,7 @@ def by_model(runs: Sequence[Run]) -> list[list[Run]]:
 
 
 def _files_agree(first: Sequence[Run], second: Sequence[Run]) -> bool:
-    """Whether two results files have the same model, judged on their shared tasks, or else on any one pair of runs."""
+    """Whether two results files used one model, judged on the tasks both have, or else on each file's first run."""
     by_key = {board_key(run): run for run in second}
     pairs = [(run, by_key[board_key(run)]) for run in first if board_key(run) in by_key]
     return all(same_model(*pair) for pair in pairs or [(first[0], second[0])])

@@ -1,4 +1,4 @@
-"""Decides when two runs have the same task: equal data, prompts and scoring, so that they may be ranked together.
+"""Decides whether two runs can be ranked together as one task, which needs equal data, prompts and scoring.
 
 `NAME` and `NAME_causal` can be one task. The signatures and the harness's configs say whether they are, and the logged
 samples must then confirm it.
@@ -15,7 +15,7 @@ from lm_eval_causal.store.task_setup import DATA_FIELDS, FEWSHOT_FIELDS, MULTITU
 Differences = dict[str, tuple[str, str]]  # maps each setting that differs to its values in the two runs
 
 UNSET = "unset"
-# What may differ in the samples despite equal configs. Both values in `Differences` then say where it differs.
+# Parts of the logged samples that can differ despite equal task configs. `Differences` then holds where, not values.
 IN_SAMPLES = ("documents", "targets", "prompts")
 
 _PARTS_THAT_MAY_DIFFER = ("pool_seed",)
@@ -27,14 +27,14 @@ _FIELDS_IN_THE_PROMPT_PART = (
 
 def board_key(run: Run) -> Hashable:
     """Return a grouping key that is equal for all runs of one task name, whatever their settings."""
-    # The signature identifies a probe's items, while the CLI and the harness give them different task names.
+    # Group probe runs by their settings signature, since the CLI and the harness name one set of items differently.
     if run.kind == "probe":
         return "probe", run.signature
     return run.task_name
 
 
 def task_differences(first: Run, second: Run) -> Differences:
-    """List the differences that keep two runs from being compared. Empty if they have the same task."""
+    """List the settings that differ between two runs and make their scores incomparable. Empty if there are none."""
     if board_key(first) != board_key(second) and not (first.kind == second.kind == "probe"):
         return {"task": (first.task, second.task)}
     ours, theirs = _conditions(first, second), _conditions(second, first)
@@ -45,26 +45,26 @@ def task_differences(first: Run, second: Run) -> Differences:
     }
     if "num_fewshot" in found:
         found = {name: values for name, values in found.items() if name not in (*FEWSHOT_FIELDS, MULTITURN)}
-    # The config field that differs is more informative than the prompt's hash.
+    # If a prompt-related config field differs, report that field and drop the less informative hash of the prompt.
     if any(name in found for name in _FIELDS_IN_THE_PROMPT_PART):
         found.pop("prompt", None)
     if "dataset_path" in found and first.logged_samples and second.logged_samples:
         short, long = sorted(found["dataset_path"], key=len)
-        # The Hub moved the data set under an owner's name. The samples must still agree.
+        # Treat "name" and "owner/name" as one data set that the Hub renamed. The logged samples are still compared.
         if long.partition("/")[2] == short:
             del found["dataset_path"]
     return found or _differences_in_samples(first, second)
 
 
 def _conditions(run: Run, other: Run) -> dict[str, str]:
-    """Collect the settings of `run` that can be compared with those of `other`."""
+    """Collect `run`'s task settings to compare with the run `other`. Which ones count depends on both runs' kinds."""
     parts = {name: value for name, value in run.signature.parts.items() if name not in _PARTS_THAT_MAY_DIFFER}
     if run.kind == "probe" or not (run.task_setup and other.task_setup):
         return parts
     setup = dict(run.task_setup)
     if MULTITURN not in other.task_setup:  # a base model has no chat turns, but is ranked beside chat models
         setup.pop(MULTITURN, None)
-    # Our signature already hashes the data's content, and records the decoding that was really used.
+    # Skip the config's data and generation fields: the run's signature has a data hash and the real decoding settings.
     if run.kind == other.kind == "causal":
         return parts | {name: text for name, text in setup.items() if name not in (*DATA_FIELDS, "generation_kwargs")}
     as_hf = {"max_prompt_tokens": "model"} | ({} if run.answers == "chosen" else {"decoding_rule": "hf"})
@@ -72,7 +72,7 @@ def _conditions(run: Run, other: Run) -> dict[str, str]:
 
 
 def _differences_in_samples(first: Run, second: Run) -> Differences:
-    """Compare the logged samples of runs with equal configs, since the data or the task's code may have changed."""
+    """Compare the logged samples of two runs with equal task configs, to catch a change in the data or task code."""
     has_plain = "plain" in (first.kind, second.kind)
     if not (first.logged_samples and second.logged_samples):
         rows = (first.data.rows, second.data.rows)
@@ -101,7 +101,7 @@ def _at(doc_id: int) -> tuple[str, str]:
 
 
 def _must_have_one_prompt(first: Run, ours: LoggedSample, second: Run, theirs: LoggedSample) -> bool:
-    """Whether an item's prompt must be identical in both runs, so that any difference means that the task changed."""
+    """Whether two runs of an unchanged task would have to give this item an identical prompt."""
     if ours.style != theirs.style:
         return False
     if ours.style == "text" and "chat" in (first.model.prompt_variant, second.model.prompt_variant):
@@ -112,7 +112,9 @@ def _must_have_one_prompt(first: Run, ours: LoggedSample, second: Run, theirs: L
 
 
 def by_task(runs: Sequence[Run]) -> list[list[Run]]:
-    """Group runs by task and settings. A run that matches several groups joins the one with our newest run."""
+    """Group runs by task and settings. A run that fits several groups joins the group with the newest run,
+    preferring runs of this package's tasks to runs of unmodified harness tasks.
+    """
     copies: dict[Hashable, list[Run]] = defaultdict(list)
     for run in sorted(runs, key=_precedence, reverse=True):
         copies[_all_that_is_compared(run)].append(run)
@@ -138,7 +140,7 @@ def _precedence(run: Run) -> tuple[bool, bool, float]:
 
 
 def _all_that_is_compared(run: Run) -> Hashable:
-    """Build a hashable summary of all that is compared, so that only one of many identical runs is compared in full."""
+    """Build a hashable summary of a run's task settings and samples, so equal runs can skip the full comparison."""
     is_chat = run.model.prompt_variant == "chat"
     samples = tuple(
         (one.doc_id, *one.fields.values(), one.target, None if is_chat and one.style == "text" else one.requests)

@@ -17,7 +17,7 @@ _ALMOST_EQUAL = 0.0001  # brief training may change log-probabilities less than 
 
 
 def weights_differ(first: Run, second: Run) -> bool:
-    """Whether the weight fingerprints, or log-probabilities that both runs computed, show different checkpoints."""
+    """Whether two runs used different weights, judged by weight fingerprints or log-probabilities on shared inputs."""
     if _is_loaded_otherwise(first, second) or _is_loaded_otherwise(second, first):
         return True
     if first.model.fingerprint is None or second.model.fingerprint is None:
@@ -36,13 +36,15 @@ def weights_differ(first: Run, second: Run) -> bool:
         length = _comparable_tokens(ours, theirs)
         first_values += _own_logprobs(ours, length)
         second_values += _own_logprobs(theirs, length)
-    # Allow more slack than a fingerprint check does: a whole run has far more tokens, so larger rounding errors.
+    # Tolerate more than a weight fingerprint check does: a whole run has far more tokens, so larger rounding errors.
     noise = max(served.noise, other.noise)
     return not logprobs_agree(first_values, second_values, served.half_precision, slack=2, noise=noise)
 
 
 def _is_loaded_otherwise(run: Run, unchanged: Run) -> bool:
-    """Whether loading changed `run`'s weights but not `unchanged`'s. Only then does a Hub model have a fingerprint."""
+    """Whether a Hub model's weights were altered on loading in `run`, but not in the run `unchanged`.
+    A Hub model's run records a weight fingerprint only if its weights were altered.
+    """
     if not (run.model.commit and run.model.fingerprint) or run.model.engine or run.model.base_model:
         return False
     would_have_one = unchanged.kind != "plain" and unchanged.model_setup.records_loading
@@ -50,7 +52,7 @@ def _is_loaded_otherwise(run: Run, unchanged: Run) -> bool:
 
 
 def options_agree(first: Run, second: Run) -> bool | None:
-    """Whether two runs gave the same options equal log-probabilities, up to rounding. None if that is undecidable."""
+    """Whether two runs gave multiple-choice options equal log-probabilities, up to rounding. None if undecidable."""
     if not (first.task_name == second.task_name and first.logged_samples and second.logged_samples):
         return None
     ours: list[float] = []
@@ -77,7 +79,7 @@ def options_agree(first: Run, second: Run) -> bool | None:
 
 
 def _comparable_tokens(first: Record, second: Record) -> int:
-    """Count the leading tokens that two answers share under the same prompt."""
+    """Count the tokens in the common prefix of two runs' answers to one item. 0 if their prompts may have differed."""
     if first.answer_ids == second.answer_ids:
         return len(first.answer_ids)
     if first.truncated_prompt or second.truncated_prompt:  # where a prompt is cut can depend on its answer
@@ -86,7 +88,7 @@ def _comparable_tokens(first: Record, second: Record) -> int:
 
 
 def _own_logprobs(record: Record, length: int) -> list[float]:
-    """Return the log-probabilities, in nats, of the answer's first `length` tokens under its own prompt."""
+    """Return the log-probabilities, in nats, of an answer's first `length` tokens, given the prompt that it answers."""
     if length == 0:
         return []
     return (record.pool_logprobs_bits[record.own_index][:length] * math.log(2)).tolist()
