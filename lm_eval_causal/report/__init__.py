@@ -1,1 +1,1 @@
-"""Leaderboards, figures and the HTML report. It reads stored runs, and needs no torch."""
+"""Builds leaderboards, figures and the HTML report from stored runs, without needing torch."""

@@ -11,7 +11,7 @@ from lm_eval_causal.text.phrases import count, shortened
 
 
 def changed_items_table(by_task: Mapping[str, Sequence[ItemChange]], labels: tuple[str, str], most: int) -> Table:
-    """Tabulate the `most` items that changed most. Each shows both models' choices, with their probabilities."""
+    """Tabulate up to `most` items whose answers differ most between two models, with each choice's probability."""
     changes = sorted(
         ((task, one) for task, own in by_task.items() for one in own), key=lambda pair: most_changed_first(pair[1])
     )
@@ -52,7 +52,7 @@ def changed_items_table(by_task: Mapping[str, Sequence[ItemChange]], labels: tup
 
 
 def _in_lines(row: Mapping[str, Any], labels: tuple[str, str], with_task: bool) -> list[str]:
-    """Format a changed item as two lines, for a terminal that is too narrow for the table's columns."""
+    """Format an item that two models answered differently as two lines, for a terminal too narrow for a table."""
     name = f"{row['task']} {row['id']}" if with_task else row["id"]
     answers = f"{labels[0]}: {row['base']}. {labels[1]}: {row['new']}. Right: {shortened(row['right'], 40)}."
     return [shortened(f"{name}: {row['question']}", 78), answers]

@@ -1,4 +1,4 @@
-"""What `lm_eval` prints at the end for our tasks: a shortened results table, followed by a summary of findings."""
+"""What `lm_eval` prints after running this package's tasks: a shortened results table, then a summary of findings."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -31,7 +31,9 @@ Results = Mapping[str, Any]  # the dict that the harness's `simple_evaluate` ret
 
 
 def with_few_rows(results: Results, column: str) -> Results:
-    """Keep only the main metrics of our tasks and groups in `results[column]`. The summary below has the rest."""
+    """Trim the harness's `results[column]` to the main metrics of this package's tasks and groups.
+    The summary that is printed below the harness's table covers the other metrics.
+    """
     kept: dict[str, set[str]] = {}
     for board in _boards(results):
         run = board.rows[0].run
@@ -65,7 +67,7 @@ def _main_rows(board: Board) -> list[str]:
 
 
 def closing_text(results: Results) -> str:
-    """Format the text below the harness's table: the findings, and our tasks' correlations and means by level."""
+    """Format the summary printed below the harness's results table: findings, correlations and means by difficulty."""
     boards = [board for board in _boards(results) if board.kind == "written"]
     text = verdict_text(closing_findings(results), [_correlations(boards), _levels(boards)])
     return f"{text}\n\n{_TERMS}" if boards else text
@@ -93,7 +95,9 @@ def _boards(results: Results) -> list[Board]:
 
 
 def _with_example(found: Finding, of_tasks: Sequence[Finding]) -> Finding:
-    """Give a group's finding the example answer of one of its tasks' findings, as the results hold no samples."""
+    """Copy an example answer into a task group's finding from a matching finding of one of the group's tasks.
+    The harness's results dict has no samples from which to take an example directly.
+    """
     alike = (
         one for one in of_tasks if (one.kind, one.details.get("cause")) == (found.kind, found.details.get("cause"))
     )

@@ -1,4 +1,4 @@
-"""The tables that the `compare` command, the regression gate, prints and exports."""
+"""The tables that the `compare` command prints and exports when it tests a new run against a baseline run."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -32,14 +32,16 @@ _COLUMNS = [
         ("documents_needed", "tolerance", "confidence", "smallest_detectable_loss", "became_empty", "not_tested"),
     ),
 ]
-# The most rows of each kind that are printed:
+# The most rows that are printed for single tasks, for tests pooled over tasks, and for documents:
 _TASKS = 5
 _POOLED = 6
 _DOCUMENTS = 5
 
 
 def exported_tables(decision: Decision) -> list[Table]:
-    """Build the tables for export: each task with its verdict, the pooled tests, the documents, and the verdict."""
+    """Build the `compare` command's tables for CSV or JSON: each task's tests and verdict, the tests pooled over tasks,
+    the documents that changed most, and the overall verdict.
+    """
     tables = []
     for checks in grouped(decision.by_task, lambda check: check.boards[0]):
         board = checks[0].boards[0]
@@ -52,7 +54,7 @@ def exported_tables(decision: Decision) -> list[Table]:
 
 
 def tables_to_read(decision: Decision) -> list[Table]:
-    """Build the tables for people: the main tests, the items that changed most or got worst, and last the verdict."""
+    """Build the `compare` command's tables for people: main tests, most changed or worsened items, and the verdict."""
     boards = list(dict.fromkeys(check.boards[0] for check in decision.by_task))
     table = _table(decision.by_task, _title(boards[0])) if len(boards) == 1 else _suite_table(decision, boards)
     changed = _changed_items(decision)
@@ -134,7 +136,9 @@ def _result(check: Check) -> str:
 
 
 def _outcome(check: Check) -> str:
-    """Return a test's result in words. With a tolerance, "pass" becomes either "within" or "cannot tell"."""
+    """Return a regression test's result in words. If the user allowed some drop (a tolerance), "pass" is replaced
+    by "within" where the drop is shown to be smaller than that, and otherwise by "cannot tell".
+    """
     result = _result(check)
     if result != "pass" or not check.tolerance:
         return result
@@ -142,7 +146,9 @@ def _outcome(check: Check) -> str:
 
 
 def _worst_documents(decision: Decision) -> Table:
-    """Tabulate the documents that lost most in the metric nearest to failing. Ties go to the worst task."""
+    """Tabulate the documents whose score dropped most from the baseline run, in the metric with the lowest p-value.
+    Among equal drops, documents of the worst task come first.
+    """
     checks = [check for check in decision.by_task if check.changes]
     checks.sort(key=lambda check: (check.p if check.p is not None else 1, check.sign * (check.change.value or 0)))
     same_metric = [check for check in checks if check.key.name == checks[0].key.name]

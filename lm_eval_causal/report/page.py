@@ -31,7 +31,7 @@ _MOST_TASKS_WITH_FIGURES = 4  # drawing the figures takes seconds for each task
 
 
 def report_sections(paths: Sequence[str | Path], sort: str | None = None, task: str | None = None) -> list[Section]:
-    """Build the report's sections for the runs under `paths`, or for one task or group. Rankings go by `sort`."""
+    """Build the HTML report's sections for the runs under `paths`, or only those of `task`, ranked by metric `sort`."""
     found = stored_under(paths, task)
     sections = []
     replace(found, problems=list(map(printable, found.problems))).announced()
@@ -52,7 +52,7 @@ def report_sections(paths: Sequence[str | Path], sort: str | None = None, task: 
 
 
 def _sections_of(board: Board, in_full: bool) -> Iterator[Section]:
-    """Build the report's sections for one leaderboard. Without `in_full`, they leave out their figures."""
+    """Build the HTML report's sections for one task's leaderboard. If `in_full` is False, figures are left out."""
     for name in VIEWS[board.kind].sections:
         yield from import_module(f"lm_eval_causal.report.sections.{name}").sections(board, in_full)
     if not in_full and with_causal_metrics(board):
@@ -62,7 +62,7 @@ def _sections_of(board: Board, in_full: bool) -> Iterator[Section]:
 def write_report(
     sections: Sequence[Section], output: Path, figures: Path | None = None, figure_format: str = "svg"
 ) -> list[Path]:
-    """Write the page, and its figures into the folder `figures`. Returns the figures' files."""
+    """Write the HTML report to `output`, and its figures to the folder `figures` if given. Returns the figure paths."""
     files: dict[Path, bytes] = {}
     blocks = [block for section in sections for block in section.blocks]
     plots = sum(len(block.plots) if isinstance(block, Gallery) else isinstance(block, Plot) for block in blocks)
@@ -73,7 +73,7 @@ def write_report(
         bar.update()
         if figures:
             files[_free_name(figures, [part, plot.name], figure_format, files)] = drawn[figure_format]
-        # As an image, a figure can run no script and shares no ids or styles with the page.
+        # Embed the SVG as an image, not inline, so that it runs no script and shares no ids or styles with the page.
         return f"data:image/svg+xml;base64,{base64.b64encode(drawn['svg']).decode()}"
 
     script = "\n".join(['"use strict";', *((TEMPLATES / name).read_text(encoding="utf-8") for name in _SCRIPTS)])
@@ -98,7 +98,7 @@ def write_report(
 
 
 def _with_links(text: str) -> Markup:
-    """Turn the item ids in a finding's text into links, which look them up in the task's list of items."""
+    """Turn the item ids in a sentence of the HTML report into links that search the task's item list for that id."""
     pieces = _NAMED_IDS.split(text)  # plain text, then repeating: a word such as "ids", the ids, plain text
     parts = [pieces[0]]
     for word, ids, after in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):

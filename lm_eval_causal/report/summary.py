@@ -27,7 +27,7 @@ _LOWEST = 5  # how many of the lowest-scoring answers are listed if none is susp
 
 
 def summary_tables(run: Run) -> list[Table]:
-    """Build the tables that `score` prints. The verdict comes last, so that it stays in view in a terminal."""
+    """Build the tables that the `score` command prints. The conclusions come last, to stay in view in a terminal."""
     whole = boards_of(run.by_system())[0]
     board = whole.on_shared_documents()
     ranking = ranking_table(board, board_tests(board))
@@ -56,7 +56,9 @@ def _ratings(rating: str, by_metric: Mapping[str, Any], keys: Iterable[Key]) -> 
 
 
 def answers_to_check(board: Board) -> Table:
-    """Tabulate the answers to review: those with unsupported words, else the least dependent on reasoning or input."""
+    """Tabulate the answers that a person should review: those with words that their retrieved passages do not support,
+    or, in runs without passages, those that depend least on their reasoning or their input.
+    """
     records = [record for row in board.rows for record in row.records]
     if any(record.unsupported is not None for record in records):
         found, threshold = unsupported_answers(records), flag_threshold(records)

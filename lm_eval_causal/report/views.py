@@ -54,7 +54,7 @@ VIEWS: dict[Kind, View] = {
 
 
 def main_keys(board: Board) -> list[str]:
-    """List the few metrics that matter for this kind of run, with the ranking metric first."""
+    """List the few metrics that a leaderboard shows by default for its kind of task, with the ranking metric first."""
     shown = [name for name in (*VIEWS[board.kind].columns(board), *board.names("rating")) if name in board.keys]
     return list(dict.fromkeys([board.sort, *shown]))
 

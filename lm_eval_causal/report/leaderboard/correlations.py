@@ -1,4 +1,4 @@
-"""Tables of correlations: across models, across each model's documents, and with the user's ratings."""
+"""Tables of correlations between metrics (across models or documents) and with the user's ratings of answers."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -43,8 +43,10 @@ _HOW = "Brackets hold 95% intervals. Length fixed is the partial correlation, wi
 
 
 def metric_pairs(board: Board) -> list[tuple[str, str]]:
-    """List the metric pairs to correlate: question influence (QACI) with quality, and context (CCI) with coherence."""
-    # In multiple choice, the question's influence (QACI) mostly reflects which label was chosen.
+    """List the pairs of metrics to correlate: the question's influence on the answer (QACI) with each quality metric,
+    and the influence of the answer's earlier tokens (CCI) with each coherence metric.
+    """
+    # Skip multiple choice, where the question's influence on the answer (QACI) mostly reflects which label was chosen.
     if not board.shows_causal_metrics or board.kind == "choice":
         return []
     pairs = list(product(dict.fromkeys((board.share, "qaci", "qaci_share")), board.quality))
@@ -52,7 +54,9 @@ def metric_pairs(board: Board) -> list[tuple[str, str]]:
 
 
 def auroc_cells(area: Estimate | None) -> dict[str, Any]:
-    """Build a row's AUROC cells. A rating of 1 may mean good or bad, so flip the direction if AUROC is below 0.5."""
+    """Build the table cells for a metric's AUROC against 0/1 user ratings.
+    A rating of 1 may mean good or bad, so an AUROC below 0.5 is shown as 1 - AUROC with its direction reversed.
+    """
     if area is None or area.value is None:
         return {"auroc": None}
     if area.value >= 0.5:
@@ -93,7 +97,7 @@ def _by_model(rows: Sequence[Entry]) -> list[list[Entry]]:
 
 
 def across_models(board: Board) -> Table | None:
-    """Correlate metrics across models (the paper's Table 1). Each model counts once, by its largest run."""
+    """Correlate metrics across models, as in Table 1 of Xiao et al. Each model counts once, by its largest run."""
     runs = [same for rows in _by_model(board.rows) for same in grouped(rows, lambda row: row.run.system)]
     rows = [row for same in runs for row in same if row.size == max(other.size for other in same)]
     pairs = metric_pairs(board)
@@ -105,7 +109,7 @@ def across_models(board: Board) -> Table | None:
         note = f"These take at least {_FEWEST_MODELS} {board.noun}s, and there are {len(rows)}."
         return Table("correlations", title, columns, [], notes=[note], about=board.about)
     points = [{key: row.value(key) for key in (*SCALAR_KEYS, *board.scores)} for row in rows]
-    # The checkpoints of one training run are not independent, so they form a cluster.
+    # Checkpoints of one training run are not independent, so treat them as one cluster in the confidence interval.
     clusters = [row.run.training.run if row.run.training else number for number, row in enumerate(rows)]
     entries = [_entry(board, columns_of(points), x, y, method, clusters) for x, y in pairs for method in METHODS]
     notes = [f"Each point is one {board.noun}'s mean, so n counts {board.noun}s, not documents. {_HOW}"]
@@ -118,7 +122,7 @@ def across_models(board: Board) -> Table | None:
 
 
 def across_documents(board: Board, pairs: Sequence[tuple[str, str]], methods: Sequence[Method] = METHODS) -> Table:
-    """Tabulate, for each leaderboard row, the correlation of each pair of metrics over its documents."""
+    """Tabulate, for each model, the correlation over documents between the two metrics of each entry in `pairs`."""
     entries = []
     clusters = {row: numbered([point.cluster for point in row.points]) for row in board.logged}
     for x, y in pairs:
@@ -133,7 +137,9 @@ def across_documents(board: Board, pairs: Sequence[tuple[str, str]], methods: Se
 
 
 def with_ratings(board: Board) -> list[Table]:
-    """Correlate the metrics with the user's ratings: a table for each scoring model, over all systems' answers."""
+    """Correlate the metrics with the user's ratings of the answers, in one table per model that scored them.
+    The answers of all the rated systems are pooled.
+    """
     groups = _by_model([row for row in board.rows if row.keys.keys() & board.names("rating")])
     labels = [model_label(rows[0].run) for rows in groups]
     if len(set(labels)) < len(labels):

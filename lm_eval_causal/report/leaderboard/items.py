@@ -73,7 +73,7 @@ def _keys(model: Model) -> tuple[str, str, str]:
 
 
 def is_right(record: Record, blind: bool = False) -> int | None:
-    """Return 1 or 0 by the task's own accuracy, or None if unknown. `blind` takes the score without the question."""
+    """Return 1 if the task graded an answer right, 0 if wrong, or None. `blind` uses the no-question prompt's grade."""
     keys = [BLIND.of(name) if blind else name for name in ("acc", "acc_norm", "exact_match")]
     value = next((record.scores[key] for key in keys if record.scores.get(key) is not None), None)
     return None if value is None else round(value)
@@ -83,7 +83,7 @@ def _rows(board: Board, models: Sequence[Model], suspects: Mapping[Record, float
     runs = {model: entry.run for model in models if (entry := model.entries.get(board)) and entry.run.records}
     keys = dict(zip(runs, item_keys([Items([run]) for run in runs.values()]), strict=True))
     rows: dict[Hashable, dict[str, Any]] = {}
-    # Our runs record an item's question and options better than stock runs, so describe it from one of ours.
+    # Take an item's text from a `_causal` task's run if any: plain harness logs record questions and options less well.
     for model in sorted(runs, key=lambda model: runs[model].kind == "plain"):
         for key, (record, *_) in zip(keys[model], runs[model].documents, strict=True):
             row = rows.get(key.item) or rows.setdefault(key.item, _about(board, record))
@@ -100,7 +100,7 @@ def _rows(board: Board, models: Sequence[Model], suspects: Mapping[Record, float
 
 
 def _choice(record: Record) -> str | None:
-    """Return the chosen option's text, in the same form as the `right_answer` column."""
+    """Return the text of the option that the model chose, formatted to match the table's `right_answer` column."""
     return None if record.chosen_option is None else (record.options or [])[record.chosen_option]
 
 

@@ -62,7 +62,7 @@ def matrix_table(matrix: Matrix, link: Link = lambda _: None) -> Table:
 
 
 def by_task_table(matrix: Matrix, title: str, link: Link = lambda _: None) -> Table:
-    """Build the transposed table: a column for each model, and rows for the means and then each task or group."""
+    """Build the tasks-by-models table: a column per model, and rows for the overall means and each task or group."""
     keys = [f"model {number}" for number in range(len(matrix.models))]
     rows: list[dict[str, Any]] = []
     for mean in (mean for mean in matrix.means if len(mean.scores) > 1):
@@ -76,7 +76,7 @@ def by_task_table(matrix: Matrix, title: str, link: Link = lambda _: None) -> Ta
 
 
 def _keys(matrix: Matrix, means: Sequence[Mean]) -> dict[Score | Mean, str]:
-    """Return the name of each column in CSV and JSON."""
+    """Return the name that each column of the models-by-tasks table has in CSV and JSON exports."""
     has_one_metric = len({score.metric for score in matrix.scores}) == 1
     keys: dict[Score | Mean, str] = {}
     for score in matrix.scores:

@@ -44,7 +44,7 @@ def board_tables(board: Board, columns: Sequence[str] = ()) -> list[Table]:
 
 
 def ranking_tables(board: Board, columns: Sequence[str] = ()) -> list[Table]:
-    """Build the ranking, the spread over seeds, the paired tests, and the table of models, in that order."""
+    """Build a leaderboard's tables, in order: ranking, spread over seeds, paired tests, and model details."""
     tests = board_tests(board)
     tables = (ranking_table(board, tests, columns), _seeds(board), _pairs(board, tests), _models(board))
     return [table for table in tables if table]
@@ -75,7 +75,7 @@ def _facts(row: Entry) -> dict[str, Any]:
 
 
 def ranking_table(board: Board, tests: Sequence[PairTest], chosen: Sequence[str] = ()) -> Table:
-    """Build the ranking table. It shows the `chosen` metrics, or else the main ones, with all metrics in exports."""
+    """Build the ranking table, showing the `chosen` metrics. By default it shows the main ones and exports all."""
     shown = list(dict.fromkeys(chosen)) or main_keys(board)
     keys = shown
     if not chosen:
@@ -115,7 +115,7 @@ def ranking_table(board: Board, tests: Sequence[PairTest], chosen: Sequence[str]
 
 
 def _direction_of_best(board: Board, key: str) -> bool | None:
-    """Whether the column's best value is its highest. None where no value may be marked as the best."""
+    """Whether the highest value of the metric `key` is the best. None if no best value should be highlighted."""
     if key in BASELINE_KEYS and any(row.poor_baseline for row in board.rows if board.is_ranked(row)):
         return None
     return board.key(key).higher_is_better
@@ -199,7 +199,7 @@ def _pairs(board: Board, tests: Sequence[PairTest]) -> Table | None:
 
 
 def _models(board: Board) -> Table:
-    """Tabulate each model's own settings, such as dtype, which the signature omits, and the data's source."""
+    """Tabulate each model's own settings, such as dtype, which the shared task settings omit, and the data's source."""
     rows = []
     for row in board.rows:
         model = row.run.model

@@ -1,1 +1,1 @@
-"""The probe's leaderboard, findings and figures."""
+"""The leaderboard, findings and figures for runs of the linear probe on a model's hidden states."""

@@ -44,7 +44,7 @@ def _shares(axes: Axes, title: str, *, chance: bool = True) -> None:
 
 
 def by_size(by_label: ByLabel, sizes: Sequence[int], figure: Figure) -> None:
-    """Plot the accuracy of the probe and of the model's own output, and their gap, against the model's size."""
+    """Plot against model size the hidden-state probe's accuracy, that of the model's answers, and the difference."""
     styles = [figures.line_style(index) | {"marker": "o", "linestyle": ""} for index in range(len(by_label))]
     titles = {"probe_acc": "Probe", "output_acc": "Output", "gap": "Gap"}
     for axes, (key, title) in zip(figure.subplots(1, 3, sharex=True), titles.items(), strict=True):
@@ -66,7 +66,7 @@ def by_size(by_label: ByLabel, sizes: Sequence[int], figure: Figure) -> None:
 
 
 def cells(by_label: ByLabel, figure: Figure) -> None:
-    """Draw each run's four outcomes (probe and output, right or wrong) as one stacked bar."""
+    """Draw a stacked bar per run: the shares of items that the probe, the model's answer, both or neither got right."""
     axes = figure.subplots()
     for row, results in enumerate(by_label.values()):
         start = 0.0
@@ -83,7 +83,7 @@ def cells(by_label: ByLabel, figure: Figure) -> None:
 
 
 def controls(by_label: ByLabel, figure: Figure) -> None:
-    """Draw the probe's accuracy beside that of each control."""
+    """Draw the hidden-state probe's accuracy beside that of each baseline, such as a probe fit on shuffled labels."""
     shown = {
         key: row for key, row in _CONTROLS.items() if any(key in results.estimates for results in by_label.values())
     }

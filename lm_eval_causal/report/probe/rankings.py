@@ -1,4 +1,4 @@
-"""The leaderboard's tables for runs of the probe."""
+"""The leaderboard's tables for runs of the linear probe on a model's hidden states."""
 
 from dataclasses import replace
 from functools import partial
@@ -49,7 +49,9 @@ def _cells(row: Entry) -> dict[str, Any]:
 
 
 def probe_tables(board: Board) -> list[Table]:
-    """Build the probe's leaderboard tables: the ranking, the controls, and the four probe/output outcomes."""
+    """Build the leaderboard tables for hidden-state probe runs: the ranking, the baselines' accuracies,
+    and the shares of items that the probe, the model's own answer, both or neither got right.
+    """
     rows = [_cells(row) for row in board.rows]
     model = Column("label", "Model")
     facts = [Column(key) for key in ("model", "dtype", "revision", "prompt_variant")]

@@ -45,12 +45,12 @@ SURFACE_FORMS = {
 
 
 def share_column(key: str, title: str) -> Column:
-    """Define a column of proportions with intervals. It has one digit more than the percentages in a verdict."""
+    """Define a column of proportions with intervals, at 3 decimals: one digit more than the summary's percentages."""
     return Column(key, title, "range", 3)
 
 
 def arms_table(results: ProbeResults) -> Table:
-    """Tabulate the accuracy of the probe, the output and the text-only control on each set of held-out items."""
+    """Tabulate accuracy on each held-out set for the probe, the model's own answers and a text-only classifier."""
     found = results.estimates
     keys = {"Test items": ("probe_acc", "output_acc", "text_only_acc")}
     keys |= {title: (f"{arm}_acc", f"{arm}_output_acc", f"{arm}_text_acc") for arm, title in ARMS.items()}
@@ -88,7 +88,7 @@ def best_layer(results: ProbeResults) -> Mapping[str, Any]:
 
 
 def lesion_table(results: ProbeResults) -> Table:
-    """Tabulate the effect of removing each subspace from the hidden state."""
+    """Tabulate how ablating each subspace of the hidden state changes the probe's accuracy and the model's output."""
     conditions = results.lesion["conditions"]
     rows = [{"removed": title, **conditions[name]} for name, title in LESIONS.items() if name in conditions]
     rows[0]["kl_change"] = None
@@ -116,13 +116,15 @@ def patching_table(results: ProbeResults) -> Table:
 
 
 def interfaces(results: ProbeResults) -> dict[str, Mapping[str, Any]]:
-    """Return the results of each question format by title: the main formats, then the rewordings of the A/B choice."""
+    """Return the model's results under each way of asking the question, such as yes/no or A/B, keyed by display title.
+    The main formats come first, and then the rewordings of the A/B format.
+    """
     asked = {title: results.ladder[name] for name, title in LADDER.items()}
     return asked | {f"A/B: {title}": results.surface_forms[name] for name, title in SURFACE_FORMS.items()}
 
 
 def ladder_table(results: ProbeResults) -> Table:
-    """Tabulate the output's accuracy under each question format."""
+    """Tabulate the accuracy of the model's own answers under each question format, such as yes/no or A/B."""
     rows = [
         {**found, "asked": title, "entropy": found["entropy_bits"].value}
         for title, found in interfaces(results).items()

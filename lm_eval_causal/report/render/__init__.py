@@ -1,1 +1,1 @@
-"""How tables, figures and text are drawn: in the terminal, in exports and on the page."""
+"""How tables, figures and text are drawn: in the terminal, in exported files and in the HTML report."""

@@ -27,7 +27,7 @@ class Plot:
 
 @dataclass(frozen=True)
 class Gallery:
-    """The same figure for several models or metrics, shown one at a time under one caption."""
+    """Plots of one kind, for several models or metrics, that the report shows one at a time under one caption."""
 
     plots: Sequence[tuple[str, Plot]]
 

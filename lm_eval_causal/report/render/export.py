@@ -20,11 +20,11 @@ _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~#$]")
 
 
 def as_csv(tables: Sequence[Table]) -> str:
-    """Write the tables' rows under a single CSV header, so the tables should be of one kind."""
+    """Write all the tables' rows as one CSV with a single header. The tables should therefore have matching columns."""
     rows = [row | dict(table.about) for table in tables for row in flat_rows(table)]
     names = list(dict.fromkeys(name for row in rows for name in row))
     text = io.StringIO()
-    # Quoting all text keeps a spreadsheet that splits at semicolons from finding a formula inside a cell.
+    # Quote all text, against formula injection: a spreadsheet that splits at semicolons could find a formula in a cell.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerows([map(_inert, names), *([_inert(row.get(name)) for name in names] for row in rows)])
     return text.getvalue()

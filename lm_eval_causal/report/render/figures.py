@@ -76,7 +76,7 @@ def render(plot: Plot, formats: Sequence[str]) -> dict[str, bytes]:
             figure.subplots_adjust(**plot.margins)
         else:
             ConstrainedLayoutEngine().execute(figure)
-        # Journals ask for TrueType fonts, but the CJK fonts can be embedded only as Type 3.
+        # Embed TrueType fonts in PDFs, as journals require, unless there is CJK text, whose fonts embed only as Type 3.
         wide = "pdf" in formats and any(max(text.get_text(), default="") >= "\u2e80" for text in figure.findobj(Text))
         matplotlib.rcParams["pdf.fonttype"] = 3 if wide else 42
         return {kind: _save(figure, kind) for kind in formats}
@@ -91,7 +91,7 @@ def _save(figure: Figure, kind: str) -> bytes:
 
 
 def label(text: str, most: int = 44) -> str:
-    """Make a user's text safe and short for a figure. Both ends are kept, since either may tell rows apart."""
+    """Escape and shorten a label for a figure. The middle is cut, since model names may differ at either end."""
     text = printable(text)
     text = text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
     return f" {text}" if text.startswith("_") else text  # legends skip labels that start with _
@@ -136,7 +136,7 @@ def _arrays(points: Sequence[Estimate]) -> np.ndarray:
 
 
 def band(axes: Axes, x: Sequence[float], points: Sequence[Estimate], **style: Any) -> None:
-    """Draw a line with its 95% band, skipping the points that have no value."""
+    """Draw a line with its shaded 95% confidence band, skipping the points that have no value."""
     value, lo, hi = _arrays(points)
     kept = ~np.isnan(value)
     places = np.asarray(x)[kept]

@@ -44,12 +44,12 @@ def _with_short_title(column: FormattedColumn) -> FormattedColumn:
 
 
 def _stacked(columns: Columns) -> Columns:
-    """Put each interval below its value."""
+    """Narrow a table's columns by putting each confidence interval on a line below its value."""
     return [_with_short_title(replace(column, is_stacked=True)) for column in columns]
 
 
 def _with_one_interval(columns: Columns) -> Columns:
-    """Keep only the intervals of the first column that has any, which is the one that the rows are ranked by."""
+    """Narrow a table by dropping confidence intervals from all columns but the first with any: the ranking metric's."""
     first = next((column for column in columns if column.widths[1]), None)
     return [
         column if column is first else replace(column, cells=[(value, "") for value, _ in column.cells])

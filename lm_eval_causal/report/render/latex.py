@@ -1,4 +1,4 @@
-"""Renders tables as LaTeX for a paper. They need only `booktabs`, and a user's text is escaped."""
+"""Renders tables as LaTeX that needs only the `booktabs` package. Text from users' data is escaped."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -42,7 +42,9 @@ def as_latex(tables: Sequence[Table]) -> str:
 
 
 def _pieces(table: Table) -> tuple[list[list[FormattedColumn]], list[str]]:
-    """Split a table's columns to fit the page, and add remarks. A ranking is not split, but may lose columns."""
+    """Split a table's columns into sub-tables that fit the page width, and return them with any LaTeX comments to add.
+    A ranking table is never split, but may have columns dropped.
+    """
     columns = [column for column in formatted_columns(table) if column.key != "significantly_above"]
     first, *others = split_to_width(columns, table.keys, _WIDTH, _GAP)
     if table.kind not in _RANKINGS or not others or len(columns) > _MOST_COLUMNS:
@@ -62,7 +64,9 @@ def _tabular(table: Table, columns: Sequence[FormattedColumn]) -> Iterator[str]:
 
 
 def _cells(table: Table, column: FormattedColumn) -> Iterator[str]:
-    """Format a column's cells, with the best in bold. Values that print alike tie, and unranked rows are excluded."""
+    """Format a column's cells as LaTeX, with the best value in bold.
+    Values that are equal after rounding are all bold, and unranked rows never are.
+    """
     higher = next(one.higher_is_better for one in table.columns if one.key == column.key)
     competes = [
         bool(row.get("rank", table.kind == "matrix")) and cell[0] != MISSING

@@ -1,4 +1,6 @@
-"""Renders records in a notebook. Scripts do not run there, so a span's sources are expandable, not highlighted."""
+"""Renders scored answers as HTML for Jupyter notebooks. JavaScript does not run there, so the context passages
+that influenced a part of an answer are shown in an expandable list instead of being highlighted.
+"""
 
 from __future__ import annotations
 
@@ -44,7 +46,9 @@ def record_html(record: Record) -> str:
 
 
 def records_html(records: Sequence[Record]) -> str | None:
-    """Render the few most suspect records as HTML. Returns None, for plain text, if no record has a value."""
+    """Render as HTML the few answers that depend least on their passages, reasoning or question.
+    Returns None if no answer has such a score, so that the notebook falls back to plain text.
+    """
     curves = least_dependent_first(records)
     shown = partial(_shown, threshold=flag_threshold(records))
     if curves and all(record.unsupported is None for record in records):
@@ -93,7 +97,7 @@ def _shown(record: Record, threshold: float) -> dict[str, Any]:
 
 
 def _stretches(texts: Sequence[str], marked: Sequence[bool]) -> Iterator[tuple[int, int]]:
-    """Yield the token range of each sentence, split further where an underline begins or ends."""
+    """Yield the token range of each answer sentence, split further at the edges of spans marked as unsupported."""
     openings = [start for start, _ in sentence_spans("".join(texts))[1:]]
     last_characters = np.cumsum([len(text) for text in texts]) - 1
     sentence_of_token = np.searchsorted(openings, last_characters, side="right")
@@ -105,7 +109,7 @@ def _stretches(texts: Sequence[str], marked: Sequence[bool]) -> Iterator[tuple[i
 
 
 def _causes(record: Record, tokens: slice) -> list[dict[str, Any]]:
-    """List the sources (pieces of the context) that raise these tokens' log-probability the most."""
+    """List the pieces of the context that most raise the log-probability of the answer tokens in the slice `tokens`."""
     effects = {place: sum(trace[tokens]) for place, trace in enumerate(record.source_traces or ()) if trace}
     root_of_length = (tokens.stop - tokens.start) ** 0.5
     least = NOTICEABLE_BITS * root_of_length

@@ -18,7 +18,9 @@ _LONGEST_TEXT = 1500  # the most characters of a reasoning step that are shown
 
 
 def least_dependent_first(records: Iterable[Record]) -> list[Record]:
-    """Sort answers by dependence on their reasoning: those decided before any step first, and improbable ones last."""
+    """Sort answers by how much they depend on their chain of thought, starting with those fixed before any reasoning.
+    Answers that the model finds improbable even after all the reasoning come last.
+    """
     with_curve = [record for record in records if record.answer_curve]
     return sorted(
         with_curve, key=lambda one: (has_unlikely_answer(one), one.settled_step != 0, one.reasoning_dependence)
@@ -30,7 +32,7 @@ def curve_view(record: Record) -> dict[str, Any]:
     assert record.answer_curve
     text = "".join(record.token_texts)
     texts = ["", *(shortened(text[start:end], _LONGEST_TEXT) for start, end in record.step_spans or ())]
-    # Do not scale an improbable answer's bars to their peak, which would make it look certain.
+    # Scale the probability bars to their peak, except for an improbable answer, which that would make look certain.
     shares = np.exp2(record.answer_curve) if has_unlikely_answer(record) else shares_of_peak(record.answer_curve)
     steps = []
     for number, (step, bits, share) in enumerate(zip(texts, record.answer_curve, shares, strict=True)):

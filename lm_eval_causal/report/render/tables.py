@@ -17,7 +17,7 @@ _LOPSIDED = 0.03  # ± is not used if an interval's two arms differ by more than
 
 @dataclass(frozen=True)
 class Column:
-    """A table column. The style "mean" shows an `Estimate` with ±, and "range" shows both ends of its interval."""
+    """A table column. Style "mean" shows an interval as "value ±error", and "range" as "value [low, high]"."""
 
     key: str
     title: str | None = None  # None hides the column, except in CSV and JSON
@@ -28,7 +28,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
-    """A table whose rows map column keys to cells. A row's `KEY_link` is the link target of its cell `KEY`, if any."""
+    """A table whose rows are dicts from column key to cell. An entry such as `acc_link` makes the cell `acc` a link."""
 
     kind: str  # what --table selects; tables of one kind are stacked in a CSV file
     title: str
@@ -71,7 +71,7 @@ class FormattedColumn:
 
 
 def for_reading(tables: Sequence[Table]) -> list[Table]:
-    """Drop the tables that have nothing to show, and keep only the first occurrence of each note."""
+    """Prepare tables for display: drop those with no rows or findings, and print each footnote only the first time."""
     seen: set[str] = set()
     shown = []
     for table in tables:
@@ -110,7 +110,7 @@ def _is_lopsided(cell: Any) -> bool:
 
 
 def _reach(cell: Any) -> float | None:
-    """Return the largest magnitude among a cell's value and interval, from which the decimals are chosen."""
+    """Return the largest absolute value among a cell's number and its interval's ends, for choosing decimal places."""
     if not isinstance(cell, Estimate):
         return cell
     return max((abs(end) for end in (cell.value, cell.lo, cell.hi) if end is not None), default=None)
@@ -141,12 +141,12 @@ def split_to_width(
     width_of: Callable[[FormattedColumn], int] = lambda column: column.width,
 ) -> list[list[FormattedColumn]]:
     """Split a table into sub-tables of at most `width` characters. Each repeats the first `keys` columns."""
-    # Wrap long row names rather than leave room for only one column in each sub-table.
+    # Cap the row-name columns at 3/5 of the width, wrapping long names, so each sub-table has room for data columns.
     start = min(sum(width_of(column) + gap for column in columns[:keys]), width * 3 // 5) - gap
     cut = [list(columns[:keys])]
     used = start
     for column in columns[keys:]:
-        # A last column of prose can wrap.
+        # If the last column holds text, it can wrap in the remaining width, and needs no sub-table of its own.
         folds = not column.numeric and column is columns[-1] and used < width * 3 // 5
         if used + gap + width_of(column) > width and len(cut[-1]) > keys and not folds:
             cut.append(list(columns[:keys]))
@@ -157,7 +157,7 @@ def split_to_width(
 
 
 def flat_rows(table: Table) -> list[dict[str, Any]]:
-    """Flatten the rows to plain values at full precision. An estimate becomes `KEY`, `KEY_lo` and `KEY_hi`."""
+    """Flatten a table's rows for export, unrounded. A value with an interval becomes `KEY`, `KEY_lo`, `KEY_hi`."""
     rows = []
     for row in table.rows:
         flat: dict[str, Any] = {}

@@ -1,4 +1,4 @@
-"""Our Jinja templates, in which every value is escaped."""
+"""Renders the HTML report's Jinja templates, with every inserted value escaped."""
 
 from functools import cache, partial
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Tables in the terminal. Everything goes to Rich as `Text`, so that nothing is read as markup."""
+"""Prints tables in the terminal with Rich. All strings are wrapped in `Text`, so that none is parsed as Rich markup."""
 
 import io
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ def print_tables(tables: Sequence[Table], console: Console, signatures: bool = T
     for table in for_reading([table.brief or table for table in tables]):
         console.print(Text(printable(table.title), style="bold"))
         if signatures and table.about != about and "signature" in table.about:
-            # Left to the terminal to wrap, so that it can be copied as one line.
+            # Let the terminal wrap the line of run settings, so that it can be copied without inserted line breaks.
             console.print(Text(printable(table.about["signature"]), style="dim"), soft_wrap=True)
         about = table.about
         verdict = verdict_of(table.findings)
@@ -45,7 +45,7 @@ def print_tables(tables: Sequence[Table], console: Console, signatures: bool = T
 
 
 def verdict_text(findings: Sequence[Finding], tables: Sequence[Table] = ()) -> str:
-    """Lay out findings as plain text that is as wide as the terminal, with `tables` before the warnings."""
+    """Format a run's conclusions as plain text of the terminal's width, followed by `tables` and then any warnings."""
     console = Console(file=io.StringIO(), color_system=None, force_jupyter=False)
     verdict = verdict_of(findings)
     with console.capture() as captured:
@@ -59,7 +59,7 @@ def verdict_text(findings: Sequence[Finding], tables: Sequence[Table] = ()) -> s
 
 
 def _print_cards(cards: Sequence[Card], console: Console) -> None:
-    """Print each card of findings: its headline, and below it each question beside its answers."""
+    """Print each summary card: a headline, then questions such as "Does it beat guessing?" beside their answers."""
     is_wide = console.width >= _NARROWEST_TWO_COLUMNS
     for card in cards:
         console.print()

@@ -18,7 +18,9 @@ def printable(text: str) -> str:
 
 
 def decimals_for(values: Iterable[float | None]) -> int:
-    """Choose decimals to show the largest value with 3 digits, or 4 if it is at least 1 and another is far smaller."""
+    """Choose the decimal places for a column of numbers, so that the largest shows 3 significant digits.
+    The largest shows 4 digits if it is at least 1 and another number is far smaller.
+    """
     sizes = [math.floor(math.log10(abs(value))) for value in values if value]
     return max(2 - max(sizes) + (min(sizes) + 1 < max(sizes) >= 0), 0) if sizes else 1
 

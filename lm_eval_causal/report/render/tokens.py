@@ -35,7 +35,9 @@ class Colouring:
         return "" if self.span else " bits"
 
     def values(self, record: Record, starts: Sequence[int]) -> list[float]:
-        """Merge per-token values as `whole_characters` merges tokens. Bits are added, and other values averaged."""
+        """Merge the values of tokens that together form one character. `starts` has the first index of each group.
+        Values in bits are added, and other values are averaged.
+        """
         trace = getattr(record, self.trace)
         if len(trace) == len(starts):
             return list(trace)
@@ -85,12 +87,12 @@ _COLOURINGS = (
 
 
 def colourings(records: Sequence[Record]) -> list[Colouring]:
-    """List the colourings for which any of the records has per-token values, with the default first."""
+    """List the colour schemes, one per token-level metric, that any of `records` has values for, default first."""
     return [one for one in _COLOURINGS if any(getattr(record, one.trace) is not None for record in records)]
 
 
 def whole_characters(record: Record) -> tuple[list[str], list[int]]:
-    """Merge tokens that split a character with the next token. Returns the texts, and each one's first token index."""
+    """Merge each token that ends mid-character with the next. Returns the new texts and their first token indices."""
     texts = record.token_texts
     starts = [place for place in range(len(texts)) if place == 0 or texts[place - 1]]
     return [texts[end - 1] or "\ufffd" for end in [*starts[1:], len(texts)][: len(starts)]], starts

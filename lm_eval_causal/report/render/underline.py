@@ -1,4 +1,4 @@
-"""Which words of an answer are underlined as unsupported.
+"""Chooses which words of a RAG answer to underline as unsupported by the retrieved passages.
 
 `unsupported_trace` is smoothed, so it says in which sentence to look, but blurs where a stretch begins and ends. In
 each clause of such a sentence, the underline goes to the run of new words that the context did not help.
@@ -20,7 +20,9 @@ _SHORT_REST = 2  # a span is extended to its clause's edge if at most this many 
 
 
 def underlined(record: Record, threshold: float | None = None) -> list[bool]:
-    """Return whether each token is underlined as unsupported. An answer that scores below `threshold` has none."""
+    """Return, for each answer token, whether to underline it as unsupported by the retrieved passages.
+    Nothing is underlined if the answer's overall `unsupported` score is below `threshold`.
+    """
     marked = np.zeros(len(record.token_texts), dtype=bool)
     if not needs_checking(record, threshold):
         return marked.tolist()
@@ -35,7 +37,7 @@ def underlined(record: Record, threshold: float | None = None) -> list[bool]:
 
 
 def underlined_texts(record: Record, threshold: float | None = None) -> list[str]:
-    """Return the text of each span that is underlined as unsupported."""
+    """Return the text of each span of an answer that is underlined as unsupported by the retrieved passages."""
     pieces = [
         text if marked else "\0" for text, marked in zip(record.token_texts, underlined(record, threshold), strict=True)
     ]
@@ -43,7 +45,7 @@ def underlined_texts(record: Record, threshold: float | None = None) -> list[str
 
 
 def _evidence(record: Record) -> Floats:
-    """Score how unsupported each token looks: its probability without the context, divided by that with it."""
+    """Score how unsupported each answer token looks, as p(token without the context) / p(token with the context)."""
     gain = np.maximum(record.qaci_context_trace or np.zeros(len(record.token_texts)), 0)
     is_new = in_new_words(record.token_texts, [record.source_text, record.question])
     return np.where(is_new, np.exp2(-gain), _KNOWN_WORD)
@@ -69,7 +71,9 @@ def _clauses(texts: Sequence[str], sentence: slice) -> Iterator[slice]:
 
 
 def _strongest_run(texts: Sequence[str], evidence: Floats, clause: slice) -> slice:
-    """Find the clause's span of whole words with the greatest sum of evidence. Empty if that sum is too small."""
+    """Find the span of whole words in a clause whose per-token `evidence` of being unsupported has the greatest sum.
+    The span is empty if that sum is too small.
+    """
     sums = np.concatenate([[0], np.cumsum(evidence[clause])])
     gains = sums - np.minimum.accumulate(sums)
     length = int(gains.argmax())

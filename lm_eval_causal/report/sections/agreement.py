@@ -1,4 +1,6 @@
-"""The causal metrics against reference metrics (the paper's Table 1) and against the user's ratings."""
+"""The report section that correlates the causal metrics, such as the question's influence on the answer (QACI),
+with reference metrics such as ROUGE-L (Table 1 of Xiao et al.) and with the user's ratings.
+"""
 
 from collections.abc import Sequence
 
@@ -25,7 +27,9 @@ _WITHIN = figures.ORANGE
 
 @causal_figures
 def sections(board: Board) -> Section:
-    """Build the section that correlates the causal metrics with the user's ratings and the reference metrics."""
+    """Build the report section that correlates causal metrics, such as the question's influence on the answer (QACI),
+    with the user's ratings and with reference metrics such as ROUGE-L.
+    """
     rated = with_ratings(board)
     plots = [(table.rows[0]["model"], plot) for table in rated for plot in _ratings(table)]
     blocks: list[Element] = [Gallery(plots)] if plots else []
@@ -83,7 +87,9 @@ def _scatter(board: Board, x: str, ys: Sequence[str]) -> Plot:
 def _forest_plot(
     name: str, caption: str, names: Sequence[str], panels: dict[str, dict[str, list[Estimate]]], across: int
 ) -> Plot:
-    """Build a forest plot. `panels` maps each title to its series, each with a correlation for every name."""
+    """Build a forest plot of correlations, with a row for each of `names`.
+    `panels` maps a panel's title to its named series, and each series lists one correlation per row.
+    """
     series = [
         key for key in next(iter(panels.values())) if any(i.value is not None for p in panels.values() for i in p[key])
     ]

@@ -1,4 +1,4 @@
-"""Answers coloured token by token. The page stores them compressed, and unpacks a model's when it is selected."""
+"""The report section that colours answers token by token. Each model's answers are stored compressed until selected."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -30,7 +30,7 @@ from lm_eval_causal.report.sections.common import SharedTexts, marking, packed, 
 
 
 def sections(whole: Board, in_full: bool) -> list[Section]:
-    """Build the interactive answer browser, for the leaderboard rows that have logged samples."""
+    """Build the HTML report's interactive viewer of token-coloured answers, for the models that have logged samples."""
     board = with_causal_metrics(whole)
     if board is None or (board.kind == "choice" and not in_full):
         return []
@@ -58,7 +58,7 @@ def _has_support(board: Board) -> bool:
 
 
 def _orders(board: Board) -> dict[str, str]:
-    """List the answer browser's sort orders, as a map from "METRIC SIGN" to the label in the menu."""
+    """List the sort orders of the report's answer viewer, mapping a key like "cci -1" (descending) to a menu label."""
     return ({"unsupported -1": "Least supported first"} if _has_support(board) else {}) | {
         f"{board.share} 1": "Least question-driven first",
         f"{board.share} -1": "Most question-driven first",
@@ -109,7 +109,9 @@ def _row(board: Board, row: Entry, shown: Sequence[Colouring], texts: SharedText
 
 
 def _sources(record: Record, starts: Sequence[int], texts: SharedTexts) -> list[dict[str, Any]]:
-    """Describe each piece of the context: its text, its effect on each token, and its effect alone on the answer."""
+    """Describe each piece of an answer's context: its text, its effect on each answer token's log-probability,
+    and its effect on the whole answer when it is the only context.
+    """
     if not (record.source_spans and record.source_traces and record.source_alone_effects):
         return []
     return [

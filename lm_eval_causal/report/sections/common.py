@@ -49,7 +49,7 @@ def packed(value: Any) -> str:
 
 
 def styles_of(board: Board, rows: Sequence[Entry]) -> list[dict[str, Any]]:
-    """Return each row's line style, the same in every figure. The checkpoints of a training run darken in order."""
+    """Return each leaderboard row's line style for all figures. Later checkpoints of a training run are darker."""
     if len({row.run.training and row.run.training.run for row in board.rows}) == 1 and board.noun == "checkpoint":
         in_order = sorted(board.rows, key=lambda row: row.point.step)
         styles = dict(zip(in_order, ordered_styles(len(in_order)), strict=True))
@@ -63,7 +63,7 @@ def labels_of(rows: Sequence[Entry]) -> list[str]:
 
 
 def unlogged(board: Board, what: str) -> list[Element]:
-    """Build a note that names the rows that lack the logged samples needed for `what`. Empty if there are none."""
+    """Build a note that `what`, such as "the items", is missing for models run without --log_samples, if any were."""
     rows = [row.label for row in board.rows if not all(run.records for run in row.runs)]
     if not rows:
         return []
@@ -71,13 +71,15 @@ def unlogged(board: Board, what: str) -> list[Element]:
 
 
 def with_causal_metrics(board: Board) -> Board | None:
-    """Keep the leaderboard rows that have causal metrics (QACI and CCI) to show. None if there are none."""
+    """Keep the leaderboard rows that have causal metrics to show, such as the question's influence (QACI), or None."""
     ours = [row for row in board.rows if row.run.kind == "causal"]
     return narrowed if ours and (narrowed := replace(board, rows=ours)).shows_causal_metrics else None
 
 
 def causal_figures(section: Callable[[Board], Section | None]) -> Callable[[Board, bool], list[Section]]:
-    """Decorate a section builder so that it runs only if figures are wanted, on the rows that have causal metrics."""
+    """Decorate a report section's builder so that it runs only if figures are wanted,
+    and sees only the leaderboard rows that have causal metrics, such as the question's influence (QACI).
+    """
 
     def sections(board: Board, in_full: bool) -> list[Section]:
         ours = with_causal_metrics(board) if in_full else None
@@ -103,7 +105,7 @@ def card_list(
     orders: Mapping[str, str],
     groups: Iterable[str] = (),
 ) -> Markup:
-    """Render each model's cards as a list that can be searched, sorted and filtered to one of `groups`."""
+    """Render each model's items (`cards`) as an HTML list that can be searched, sorted and filtered by `groups`."""
     present = {card.group for own in cards.values() for card in own}
     rows = [
         (label, packed([card._asdict() | {"text": html.unescape(_TAG.sub(" ", card.html))} for card in own]))
@@ -116,7 +118,9 @@ def card_list(
 
 
 def marking(record: Record) -> list[tuple[str, str | None]]:
-    """List how an answer was graded, as (title, text): the target, and the extracted, stated and forced answers."""
+    """List (title, text) pairs on how a response was graded: the target, the answer that the task's filter extracted,
+    the answer that the response states, and any answer that the model gave when forced to answer.
+    """
     target, extracted = (
         shortened(text, _MOST_OF_A_VALUE) for text in (" | ".join(record.references), record.extracted or "")
     )

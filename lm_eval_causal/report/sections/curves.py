@@ -1,4 +1,6 @@
-"""Curves from the stored per-token values: by token position, by relative position and by question pool size."""
+"""Computes curves to plot from stored per-token metrics: by token position, by relative position in the answer,
+and by the number of questions that each answer is scored under (the pool size).
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -15,14 +17,14 @@ _POOL_SIZES = (1, 2, 5, 10, 25, 50, 100, 250, 500)  # the paper's Table 3 has 5 
 
 
 def last_position(documents: Sequence[Document]) -> int:
-    """Find the last token position to plot, beyond which too few answers are that long."""
+    """Find the last token position to plot: the greatest length that enough of the answers reach."""
     lengths = sorted((max(r.answer_tokens for r in document.records) for document in documents), reverse=True)
     answered = sum(map(bool, lengths))
     return lengths[min(max(math.ceil(_LEAST_SHARE * answered), 2), answered) - 1] if answered else 0
 
 
 def by_position(documents: Sequence[Document], trace: Callable[[Record], Sequence[float]]) -> Floats:
-    """Collect each answer's per-token values up to `last_position`, as (answers, tokens), with NaN past its end."""
+    """Collect per-token values as an array (answers, tokens), cut at the last plotted position and padded with NaN."""
     length = last_position(documents)
     records = [record for document in documents for record in document.records]
     table = np.full((len(records), length), np.nan)
@@ -32,12 +34,12 @@ def by_position(documents: Sequence[Document], trace: Callable[[Record], Sequenc
 
 
 def differences(table: Floats, order: int) -> Floats:
-    """Take token-to-token differences within each answer, so that an answer's end causes no jump in the mean."""
+    """Take token-to-token differences within each answer, so that their mean does not jump where an answer ends."""
     return np.diff(table, order, prepend=np.full((len(table), order), np.nan))
 
 
 def mean_of_repeats(documents: Sequence[Document], table: Floats) -> Floats:
-    """Average each document's repeated answers into one row, ignoring NaN."""
+    """Reduce a table with a row per sampled answer to a row per document, by averaging and ignoring NaN."""
     if len(table) == len(documents):
         return table
     starts = np.cumsum([0, *(len(document.records) for document in documents[:-1])])
@@ -52,29 +54,31 @@ def mean_intervals(documents: Sequence[Document], table: Floats) -> list[Estimat
 
 
 def bands_for(documents: Sequence[Document]) -> int:
-    """Choose the number of position bands, so that most answers have a token in every band."""
+    """Choose how many equal bins to split each answer's tokens into, so that most answers have a token in every bin."""
     typical = np.percentile([document.records[0].answer_tokens for document in documents], 10)
     return 20 if typical > 40 else 10 if typical > 10 else 5
 
 
 def band_centres(bands: int) -> list[float]:
-    """Return the middle of each band of relative position in the answer, in percent."""
+    """Return the centres of `bands` equal bins of relative position in an answer, in percent."""
     return [100 * (band + 0.5) / bands for band in range(bands)]
 
 
 def by_relative_position(documents: Sequence[Document], bands: int) -> list[Estimate]:
-    """Compute the mean CCI (influence of earlier tokens) in each of `bands` equal slices of the answers."""
+    """Compute the mean influence of an answer's earlier tokens (CCI) in each of `bands` equal slices of the answers."""
     table = [position_bands(np.asarray(r.cci_trace), bands) for document in documents for r in document.records]
     return mean_intervals(documents, np.array(table, dtype=float).reshape(-1, bands))
 
 
 def pool_sizes(largest: int) -> list[int]:
-    """List the sizes of the question pool to plot, up to the size that the run used."""
+    """List the pool sizes (how many questions an answer is scored under) to plot, up to `largest`, the run's own."""
     return [*(size for size in _POOL_SIZES if size < largest), largest]
 
 
 def sub_pool_cci(record: Record, sizes: Sequence[int]) -> Floats:
-    """Recompute an answer's CCI with smaller question pools: its own question and the next size - 1 of its pool."""
+    """Recompute the influence of an answer's earlier tokens (CCI) as if the answer were scored under fewer questions.
+    For each of `sizes`, use the answer's own question and the next size - 1 questions of its stored pool.
+    """
     if record.cci is None:
         return np.full(len(sizes), np.nan)
     pool = record.pool_logprobs_bits.take(record.own_index + np.arange(max(sizes)), axis=0, mode="wrap")
@@ -82,5 +86,7 @@ def sub_pool_cci(record: Record, sizes: Sequence[int]) -> Floats:
 
 
 def by_pool_size(documents: Sequence[Document], sizes: Sequence[int]) -> Floats:
-    """Compute each document's CCI (influence of earlier tokens) at each size of the question pool."""
+    """Compute the influence of earlier answer tokens (CCI) for each document, at each pool size in `sizes`.
+    The pool size is the number of questions that an answer is scored under.
+    """
     return mean_of_repeats(documents, np.array([sub_pool_cci(r, sizes) for one in documents for r in one.records]))

@@ -19,7 +19,9 @@ _MOST_COMPARISONS = 5
 
 
 def sections(board: Board, in_full: bool) -> list[Section]:
-    """Build a section for the suspect items, and one for the changed answers, where there are any."""
+    """Build report sections for duplicate or possibly mislabelled items, and for items that models answer differently.
+    A section that would be empty is left out.
+    """
     if not board.logged:
         return []
     suspects: list[Element] = [

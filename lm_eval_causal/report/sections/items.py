@@ -1,4 +1,4 @@
-"""The items of a multiple-choice task: each option's probability with the question and without it."""
+"""The report section that lists multiple-choice items, with each option's probability with and without the question."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ _BLIND_ORDERS = {"blind": "Those that need no question first", "gain": "Those th
 
 
 def sections(board: Board, in_full: bool) -> list[Section]:
-    """Build the section that lists the items. The page stores them compressed, and its script renders them."""
+    """Build the report section that lists multiple-choice items, stored as compressed data for JavaScript to render."""
     blocks: list[Element] = []
     rows = [row for row in board.logged if row.records[0].options]
     if rows:
@@ -42,7 +42,7 @@ def sections(board: Board, in_full: bool) -> list[Section]:
 
 
 def _item(record: Record, texts: SharedTexts) -> dict[str, Any]:
-    """Describe one item for the page's script. Each text is replaced by its index in `texts`."""
+    """Describe one multiple-choice item for the report's JavaScript. Each string becomes its index in `texts`."""
     return {
         "id": record.id,
         "docId": record.doc_id,

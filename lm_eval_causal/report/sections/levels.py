@@ -1,4 +1,4 @@
-"""Questions graded by difficulty or length (the paper's Figs. 7 and 8)."""
+"""The report section on metrics by the questions' level of difficulty or length (Figs. 7 and 8 of Xiao et al.)."""
 
 import re
 
@@ -18,7 +18,9 @@ from lm_eval_causal.stats.means import Estimate
 
 
 def _keys(board: Board) -> tuple[str, ...]:
-    """List the metrics to plot by level. `qaci_pool_share` needs logged samples, as the harness's table lacks it."""
+    """List the metrics to plot against the questions' level of difficulty or length.
+    `qaci_pool_share` is listed only with logged samples, since the harness's results lack its per-level means.
+    """
     return "cci", "qaci", board.share if len(board.logged) == len(board.rows) else "qaci_share", "answer_tokens"
 
 

@@ -17,7 +17,9 @@ _MOST_CHARACTERS = 4000  # shown before and after the stated answer
 
 
 def sections(board: Board, in_full: bool) -> list[Section]:
-    """Build the list of answers by outcome, under the filter of the leaderboard's ranking metric."""
+    """Build the report section that lists generated answers by outcome, such as right, wrong or cut off.
+    Outcomes are those under the harness filter that the leaderboard's ranking metric uses.
+    """
     filter_name = board.sort.partition(",")[2]
     cards = {
         row.label: [_card(record.under(filter_name)) for record in row.records if record.outcome]

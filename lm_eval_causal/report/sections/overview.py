@@ -1,4 +1,4 @@
-"""The leaderboard, and what to keep in mind when reading it."""
+"""The HTML report's leaderboard section: the ranking of the models, with its notes and warnings."""
 
 from dataclasses import replace
 

@@ -1,4 +1,6 @@
-"""How CCI depends on the size of the question pool (the paper's Table 3), from subsets of the stored pools."""
+"""The report section on how the influence of an answer's earlier tokens (CCI) depends on the number of questions
+that the answer is scored under (Table 3 of Xiao et al.). It reuses subsets of the stored scores.
+"""
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -17,7 +19,9 @@ _TITLE = "Pool size"
 
 @causal_figures
 def sections(board: Board) -> Section | None:
-    """Build the section that shows how CCI (influence of earlier tokens) changes with the question pool's size."""
+    """Build the report section on how the influence of an answer's earlier tokens (CCI) changes with the pool size,
+    which is the number of questions that each answer is scored under.
+    """
     sizes = curves.pool_sizes(int(board.signature.parts["pool_size"]))
     if len(sizes) == 1:
         return Section(_TITLE, [Missing("With pools of one, CCI equals PMI. Raise pool_size to see what it changes.")])

@@ -1,4 +1,6 @@
-"""CCI along the answer: beside PMI (the paper's Figs. 2 and 3), and by relative position (Fig. 6, Table 2)."""
+"""The report section on the influence of an answer's earlier tokens (CCI) along the answer. Following Xiao et al.,
+CCI is plotted beside pointwise mutual information (Figs. 2 and 3) and by relative position (Fig. 6, Table 2).
+"""
 
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
@@ -25,7 +27,7 @@ _MARGINS = {"left": 0.06, "right": 0.99, "bottom": 0.09, "top": 0.88, "wspace": 
 
 @causal_figures
 def sections(board: Board) -> Section:
-    """Build the section that shows how CCI (influence of earlier tokens) changes along the answer."""
+    """Build the report section on how the influence of an answer's earlier tokens (CCI) changes along the answer."""
     rows = [row for row in board.logged if row.value("cci") is not None]
     blocks: list[Element] = []
     if rows:
@@ -77,7 +79,7 @@ def _beside_pmi(row: Entry) -> Plot:
 def relative_plot(
     name: str, caption: str, groups: Mapping[str, Sequence[Document]], styles: Sequence[dict[str, Any]]
 ) -> Plot:
-    """Plot CCI (influence of earlier tokens) by relative position in the answer, with a line for each group."""
+    """Plot the influence of earlier tokens (CCI) by relative position in the answer, with a line per document group."""
 
     def draw(figure: Figure) -> None:
         axes: Axes = figure.subplots()

@@ -45,7 +45,7 @@ def _contents(board: Board) -> Iterator[tuple[str, list[Element]]]:
     yield "Controls", [_controls(by_label), Folded(controls), *_tables(by_label, arms_table)]
     layered = {label: results for label, results in by_label.items() if results.layers}
     yield "Layers", [*_gallery(layered, _layers), *_lacking(by_label, layered, "the layers")]
-    # Only items that ask about a causal edge in both directions have the sections below.
+    # Interventions and question formats are reported only for items that ask both "does X cause Y?" and the reverse.
     if "evidence_acc" in next(iter(by_label.values())).estimates:
         edited = {label: results for label, results in by_label.items() if results.lesion}
         blocks = [*_gallery(edited, _interventions), *_tables(edited, lesion_table), *_tables(edited, patching_table)]

@@ -1,4 +1,4 @@
-"""Whether the final answers depend on their reasoning: the mean curve, and each answer's own."""
+"""The report section that plots the final answer's probability after each reasoning step, per answer and on average."""
 
 from collections import defaultdict
 
@@ -38,7 +38,9 @@ def sections(board: Board, with_figure: bool) -> list[Section]:
 
 
 def _card(board: Board, record: Record) -> ListCard:
-    """Build one answer's card. The records arrive least dependent first, so that sort order needs no rank."""
+    """Build the report's list entry for one answer and its reasoning steps, with its rank in each sort order.
+    The order "least dependent on the reasoning first" needs no rank, since the entries are built in that order.
+    """
     outcome = _outcome(board, record)
     ranks = {"most": -(record.reasoning_dependence or 0), "steps": -len(record.step_spans or ())}
     return ListCard(record.id, macros("cards.html").reasoning(curve_view(record), outcome), ranks, outcome or "")

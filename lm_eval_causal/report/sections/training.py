@@ -1,4 +1,4 @@
-"""The metrics through training (the paper's Figs. 4 to 6), from runs that record their step."""
+"""The report section that plots metrics over training checkpoints (Figs. 4 to 6 of Xiao et al.), if steps are known."""
 
 from collections.abc import Mapping, Sequence
 
@@ -22,7 +22,9 @@ _WIDE_RANGE = 100  # use a log axis if last step / first step exceeds this, as w
 
 
 def histories(board: Board) -> dict[str, list[Entry]]:
-    """Group the checkpoints by training run, in order. Two rows at one step, such as two dtypes, split the run."""
+    """Group checkpoints by training run, sorted by step.
+    A run with several results at one step, such as in two dtypes, is split into one group per variant.
+    """
     rows = sorted((row for row in board.rows if row.run.training), key=lambda row: row.point.step)
     found = {}
     for run in grouped(rows, lambda row: row.point.run):
@@ -38,7 +40,7 @@ def histories(board: Board) -> dict[str, list[Entry]]:
 
 
 def sections(board: Board, in_full: bool) -> list[Section]:
-    """Build the section on checkpoints, if there are any. It is a one-line note if no training run has two."""
+    """Build the report section on training checkpoints, if any. It is a note unless some run has two checkpoints."""
     runs = histories(board)
     if not runs or not in_full:
         return []

@@ -1,1 +1,1 @@
-"""The sentences for each kind of finding. `analysis/findings/` decides the findings."""
+"""The sentences that report each kind of finding (a conclusion about a run). `analysis/findings/` computes them."""

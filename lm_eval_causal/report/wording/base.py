@@ -1,4 +1,4 @@
-"""`Wording`, which says how one kind of finding is written, and the phrases that several kinds share."""
+"""`Wording`, the text templates for one kind of finding (a conclusion about a run), and shared phrasing helpers."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ Evidence = Callable[[Finding], str | None]  # writes a finding's text, or return
 
 @dataclass(frozen=True)
 class Wording:
-    """How one kind of finding is written.
+    """How to put one kind of finding (a conclusion about a run) into words: as a headline, a question or a warning.
 
     Attributes:
         style: A headline stands above a card. A question is followed by "Yes.", "No." or "Unclear.", and its evidence.
@@ -49,7 +49,7 @@ class _Phrases(Formatter):
 
 
 def fill(template: str, found: Finding) -> str:
-    """Fill a template with a finding's details, its `estimate`, `task` and `metric`."""
+    """Fill a format string with the fields of the finding `found`: its `details`, `estimate`, `task` and `metric`."""
     return _Phrases().format(
         template, **found.details, estimate=found.estimate, task=found.task, metric=found.metric_label
     )
@@ -62,7 +62,9 @@ def _writer(text: Evidence | str, answers: Collection[str] = ANSWERS) -> Evidenc
 
 
 def headline(evidence: Evidence | str) -> Wording:
-    """Define the wording of a finding that is a headline. In all these helpers, a string is a template for `fill`."""
+    """Define the wording of a finding that is shown as a summary's headline.
+    Here and in the helpers below, a string argument is a format string that `fill` completes from the finding.
+    """
     return Wording("headline", _writer(""), _writer(evidence))
 
 
@@ -73,7 +75,9 @@ def question(
     alarms: Collection[str] = (),
     unless: str | None = None,
 ) -> Wording:
-    """Define a yes/no question, shown only if its answer is in `only`. If that is one answer, it is shown first."""
+    """Define the wording of a finding that is shown as a yes/no question, and hidden unless its answer is in `only`.
+    If `only` lists a single answer, the question is treated as an alarm and goes at the top of the summary.
+    """
     alarms = alarms or (only if len(only) == 1 else ())
     return Wording("question", _writer(text), _writer(evidence, only), alarms=alarms, unless=unless)
 
@@ -97,7 +101,7 @@ def stated(found: Finding, unit: str = "") -> str:
 
 
 def points(found: Finding) -> str:
-    """Write a difference in percentage points, as in "9 points (4 to 14)". Near 0, a decimal shows the sign."""
+    """Write a difference in percentage points, as in "9 points (4 to 14)". Values near 0 get one decimal place."""
     decimals = int(any(end and abs(end) < 0.005 for end in (found.lo, found.hi)) or 0 < abs(found.estimate or 0) < 0.01)
     unit = "point" if fixed(100 * abs(found.estimate or 0), decimals) == "1" else "points"
     return _with_ends(found, lambda share: fixed(100 * share, decimals), unit)
@@ -115,7 +119,7 @@ def metric_name(found: Finding) -> str:
 
 
 def left_out(found: Finding, noun: str = "item") -> str:
-    """Write a sentence on how many items a check skipped, with the commonest reason."""
+    """Write a sentence on how many items a check, such as reordering the options, skipped, and the main reason."""
     reasons = found.details.get("left_out")
     if not reasons:
         return ""

@@ -1,4 +1,4 @@
-"""The wording of the regression gate's findings, which compare a NEW run with a BASE run."""
+"""The sentences that report a regression test of a new run (NEW) against a baseline run (BASE)."""
 
 from dataclasses import replace
 
@@ -28,14 +28,14 @@ _NOT_TESTED = {
 
 
 def why_not_tested(found: Finding) -> str:
-    """Say what could not be tested, and why."""
+    """Say which tasks or documents could not be compared between the baseline run and the new run, and why."""
     if found.details["reason"] == "other_conditions":
         return f"The runs of {found.task} cannot be compared: {in_words(found, 'in BASE', 'in NEW')}"
     return fill(_NOT_TESTED[found.details["reason"]], found).removesuffix(".")
 
 
 def _gate(found: Finding) -> str:
-    """Write the regression gate's verdict line, which starts with PASS, FAIL, CANNOT TELL or NOT TESTED."""
+    """Write the `compare` command's verdict on a new run, which starts with PASS, FAIL, CANNOT TELL or NOT TESTED."""
     beyond = " by more than the tolerance" if found.details["has_tolerance"] else ""
     if found.details["is_worse"]:
         return f"FAIL: NEW is worse than BASE{beyond}."
@@ -56,7 +56,7 @@ def _change(found: Finding) -> str:
 
 
 def _power(found: Finding) -> str | None:
-    # With a tolerance, the number of documents needed is reported instead.
+    # If the user set a tolerance, omit the smallest detectable drop: another line gives the number of documents needed.
     if found.estimate is not None and found.details["tolerance"]:
         return None
     if found.estimate is None:

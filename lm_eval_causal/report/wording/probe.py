@@ -1,4 +1,4 @@
-"""The wording of the probe's findings."""
+"""The sentences that report the results of a linear probe on a model's hidden states."""
 
 from lm_eval_causal.core.findings import Finding
 from lm_eval_causal.report.wording.base import ANSWERS, fill, headline, points, question, warning
@@ -10,7 +10,7 @@ _CONTROLS = {
     "combined": "the output and a shortcut together",
     None: "the output",
 }
-# What each control is, and so what beating it rules out.
+# Describes each baseline (control) that the probe is compared with, to show which explanation beating it rules out.
 _RULES_OUT = {
     "blind": "It reads the options without the question",
     "text": "A classifier of the prompt's words needs no model",
@@ -34,7 +34,7 @@ _REASONS = {
 
 
 def probe_reason(found: Finding) -> str:
-    """Say in a few words what decided the verdict on whether the model knows more than it says."""
+    """Give the short reason for the verdict on whether a model's hidden states know more than its answers show."""
     reason = _REASONS[found.details["reason"]].format(name=_CONTROLS[found.details.get("control")], left=points(found))
     return reason + (", though word order explains part" if found.details.get("word_order_helps") else "")
 

@@ -1,4 +1,4 @@
-"""Turn a list of findings into score cards. The terminal, the harness's output, exports and the page all use this."""
+"""Turns findings (conclusions about runs) into summaries for the terminal, `lm_eval`, exports and the HTML report."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -43,14 +43,14 @@ class Card:
 
 @dataclass(frozen=True)
 class Verdict:
-    """Findings put into words, as score cards and warnings. Control characters in users' text are already escaped."""
+    """Conclusions about runs, as summary cards and warnings. Control characters in users' text are already escaped."""
 
     cards: Sequence[Card]
     warnings: Sequence[str]
 
     @property
     def statements(self) -> list[str]:
-        """The cards' headlines and answered questions, as lines of text."""
+        """The summary's headlines, and its questions with their answers, as lines of text. Warnings are left out."""
         cards = (
             [card.headline, *(" ".join([text, *answers]) for text, answers in card.answers.items())]
             for card in self.cards
@@ -59,12 +59,12 @@ class Verdict:
 
     @property
     def sentences(self) -> list[str]:
-        """All the verdict's lines of text: the statements, and then the warnings."""
+        """All the summary's lines of text: the headlines and answered questions, and then the warnings."""
         return [*self.statements, *self.warnings]
 
 
 def verdict_of(findings: Sequence[Finding], most_cards: float = MOST_CARDS) -> Verdict:
-    """Put findings into words: a card about all the models, a card for each model and task, and the warnings."""
+    """Put findings into words: an overall summary card, a card for each model and task, and a list of warnings."""
     shown: dict[str, list[Finding]] = defaultdict(list)
     for found in _worth_saying(findings):
         shown[WORDINGS[found.kind].style].append(found)
@@ -96,7 +96,9 @@ def verdict_of(findings: Sequence[Finding], most_cards: float = MOST_CARDS) -> V
 
 
 def _worth_saying(findings: Sequence[Finding]) -> Iterator[Finding]:
-    """Drop findings that have no text, that another finding covers, or that repeat an answer for a second accuracy."""
+    """Drop findings not worth printing: those with no text, those that another finding implies,
+    and those that repeat a conclusion for a second accuracy metric, such as `acc_norm` after `acc`.
+    """
     first_answers: dict[tuple[str | None, ...], Finding] = {}
     for found in findings:
         first_answers.setdefault((found.kind, found.task, found.model), found)
@@ -123,7 +125,8 @@ def _subject(found: Finding, named: Sequence[str]) -> str:
 def _answers(
     findings: Sequence[Finding], named: Sequence[str], remedies: set[str], leading: Mapping[str | None, str | None]
 ) -> dict[str, list[str]]:
-    """Write each question's answers. Models with the same evidence share a line, and `remedies` are not repeated.
+    """Write the answer lines for each summary question, such as "Does it beat guessing?".
+    Models with identical evidence share a line, and advice that is already in `remedies` is not repeated.
 
     An answer names its metric unless that is the `leading` one of its task.
     """
@@ -160,7 +163,7 @@ def _answers(
 
 
 def _warnings(findings: Sequence[Finding], named: Sequence[str]) -> Iterator[str]:
-    """Give each warning once, with the evidence for each model and task."""
+    """Yield the text of each distinct warning once, listing the models and tasks it applies to, with their evidence."""
     for of_kind in grouped(findings, lambda found: found.kind):
         wording = WORDINGS[of_kind[0].kind]
         alike = grouped(of_kind, wording.topic)
