@@ -1,4 +1,4 @@
-"""Aggregators, which turn one value or tuple (a "part") from each document into a number of the results table.
+"""Aggregation functions for the harness, which reduce one value or tuple per document to a reported number.
 
 The harness knows those in `BY_NAME` as `causal_<name>`. A part that holds a missing value is left out.
 
@@ -33,7 +33,7 @@ def stderr(parts: Sequence[DocumentPart]) -> float | str:
 
 
 def _column(parts: Sequence[DocumentPart], position: int) -> list[Any]:
-    """Take the member at `position` from each document's tuple. The list is empty if the tuples are shorter."""
+    """Take the element at index `position` from each document's tuple, skipping tuples too short to have one."""
     rows = [part if isinstance(part, tuple | list) else (part,) for part in parts]
     return [row[position] for row in rows if position < len(row)]
 
@@ -45,7 +45,7 @@ def _clusters(parts: Sequence[DocumentPart], position: int) -> list[Hashable] | 
 
 
 def _correlation(method: Method, field: str, parts: Sequence[DocumentPart]) -> float | None:
-    """Compute the correlation coefficient over the documents, or one end of its interval, as `field` says."""
+    """Compute a correlation over documents. `field` picks the coefficient ("r") or an interval end ("lo", "hi")."""
     control = _column(parts, 3) or None
     found = correlate(_column(parts, 0), _column(parts, 1), method, control=control, clusters=_clusters(parts, 2))
     return getattr(found, field)

@@ -38,7 +38,7 @@ def auroc(scores: Numbers, labels: Numbers, clusters: Labels | None = None) -> E
 
 
 def auroc_influence(scores: np.ndarray, is_positive: np.ndarray) -> tuple[float, np.ndarray]:
-    """Compute the AUROC, and each row's influence value, from which its standard error follows.
+    """Compute the AUROC, and each row's influence-function value, from which the AUROC's standard error is computed.
 
     Args:
         scores: Each row's score, with no missing value.
@@ -46,7 +46,7 @@ def auroc_influence(scores: np.ndarray, is_positive: np.ndarray) -> tuple[float,
     """
     positive_scores = scores[is_positive]
     negative_scores = scores[~is_positive]
-    # DeLong's placement values: for each row, the share of its pairs with the other label that are in the right order.
+    # DeLong's placement values: for each row, the share of its pairs with opposite-label rows that are ranked right.
     positive_placements = _share_below(positive_scores, negative_scores)
     negative_placements = 1 - _share_below(negative_scores, positive_scores)
     area = float(positive_placements.mean())

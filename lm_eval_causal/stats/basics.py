@@ -1,4 +1,4 @@
-"""What every statistic shares: the handling of missing values and clusters, and Student's t."""
+"""Helpers for all the statistics: dropping missing values, cluster-robust standard errors, and Student's t."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -44,7 +44,7 @@ def complete_rows(columns: Sequence[Numbers] | np.ndarray, clusters: Labels | No
 
 
 def numbered(labels: Labels) -> np.ndarray:
-    """Replace each distinct label by an integer id. Call it once for labels that many statistics will use."""
+    """Replace each distinct cluster label by an integer id. Do this only once if many statistics share the labels."""
     if isinstance(labels, np.ndarray) and labels.dtype == np.intp:
         return labels
     id_of: dict[Hashable, int] = {}
@@ -53,7 +53,7 @@ def numbered(labels: Labels) -> np.ndarray:
 
 
 def count_clusters(cluster_ids: np.ndarray) -> int:
-    """The number of clusters, from the ids that `complete_rows` gives."""
+    """Count the clusters (groups of dependent rows), given cluster ids that are numbered from 0 without gaps."""
     return int(cluster_ids.max(initial=-1)) + 1
 
 
@@ -71,7 +71,7 @@ def t_test(value: float, stderr: float, df: int) -> float:
 
 
 def clustered_stderr(influence: np.ndarray, cluster_ids: np.ndarray) -> float:
-    """The cluster-robust standard error of a statistic whose error is the sum of `influence`, one term a row."""
+    """Compute a statistic's cluster-robust standard error from `influence`, each row's contribution to its error."""
     num_clusters = count_clusters(cluster_ids)
     cluster_sums = np.bincount(cluster_ids, weights=influence)
     return math.sqrt(num_clusters / (num_clusters - 1) * (cluster_sums @ cluster_sums))

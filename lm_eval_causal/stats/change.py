@@ -1,4 +1,5 @@
-"""Tests of a mean paired change. Each gives its p-value, its interval and its power from one and the same statistic.
+"""Tests of a metric's mean change between two runs on shared documents.
+Each test derives its p-value, confidence interval and power from a single statistic, so the three agree.
 
 A negative change is a loss. `level` is always the one-sided significance level.
 """
@@ -24,7 +25,7 @@ _REFINEMENTS = 6
 
 @dataclass(frozen=True)
 class TTest:
-    """Student's t test, for a change that affects most documents."""
+    """Student's paired t test of a metric's change between two runs, for use when most documents' scores changed."""
 
     value: float
     stderr: float
@@ -41,12 +42,12 @@ class TTest:
         return t_interval(self.value, self.stderr, self.df, level)
 
     def smallest_loss(self, tolerance: float, level: float) -> float | None:
-        """Compute the smallest true loss detected with 80% power, at the present standard error. None if that is 0."""
+        """Compute the smallest true drop detected with 80% power. None if the observed standard error is 0."""
         margin = self.stderr * float(stdtrit(self.df, 1 - level) + stdtrit(self.df, POWER))
         return tolerance + margin if margin else None
 
     def factor_needed(self, margin: float, level: float) -> float | None:
-        """Compute the multiple of the sample size that rules out, with 80% power, a change `margin` from the truth."""
+        """Compute how many times more documents give 80% power to reject a mean change `margin` off the true one."""
         factor = (
             (self.stderr * float(stdtrit(self.df, 1 - level) + stdtrit(self.df, POWER)) / margin) ** 2
             if margin
@@ -55,13 +56,14 @@ class TTest:
         return factor if factor < _LARGEST_FACTOR else None
 
     def can_reject(self, level: float) -> bool:
-        """Whether any loss could be significant. For a t test, a large and consistent loss always is."""
+        """Whether a drop in the metric can be significant. Always True: a t test detects a large, consistent drop."""
         return True
 
 
 @dataclass(frozen=True)
 class FlipTest:
-    """A test of how many documents gain and lose, for right-or-wrong scores and for changes in few documents.
+    """A McNemar-style test that counts the documents that improved or worsened (flipped) between two runs.
+    It suits right-or-wrong scores, and metrics that changed in only a few documents.
 
     A t test is overconfident here. This is the likelihood-ratio test of a difference between paired proportions,
     with a continuity correction. Its p-value is never below that of McNemar's exact test.
@@ -82,7 +84,8 @@ class FlipTest:
 
     @classmethod
     def of(cls, differences: np.ndarray, design_effect: float = 1.0, df: float = math.inf, size: float = 1.0) -> Self:
-        """Build the test by treating the changes as equal-sized gains and losses with the same sum and sum of squares.
+        """Build the test from per-document score changes, approximated as counts of equal-sized gains and losses.
+        The approximation keeps the changes' sum and sum of squares.
 
         Args:
             differences: Each document's change.
@@ -108,7 +111,7 @@ class FlipTest:
         return -upper_end(self.losses, self.gains), upper_end(self.gains, self.losses)
 
     def smallest_loss(self, tolerance: float, level: float) -> float | None:
-        """Compute the smallest true loss that the test detects with 80% power. None if no loss is large enough.
+        """Compute the smallest true drop in the metric detected with 80% power. None if no drop is large enough.
 
         This assumes that documents flip at the observed rate, equally in both directions, and the loss comes on top.
         """
@@ -131,7 +134,7 @@ class FlipTest:
         return self.size * _first_where(is_detected, 0.0, largest) if is_detected(np.array([largest]))[0] else None
 
     def factor_needed(self, margin: float, level: float) -> float | None:
-        """Compute the multiple of the sample size that rules out, with 80% power, a change `margin` from the truth.
+        """Compute how many times more documents give 80% power to reject a mean change `margin` off the true one.
 
         This assumes the observed flip rate, equal in both directions. One extra flip allows for rare changes.
         """
@@ -148,17 +151,19 @@ class FlipTest:
         return None
 
     def can_reject(self, level: float) -> bool:
-        """Whether a loss in every document would be significant."""
+        """Whether the sample is large enough that the result would be significant if every document got worse."""
         return bool(self._p_below(0.0, self.total, 0.0) < level)
 
     def with_size(self, size: float) -> Self:
-        """Rescale the test to flips of another size, with the same mean change and variance."""
+        """Return this test with each document's gain or loss set to `size`, keeping the change's mean and variance."""
         net = (self.gains - self.losses) * self.size / size
         both = (self.gains + self.losses) * (self.size / size) ** 2
         return replace(self, gains=(both + net) / 2, losses=(both - net) / 2, size=size)
 
     def _losses_needed(self, gains: np.ndarray, tolerance: float, level: float) -> np.ndarray:
-        """For each number of gains, find the fewest losses that are significant, or the maximum plus 1 if none are."""
+        """For each count of improved documents in `gains`, find the fewest worsened documents for a significant drop.
+        If no count is enough, the result is one more than the largest possible count.
+        """
         low, high = np.zeros_like(gains), int(self.total) - gains + 1
         while (high - low > 1).any():
             middle = (low + high) // 2
@@ -167,13 +172,13 @@ class FlipTest:
         return high
 
     def _p_below(self, gains: ArrayLike, losses: ArrayLike, null: ArrayLike) -> np.ndarray:
-        """Compute the one-sided p-value for the null hypothesis that the mean change is at least `null` flips."""
+        """Compute the one-sided p-value for the null hypothesis that (gain rate - loss rate) is at least `null`."""
         gains, losses, null = np.asarray(gains), np.asarray(losses), np.clip(null, -1 + 1e-12, 1 - 1e-12)
         exact = np.where(losses > 0, betainc(np.maximum(losses, 1e-12), gains + 1, 0.5), 1.0)
         gains, losses = gains + 0.5, np.maximum(losses - 0.5, 0)
         ties = np.maximum(self.total - gains - losses, 0)
         total = gains + losses + ties
-        # The most likely rate of losses under the null solves a quadratic equation.
+        # Under the null hypothesis, the maximum-likelihood rate of worsened documents is the root of a quadratic.
         linear = (2 * total - gains + losses) * null - gains - losses
         root = np.sqrt(np.maximum(linear**2 + 8 * total * losses * null * (1 - null), 0))
         loss_rate = (root - linear) / (4 * total)
@@ -185,13 +190,13 @@ class FlipTest:
 
 
 def typical_size(differences: np.ndarray) -> float:
-    """Compute the mean absolute change, weighting each change by its size. It is 0 if nothing changed."""
+    """Compute the typical size of the per-document changes, as sum(d²) / sum(|d|). It is 0 if nothing changed."""
     total = float(np.abs(differences).sum())
     return float(differences @ differences) / total if total else 0.0
 
 
 def _first_where(holds: Callable[[np.ndarray], np.ndarray], low: float, high: float) -> float:
-    """Find by grid search where a condition starts to hold. Returns `high` if it never holds before that."""
+    """Grid-search the first value from `low` to `high` at which `holds` is true. Returns `high` if there is none."""
     for _ in range(_REFINEMENTS):
         grid = np.linspace(low, high, _GRID)
         found = np.flatnonzero(holds(grid[1:]))

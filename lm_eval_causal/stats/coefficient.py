@@ -1,4 +1,4 @@
-"""The correlation coefficient itself, without an interval.
+"""Computes Pearson's and Spearman's correlation coefficients, plain or partial, without confidence intervals.
 
 A `table` is an array (columns, rows) whose columns are x, y and, for a partial correlation, the control. For Spearman's
 coefficient it holds `dense_ranks`, from which any subset of the rows can be ranked without sorting again.
@@ -15,7 +15,7 @@ RELATIVE_ROUNDING = 1e-12  # a relative difference below this is rounding error
 
 
 def coefficient(table: np.ndarray, method: Method) -> float | None:
-    """Compute the correlation of x and y, partial on the control variable if there is one. None if undefined."""
+    """Correlate the first two variables in `table`, controlling for the third if there is one. None if undefined."""
     constant = is_constant(table)
     if constant[:2].any():
         return None
@@ -26,7 +26,7 @@ def coefficient(table: np.ndarray, method: Method) -> float | None:
     deviations = scaled_deviations(table)
     scatter = deviations @ deviations.T
     if len(table) == 3:  # there is a control variable, so this is a partial correlation
-        # The scatter of the residuals, after a regression on the control.
+        # The sums of squares and cross-products of x's and y's residuals, after regression on the control variable.
         residual = scatter - np.outer(scatter[2], scatter[2]) / scatter[2, 2]
         if (residual.diagonal()[:2] <= RELATIVE_ROUNDING * scatter.diagonal()[:2]).any():
             return None
@@ -36,7 +36,7 @@ def coefficient(table: np.ndarray, method: Method) -> float | None:
 
 
 def coefficients_within(table: np.ndarray, group_ids: np.ndarray, method: Method) -> np.ndarray:
-    """The correlation inside each group in which both columns vary, for all groups at once.
+    """Correlate x and y within each group of rows, vectorised. Groups in which x or y is constant are skipped.
 
     Args:
         table: The values of x and y, also for Spearman's coefficient.
@@ -51,11 +51,11 @@ def coefficients_within(table: np.ndarray, group_ids: np.ndarray, method: Method
     group_sizes = np.bincount(group_ids)
     group_starts = np.cumsum(group_sizes) - group_sizes
     if method == "spearman":
-        # Rank by group first and by value second. A row then has its rank inside its group, plus a constant.
+        # Rank all rows by (group, value). That gives within-group ranks plus an offset, which correlation ignores.
         sort_keys = group_ids * len(group_ids) + dense_ranks(table)
         table = np.array([midranks(column) for column in dense_ranks(sort_keys)])
 
-    # These three are (columns, groups).
+    # `highest`, `lowest` and `means` each have the shape (columns, groups).
     highest = np.maximum.reduceat(table, group_starts, axis=1)
     lowest = np.minimum.reduceat(table, group_starts, axis=1)
     means = np.add.reduceat(table, group_starts, axis=1) / group_sizes

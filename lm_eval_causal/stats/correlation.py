@@ -47,7 +47,7 @@ class Correlation:
 def correlate(
     x: Numbers, y: Numbers, method: Method, *, control: Numbers | None = None, clusters: Labels | None = None
 ) -> Correlation:
-    """The correlation of two columns, with an interval on Fisher's z.
+    """Compute the correlation of `x` and `y`, with a 95% confidence interval from Fisher's z transform.
 
     Args:
         x: One value a row.
@@ -118,7 +118,7 @@ def _with_fisher_interval(r: float, n: int, num_controls: int, method: Method) -
 
 
 def _with_jackknife_interval(r: float, table: np.ndarray, cluster_ids: np.ndarray, method: Method) -> Correlation:
-    """Add a jackknife interval and p-value. They share a standard error, so they always agree."""
+    """Add a cluster jackknife interval and p-value to the correlation `r`. They share a standard error, so agree."""
     n = len(cluster_ids)
     coefficients = leave_one_out_coefficients(table, cluster_ids, method)
     if coefficients is None:

@@ -1,4 +1,4 @@
-"""A mean with its sample's size and spread, from which its confidence interval and significance tests follow."""
+"""`SampleMean`: a mean with its sample size and standard error, for confidence intervals and significance tests."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _ROUNDING = 1e-9  # a standard error below this share of the mean is only roundi
 
 @dataclass(frozen=True)
 class SampleMean:
-    """A mean over documents.
+    """A metric's mean over documents, with the standard error and sample size needed for intervals and tests.
 
     Attributes:
         value: The mean. None where there is no data.
@@ -42,7 +42,7 @@ class SampleMean:
         return Estimate(self.value, self.stderr, lo, hi, self.n)
 
     def is_above(self, level: float, tests: int = 1) -> bool:
-        """Test whether the true mean is above `level`, with a false positive rate of 2.5% over `tests` such tests.
+        """Test whether the true mean is above `level`, at one-sided 2.5%, Bonferroni-corrected for `tests` tests.
 
         The interval must lie above it. A share must also pass the exact binomial test, since Wilson's interval is too
         narrow for a few successes.
@@ -67,7 +67,7 @@ class SampleMean:
         return replace(self, value=-self.value, bounds=(-self.bounds[1], -self.bounds[0])).is_above(-level, tests)
 
     def score_p(self) -> float:
-        """Compute the two-sided p-value against 0 for a difference in accuracy, consistent with its score interval."""
+        """Compute a two-sided p-value against no difference in accuracy, matching its Wilson-style score interval."""
         if not self.value or self.stderr is None:
             return 1.0
         distance = abs(self.value) + 1  # the distance to the far end of the range [-1, 1]
@@ -77,7 +77,7 @@ class SampleMean:
 
     @property
     def is_constant(self) -> bool:
-        """Whether every cluster has the same mean."""
+        """Whether the standard error is 0, up to rounding, because all clusters of documents have equal means."""
         return self.stderr is not None and self.stderr <= _ROUNDING * abs(self.value or 0)
 
     def _interval(self, tail: float) -> Bounds | None:
@@ -96,19 +96,19 @@ class SampleMean:
             lo, hi = (_score_limit(self.value, end, variance, self._effective_n(), quantile) for end in self.bounds)
             return max(lo, lowest), min(hi, highest)
         lo, hi = self.value - quantile * self.stderr, self.value + quantile * self.stderr
-        # A normalised metric such as `qaci_share` has no lower bound, but an interval that covers 0 to 1 is useless.
+        # Drop an interval that covers all of 0 to 1 for a normalised metric with no lower bound, such as `qaci_share`.
         says_nothing = math.isinf(lowest) and lo < 0 < highest < hi
         return None if self.is_constant or says_nothing else (max(lo, lowest), min(hi, highest))
 
     def _effective_n(self) -> float:
-        """Compute the effective sample size that would give this standard error. If in doubt, count the clusters."""
+        """Compute the binomial sample size that gives this mean's standard error, or else the number of clusters."""
         if self.bounds != SHARE or self.is_constant or not (self.value and self.stderr):
             return self.clusters
         return min(max(self.value * (1 - self.value) / self.stderr**2, self.clusters), self.n)
 
 
 def _score_limit(value: float, end: float, variance: float, n: float, quantile: float) -> float:
-    """Find one limit of a score interval: how far the mean can move towards `end`, an end of its range.
+    """Find the limit of a Wilson-style score interval for the mean `value`, on the side of the metric's bound `end`.
 
     A mean on that side is tested with the variance that the sample would have if a share w of it were moved to `end`.
     For zeros and ones this gives Wilson's limit. It allows for rare values that the sample happens to lack.
@@ -117,13 +117,13 @@ def _score_limit(value: float, end: float, variance: float, n: float, quantile: 
         return end
     seen = quantile**2 * variance / (end - value) ** 2
     unseen = quantile**2 / n
-    # The positive root of w² = seen (1 - w) + unseen w (1 - w).
+    # `moved` is the positive root w of the quadratic w² = seen * (1 - w) + unseen * w * (1 - w).
     moved = (unseen - seen + math.sqrt((seen - unseen) ** 2 + 4 * seen * (1 + unseen))) / (2 * (1 + unseen))
     return value + moved * (end - value)
 
 
 def effective_clusters(sizes: Sequence[int] | np.ndarray) -> int:
-    """Count the clusters of these sizes. Where a few of them hold most documents, give Kish's effective number."""
+    """Count clusters of documents, given their sizes. If a few hold most documents, return Kish's effective number."""
     if len(sizes) < 2:
         return len(sizes)
     kish = int(np.sum(sizes) ** 2 / np.sum(np.square(sizes)))
@@ -141,7 +141,7 @@ def sample_mean(
 
 
 def combined(means: Sequence[SampleMean], weights: Sequence[float]) -> SampleMean:
-    """Average the means of independent samples, such as several tasks. The result has no value if one has none."""
+    """Take the weighted average of independent means, such as of tasks. Its value is None if any mean is None."""
     if len(means) == 1:
         return means[0]
     shares = np.array(weights, dtype=float) / sum(weights)
@@ -150,7 +150,7 @@ def combined(means: Sequence[SampleMean], weights: Sequence[float]) -> SampleMea
         value = float(shares @ np.array([one.value for one in means]))
         if all(one.stderr is not None for one in means):
             stderr = float(np.linalg.norm(shares * np.array([one.stderr for one in means])))
-    # A small sample with a large weight leaves fewer effective units than the samples have together.
+    # 1 / `spread` is the effective sample size, which is below the total if a small sample has a large weight.
     spread = sum(share**2 / max(one.clusters, 1) for one, share in zip(means, shares.tolist(), strict=True))
     bounds = min(one.bounds[0] for one in means), max(one.bounds[1] for one in means)
     is_outcome = all(one.is_outcome for one in means)
@@ -160,7 +160,7 @@ def combined(means: Sequence[SampleMean], weights: Sequence[float]) -> SampleMea
 
 
 def pooled(means: Sequence[SampleMean]) -> SampleMean:
-    """Compute the mean of all the documents of several samples, as if they were one. It suits many tiny samples."""
+    """Merge several samples' means into the mean over all their documents. This suits many tiny samples."""
     known = [(one.n, one.value, one.stderr or 0) for one in means if one.value is not None]
     total = sum(n for n, _, _ in known)
     if not total:

@@ -12,11 +12,11 @@ import numpy as np
 
 from lm_eval_causal.stats.coefficient import Method, coefficient, midranks, scaled_deviations
 
-# With ranks, subtracting a cluster costs one step for each pair of its rows. One step costs as much as recomputing the
-# correlation does for this many rows.
+# For Spearman's correlation, removing a cluster by subtracting its terms costs one step per pair of its rows.
+# One such per-pair step takes as long as recomputing a correlation from scratch on this many rows.
 _ROWS_PER_PAIR = 200
 
-# Subtraction loses digits if little is left of a column's sum of squares, or if the coefficient is close to 1 or -1.
+# Limits past which subtracting a cluster's terms is imprecise: little sum of squares left, or a correlation near ±1.
 _MIN_SHARE_WITHOUT_CLUSTER = 0.5
 _MIN_SHARE_WITHOUT_CONTROL = 1e-4
 _MAX_PRECISE_COEFFICIENT = 0.9999
@@ -48,7 +48,9 @@ def leave_one_out_coefficients(table: np.ndarray, cluster_ids: np.ndarray, metho
 
 
 def _by_subtraction(table: np.ndarray, cluster_ids: np.ndarray, method: Method) -> np.ndarray:
-    """Compute the correlation without each cluster, by subtracting its terms. NaN if that is slow or imprecise."""
+    """Compute the correlation with each cluster left out, by subtracting the cluster's terms from the full sums.
+    The result is NaN for a cluster where that shortcut would be slow or imprecise.
+    """
     cluster_sizes = np.bincount(cluster_ids)
     if method == "spearman":
         usable = cluster_sizes**2 <= max(1, len(cluster_ids) / _ROWS_PER_PAIR)
@@ -70,18 +72,19 @@ def _by_subtraction(table: np.ndarray, cluster_ids: np.ndarray, method: Method) 
 
 
 def _value_scatter(table: np.ndarray, cluster_ids: np.ndarray) -> np.ndarray:
-    """The scatter matrix of the values without each cluster, as (clusters, columns, columns)."""
+    """Compute scatter matrices (unscaled covariances) with each cluster left out, as (clusters, columns, columns)."""
     deviations = scaled_deviations(table)
     cluster_sums = np.array([np.bincount(cluster_ids, column) for column in deviations]).T
     cluster_products = np.array([[np.bincount(cluster_ids, x * y) for x in deviations] for y in deviations]).T
     num_remaining = _num_remaining(cluster_ids)
-    # Correct for the remaining rows' mean, which differs from the mean of all rows.
+    # Leaving a cluster out shifts the mean, so recentre the sums of products on the remaining rows' mean.
     recentring = cluster_sums[:, :, None] * cluster_sums[:, None] / num_remaining[:, None, None]
     return deviations @ deviations.T - cluster_products - recentring
 
 
 def _rank_scatter(table: np.ndarray, cluster_ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Compute the scatter matrix of the re-ranked rows with each cluster left out, as (clusters, columns, columns).
+    """Compute the scatter matrix (unnormalised covariance) of the ranks, re-ranking with each cluster left out.
+    The result's shape is (clusters, columns, columns).
 
     The result is meaningless for a cluster that is False in `wanted`.
     """
@@ -100,7 +103,7 @@ def _rank_squares(column: np.ndarray, cluster_ids: np.ndarray) -> np.ndarray:
     """Compute the ranks' sum of squares with each cluster left out: (n³ - Σt³) / 12, for n rows and tie sizes t."""
     tie_sizes = np.bincount(column).astype(float)
     num_values = len(tie_sizes)
-    # Count each cluster's rows with each value. Leaving the cluster out shrinks that group of ties by this count.
+    # Count the rows of each (cluster, value): leaving that cluster out removes this many of the ties at that value.
     keys, num_removed = np.unique(cluster_ids * num_values + column, return_counts=True)
     key_clusters, key_values = np.divmod(keys, num_values)
     size_before = tie_sizes[key_values]
@@ -125,7 +128,7 @@ def _rank_products(x: np.ndarray, y: np.ndarray, cluster_ids: np.ndarray, pairs:
     x_ranks = num_rows - midranks(x)
     y_ranks = num_rows - midranks(y)
 
-    # A row of the cluster adds to Cx of every row below it in x. So its term of Σ Cx Ry is the sum of their Ry.
+    # Each row's term of the docstring's Σ Cx Ry + Σ Rx Cy: the y ranks summed over rows below it in x, and vice versa.
     mixed_terms = midranks(x, weights=y_ranks) + midranks(y, weights=x_ranks)
     own_products = (x_ranks - _count_above_in_cluster(x, pairs)) * (y_ranks - _count_above_in_cluster(y, pairs))
     subtracted = np.bincount(cluster_ids, mixed_terms + own_products)
@@ -135,12 +138,12 @@ def _rank_products(x: np.ndarray, y: np.ndarray, cluster_ids: np.ndarray, pairs:
 
 
 def _num_remaining(cluster_ids: np.ndarray) -> np.ndarray:
-    """The number of rows outside each cluster. It is a float, because its cube can overflow an integer."""
+    """Count the rows outside each cluster, as floats, because callers cube the counts and integers could overflow."""
     return (len(cluster_ids) - np.bincount(cluster_ids)).astype(float)
 
 
 def _pairs_within_clusters(cluster_ids: np.ndarray, wanted: np.ndarray) -> _RowPairs:
-    """Every ordered pair of rows within each cluster that is `wanted`. A row pairs with itself too."""
+    """List every ordered pair of rows, self-pairs included, within each cluster that is True in the mask `wanted`."""
     rows_by_cluster = np.argsort(cluster_ids)
     cluster_sizes = np.bincount(cluster_ids)
     cluster_starts = np.cumsum(cluster_sizes) - cluster_sizes
@@ -160,7 +163,7 @@ def _count_above_in_cluster(column: np.ndarray, pairs: _RowPairs) -> np.ndarray:
 
 
 def _count_below_both(x: np.ndarray, y: np.ndarray, pairs: _RowPairs) -> np.ndarray:
-    """For each pair, the number of rows below its first row in x and below its second in y, where ties count half.
+    """For each pair of row indices (i, j) in `pairs`, count the rows with x < x[i] and y < y[j]. Ties count half.
 
     As in a Fenwick tree, the y values under a limit fall into one block for each bit that is set in the limit. For each
     bit, the rows are sorted by block and then by x, so that a binary search counts a block's rows below any x.

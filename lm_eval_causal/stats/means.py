@@ -1,4 +1,4 @@
-"""Means and corpus scores, with 95% confidence intervals that allow for clusters."""
+"""Means and corpus scores such as chrF, with 95% confidence intervals that allow for clusters of dependent rows."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -85,7 +85,7 @@ def mean(values: Numbers, clusters: Labels | None = None) -> Estimate:
 
 
 def clustered_mean(values: np.ndarray, cluster_ids: np.ndarray) -> Estimate:
-    """Compute `mean` for values and cluster ids that `complete_rows` has already cleaned."""
+    """Compute a mean and its cluster-robust standard error, given no missing values and cluster ids numbered from 0."""
     n = len(values)
     if n == 0:
         return Estimate(None)
@@ -98,7 +98,7 @@ def clustered_mean(values: np.ndarray, cluster_ids: np.ndarray) -> Estimate:
 
 
 def column_means(table: np.ndarray, clusters: Labels) -> list[Estimate]:
-    """Compute `mean` for many columns at once, which is much faster than one at a time.
+    """Compute each column's mean with a cluster-robust standard error, much faster than calling `mean` per column.
 
     Args:
         table: The values, as (rows, columns). NaN is missing, and drops only its own cell.
@@ -108,11 +108,11 @@ def column_means(table: np.ndarray, clusters: Labels) -> list[Estimate]:
     by_cluster = np.argsort(cluster_ids, kind="stable")
     table = table[by_cluster]
     _, cluster_starts = np.unique(cluster_ids[by_cluster], return_index=True)
-    # Both are (clusters, columns).
+    # `cluster_sizes` and `cluster_sums` both have the shape (clusters, columns).
     cluster_sizes = np.add.reduceat(~np.isnan(table), cluster_starts, dtype=int)
     cluster_sums = np.add.reduceat(np.nan_to_num(table), cluster_starts)
 
-    # From here on, one value a column. Divisors are clipped at 1 for the columns that will get no value or interval.
+    # The arrays below hold one value per column. Clipping divisors at 1 only affects columns with too little data.
     num_rows = cluster_sizes.sum(axis=0)
     num_clusters = np.count_nonzero(cluster_sizes, axis=0)
     means = cluster_sums.sum(axis=0) / num_rows.clip(1)
