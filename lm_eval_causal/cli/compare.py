@@ -1,4 +1,4 @@
-"""`lm-eval-causal compare`: a regression gate for CI."""
+"""`lm-eval-causal compare`: tests whether a new run is worse than a baseline run, so that CI can fail on it."""
 
 import math
 from dataclasses import replace

@@ -58,7 +58,7 @@ def leaderboard(
 
 
 def _default_kind(form: Format, has_columns: bool) -> str:
-    """Choose the default tables. For CSV and JSON, which programs read, they do not depend on the number of tasks."""
+    """Choose which tables to output by default. CSV and JSON get a fixed choice, however many tasks there are."""
     from lm_eval_causal.report.leaderboard.selection import ALL, OVERVIEW
 
     if form == "csv" or (form == "json" and has_columns):

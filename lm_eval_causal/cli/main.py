@@ -1,4 +1,4 @@
-"""The entry point: gathers the commands, and turns a user's mistake into one message."""
+"""The CLI's entry point: registers the subcommands, and reports a user's mistake as one message with no traceback."""
 
 import io
 import logging

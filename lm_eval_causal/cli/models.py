@@ -14,7 +14,7 @@ Flags = dict[str, Any]
 def model_loader(
     model: str | None, server: list[str] | None, source: Flags, local: Flags, served: Flags
 ) -> Callable[[Decoding], tuple[Backend, Any]]:
-    """Refuse flags that do not go together, and return a function that opens the back end and its tokenizer.
+    """Check the model flags for conflicts, and return a function that loads or connects to the model and its tokenizer.
 
     `local` holds the flags for a model that is loaded here, `served` those for --server, and `source` those for both.
     """

@@ -45,7 +45,7 @@ def chosen_format(form: Format | None, output: Path | None) -> Format:
 
 
 def emit(tables: Sequence["Table"], form: Format, output: Path | None, signatures: bool = False) -> None:
-    """Print or write the tables. CSV has no place for warnings, so those go to standard error."""
+    """Print the tables, or write them to the file `output`. In CSV format, warnings go to standard error instead."""
     from rich.console import Console
 
     from lm_eval_causal.report.render.export import EXPORTS
@@ -75,7 +75,7 @@ def emit(tables: Sequence["Table"], form: Format, output: Path | None, signature
 
 @contextmanager
 def collecting_seldom() -> Iterator[None]:
-    """Run Python's garbage collector less often. It would rescan a large run's millions of objects, and free none."""
+    """Run Python's garbage collector less often, since it wastes time rescanning a run's millions of live objects."""
     thresholds = gc.get_threshold()
     gc.set_threshold(500_000)
     try:

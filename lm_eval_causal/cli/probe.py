@@ -1,4 +1,4 @@
-"""`lm-eval-causal probe`: does the model know more than it says?"""
+"""`lm-eval-causal probe`: tests whether a linear probe of a model's hidden states beats the model's own answers."""
 
 from pathlib import Path
 from typing import Annotated, Literal

@@ -1,4 +1,4 @@
-"""Runs `lm-eval-causal probe` on each kind of item. Input is validated, as far as possible, before the model loads."""
+"""Runs `lm-eval-causal probe` on CLadder, a user's file or a harness task. Most input checks precede model loading."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -30,7 +30,7 @@ from lm_eval_causal.store.runs import Run
 
 @dataclass(frozen=True)
 class ProbeCommand:
-    """The probe command's flags that apply to any items. `loading` has the arguments of `backends.hf.loading.load`."""
+    """The `probe` command's flags that apply to every data set. `loading` goes to `backends.hf.loading.load`."""
 
     model: str
     loading: Mapping[str, Any]
@@ -43,7 +43,7 @@ class ProbeCommand:
     quick: bool
 
     def on_stories(self, demo: bool, data_file: Path | None, label: str, encoding: str | None) -> Run:
-        """Run the probe on CLadder's stories, on the bundled ones, or on a file of such stories."""
+        """Run the hidden-state probe on causal-reasoning stories: CLadder's, the bundled demo's, or a user's file."""
         loaded = sources.load("tongue_tie_demo" if demo else "cladder", data_file, encoding=encoding)
         task = "tongue_tie_demo" if demo else "cladder_tongue_tie"
         if data_file:
@@ -53,7 +53,7 @@ class ProbeCommand:
         return self._audit(items.directions(loaded.rows), task, loaded.describe())
 
     def on_file(self, path: Path, encoding: str | None) -> Run:
-        """Run the probe on a user's own items."""
+        """Run the hidden-state probe on multiple-choice or yes/no items from a user's file."""
         from lm_eval_causal.probe.options import probe_options
 
         table = read_file(path, encoding=encoding, expected=item_files.COLUMN_NAMES)
@@ -73,7 +73,7 @@ class ProbeCommand:
             return Run.of_probe(description, results).save(self.output)
 
     def on_task(self, name: str, include_path: Path | None, **flags: Any) -> Run:
-        """Run the probe on a task, group or tag of the harness. `flags` go to its `simple_evaluate`."""
+        """Run the hidden-state probe on a harness task, group or tag. `flags` go to lm_eval's `simple_evaluate`."""
         from lm_eval_causal.harness.evaluation import check_tasks, probe_task
         from lm_eval_causal.harness.model import CausalHFLM
 
@@ -112,7 +112,7 @@ class ProbeCommand:
 
     @contextmanager
     def _resuming(self, model: LanguageModel) -> Iterator[Cache]:
-        """Cache the hidden states in the output folder until the run is stored. Another model's cache is refused."""
+        """Cache hidden states in the output folder so a stopped run can resume. Another model's cache is refused."""
         identity = {"model": model.backend.fingerprint()}
         with progress_in(self.output, self.overwrite) as progress:
             progress.holds_finished(identity)

@@ -1,4 +1,4 @@
-"""`lm-eval-causal score`: the metrics for a file of questions, with answers or without."""
+"""`lm-eval-causal score`: computes the metrics for a file of questions, generating answers if the file has none."""
 
 from pathlib import Path
 from typing import Annotated

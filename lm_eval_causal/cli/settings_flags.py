@@ -16,7 +16,7 @@ _TEXTS = str | Iterable[str]
 
 
 def with_settings_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Decorate a command: expose its `settings` argument as flags, and call it with the `Settings` built from them."""
+    """Decorate a command so that its `settings` argument becomes one CLI flag per field of `Settings`."""
     setting_fields = [item for item in fields(Settings) if item.init]
 
     @wraps(command)
@@ -37,7 +37,7 @@ def _flag(item: Field[Any]) -> str:
 
 
 def _parameter(item: Field[Any]) -> Parameter:
-    """Build the flag for one setting. A mapping is given as JSON, and several texts by repeating the flag."""
+    """Build the CLI flag for one setting. A dict is typed as JSON, and a list of strings by repeating the flag."""
     kind: Any = item.type
     default = item.default
     if item.type == _JSON_OBJECT:

@@ -10,7 +10,7 @@ from lm_eval_causal.core.errors import InputError
 
 
 def panel(title: str, **settings: Any) -> Callable[..., Any]:
-    """Return a factory for options that --help shows in one panel. It takes a help text and any explicit names."""
+    """Return a function that builds Typer options, from a help text and any flag names, under one --help heading."""
     return lambda text, *names: typer.Option(*names, help=text, rich_help_panel=title, **settings)
 
 
@@ -26,7 +26,7 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace another ru
 
 
 def json_object(flag: str, text: str, example: str) -> dict[str, Any]:
-    """Parse a flag's JSON object. `example` is a valid one, for the error."""
+    """Parse a flag's value as a JSON object. `example` is a valid value to show in the error message."""
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):

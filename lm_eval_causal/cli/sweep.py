@@ -1,4 +1,4 @@
-"""`lm-eval-causal sweep`: tasks over several models, checkpoints or revisions, and then the leaderboard."""
+"""`lm-eval-causal sweep`: runs tasks on several models, checkpoints or revisions, then prints the leaderboard."""
 
 from pathlib import Path
 from typing import Annotated
