@@ -1,4 +1,4 @@
-"""Converts a file's cells to texts, references and ratings."""
+"""Converts the cells of a user's data file to strings, reference answers and numeric ratings."""
 
 import math
 import re
@@ -38,7 +38,7 @@ def text(value: Any, where: str) -> str:
 
 
 def texts(value: Any, where: str) -> tuple[str, ...]:
-    """Read a cell's references: one text, a list, or SQuAD's `{"text": [...]}`. Empty ones are dropped."""
+    """Read the reference answers in a cell: a string, a list, or SQuAD's `{"text": [...]}`. Empty ones are dropped."""
     if isinstance(value, dict) and "text" in value:
         return texts(value["text"], where)
     if isinstance(value, (list, tuple)):
@@ -64,7 +64,7 @@ def _plain(cell: str) -> str:
 
 
 def read_ratings(table: DataFile, column: str) -> list[float | None]:
-    """Parse a column of ratings. `1,250` is read as a decimal only if other cells look like `3,5`."""
+    """Parse a column of numeric ratings. `1,250` means 1.25 only if other cells, such as `3,5`, show decimal commas."""
     cells = [row[column] for row in table.rows]
     spelled = [_plain(cell) if isinstance(cell, str) else "" for cell in cells]
     decimal_commas = any("," in one and not _MAYBE_THOUSANDS.fullmatch(one) for one in spelled)

@@ -28,7 +28,7 @@ Columns = Mapping[str, str | Sequence[str] | None]  # maps each role, such as "a
 def read_rows(
     path: str | Path, columns: Columns | None = None, *, encoding: str | None = None, wants_context: bool = True
 ) -> list[Row]:
-    """Read a file to score, in any of the formats and layouts of docs/files.md.
+    """Read a user's file of questions and answers into rows. docs/files.md lists the supported formats.
 
     Args:
         path: The file, or a folder that `datasets` saved.
@@ -81,7 +81,7 @@ def _read_conversations(table: DataFile, roles: ColumnRoles) -> list[Conversatio
 
 
 def _read_contexts(table: DataFile, roles: ColumnRoles, conversations: Sequence[Conversation]) -> list[Context] | None:
-    """Join each row's context column with its tool results. None if the file has neither."""
+    """Combine each row's context column with the tool results in its conversation. None if the file has neither."""
     if not roles["context"]:
         tool_results: list[Context] = [conversation.passages for conversation in conversations]
         return tool_results if any(passages is not None for passages in tool_results) else None
@@ -99,7 +99,7 @@ def _read_contexts(table: DataFile, roles: ColumnRoles, conversations: Sequence[
 
 
 def _rows_of(conversations: Sequence[Conversation], contexts: Sequence[Context] | None) -> list[Row]:
-    """Build rows, numbered from 1. Single-turn questions become plain rows, even if logged as messages."""
+    """Convert conversations to rows to score, numbered from 1. If all are single-turn, rows keep no chat structure."""
     is_chat = any(conversation.turns or conversation.system_prompt for conversation in conversations)
     rows = []
     for index, conversation in enumerate(conversations):
@@ -113,7 +113,7 @@ def _rows_of(conversations: Sequence[Conversation], contexts: Sequence[Context] 
 
 
 def _with_turns(row: Row, conversation: Conversation, has_contexts: bool) -> Row:
-    """Add a row's earlier turns. The system prompt serves as the context, unless the file has a context column."""
+    """Add a conversation's earlier turns to a row. In a file without contexts, the system prompt is the context."""
     if conversation.system_prompt is None:
         return replace(row, turns=conversation.turns)
     if has_contexts:
@@ -122,7 +122,7 @@ def _with_turns(row: Row, conversation: Conversation, has_contexts: bool) -> Row
 
 
 def _with_labels(rows: Sequence[Row], table: DataFile, roles: ColumnRoles, rating_names: Sequence[str]) -> list[Row]:
-    """Add the fields that the model does not see: each row's id, answering system, references and ratings."""
+    """Add each row's fields that are not in the prompt: its id, its answer's author, references and ratings."""
     answer_column = roles["answer"][0] if roles["answer"] else None
     references = [read_references(table, column, answer_column) for column in roles["reference"]]
     ratings = {name: read_ratings(table, column) for name, column in zip(rating_names, roles["rating"], strict=True)}
@@ -150,7 +150,7 @@ def _label(table: DataFile, index: int, roles: ColumnRoles, role: str) -> str | 
 
 
 def _as_logged(row: Row, logged: Logged, roles: ColumnRoles, where: str) -> Row:
-    """Attach the harness's logged prompt and response to a row. An API chat model's prompt is a list of messages."""
+    """Add the prompt and response from a harness samples file to a row. A prompt logged as chat messages is parsed."""
     if roles["answer"] != ["answer"]:
         logged = replace(logged, response="")
     row = replace(row, logged=logged)

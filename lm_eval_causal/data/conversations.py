@@ -56,7 +56,7 @@ def split_conversation(messages: Sequence[Message], where: str) -> Conversation:
 
 
 def with_reply(messages: list[Message], reply: list[Message], where: str) -> list[Message]:
-    """Append the reply from the answer column to a conversation."""
+    """Append the assistant's reply, read from the file's answer column, to a conversation's messages."""
     if any(message.kind == USER for message in reply):  # an agent's output repeats the whole conversation
         return reply
     if not messages or messages[-1].kind != ASSISTANT:
@@ -67,7 +67,7 @@ def with_reply(messages: list[Message], reply: list[Message], where: str) -> lis
 
 
 def with_tool_results(messages: list[Message], results: list[Message]) -> list[Message]:
-    """Insert the results from a tool column into a conversation, before its answer if it has one."""
+    """Insert tool-call results from a separate column into a conversation, before any final assistant message."""
     if messages and messages[-1].kind == ASSISTANT:
         return [*messages[:-1], *results, messages[-1]]
     return messages + results
@@ -93,7 +93,7 @@ def _tool_results(exchange: Sequence[Message]) -> list[str] | None:
 
 
 def _after_tools(exchange: Sequence[Message]) -> Sequence[Message]:
-    """Return the messages after an exchange's last tool use. Earlier assistant text is not the answer."""
+    """Return the messages after the last tool call or result, since assistant text before that is not the answer."""
     for index in reversed(range(len(exchange))):
         if exchange[index].kind in (TOOL_CALL, TOOL_RESULT):
             return exchange[index + 1 :]
@@ -101,7 +101,9 @@ def _after_tools(exchange: Sequence[Message]) -> Sequence[Message]:
 
 
 def _as_turns(exchange: Sequence[Message]) -> list[tuple[str, str]]:
-    """Convert an earlier exchange to turns that any chat template accepts, with passages before the question."""
+    """Convert a past user message and its replies to plain (role, text) turns that any chat template accepts.
+    Passages that tools returned are put into the user's turn, before the question.
+    """
     turns = []
     if exchange and exchange[0].kind == USER:
         passages = [passage for passage in _tool_results(exchange) or () if passage.strip()]

@@ -1,4 +1,4 @@
-"""Loads bundled data for demo tasks that use the harness's stock task class."""
+"""Loads the bundled data for demo tasks that are ordinary harness YAML tasks, with no custom task class."""
 
 from typing import Any
 

@@ -42,7 +42,9 @@ class ItemRow:
 
 
 def read_item_rows(table: DataFile) -> list[ItemRow]:
-    """Read the items. A prompt and a label are needed. The options are a list, or columns such as A to D."""
+    """Read multiple-choice items from a table. Each needs a prompt and a label, and may have options.
+    The options are a list in one cell, or separate columns such as A to D.
+    """
     columns = {}
     for role, names in _NAMES.items():
         found = table.matching(names)
@@ -86,7 +88,7 @@ def read_item_rows(table: DataFile) -> list[ItemRow]:
 
 
 def _options_of_row(table: DataFile, index: int, columns: Sequence[str]) -> Sequence[str]:
-    """Read a row's options. Only the last columns may be empty, since a gap would shift the letters."""
+    """Read a row's answer options. Only trailing option columns may be empty, as a gap would shift the A/B/C labels."""
     if len(columns) == 1:
         return _options(*table.cell(index, columns[0]))
     options = [text(*table.cell(index, column)).strip() for column in columns]
@@ -113,7 +115,9 @@ def _options(cell: Any, where: str) -> Sequence[str]:
 def _right_options(
     labels: Sequence[str], options: Sequence[Sequence[str]], places: Sequence[str], columns: Sequence[str]
 ) -> list[int]:
-    """Convert the answer key to option indices. It must be all texts, all letters or all numbers, and unambiguous."""
+    """Convert each item's gold label to an option index. Labels must be all option texts, all letters or all numbers,
+    and each must name exactly one option.
+    """
     ways: dict[str, Callable[[Sequence[str]], Sequence[str]]] = {
         "the options' texts": lambda own: own,
         "letters": lambda own: list(ascii_uppercase[: len(own)]),
@@ -148,7 +152,7 @@ def _right_options(
 
 
 def _matches(label: str, names: Sequence[str]) -> list[int]:
-    """Return the indices of the names that equal the label. Letter case is ignored only if none equals it exactly."""
+    """Return the indices of the option names that equal a gold label, ignoring case only if none matches exactly."""
     exact = [index for index, name in enumerate(names) if name == label]
     bare = re.sub(r"\A\(?(\w)[).]\Z|\A(\d+)\.0\Z", r"\1\2", label).casefold()  # "(B)" is B, and a sheet's 2.0 is 2
     return exact or [index for index, name in enumerate(names) if name.casefold() in (label.casefold(), bare)]
@@ -175,7 +179,7 @@ def _checked_splits(
 
 
 def items_fingerprint(rows: Sequence[ItemRow]) -> str:
-    """Hash the items, in any order, for the signature that says which runs are comparable."""
+    """Hash the items, ignoring their order, so that runs on different items are not compared with each other."""
     return fingerprint(
         sorted((row.prompt.strip(), row.options, row.right, row.group, row.split) for row in rows), digits=12
     )

@@ -1,4 +1,4 @@
-"""How each tool lays out its logs: its names for columns, for the parts of a message, and for a passage's text.
+"""The names that tools such as RAGAS and LangChain use in their logs for columns, message parts and passage text.
 
 To read another tool's logs, add its names here. Column names are compared without regard to letter case or to the gaps
 between their words. A dot leads into a nested object, as in `outputs.answer`.
@@ -13,7 +13,7 @@ Names = tuple[str, ...]
 
 @dataclass(frozen=True)
 class ToolLayout:
-    """One tool's column names. They are used for any role, such as "question", that `USUAL_NAMES` does not fill.
+    """The column names in one tool's logs, such as RAGAS's. They apply where the file lacks the `USUAL_NAMES`.
 
     Attributes:
         tool: The tool or convention that writes this layout.
@@ -149,10 +149,10 @@ LAYOUTS = (
     ),
 )
 
-# Names that often mean something else. Each is taken as the question only if no clearer name is present.
+# Ambiguous column names, each taken as the question column only if the file has no clearer name, such as "prompt".
 VAGUE_QUESTION_NAMES = (("query",), ("input",), ("source",))
 
-# Columns that always hold lists, so that a cell which begins like one but is broken is an error, and never a text.
+# Columns that always hold lists. In these, a cell with a malformed list is an error rather than plain text.
 CONVERSATION_COLUMNS = ("messages", "conversations", "conversation", "turns", "chat_history", "history")
 PASSAGE_COLUMNS = (
     "retrieved_contexts",
@@ -165,10 +165,10 @@ PASSAGE_COLUMNS = (
     "docs",
 )
 REFERENCE_LIST_COLUMNS = ("references", "answers", "ground_truths")
-# In a file that has the first of these columns, each of them joins its passages with `|`, as DeepEval does.
+# Columns whose passages are joined with `|`, as DeepEval writes them. Applies only if the file has `retrieval_context`.
 BAR_JOINED_COLUMNS = ("retrieval_context", "context")
 
-# Where a passage that is an object keeps its text, or another object that does. The first key present is used.
+# The keys under which a retrieved passage object may hold its text, or a nested object. The first key present wins.
 PASSAGE_TEXT_KEYS = (
     "page_content",
     "pageContent",
@@ -192,7 +192,7 @@ PASSAGE_TEXT_KEYS = (
     "metadata",
 )
 CLASS_KEY = "__class__"  # where an object that was printed as `HumanMessage(...)` keeps the name of its class
-# The keys that say where a passage is stored and how it ranked, and are not part of its content.
+# The metadata keys of a retrieved passage, such as its id and retrieval score, which are not part of its content.
 PASSAGE_BOOKKEEPING_KEYS = (
     "id",
     "doc_id",
@@ -213,7 +213,7 @@ TOOL_CALL = "tool call"
 TOOL_RESULT = "tool result"
 REASONING = "reasoning"
 
-# What the tools call each kind of message, or of part of a message.
+# The names that logging tools and chat APIs use for each kind of message or message part.
 MESSAGE_KINDS: Mapping[str, Names] = {
     SYSTEM: ("system", "developer"),
     USER: ("user", "human"),
@@ -239,12 +239,12 @@ MESSAGE_ENVELOPE_KEYS = ("kwargs", "data", "additional_kwargs")  # LangChain and
 TOOL_CALL_KEYS = ("tool_calls", "function_call", "arguments")
 TOOL_OUTPUT_KEYS = ("output", "observation")  # where the record of a finished call keeps what the tool returned
 
-# The keys under which a reply object keeps its messages or text. Of several choices, the first is the answer.
+# The keys under which an API response holds its messages or text. Of several `choices`, the first is the answer.
 REPLY_KEYS = ("body", "choices", "generations", "message", "messages", "output", "response", "text")
 REPLY_ALTERNATIVES_KEYS = ("choices", "generations")
 REPLY_MARKS = ("finish_reason", "source_nodes", "generation_info")  # keys that tell an API response from a JSON answer
 
-# What `str()` makes of the tools' objects, as pandas and `json.dump(..., default=str)` save them.
+# Patterns for LangChain, DeepEval and LlamaIndex objects saved as their `str()`, as pandas and `json.dump` may do.
 PRINTED_DOCUMENT = re.compile(r"page_content='(?P<text>.*?)'(?: metadata=\{.*\})?", re.DOTALL)  # LangChain
 PRINTED_SOURCE = re.compile(r"deepeval_source=.*?,deepeval_context=(?P<text>.*)", re.DOTALL)  # DeepEval
 PRINTED_NODE = re.compile(r"Node ID: \S+\nText: (?P<text>.*?)(?:\nScore: +\S+\n?)?", re.DOTALL)  # LlamaIndex
@@ -272,7 +272,7 @@ def message_kind(message: object) -> str | None:
 
 
 def is_message(value: object) -> bool:
-    """Whether a value is a chat message in any tool's layout, even one whose role is unknown."""
+    """Whether a value is a chat message in any known log format, even a message whose role is unknown."""
     if not isinstance(value, dict):
         return message_kind(value) is not None
     has_role = message_kind(value) is not None or "role" in value or "from" in value

@@ -1,4 +1,4 @@
-"""Builds rows from Python lists of questions and answers, with the same checks as for a file."""
+"""Builds rows to score from Python lists of questions and answers, validated as an input file would be."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -17,7 +17,7 @@ def rows_from_lists(
     references: Iterable[str | Iterable[str] | None] | None = None,
     ids: Iterable[Any] | None = None,
 ) -> list[Row]:
-    """Build one row for each question. Every other list is as long as `questions`, or is None.
+    """Build a row to score for each question. Every other argument is a list as long as `questions`, or None.
 
     Args:
         questions: The questions, none of which is empty.
@@ -42,7 +42,7 @@ def rows_from_lists(
 
 
 def _row(index: int, question: Any, given: Mapping[str, Any]) -> Row:
-    """Build the row at `index`. `given` holds its item from each list that the caller passed."""
+    """Build the row for the question at `index`. `given` holds that question's answer, context, references and id."""
     if not _checked_string(question, f"questions[{index}]").strip():
         raise InputError(f"questions[{index}] is empty. Fill it in, or leave it out.")
     answer = _checked_string(given["answers"], f"answers[{index}]") if "answers" in given else None

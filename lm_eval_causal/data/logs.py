@@ -18,7 +18,7 @@ from lm_eval_causal.data.printed import looks_like_list, parse_printed
 
 _Cell = tuple[Any, str]  # a value, and its location for error messages
 
-# A bar that joins passages, or else one that belongs to the text: in a row of a Markdown table, or between spaces.
+# Matches `|`. The group `joins` is set if it separates passages, but not in a Markdown table or between spaces.
 _BAR = re.compile(r"(?m)^[ \t]*\|.*\|[ \t]*$| \| |(?P<joins>\|)")
 _PRINTED_TEXTS = re.compile(r"\s*[\[{]\s*[^\]}\s]")  # excludes a lone `[]`, which may be a real reference
 
@@ -44,7 +44,7 @@ def read_histories(table: DataFile, column: str) -> list[list[Message]]:
 
 
 def read_contexts(table: DataFile, column: str) -> list[str | list[str]]:
-    """Read each row's context: a text, which is empty if there is none, or a list of passages, which may be empty."""
+    """Read each row's context, as a string ("" if there is none) or as a possibly empty list of retrieved passages."""
     cells = _parsed_cells(table, column, layouts.PASSAGE_COLUMNS, _holds_passages)
     has_lists = any(isinstance(value, list) for value, _ in cells)
     file_joins_passages = any(_is_named(name, layouts.BAR_JOINED_COLUMNS[:1]) for name in table.columns)
@@ -63,7 +63,7 @@ def read_contexts(table: DataFile, column: str) -> list[str | list[str]]:
 
 
 def read_references(table: DataFile, column: str, answer_column: str | None = None) -> list[tuple[str, ...]]:
-    """Read each row's references. If the answers look like lists, a reference that looks like one stays a text."""
+    """Read each row's reference answers. A cell like `["a", "b"]` is split, unless the model's answers are lists."""
     answers_are_lists = answer_column is not None and all(looks_like_list(row[answer_column]) for row in table.rows)
     prints_texts = any(isinstance(row[column], str) and _PRINTED_TEXTS.match(row[column]) for row in table.rows)
     if (answers_are_lists or not prints_texts) and not _is_named(column, layouts.REFERENCE_LIST_COLUMNS):
@@ -74,7 +74,7 @@ def read_references(table: DataFile, column: str, answer_column: str | None = No
 
 
 def _is_named(column: str, names: Names) -> bool:
-    """Whether a column, or the last key of a nested one, has one of these names."""
+    """Whether a column's name, or its last part in a dotted path such as `outputs.answer`, is one of `names`."""
     return fold(column.rpartition(".")[2]) in map(fold, names)
 
 
@@ -116,12 +116,12 @@ def _parsed_cells(
 
 
 def _holds_passages(value: Any, where: str) -> bool:
-    """Whether a parsed cell is a list of passages. Any other JSON is kept as text, as the model saw it."""
+    """Whether a parsed context cell is a list of retrieved passages, rather than other JSON to be kept as text."""
     return isinstance(value, list) and all(item is None or find_text(item, where) is not None for item in value)
 
 
 def _holds_references(value: Any, where: str) -> bool:
-    """Whether a parsed cell is a list of texts, or SQuAD's object around one."""
+    """Whether a parsed cell holds reference answers: a list of strings, or SQuAD's `{"text": [...]}`."""
     if isinstance(value, dict):
         return isinstance(value.get("text"), list)
     return all(isinstance(item, str) or (isinstance(item, dict) and "text" in item) for item in value)

@@ -1,4 +1,4 @@
-"""Converts chat messages and model replies from any tool's layout to one plain form."""
+"""Converts chat messages and model replies from log formats such as OpenAI's and LangChain's to `Message` tuples."""
 
 import json
 from typing import Any, NamedTuple
@@ -33,10 +33,10 @@ def holds_messages(value: Any) -> bool:
 
 
 def read_messages(value: Any, where: str) -> list[Message]:
-    """Parse a logged conversation into `Message`s. Separately logged reasoning is put before its answer."""
+    """Parse a logged conversation into `Message`s. Reasoning logged in its own field goes before its answer."""
     value = _without_batch(value)
     if isinstance(value, list):
-        # In a list with plain objects, an API's message objects are saved as text.
+        # A list may mix dicts with API message objects that were saved as their repr, so parse those strings first.
         value = [unprinted(item, where) for item in value]
     if not isinstance(value, list) or not all(is_message(item) or message_kind(item) for item in value):
         raise InputError(f'{where}: expected a list of messages, such as [{{"role": "user", "content": "..."}}].')
@@ -58,7 +58,7 @@ def read_history(value: Any, where: str) -> list[Message]:
 
 
 def read_reply(cell: Any, where: str) -> list[Message]:
-    """Parse the messages in an answer's cell, which holds a text, messages, or a whole API response.
+    """Parse a cell of the answer column into messages. The cell may hold plain text, messages or a whole API response.
 
     Text that parses as an object is the answer itself, unless it is clearly an API response: models write JSON too.
     """
@@ -88,7 +88,7 @@ def read_tool_results(calls: Any, where: str) -> list[Message]:
 
 
 def _find_reply(value: Any, where: str, accepts_text: bool) -> list[Message] | None:
-    """Follow `layouts.REPLY_KEYS` down to a reply's messages. With `accepts_text`, a bare text there counts too."""
+    """Find the reply messages nested in an API response, under `layouts.REPLY_KEYS`. `accepts_text` allows a string."""
     if isinstance(value, str):
         return [Message(ASSISTANT, text(value, where))] if accepts_text else None
     if isinstance(value, dict) and is_message(value):
@@ -163,7 +163,7 @@ def _read_message(item: Any, where: str) -> list[Message]:
 
 
 def _reasoning(values: list[Any], where: str) -> list[Message]:
-    """Extract the model's thinking from texts or objects. Summaries of it and encrypted thinking are ignored."""
+    """Extract a model's reasoning from logged strings or objects, ignoring reasoning summaries and encrypted blocks."""
     messages = []
     for value in values:
         if isinstance(value, dict):
@@ -188,7 +188,7 @@ def _fields(item: Any) -> dict[str, Any]:
 
 
 def _content(fields: dict[str, Any]) -> Any:
-    """Return a message's first non-empty content field, so that a refusal is used if the usual one is empty."""
+    """Return a message's first non-empty content field, such as `content`, or `refusal` if the model refused."""
     for key in layouts.MESSAGE_CONTENT_KEYS:
         if fields.get(key) not in (None, "", []):
             return fields[key]
@@ -209,7 +209,7 @@ def _part_text(part: Any, where: str) -> str:
 
 
 def _result_passages(result: Any, where: str) -> tuple[str, ...]:
-    """Convert a tool's result to passages: one for each text in a list, or else one for the whole result."""
+    """Convert a tool call's result to context passages: one per item if it is a list of texts, and otherwise one."""
     if result is None:
         return ()
     if isinstance(result, list) and result and all(_is_text_part(part) for part in result):
@@ -230,7 +230,7 @@ def _is_text_part(part: Any) -> bool:
 
 
 def _is_only_text(item: Any, where: str) -> bool:
-    """Whether an item of a tool's result holds only a passage, and no other fields that the model saw."""
+    """Whether an item of a tool call's result is just a passage's text plus metadata, with no other content fields."""
     if not isinstance(item, dict):
         return isinstance(item, str)
     known_keys = (*layouts.PASSAGE_TEXT_KEYS, *layouts.PASSAGE_BOOKKEEPING_KEYS)

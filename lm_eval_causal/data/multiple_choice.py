@@ -1,4 +1,4 @@
-"""Detects a file of multiple-choice items, which `score` would misread as questions with written answers."""
+"""Detects files of multiple-choice items, which the `score` command would misread as questions with written answers."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from lm_eval_causal.data.printed import unprinted
 from lm_eval_causal.data.roles import ColumnRoles
 
 _LIST_NAMES = ("options", "choices", "endings", "answer_choices", "answer_options", "alternatives")
-# The name of one option's column: a letter, or a word with a letter or a number, such as `option_a` or `ending0`.
+# Matches a column name for one answer option: a letter, or a word plus a letter or number, as in `ending0`.
 _OPTION_NAME = re.compile(
     r"\(?(?P<letter>[^\W\d_])[).:]?"
     r"|(?P<word>option|opt|op|choice|answer|ending|sol|alternative)[ _-]?\(?(?:[a-r]|\d\d?)\)?",

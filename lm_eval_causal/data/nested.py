@@ -1,4 +1,4 @@
-"""Columns that lie inside other columns, and are named by a path such as `outputs.answer` or `choices.0.text`."""
+"""Reads values nested in a table's cells as extra columns, named by paths like `outputs.answer` or `choices.0.text`."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ _INDEX = re.compile(r"-?\d{1,9}")
 
 
 def with_nested_columns(table: DataFile, paths: Iterable[str]) -> DataFile:
-    """Add a column to `table` for each path that is not yet a column, and has a value in some row."""
+    """Add a column to `table` for each dotted path, such as `outputs.answer`, that is new and not empty in all rows."""
     outer_cells: dict[str, list[Any]] = {}
     added: dict[str, list[Any]] = {}
     for path in dict.fromkeys(paths):
@@ -33,7 +33,7 @@ def with_nested_columns(table: DataFile, paths: Iterable[str]) -> DataFile:
 
 
 def split_path(table: DataFile, path: str) -> tuple[str | None, list[str]]:
-    """Split a path into the column that it starts in, if any, and the remaining keys."""
+    """Split a dotted path such as `outputs.answer` into the column it starts with (or None) and the other keys."""
     keys = _INDEX_IN_BRACKETS.sub(r".\1", path).split(".")
     for length in reversed(range(1, len(keys))):
         columns = table.matching([".".join(keys[:length])])
@@ -43,7 +43,7 @@ def split_path(table: DataFile, path: str) -> tuple[str | None, list[str]]:
 
 
 def sibling_paths(table: DataFile, path: str) -> list[str]:
-    """List the paths of all values in the same object as `path`, judged from the first row."""
+    """List the paths of a nested value's siblings, such as `outputs.id` for `outputs.answer`, from the first row."""
     outer, keys = split_path(table, path)
     if outer is None:
         return []
@@ -54,7 +54,7 @@ def sibling_paths(table: DataFile, path: str) -> list[str]:
 
 
 def _value_at(value: Any, keys: Sequence[str]) -> Any:
-    """Follow a path to its value, or return None. A key that is not an index applies to each item of a list."""
+    """Look up `keys` in turn in nested dicts and lists, or return None. A non-numeric key is mapped over a list."""
     if not keys:
         return value
     key, *rest = keys

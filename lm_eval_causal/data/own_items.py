@@ -1,4 +1,4 @@
-"""The data set of the task `multiple_choice`: a user's own items."""
+"""Loads a user's file of multiple-choice items as the data set of the harness task `multiple_choice`."""
 
 import json
 import logging
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def own_items(data_file: str | None = None, encoding: str | None = None, **_: Any) -> dict[str, datasets.Dataset]:
-    """Load a user's items, as a `custom_dataset`. Where the file has splits, only "test" is evaluated."""
+    """Load a user's multiple-choice items as a harness `custom_dataset`. Of any splits, only "test" is evaluated."""
     if not isinstance(data_file, str | Path):
         example = json.dumps({"data_file": "items.csv"})
         raise InputError(f"multiple_choice reads your own items. Name their file: --metadata '{example}'.")

@@ -1,4 +1,6 @@
-"""Downloads the Chinese questions of the QACI paper: five files each by difficulty and by length, pinned by hash."""
+"""Downloads the Chinese questions of Xiao, Wang and Chao's paper on question-answer causal influence (QACI).
+There are five files graded by difficulty and five by length, each pinned by hash.
+"""
 
 from pathlib import Path
 
@@ -28,7 +30,9 @@ SHA256 = {
 
 
 def download(kind: str) -> Path:
-    """Download any missing or damaged file of "difficulty_levels" or "length_levels", and return the cache folder."""
+    """Download any missing or damaged file of a question set, and return its cache folder.
+    `kind` names the set: "difficulty_levels" or "length_levels".
+    """
     folder = pooch.os_cache("lm-eval-causal") / "causal_dynamic" / kind
     for level, sha256 in enumerate(SHA256[kind], 1):
         suffix = "" if (kind, level) == ("difficulty_levels", 1) else ".json"  # as it was published
@@ -37,7 +41,9 @@ def download(kind: str) -> Path:
 
 
 def read_levels(folder: Path) -> DataFile:
-    """Read the five level files. Each row's level comes from the file's name, since one file states a wrong level."""
+    """Read the five question files, one for each level of difficulty or length.
+    A row's level is taken from its file's name, because the rows of one published file state a wrong level.
+    """
     rows = []
     for level, sha256 in enumerate(SHA256[folder.name], 1):
         path = folder / f"level{level}.json"

@@ -11,7 +11,7 @@ from lm_eval_causal.data.layouts import PASSAGE_TEXT_KEYS, PRINTED_DOCUMENT, PRI
 
 
 def find_text(passage: Any, where: str, levels_left: int = MAX_JSON_DEPTH) -> str | None:
-    """Return the text of a passage, or None if it has none under any known key or attribute.
+    """Return a retrieved passage's text, or None if the passage has no text under any known key or attribute.
 
     Args:
         passage: A text, a mapping, an object such as a LangChain Document, or a pair of one of those and its score.

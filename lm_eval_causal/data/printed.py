@@ -64,7 +64,7 @@ def unprinted(cell: Any, where: str) -> Any:
 
 
 def _as_python_source(cell: str, where: str) -> str:
-    """Make a printed value valid Python: add the commas that NumPy leaves out, and replace enums by their values."""
+    """Turn a cell's printed list or object into valid Python: add commas NumPy omits, and replace enums by values."""
     pieces = []
     depth = 0
     after_value = False

@@ -27,11 +27,11 @@ log = logging.getLogger(__name__)
 
 ColumnRoles = dict[str, list[str]]  # maps each role, such as "question", to its columns
 
-# A system prompt, unlike a system's name, has a sentence's punctuation, many words, or one of the usual openings.
+# Matches text that reads like a system prompt, not a model's name: sentence punctuation, many words, or "You are".
 _SENTENCE = re.compile(r"\s\w{3,}[.!?]$|[.!?]\s+[A-Z]\w* \w+ \w|[。！？，\n]|(\S+\s+){8}|^[Yy]ou('re| are) |^你是")
 _PASSAGE_WORDS = "context|passage|document|docs|chunk|evidence|retriev"
 _GOLD_WORDS = "expect|gold|truth|(?<!p)refer|ideal|target|label|correct|solution"
-# What to advise for an unused column: the first pattern that its name holds decides. None means that no flag fits.
+# (pattern, advice) for a column that went unused. The first pattern to match its name wins; None gives no advice.
 _ADVICE = (
     (f"(?=.*({_GOLD_WORDS}))(?=.*({_PASSAGE_WORDS}))", None),
     (_GOLD_WORDS, "To compare the answers with {}, give --reference-column."),
@@ -42,7 +42,7 @@ _ADVICE = (
 
 
 def _known_names() -> list[str]:
-    """List every column name that is recognised without a --*-column flag, nested ones included."""
+    """List every column name, dotted paths included, that is recognised without a flag such as --answer-column."""
     names = [name for role_names in USUAL_NAMES.values() for name in role_names]
     for layout in LAYOUTS:
         names += layout.marks
@@ -68,7 +68,7 @@ def read_log(path: str | Path, names: Sequence[str], encoding: str | None) -> tu
 
 
 def assign_roles(table: DataFile, named: Mapping[str, Sequence[str]], wants_context: bool) -> ColumnRoles:
-    """Assign columns to each role, such as "answer": by flag, else by usual name, else by a known tool's name.
+    """Decide which columns hold the question, the answer and so on: by CLI flag, else by common or tool-specific names.
 
     A column that a flag names gets no other role: after `--reference-column summary`, it is not the answer.
 
@@ -111,7 +111,7 @@ def tool_columns(table: DataFile, role: str, question_column: str | None) -> lis
 
 
 def announce_roles(table: DataFile, file_columns: Sequence[str], roles: ColumnRoles, unanswered: int) -> None:
-    """Log which columns are used. Warn about unused text, and about answers that will be generated.
+    """Log which columns of a file are used. Warn about unused text columns, and missing answers that will be generated.
 
     Args:
         table: The file, with its nested columns.
@@ -155,13 +155,13 @@ def _single(table: DataFile, role: str, columns: list[str]) -> list[str]:
 
 
 def _free_columns(table: DataFile, roles: ColumnRoles, names: Iterable[str]) -> list[str]:
-    """Return the columns with one of these names that have no role, such as "answer", yet."""
+    """Return the columns named in `names` that are not yet assigned a role, such as question or answer."""
     taken = {column for columns in roles.values() for column in columns}
     return [column for column in table.matching(names) if column not in taken]
 
 
 def _filled(table: DataFile, columns: Iterable[str]) -> list[str]:
-    """Keep the columns that are not entirely empty. Tools write every column that they know, even if all null."""
+    """Keep the columns with any non-empty cell, since logging tools write their standard columns even if all null."""
     return [column for column in columns if not all(blank(row[column]) for row in table.rows)]
 
 
@@ -171,7 +171,7 @@ def _question_columns(table: DataFile, roles: ColumnRoles) -> list[str]:
     usual = _free_columns(table, roles, USUAL_NAMES["question"])
     of_tools = [name for layout in LAYOUTS for name in layout.columns.get("question", ()) if name not in vague]
 
-    # Chat data sets repeat a conversation's first question as `prompt`. The answer is only in the conversation.
+    # Without an answer column, prefer a conversation column to `prompt`, which only repeats the chat's first question.
     has_answers = roles["answer"] or table.matching([*USUAL_NAMES["answer"], "completion"])
     chat_columns = _free_columns(table, roles, set(of_tools) & set(CONVERSATION_COLUMNS))
     conversations = [column for column in chat_columns if _holds_chats(table, column)]
@@ -211,7 +211,7 @@ def _applies(layout: ToolLayout, table: DataFile, question_column: str) -> bool:
 
 
 def _find_columns(table: DataFile, roles: ColumnRoles, role: str, layouts: Sequence[ToolLayout]) -> list[str]:
-    """Find the unassigned columns for a role, such as "answer": by its usual names, or else by a tool's layout."""
+    """Find unassigned columns for a role, such as "answer": by common names, else by a known logging tool's names."""
     last_resort = {name for layout in layouts for name in layout.last_resort} & set(USUAL_NAMES[role])
     usual = _free_columns(table, roles, set(USUAL_NAMES[role]) - last_resort)
     if usual:
@@ -245,7 +245,7 @@ def _settle_system_column(table: DataFile, roles: ColumnRoles, layouts: Sequence
 
 
 def _unused_columns(table: DataFile, file_columns: Sequence[str], roles: ColumnRoles) -> tuple[DataFile, list[str]]:
-    """List the columns that are not used, including siblings of nested columns, with a table that holds them."""
+    """List a file's unused columns, including unused keys of nested objects. Also returns a table that has them."""
     used = [column for columns in roles.values() for column in columns]
     nested = [column for column in used if column not in file_columns]
     holders = {split_path(table, path)[0] for path in nested}
@@ -257,7 +257,7 @@ def _unused_columns(table: DataFile, file_columns: Sequence[str], roles: ColumnR
 
 
 def _advice(columns: Sequence[str]) -> str:
-    """Suggest a --*-column flag for each unused column whose name hints at its content."""
+    """Suggest a flag, such as --context-column, for each unused column whose name hints at its content."""
     by_sentence = defaultdict(list)
     for column in columns:
         fitting = [sentence for pattern, sentence in _ADVICE if re.search(pattern, fold(column.rpartition(".")[2]))]

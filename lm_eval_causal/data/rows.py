@@ -1,4 +1,4 @@
-"""One row of a user's data, wherever it came from."""
+"""`Row`: one question to score, with its answer and context, whether read from a file or from Python lists."""
 
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
@@ -52,7 +52,9 @@ def context_fields(context: str | list[str] | None) -> dict[str, Any]:
 
 
 def rows_fingerprint(rows: Sequence[Row]) -> str:
-    """Hash the rows. Unset fields after the first seven are skipped, so that runs stored in format 1 still resume."""
+    """Hash the input rows, to detect changed data when a run resumes.
+    Fields after the first seven are skipped if None, so that hashes stored before those fields existed still match.
+    """
     return fingerprint(
         [(*values[:7], *(one for one in values[7:] if one is not None)) for values in map(astuple, rows)]
     )

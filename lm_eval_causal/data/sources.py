@@ -1,4 +1,4 @@
-"""Where a task's documents come from: `data_file`, else the folder in LM_EVAL_CAUSAL_DATA, else the network."""
+"""Loads a task's data from its `data_file` option, else from the folder $LM_EVAL_CAUSAL_DATA, else by download."""
 
 import hashlib
 import json
@@ -43,7 +43,7 @@ _NOT_FINGERPRINTED = frozenset({"id", "rung", "query_type", "graph_id"})  # thes
 
 @dataclass(frozen=True)
 class Dataset:
-    """A data set's columns, and where to get it. Without a `local` path it is bundled, as tasks/data/NAME.jsonl."""
+    """A data set's columns and sources. One with no `local` path ships with this package, as tasks/data/NAME.jsonl."""
 
     columns: tuple[str, ...]
     optional: tuple[str, ...]
@@ -54,7 +54,7 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Loaded:
-    """A loaded data set. Each row has all its columns, with None for an optional one that is absent or empty.
+    """A loaded data set. Every row has every column, with None where an optional column is absent or empty.
 
     `whole` says that the rows are the data set's whole split, which is never claimed of a `data_file`.
     """
@@ -88,7 +88,7 @@ DATASETS = {
     "openended_length": Dataset(*_LEVELS),
     "tongue_tie_demo": Dataset(*_CLADDER),
 }
-# For each data set that needs a download, a task that does not.
+# For each data set that needs a download, a task with bundled data to suggest if the download fails.
 _BUNDLED = {"cladder": "tongue_tie_demo", "difficulty_zh": "openended_difficulty", "length_zh": "openended_length"}
 
 
@@ -99,7 +99,7 @@ def tasks_folder() -> Path:
 
 
 def load(name: str, data_file: str | Path | None = None, *, encoding: str | None = None) -> Loaded:
-    """Load a data set's rows under its own column names, and print their source and number to stderr."""
+    """Load the data set `name` with its standard column names, and print its source and row count to stderr."""
     if name not in DATASETS:
         raise InputError(f"There is no data set {name!r}. Choose from {quoted(DATASETS)}.")
     dataset = DATASETS[name]
@@ -114,7 +114,7 @@ def load(name: str, data_file: str | Path | None = None, *, encoding: str | None
         flag = "" if whole else f" (NOT the whole split of {dataset.size:,})"
     rows = _rows(name, dataset, table)
     digests = [_digest({key: row[key] for key in row.keys() - _NOT_FINGERPRINTED}) for row in rows]
-    # An absent id comes from the row's content, so that it survives a change in the file's order.
+    # Give a row that has no id a hash of its content as one, so that reordering the file changes no ids.
     derived = numbered(digest for row, digest in zip(rows, digests, strict=True) if row["id"] is None)
     rows = [row | {"id": row["id"] or next(derived)} for row in rows]
     table.require_unique(((row["id"], None) for row in rows), "Make the ids unique, or remove their column.")
@@ -162,11 +162,11 @@ def _rows(name: str, dataset: Dataset, table: DataFile) -> list[dict[str, Any]]:
 
 
 def _values(table: DataFile, column: str | None, own: str, required: bool) -> list[Any]:
-    """Read the data set's column `own` from the file's `column`. If the file lacks it, every value is None."""
+    """Read the file's `column` as the data set's standard column `own`. All values are None if `column` is None."""
     if column is None:
         return [None] * len(table.rows)
     if own == "retrieved_contexts":
-        # A missing context stays a blank text, since an empty list says that nothing was retrieved.
+        # Keep a missing context as an empty string, since an empty list would mean that retrieval found nothing.
         contexts = read_contexts(table, column)
         return [[context] if isinstance(context, str) and context.strip() else context for context in contexts]
     if own == "answers":
@@ -213,7 +213,7 @@ def _digest(content: Any) -> str:
 
 
 def _download_split(repository: str, configuration: str | None, split: str) -> list[dict[str, Any]]:
-    """Download only one split's Parquet files. `datasets` would fetch all splits, over a gigabyte for the news.
+    """Download one split's Parquet files from the Hub. `datasets` would fetch all splits: over 1 GB for CNN/DailyMail.
 
     `datasets` is the fallback for a repository without such files, and for an offline machine with cached data.
     """

@@ -15,7 +15,7 @@ _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
 
 
 class Number(float):
-    """A number that remembers its spelling, so that `1.50` is 1.5 as a rating and still `1.50` as an answer."""
+    """A float that keeps its source text, so that the cell `1.50` is 1.5 as a number and still "1.50" as a string."""
 
     text: str
 
@@ -57,7 +57,7 @@ class DataFile:
         return [column for column in self.columns if fold(column) in folded]
 
     def require_unique(self, ids: Iterable[tuple[str, Any]], remedy: str) -> None:
-        """Refuse duplicate ids. `ids` holds each row's id, and the group in which it must be unique."""
+        """Raise `InputError` if two rows of one group share an id. `ids` holds an (id, group) tuple for each row."""
         seen: dict[tuple[str, Any], int] = {}
         for index, key in enumerate(ids):
             if (first := seen.setdefault(key, index)) != index:
@@ -83,5 +83,5 @@ def quoted(names: Iterable[str], most: int = 12) -> str:
 
 
 def repeated(names: Iterable[str]) -> str:
-    """List the duplicate names, for a message. Returns "" if there are none."""
+    """Format the names that occur more than once, for an error message. Returns "" if there are none."""
     return quoted(name for name, count in Counter(names).items() if count > 1)

@@ -38,7 +38,7 @@ class _BadQuotes(InputError):
 
 
 def read_lines(path: Path, text: str, expected: frozenset[str]) -> DataFile:
-    """Read one question per line, unless there is a header: spreadsheets save tab-separated text as .txt."""
+    """Read a .txt file as one question per line, or as a table if it has a header, as a spreadsheet's export does."""
     delimiter, header = _find_delimiter(path, text, expected)
     has_tabs = delimiter == "\t" and header.width > 1
     if header.known_names >= 2 or (has_tabs and header.known_names == 1):
@@ -53,7 +53,7 @@ def read_lines(path: Path, text: str, expected: frozenset[str]) -> DataFile:
 
 
 def read_delimited(path: Path, text: str, expected: frozenset[str]) -> DataFile:
-    """Read a header and rows, which are split by one of the usual delimiters, or by one that the file declares."""
+    """Read a CSV or TSV file. The delimiter is detected, unless the file declares one in a `sep=` line."""
     for number, line in enumerate(text.split("\n"), 1):
         if len(line) > _MAX_LINE_CHARS:
             raise too_long(f"{path.name}, line {number}")
@@ -86,12 +86,12 @@ def read_delimited(path: Path, text: str, expected: frozenset[str]) -> DataFile:
 
 
 def _is_padded(names: list[str]) -> bool:
-    """Whether a header has spaces at each delimiter, as in `id, question`. The rows' cells are then stripped too."""
+    """Whether a CSV header has spaces at each delimiter, as in `id, question`, so that all cells should be stripped."""
     return len(names) > 1 and all(left.endswith(" ") or right.startswith(" ") for left, right in pairwise(names))
 
 
 def _was_written_unquoted(lines: list[Line], names: list[str], delimiter: str, error: _BadQuotes) -> bool:
-    """Whether a file that breaks CSV's rules has no quoting at all, as is common for TSV and for a single column.
+    """Whether a file with invalid CSV quoting uses quotes only as plain text, as TSV and one-column files often do.
 
     The alternative is a quoted file that is damaged or cut off. `lines` are its header and rows, read without quoting.
     """
@@ -104,7 +104,7 @@ def _was_written_unquoted(lines: list[Line], names: list[str], delimiter: str, e
         return False
     if any(_TEXT_AFTER_QUOTES.match(cell) for cell in cells):
         return True
-    # A quote is left open. Only whole rows after it show that the file was not cut off inside a quoted cell.
+    # An unclosed quote is plain text only if complete rows follow it. Otherwise the file may have been truncated.
     return delimiter == "\t" and error.place != lines[-1].place
 
 
@@ -142,14 +142,14 @@ def _parse(
 
 
 def _without_spaces_around_quotes(text: str, delimiter: str) -> str:
-    """Remove the spaces around quoted cells. The csv module cannot skip those after a closing quote."""
+    """Remove the spaces around quoted cells, because the csv module cannot skip spaces after a closing quote."""
     within_cell = rf"[^{re.escape(delimiter)}\n]"
     quoted_cell = r'"[^"]*(?:""[^"]*)*"'
     return re.sub(rf"(?<!{within_cell}) *({quoted_cell}) *(?!{within_cell})", r"\1", text)
 
 
 def _first_lines(path: Path, text: str, delimiter: str) -> list[Line]:
-    """Parse the lines that may hold the header, leniently: errors are reported once the delimiter is known."""
+    """Parse a file's first lines, to look for the header. Quoting errors are ignored, as the delimiter may be wrong."""
     end_of_data = len(text.rstrip(_DELIMITERS + " \n"))
     text = text[: end_of_data + 4096]  # spreadsheets can end in a million empty rows
     lines: list[Line] = []
@@ -174,7 +174,7 @@ def _find_delimiter(path: Path, text: str, expected: frozenset[str]) -> tuple[st
 
 
 def _named_width(header: Line) -> int:
-    """Count the header's cells up to its last name. Spreadsheets may write empty cells after that."""
+    """Count a header's cells up to the last non-empty one, since spreadsheets may write trailing empty cells."""
     return max(number for number, cell in enumerate(header.cells, 1) if not blank(cell))
 
 
@@ -200,7 +200,9 @@ def _check_last_row(path: Path, header: Line, body: list[Line], ends_in_line_bre
 
 
 def _check_widths(path: Path, header: Line, body: list[Line], delimiter: str) -> None:
-    """Refuse rows whose cells have shifted. A short row may only have left out the empty cells at its end."""
+    """Raise `InputError` for rows with more cells than the header, or that a stray line break has split.
+    Other short rows only get a warning, since their writer may have omitted trailing empty cells.
+    """
     width = len(header.cells)
     named_width = _named_width(header)
     short_rows = []

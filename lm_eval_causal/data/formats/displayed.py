@@ -13,7 +13,7 @@ _ESCAPED_CONTROL = re.compile(r"_x(00[01][0-9A-Fa-f])_")
 
 
 def displayed(value: Any, number_format: str | None) -> Any:
-    """Format a cell as text, or as a `Number` with its exact value. Dates become ISO 8601, whatever the locale."""
+    """Convert a spreadsheet cell to its displayed text, or a `Number` with its exact value too. Dates use ISO 8601."""
     if value is None:
         return ""
     if isinstance(value, str):
@@ -31,7 +31,7 @@ def displayed(value: Any, number_format: str | None) -> Any:
 
 
 def _formatted(value: float, number_format: str) -> str | None:
-    """Apply an Excel number format. Returns None for General, fractions, exponents and several groups of digits."""
+    """Apply an Excel number format. Returns None for unsupported ones: General, fractions, exponents and `000-000`."""
     sections = number_format.split(";")
     own_sign = value < 0 and len(sections) > 1
     tokens = _TOKEN.findall(sections[own_sign])

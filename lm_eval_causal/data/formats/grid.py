@@ -15,7 +15,7 @@ HEAD_ROWS = 30  # the header must be within this many rows of the top
 
 
 class Line(NamedTuple):
-    """One row of the grid, and its place in the file, for messages."""
+    """One row of a CSV file or spreadsheet, with its location in the file for error messages."""
 
     place: str
     cells: list[Any]
@@ -35,7 +35,7 @@ def blank(cell: Any) -> bool:
 
 
 def find_header(lines: Sequence[Line], expected: frozenset[str]) -> Header:
-    """Find the header: the line with the most expected names, but not a lone title above a wider table.
+    """Find a table's header: the line with the most `expected` column names, skipping a one-cell title above the table.
 
     An earlier line that is as wide and has any expected name wins, since a row of data may hold such words too.
     """

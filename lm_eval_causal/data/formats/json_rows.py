@@ -1,4 +1,4 @@
-"""Reads JSON and JSON Lines, in the usual ways of storing rows."""
+"""Reads rows from JSON and JSON Lines files, whether stored as a list of objects, as columns, or keyed by id."""
 
 import json
 import re
@@ -18,12 +18,12 @@ _MAX_COLUMNS = 1000  # every row gets every key, so keys that are really ids wou
 _MAX_INTEGER_DIGITS = 100
 _VALUE_START = re.compile(r"[^\s,]")  # whitespace and commas may separate the top-level values
 _SHAPES = 'Give a list of objects such as [{"question": "...", "answer": "..."}], or one such object a line.'
-# Column names that are also common as the key of a file's list of rows.
+# Keys that can name either a column or, at a JSON file's top level, the list that holds all the rows.
 _HOLDER_NAMES = frozenset({"messages", "conversations", "inputs", "outputs", "history", "turns", "item", "sample"})
 
 
 def read_json_rows(path: Path, text: str, expected: frozenset[str]) -> DataFile:
-    """Read JSON or JSON Lines. One parser serves both, since each is often saved under the other's suffix."""
+    """Read JSON or JSON Lines with one parser, since files of either format often have the other's suffix."""
     items = list(_parse_values(path, text))
     if len(items) == 1 and not _is_row(items[0][1], expected):
         held_rows = _rows_within(path, items[0][1], expected)
@@ -115,7 +115,7 @@ def _holds_objects(value: Any) -> bool:
 
 
 def _looks_like_row(value: dict[str, Any], expected: frozenset[str]) -> bool:
-    """Whether an object has a column name as a key. `id` is ignored: passages and messages have one too."""
+    """Whether a JSON object has an expected column name as a key, other than `id`, which nested objects have too."""
     return bool(_column_names(value, expected) - {"id"})
 
 
@@ -124,13 +124,13 @@ def _is_conversation(value: Any, expected: frozenset[str]) -> bool:
 
 
 def _lists_of_rows(value: dict[str, Any], expected: frozenset[str]) -> list[str]:
-    """Find the keys that may hold the rows: those with a list of objects, and a name that is not a column's."""
+    """Find a JSON object's keys that may hold the file's rows: those with a list of objects and no column's name."""
     column_names = expected - _HOLDER_NAMES
     return [key for key, item in value.items() if _holds_objects(item) and fold(key) not in column_names]
 
 
 def _is_row(value: Any, expected: frozenset[str]) -> bool:
-    """Whether a file's only value is a single row, rather than a container of rows."""
+    """Whether a JSON file's single top-level value is itself one row of data, rather than a container of rows."""
     if isinstance(value, list):
         return _is_conversation(value, expected)
     if not isinstance(value, dict):
@@ -151,7 +151,7 @@ def _is_row(value: Any, expected: frozenset[str]) -> bool:
 
 
 def _rows_within(path: Path, value: Any, expected: frozenset[str]) -> list[Any]:
-    """Extract the rows from a file's only value: a list, columns, rows keyed by id, or a list under one key."""
+    """Extract rows from a JSON file's root value: a list, a dict of columns, rows keyed by id, or a wrapped list."""
     if isinstance(value, list):
         return value
     if all(isinstance(item, dict) for item in value.values()):
@@ -177,7 +177,7 @@ def _rows_within(path: Path, value: Any, expected: frozenset[str]) -> list[Any]:
 
 
 def _rows_of_objects(objects: dict[str, dict[str, Any]], expected: frozenset[str]) -> list[dict[str, Any]]:
-    """Extract the rows from nested objects: rows keyed by their ids, or columns keyed by row, as pandas writes."""
+    """Extract rows from a dict of dicts: either {id: row}, or {column: {row index: cell}} as pandas writes."""
     holds_rows = any(_column_names(item, expected) for item in objects.values())
     if holds_rows and not _column_names(objects, expected):
         return [item if "id" in map(fold, item) else {"id": key, **item} for key, item in objects.items()]

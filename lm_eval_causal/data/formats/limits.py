@@ -1,4 +1,4 @@
-"""Limits that keep a file, or one row of it, from filling the memory. docs/files.md lists them."""
+"""Size limits that keep an input file, or one of its rows, from exhausting memory. docs/files.md lists them."""
 
 import re
 from pathlib import Path
@@ -20,7 +20,7 @@ def unpacked_limit(path: Path) -> int:
 
 
 def check_unpacked_size(path: Path, size: int) -> None:
-    """Refuse the file if its uncompressed `size`, in bytes, is over its limit."""
+    """Raise `InputError` if a file's uncompressed `size`, in bytes, is over the limit that guards against zip bombs."""
     limit = unpacked_limit(path)
     if size > limit:
         raise InputError(
@@ -55,7 +55,7 @@ def check_text(value: object, where: str) -> None:
 
 
 def _checked_length(value: object, where: str, levels_left: int) -> int:
-    """Check each text within `value`, and count the characters of them all."""
+    """Check that each string nested in `value` is valid Unicode and not too long, and return their total length."""
     if isinstance(value, str):
         _check_string(value, where)
         return len(value)
@@ -67,7 +67,7 @@ def _checked_length(value: object, where: str, levels_left: int) -> int:
         for key in value:
             _check_string(str(key), where)
         return sum(_checked_length(item, where, levels_left - 1) for item in value.values())
-    # Each item counts as a character, so that a list of millions of empty texts is over the limit too.
+    # Count each list item as one extra character, so that millions of empty strings also exceed the length limit.
     return len(value) + sum(_checked_length(item, where, levels_left - 1) for item in value)
 
 

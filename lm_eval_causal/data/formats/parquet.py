@@ -34,7 +34,7 @@ def read_parquet(path: Path) -> DataFile:
 
 
 def _check_size(path: Path) -> None:
-    """Refuse a file that unpacks to too much, without unpacking it.
+    """Raise `InputError` if a Parquet file would be too large in memory, without expanding its data to find out.
 
     The sizes that a file declares count a repeated text only once, because it is stored in a dictionary. So the
     dictionaries are read as they are stored, and each text is counted as often as it is used.

@@ -29,7 +29,7 @@ _JSON_START = re.compile(r'\s*(\{\s*"[^\n]*"\s*:|\[\s*(\{\s*"|"))')
 
 
 def read_file(path: str | Path, *, encoding: str | None = None, expected: Collection[str] = ()) -> DataFile:
-    """Read a file of rows in any supported format. Text stays as typed, and there is at least one row.
+    """Read a data file in any supported format into a table of at least one row. Text cells are kept unchanged.
 
     `expected` holds column names that the caller looks for, in any letter case. They help to find the delimiter and a
     header under a title; their absence is not an error here.
@@ -76,7 +76,7 @@ def _read(path: Path, encoding: str | None, expected: frozenset[str]) -> DataFil
 
 
 def _unpacked(path: Path) -> bytes:
-    """Decompress a file, and stop as soon as it is over the size limit."""
+    """Decompress a file, and raise `InputError` as soon as the output exceeds the size limit."""
     try:
         with _COMPRESSED[path.suffix.lower()](path, "rb") as file:
             data = file.read(unpacked_limit(path) + 1)

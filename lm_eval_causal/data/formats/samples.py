@@ -50,7 +50,8 @@ def sample_rows(path: Path, items: list[tuple[str, Any]]) -> tuple[list[tuple[st
 
 
 def _metric_columns(sample: dict[str, Any], occurrence: int) -> dict[str, float]:
-    """Return a sample's numeric metrics by column name. `occurrence` counts its document's samples so far, from 1.
+    """Return a logged sample's numeric metrics by column name.
+    A document is logged once per harness filter, and `occurrence` says which time this is, counting from 1.
 
     lm-eval 0.4.2 to 0.4.4 list neither the metrics nor the filter. There, every other number of a sample is a metric,
     and the filters after the first are numbered.

@@ -23,7 +23,7 @@ _MERGED = re.compile(rb'mergeCell ref="([A-Z]{1,3})(\d+):[A-Z]{1,3}(\d+)"')
 
 
 def read_workbook(path: Path, expected: frozenset[str]) -> DataFile:
-    """Read the visible sheet whose header has the most expected names, or the first such sheet."""
+    """Read a workbook's visible sheet whose header has the most `expected` column names. Ties go to the first."""
     from openpyxl import load_workbook
 
     try:
@@ -87,7 +87,7 @@ def _rows(path: Path, sheet: Any) -> Iterator[tuple[int, list[Any]]]:
 
 
 def _refuse_uncomputed(path: Path, values: Any, formulas: Any) -> None:
-    """Refuse formulas with no stored result, as programs write them. They would be read as empty cells."""
+    """Raise `InputError` for a formula with no cached result, as scripts write them, since it would read as empty."""
     formulas.reset_dimensions()
     for value_row, formula_row in zip(values.iter_rows(), formulas.iter_rows(), strict=True):
         for value, formula in zip(value_row, formula_row, strict=True):
