@@ -30,6 +30,7 @@ PARTS = {
     "probe-choices": ("probe", "against_stock_hf", None),
     "report": ("report", "large_report", None),
     "report-suite": ("report", "large_suite", None),
+    "compare": ("report", "compare_suites", None),
     "bfloat16": ("precision", "bfloat16", None),
     "operations": ("operations", "count_all", None),
     "gpu": ("gpu", "run", "device"),

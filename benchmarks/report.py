@@ -1,4 +1,4 @@
-"""Size, writing time and opening time of large reports.
+"""Size, writing time and opening time of large reports, and the time of `compare` on a large suite.
 
 In the one of 10 models by 500 documents, every answer has 128 tokens and a pool of 10, and every article 4,000
 characters. The words are drawn at random from 5,000, so they compress worse than prose does.
@@ -76,3 +76,12 @@ def large_report() -> None:
 
 def large_suite() -> None:
     measure("A report of 5 models by 57 multiple-choice tasks of 100 documents", write_suite, "td a")
+
+
+def compare_suites() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        runs = Path(scratch)
+        write_suite(runs)
+        arguments = "-m", "lm_eval_causal.cli", "compare", str(runs / "0"), str(runs / "1")
+        seconds = min(python(*arguments).seconds for _ in range(3))
+    print_figures({"`compare` of two runs of 57 multiple-choice tasks of 100 documents": f"{seconds:.1f} s"})
