@@ -137,5 +137,5 @@ def test_an_underline_covers_the_invented_phrase_and_no_supported_clause(answer,
     first = next(index for index, word in enumerate(words) if word == expected.split()[0])
     late_and_long = [0.6 if first + 2 <= index < first + 9 else 0.3 for index in range(len(texts))]  # as smoothing does
     context = "The ferry is blue, and it leaves at noon."
-    row = record(0, texts=texts, context=context, unsupported_trace=late_and_long)
+    row = record(0, texts=texts, context=context, unsupported=4.6, unsupported_trace=late_and_long)
     assert underlined_texts(row) == [expected]
