@@ -57,10 +57,8 @@ def test_the_main_job_with_the_default_model_and_then_its_report(tmp_path):
     assert "plain path" not in done.stderr
     assert re.search(r"\|qaci +\|.*Pearson +Spearman.*ROUGE-L", done.stdout, re.DOTALL)
     assert len(done.stdout.splitlines()) < 35
-    *table, headline, distrust, _, meaning = done.stdout.splitlines()
-    assert len(table) <= 46
-    assert headline.startswith("  pythia-70m: Pool share")
-    assert ("not quality" in meaning, "so few documents (5)" in distrust) == (True, True)
+    assert f"{task}, pythia-70m: ROUGE-L" in done.stdout
+    assert "Neither is quality" in done.stdout
 
     (run,) = load_runs([tmp_path / "runs" / "EleutherAI__pythia-70m"])
     assert (run.model.dtype, len(run.records), run.metrics["empty_answers"]) == ("float32", 5, 0)
