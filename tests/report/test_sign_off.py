@@ -116,6 +116,5 @@ def test_the_documents_asked_for_mostly_settle_a_harmless_change(tasks, flips):
     pilots = [outcome_of(rng, 200, flips, 0, tasks, 0.02) for _ in range(100)]
     asked = [pilot.documents_needed for pilot in pilots if not pilot.is_within]
     within = [outcome_of(rng, size, flips, 0, tasks, 0.02).is_within for size in asked]
-    print(tasks, flips, np.median(asked), np.mean(within))
     assert len(asked) > 50
     assert 0.7 <= np.mean(within) <= 0.92
