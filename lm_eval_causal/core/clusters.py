@@ -14,7 +14,7 @@ _PASSAGE_LENGTH = 400  # characters
 
 
 class ClusterItem(NamedTuple):
-    """The texts that decide which cluster of related documents a document joins. Identical documents count once.
+    """A document's passage, question and other texts. Documents that share one are grouped, for clustered errors.
 
     Attributes:
         texts: The texts that it may share with other items. The first that is not boilerplate names its cluster.

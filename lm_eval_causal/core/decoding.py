@@ -71,7 +71,7 @@ class Decoding:
         return replace(self, settings={name: value for name, value in self.settings.items() if name not in names})
 
     def describe(self) -> str:
-        """Format the generation settings as text for comparing runs. `think_end` is stored with the model instead."""
+        """Format the generation settings as text for comparing runs, without the marker that ends thinking."""
         parts = [f"{key}={value}" for key, value in sorted(self.settings.items())] or ["greedy"]
         if self.samples:
             parts.append(f"seed={self.seed}")
