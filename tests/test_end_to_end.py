@@ -59,6 +59,7 @@ def test_the_main_job_with_the_default_model_and_then_its_report(tmp_path):
     assert len(done.stdout.splitlines()) < 35
     assert f"{task}, pythia-70m: ROUGE-L" in done.stdout
     assert "Neither is quality" in done.stdout
+    assert "So few documents give rough means" in done.stdout
 
     (run,) = load_runs([tmp_path / "runs" / "EleutherAI__pythia-70m"])
     assert (run.model.dtype, len(run.records), run.metrics["empty_answers"]) == ("float32", 5, 0)
