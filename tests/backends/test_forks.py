@@ -1,5 +1,6 @@
 """The batched path: its plans, played through with tokens in place of caches, and its values on hybrid models."""
 
+import sys
 import weakref
 
 import numpy as np
@@ -90,6 +91,22 @@ def test_short_rows_are_not_padded_to_a_state_space_layers_long_chunks():
     assert_scores_exact(model, [ScoreRequest(prompt, option) for prompt in PROMPTS for option in OPTIONS])
     assert sizes == {16, 32, 64, 256}  # the last is that of the plain passes
     assert model.model.layers[0].mamba.chunk_size == 256
+
+
+def test_short_rows_are_not_padded_to_the_delta_rules_long_chunks(monkeypatch):
+    model, sizes = tiny_model("qwen3_5"), set()
+    source = sys.modules[type(model).__module__]
+    delta_rule = source.torch_chunk_gated_delta_rule
+
+    def recording(query, *args, chunk_size=64, **kwargs):
+        sizes.add((query.shape[1], chunk_size))
+        return delta_rule(query, *args, chunk_size=chunk_size, **kwargs)
+
+    monkeypatch.setattr(source, "torch_chunk_gated_delta_rule", recording)
+    _, shapes = run(model, lambda backend: backend.score([ScoreRequest(one, OPTIONS[0]) for one in PROMPTS]))
+    assert {(width, min(width, 64)) for _, width in shapes if width > 1} <= sizes
+    assert min(width for _, width in shapes) < 64
+    assert source.torch_chunk_gated_delta_rule is recording
 
 
 @pytest.mark.parametrize("name", ["mamba", "rwkv"])

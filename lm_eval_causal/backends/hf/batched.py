@@ -4,9 +4,12 @@ It suits hybrid and recurrent models, ALiBi, and any other decoder. `forks.py` p
 """
 
 import copy
+import inspect
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import torch
@@ -16,7 +19,7 @@ from transformers import Cache
 
 from lm_eval_causal.backends.hf.attention import Unsupported
 from lm_eval_causal.backends.hf.branch_path import BranchPath, Step
-from lm_eval_causal.backends.hf.devices import padded, to_device
+from lm_eval_causal.backends.hf.devices import padded, profile_of, to_device
 from lm_eval_causal.backends.hf.forks import Batch, BatchLimits, plan_batches
 from lm_eval_causal.backends.hf.head import Head
 from lm_eval_causal.backends.hf.overrides import overridden
@@ -66,7 +69,9 @@ class BatchedPath(BranchPath):
     def __init__(self, head: Head, limits: BatchLimits) -> None:
         self.head = head
         self.limits = limits
-        self._scans = [module for module in head.model.modules() if _is_chunked_scan(module)]
+        recurrent = [module for module in head.model.modules() if _has_convolution(module)]
+        self._scans = [module for module in recurrent if isinstance(vars(module).get("chunk_size"), int)]
+        self._scan_functions = _scan_functions(recurrent) if profile_of(head.device).resizes_scans else []
 
     def steps(self, branches: Sequence[Branch]) -> Iterator[Step]:
         for batch in plan_batches(branches, self.limits):
@@ -99,13 +104,16 @@ class BatchedPath(BranchPath):
 
     @contextmanager
     def _chunks_for(self, width: int) -> Iterator[None]:
-        """Shrink state-space (Mamba) layers' chunk size for inputs of `width` tokens, to save the padding to whole
-        chunks. The chunk size does not change the results.
+        """Shrink recurrent layers' chunk size for inputs of `width` tokens, to save the padding to whole chunks. The
+        chunk size does not change the results.
         """
         size = next((size for size in CHUNK_SIZES if size >= width), CHUNK_SIZES[-1])
         with ExitStack() as stack:
             for module in self._scans:
                 stack.enter_context(overridden(module, "chunk_size", min(size, module.chunk_size)))
+            for source, name in self._scan_functions:
+                resized = partial(getattr(source, name), chunk_size=min(size, width))
+                stack.enter_context(overridden(source, name, resized))
             yield
 
     def _run(self, batch: Batch) -> Tensor:
@@ -117,9 +125,26 @@ class BatchedPath(BranchPath):
         return states.flatten(0, 1)
 
 
-def _is_chunked_scan(module: nn.Module) -> bool:
-    """Whether `module` is a state-space layer, whose `chunk_size` is safe to change. Chunked attention has a
-    `chunk_size` too, which affects its results, but it has no convolution.
+def _has_convolution(module: nn.Module) -> bool:
+    """Whether `module` is a recurrent layer, whose `chunk_size` is safe to change. Chunked attention has a `chunk_size`
+    too, which affects its results, but it has no convolution.
     """
-    has_chunks = isinstance(vars(module).get("chunk_size"), int)
-    return has_chunks and any(isinstance(child, nn.Conv1d) for child in module.children())
+    return any(isinstance(child, nn.Conv1d) for child in module.children())
+
+
+def _scan_functions(recurrent: Sequence[nn.Module]) -> list[tuple[ModuleType, str]]:
+    """Find the functions that set a chunk size for layers without one of their own, such as the gated delta rule's.
+
+    Returns:
+        The Python module and the name of each function with a default for its argument `chunk_size`.
+    """
+    found = []
+    for source in {sys.modules[type(layer).__module__] for layer in recurrent if "chunk_size" not in vars(layer)}:
+        for name, value in vars(source).items():
+            function = value.forward if isinstance(value, nn.Module) else value  # the `kernels` package wraps it
+            parameter = isinstance(function, FunctionType | MethodType) and inspect.signature(function).parameters.get(
+                "chunk_size"
+            )
+            if parameter and isinstance(parameter.default, int):
+                found.append((source, name))
+    return found

@@ -30,6 +30,7 @@ class DeviceProfile:
     attention_call_cost: float  # in a decoding step: the keys that could be read in the time of one more call
     steps_between_reads: int  # decoding steps that run before the host reads their tokens. Drafts need 1
     samples_in_one_call: bool  # for all rows, from numbers that the host draws. Otherwise as transformers, row by row
+    resizes_scans: bool  # whether a linear attention's chunks shrink to fit the input. A GPU's kernels have fixed ones
     scores_stock_requests: bool  # whether we have been measured to be faster than `hf` on its own tasks
 
 
@@ -50,6 +51,7 @@ CPU = DeviceProfile(
     attention_call_cost=300,
     steps_between_reads=1,
     samples_in_one_call=False,
+    resizes_scans=True,
     scores_stock_requests=True,
 )
 CUDA = DeviceProfile(
@@ -64,6 +66,7 @@ CUDA = DeviceProfile(
     attention_call_cost=math.inf,
     steps_between_reads=8,  # to read a token, the host has to wait until the device has nothing left to do
     samples_in_one_call=True,
+    resizes_scans=False,
     scores_stock_requests=False,
 )
 OTHER_ACCELERATOR = replace(CUDA, free_bytes=None, fused_kernel=lambda _key, _value: None)
