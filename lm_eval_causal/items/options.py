@@ -150,12 +150,15 @@ def _shown_form(item: Item, index: int, lowered: str) -> str | None:
     """Return option `index` as the prompt shows it: whole, without its label or full stop, or as a field within it."""
     choice = _lower(item.choices[index].strip())
     label = _LABEL_AT_START.match(choice)
-    forms = [choice, choice.rstrip(".。"), choice[label.end() :] if label and label[0].endswith(" ") else ""]
-    others = [_lower(other) for place, other in enumerate(item.choices) if place != index]
-    for value in sorted(map(_lower, item.field_texts), key=len, reverse=True):
-        if count(choice, value) and not all(count(other, value) for other in others):
-            forms.append(value)
-    return next((form for form in forms if count(lowered, form)), None)
+    for form in (choice, choice.rstrip(".。"), choice[label.end() :] if label and label[0].endswith(" ") else ""):
+        if count(lowered, form):
+            return form
+    values = [value for value in map(_lower, item.field_texts) if value in choice]
+    for value in sorted(values, key=len, reverse=True):
+        others = (_lower(other) for place, other in enumerate(item.choices) if place != index)
+        if count(choice, value) and count(lowered, value) and not all(count(other, value) for other in others):
+            return value
+    return None
 
 
 def _arrangements(text: str, forms: Mapping[int, str]) -> Iterator[Listing]:
