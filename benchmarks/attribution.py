@@ -13,7 +13,6 @@ from benchmarks.common import SMOL, print_figures, print_table, python, timed
 from benchmarks.workloads import Workload, plain_batches
 from lm_eval_causal import Record, Scorer
 from lm_eval_causal.data.sources import DATA_VARIABLE
-from lm_eval_causal.stats.paired import paired
 
 PEER_ROWS = 20
 PEER_WORDS = 30
@@ -76,7 +75,7 @@ def against_context_cite(peer: str | None) -> None:
         mean = f"{by_method[method, top].mean():.1f}"
         if method == 0:
             return mean
-        gain = paired(by_method[method, top].tolist(), by_method[0, top].tolist())
+        gain = mean((by_method[method, top] - by_method[0, top]).tolist())
         return f"{mean} ({gain.lo:+.1f} to {gain.hi:+.1f})"
 
     header = ["Sources ranked by", "Bits lost without the top 1", "Without the top 3"]

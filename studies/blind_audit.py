@@ -16,7 +16,6 @@ from benchmarks.choices import benchmarks_folder
 from benchmarks.common import print_table, python
 from lm_eval_causal import Record, load_runs
 from lm_eval_causal.stats.means import Estimate, corpus, mean
-from lm_eval_causal.stats.paired import paired
 
 MODELS = ("distilbert/distilgpt2", "EleutherAI/pythia-70m", "EleutherAI/pythia-160m", "HuggingFaceTB/SmolLM2-135M")
 BENCHMARKS = ("arc_easy", "arc_challenge", "openbookqa", "hellaswag", "piqa", "boolq", "truthfulqa_mc1", "mmlu")
@@ -112,7 +111,7 @@ def print_power(results: Results) -> None:
     rows = []
     for worse, better in pairwise(in_order):
         changes = [column(pooled[better], key) - column(pooled[worse], key) for key in ("acc", "qaci_margin")]
-        t_values = [found.value / found.stderr for found in (paired(change, 0 * change) for change in changes)]
+        t_values = [found.value / found.stderr for found in map(mean, changes)]
         draws = rng.integers(len(changes[0]), size=(RESAMPLES, len(changes[0])))
         accuracy, margin = (change[draws].mean(1) / change[draws].std(1) for change in changes)
         lo, hi = np.percentile((margin - accuracy) * np.sqrt(draws.shape[1]), [2.5, 97.5])

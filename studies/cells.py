@@ -2,7 +2,6 @@
 
 from lm_eval_causal.stats.correlation import Correlation
 from lm_eval_causal.stats.means import Estimate
-from lm_eval_causal.stats.paired import Difference
 
 
 def with_margin(estimate: Estimate, decimals: int = 1) -> str:
@@ -15,7 +14,7 @@ def with_margin(estimate: Estimate, decimals: int = 1) -> str:
     return f"{text} ±{estimate.hi - estimate.value:.{decimals}f}"
 
 
-def with_interval(estimate: Correlation | Difference | Estimate, decimals: int = 2) -> str:
+def with_interval(estimate: Correlation | Estimate, decimals: int = 2) -> str:
     """The value and its 95% interval, as in "0.79 [0.72, 0.85]"."""
     value = estimate.r if isinstance(estimate, Correlation) else estimate.value
     if value is None:

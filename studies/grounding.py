@@ -17,7 +17,6 @@ from lm_eval_causal.metrics.unsupported import FLAGGED_SHARE, UNSUPPORTED_FROM, 
 from lm_eval_causal.stats.auroc import auroc, auroc_influence
 from lm_eval_causal.stats.basics import t_interval
 from lm_eval_causal.stats.means import Estimate, mean
-from lm_eval_causal.stats.paired import paired
 from lm_eval_causal.text.words import split_words, stems
 from studies.cells import with_interval
 from studies.grounding_runs import LabelledAnswer, ScoringModel, read_half
@@ -223,7 +222,7 @@ def print_passages_used(rows: Sequence[LabelledAnswer], records: Sequence[Record
     for method, hits in hits_by_method.items():
         interval = stats.binomtest(sum(hits), len(hits)).proportion_ci()
         hit_rate = Estimate(sum(hits) / len(hits), None, interval.low, interval.high)
-        lead = "" if hits is our_hits else with_interval(paired(our_hits, hits))
+        lead = "" if hits is our_hits else with_interval(mean(np.subtract(our_hits, hits, dtype=float)))
         table.append([method, with_interval(hit_rate), lead])
     print_table([f"HotpotQA: {len(rows)} questions", "Is a supporting passage", "Ours minus this"], table)
 

@@ -19,7 +19,7 @@ from lm_eval_causal import Record
 from lm_eval_causal.metrics.copied import share_copied
 from lm_eval_causal.metrics.reference.overlap import rouge_l
 from lm_eval_causal.stats.correlation import Correlation, correlate, correlate_within
-from lm_eval_causal.stats.paired import Difference, paired
+from lm_eval_causal.stats.means import Estimate, mean
 from lm_eval_causal.text.words import split_words
 from studies.cells import with_interval
 from studies.human_runs import CCI_POOL_SIZE, FLAN, JUDGES, RATINGS, Judge, data_file, score
@@ -78,17 +78,17 @@ def agreement(dataset: str, records: Sequence[Record], scored: Score, rating: st
     return spearman(dataset, values, ratings, articles)
 
 
-def gain_by_article(records: Sequence[Record], scored: Score) -> Difference:
+def gain_by_article(records: Sequence[Record], scored: Score) -> Estimate:
     """On SummEval: a score's agreement with consistency minus that of the mean log-probability, paired by article."""
     records_by_article = defaultdict(list)
     for record in records:
         records_by_article[record.cluster].append(record)
     ours = [agreement("summeval", summaries, scored).r for summaries in records_by_article.values()]
     plain = [agreement("summeval", summaries, mean_logprob).r for summaries in records_by_article.values()]
-    return paired(ours, plain)
+    return mean(np.array(ours, dtype=float) - np.array(plain, dtype=float))
 
 
-def gain_by_bootstrap(records: Sequence[Record], scored: Score) -> Difference:
+def gain_by_bootstrap(records: Sequence[Record], scored: Score) -> Estimate:
     """On QAGS, which has one summary an article: the same difference, with a bootstrap over the rows."""
 
     def difference(ours: np.ndarray, plain: np.ndarray, ratings: np.ndarray) -> float:
@@ -97,7 +97,7 @@ def gain_by_bootstrap(records: Sequence[Record], scored: Score) -> Difference:
     columns = np.array([[scored(record), mean_logprob(record), record.ratings["consistency"]] for record in records]).T
     resampled = bootstrap(columns, difference, paired=True, n_resamples=2000, method="percentile", rng=0)
     interval = resampled.confidence_interval
-    return Difference(difference(*columns), None, interval.low, interval.high, len(records))
+    return Estimate(difference(*columns), None, interval.low, interval.high, len(records))
 
 
 def print_text_only(data: Path) -> None:

@@ -15,7 +15,6 @@ from lm_eval_causal.metrics.reference.ter.edits import ter_score
 from lm_eval_causal.report.sections.curves import sub_pool_cci
 from lm_eval_causal.stats.correlation import METHODS, correlate
 from lm_eval_causal.stats.means import corpus, mean
-from lm_eval_causal.stats.paired import paired
 from lm_eval_causal.store.runs import Run
 from studies import paper_runs
 from studies.cells import with_interval, with_margin
@@ -129,7 +128,7 @@ def print_figures_2_and_3(run: Run) -> None:
         late_speed = np.diff(late).mean(axis=1)
         columns = [early.mean(axis=1), late.mean(axis=1), early_speed, late_speed]
         cells = [with_margin(mean(values, topics), 2) for values in columns]
-        rows.append([label, *cells, with_interval(paired(late_speed, early_speed, topics))])
+        rows.append([label, *cells, with_interval(mean(late_speed - early_speed, topics))])
     titles = ["Tokens 2-17", "Tokens 48-64", "Speed, 2-17", "Speed, 48-64", "Change in speed"]
     print_table([f"{len(records)} answers of {length} tokens or more", *titles], rows)
 

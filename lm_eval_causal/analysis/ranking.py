@@ -15,7 +15,7 @@ from lm_eval_causal.core.records import Floats
 from lm_eval_causal.stats.basics import t_test
 from lm_eval_causal.stats.intervals import SampleMean
 from lm_eval_causal.stats.means import Estimate
-from lm_eval_causal.stats.paired import holm
+from lm_eval_causal.stats.multiple_tests import holm
 
 ALPHA = 0.05
 _FEWEST_FOR_T = 6  # with fewer clusters, all differ in one direction by chance over 5% of the time

@@ -18,7 +18,7 @@ from lm_eval_causal.stats.basics import (
 )
 from lm_eval_causal.stats.coefficient import Method, coefficient, coefficients_within, dense_ranks, is_constant
 from lm_eval_causal.stats.leave_one_out import leave_one_out_coefficients
-from lm_eval_causal.stats.paired import paired
+from lm_eval_causal.stats.means import mean
 
 METHODS: tuple[Method, ...] = ("pearson", "spearman")
 
@@ -96,14 +96,15 @@ def correlate_within(x: Numbers, y: Numbers, groups: Labels, method: Method) -> 
     """
     table, group_ids = complete_rows([x, y], groups)
     coefficients = coefficients_within(table, group_ids, method)
-    test = paired(coefficients, np.zeros(len(coefficients)))
+    test = mean(coefficients)
     if test.n == 0:
         return Correlation(None, n=0, reason="no group in which both columns vary")
-    if test.lo is None or test.hi is None:
+    if test.value is None or test.stderr is None or test.lo is None or test.hi is None:
         return Correlation(test.value, n=test.n, reason="an interval needs at least 2 groups")
     if test.lo == test.hi:
         return Correlation(test.value, n=test.n, reason="every group has the same correlation, so there is no interval")
-    return Correlation(test.value, lo=max(test.lo, -1.0), hi=min(test.hi, 1.0), p=test.p, n=test.n)
+    p = t_test(test.value, test.stderr, test.n - 1)
+    return Correlation(test.value, lo=max(test.lo, -1.0), hi=min(test.hi, 1.0), p=p, n=test.n)
 
 
 def _with_fisher_interval(r: float, n: int, num_controls: int, method: Method) -> Correlation:

@@ -12,7 +12,7 @@ from lm_eval_causal.analysis.ranking import ALPHA
 from lm_eval_causal.stats.basics import clustered_stderr
 from lm_eval_causal.stats.change import FlipTest, TTest, typical_size
 from lm_eval_causal.stats.means import Estimate
-from lm_eval_causal.stats.paired import holm
+from lm_eval_causal.stats.multiple_tests import holm
 
 
 @dataclass(frozen=True)
