@@ -164,3 +164,17 @@ def working_on_subset(indices: Sequence[int]) -> Iterator[None]:
         yield
     except NotFinite as error:
         raise NotFinite(indices[error.index]) from None
+
+
+@contextmanager
+def naming_requests(name_of: Callable[[int], str]) -> Iterator[None]:
+    """In this block, make a `NotFinite` error say which request failed. `name_of` takes the request's index."""
+    try:
+        yield
+    except NotFinite as error:
+        raise NotFinite(error.index, name_of(error.index)) from None
+
+
+def naming_prompts(prompts: Sequence[str]) -> AbstractContextManager[None]:
+    """In this block, make a `NotFinite` error quote the end of the failed request's prompt."""
+    return naming_requests(lambda index: f"the prompt that ends with {prompts[index][-60:]!r}")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lm_eval_causal.backends.base import Backend, NotFinite, ScoreRequest
+from lm_eval_causal.backends.base import Backend, ScoreRequest, naming_prompts
 from lm_eval_causal.backends.hf.modes import initial_seed
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.errors import InputError
@@ -202,13 +202,10 @@ class CausalLM:
             for start in range(0, len(order), _REQUESTS_AT_ONCE):
                 indices = order[start : start + _REQUESTS_AT_ONCE]
                 requests = [self.encode_text_query(queries[index]) for index in indices]
-                try:
+                with naming_prompts([queries[index].prompt for index in indices]):
                     for position, result in self.token_likelihoods(requests):
                         results[indices[position]] = result
                         bar.update()
-                except NotFinite as error:
-                    index = indices[error.index]
-                    raise NotFinite(index, f"the prompt that ends with {queries[index].prompt[-60:]!r}") from None
         return [results[index] for index in range(len(queries))]
 
     def token_likelihoods(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[int, tuple[float, bool]]]:

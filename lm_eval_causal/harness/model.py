@@ -11,7 +11,7 @@ from typing import Any
 from lm_eval.models.huggingface import HFLM
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
-from lm_eval_causal.backends.base import NotFinite
+from lm_eval_causal.backends.base import naming_prompts
 from lm_eval_causal.backends.hf import adapters
 from lm_eval_causal.backends.hf.backend import TransformersBackend
 from lm_eval_causal.backends.hf.devices import profile_of
@@ -165,12 +165,11 @@ class CausalHFLM(CausalLM, ModelInternals, HFLM):
         return not decoding.samples and decoding.settings.keys() <= LOOP_SETTINGS
 
     def _generate_checked(self, generate: Callable[..., Any], input_ids: Any, **options: Any) -> Any:
-        try:
-            with refusing_broken_logits(self.model, len(input_ids)):
-                return generate(input_ids=input_ids, **options)
-        except NotFinite as error:
-            prompt = self.tok_decode(input_ids[error.index].tolist())
-            raise NotFinite(error.index, f"the prompt that ends with {prompt[-60:]!r}") from None
+        with (
+            naming_prompts(self.tokenizer.batch_decode(input_ids, skip_special_tokens=True)),
+            refusing_broken_logits(self.model, len(input_ids)),
+        ):
+            return generate(input_ids=input_ids, **options)
 
     def create_model(self, create: Callable[..., None], arguments: dict[str, Any]) -> None:
         """Load the weights. `HFLM.__init__` calls this, passing its own loader `create` and the loader's arguments."""

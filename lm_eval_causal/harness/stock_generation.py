@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lm_eval_causal.backends.base import GenerateRequest, NotFinite
+from lm_eval_causal.backends.base import GenerateRequest, naming_prompts
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.hashing import fingerprint
@@ -57,11 +57,7 @@ def _responses(lm: Any, prompts: Mapping[int, str], decoding: HFDecoding) -> Ite
         by_limit[limit][index] = GenerateRequest(ids, int(fingerprint(lm.seed, index, digits=15), 16))
     for limit, requests in by_limit.items():
         indices = list(requests)
-        try:
-            for position, ids in backend.generate(
-                list(requests.values()), replace(decoding, max_new_tokens=limit), stop
-            ):
+        limited = replace(decoding, max_new_tokens=limit)
+        with naming_prompts([prompts[index] for index in indices]):
+            for position, ids in backend.generate(list(requests.values()), limited, stop):
                 yield indices[position], stop.response(ids)
-        except NotFinite as error:
-            index = indices[error.index]
-            raise NotFinite(index, f"the prompt that ends with {prompts[index][-60:]!r}") from None

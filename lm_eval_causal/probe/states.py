@@ -1,9 +1,9 @@
 """Access to a model's hidden states, for the yes/no probe and the multiple-choice probe."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
-from lm_eval_causal.backends.base import NotFinite, StateBackend
+from lm_eval_causal.backends.base import StateBackend, naming_requests
 from lm_eval_causal.core.errors import NEEDS_STATES, InputError
 from lm_eval_causal.data.formats.data_file import quoted
 from lm_eval_causal.scoring.model import LanguageModel
@@ -17,10 +17,6 @@ def state_backend(model: LanguageModel) -> StateBackend:
     return model.backend
 
 
-@contextmanager
-def naming_items(names: Sequence[str]) -> Iterator[None]:
+def naming_items(names: Sequence[str]) -> AbstractContextManager[None]:
     """Add the failing item's name to any NaN error raised in this block. `names` has an item name for each request."""
-    try:
-        yield
-    except NotFinite as error:
-        raise NotFinite(error.index, f"the item {quoted([names[error.index]])}") from None
+    return naming_requests(lambda index: f"the item {quoted([names[index]])}")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from lm_eval_causal.backends.base import Backend, GenerateRequest, NotFinite, ScoreRequest
+from lm_eval_causal.backends.base import Backend, GenerateRequest, NotFinite, ScoreRequest, naming_requests
 from lm_eval_causal.core.decoding import FORCED_TOKENS, Decoding
 from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.core.hf_decoding import HFDecoding
@@ -127,13 +127,13 @@ class Requester:
     ) -> dict[Request, np.ndarray]:
         requests = list(documents)
         results = {}
-        try:
-            with closing(cached(self._cache, compute, requests, cache_settings)) as finished:
-                for index, result in finished:
-                    if not np.isfinite(result).all():
-                        raise NotFinite(index)
-                    results[requests[index]] = np.asarray(result)
-                    self._bar.update(0.999 * progress / len(requests))  # rounding must not run past the total
-        except NotFinite as error:
-            raise NotFinite(error.index, f"document {documents[requests[error.index]]!r}") from None
+        with (
+            naming_requests(lambda index: f"document {documents[requests[index]]!r}"),
+            closing(cached(self._cache, compute, requests, cache_settings)) as finished,
+        ):
+            for index, result in finished:
+                if not np.isfinite(result).all():
+                    raise NotFinite(index)
+                results[requests[index]] = np.asarray(result)
+                self._bar.update(0.999 * progress / len(requests))  # rounding must not run past the total
         return results
