@@ -19,6 +19,7 @@ from lm_eval_causal.core.sources import Sources
 #   exact    an option of a task, which is scored just as the harness wrote it
 Spacing = Literal["typed", "decoded", "exact"]
 
+CHOICE_RULES = ("acc", "acc_norm", "acc_bytes", "acc_mutual_info")  # the first that a task has decides its choice
 _NO_TASK = "it does not come from a task of the harness"
 
 
@@ -35,6 +36,18 @@ class TextQuery(NamedTuple):
 
     prompt: str
     continuation: str
+
+
+def chosen_by(rule: str | None, labels: Sequence[str], logprobs: Sequence[float]) -> int:
+    """Return the index of the option that the harness chooses under the metric `rule`, one of `CHOICE_RULES`."""
+    count = len(labels)
+    scores = list(logprobs[:count])
+    if rule == "acc_mutual_info" and count < len(logprobs):
+        scores = [score - alone for score, alone in zip(scores, logprobs[count:], strict=True)]
+    elif rule in ("acc_norm", "acc_bytes"):  # as in the harness, an empty option is never chosen
+        lengths = [len(label if rule == "acc_norm" else label.encode()) for label in labels]
+        scores = [score / length if length else -math.inf for score, length in zip(scores, lengths, strict=True)]
+    return int(np.argmax(scores)) if math.isnan(sum(scores)) else scores.index(max(scores))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,16 +74,8 @@ class Choices:
     edit_prompt: Callable[[Ids], Ids] | None = None
 
     def choose(self, logprobs: Sequence[float]) -> int:
-        """Return the chosen option's index under the metric `rule` (acc, acc_norm...), from the log-probabilities."""
-        count = len(self.labels)
-        scores = np.array(logprobs[:count])
-        if self.rule == "acc_mutual_info":
-            scores = scores - logprobs[count:]
-        elif self.rule in ("acc_norm", "acc_bytes"):
-            lengths = [len(label if self.rule == "acc_norm" else label.encode()) for label in self.labels]
-            with np.errstate(divide="ignore"):  # as in the harness, an empty option is never chosen
-                scores = scores / lengths
-        return int(scores.argmax())
+        """Return the chosen option's index, from the log-probability of each of `queries`."""
+        return chosen_by(self.rule, self.labels, logprobs)
 
     def after(self, prompt: str) -> Self:
         """Return a copy whose options are scored after `prompt` instead."""

@@ -11,18 +11,16 @@ from typing import Any
 import numpy as np
 from lm_eval.api.task import ConfigurableTask
 
+from lm_eval_causal.core.examples import CHOICE_RULES
 from lm_eval_causal.harness.documents import Document, scored_options
 from lm_eval_causal.items.fields import Doc
-
-_RULES = ("acc", "acc_norm", "acc_bytes", "acc_mutual_info")
-
 
 _IMPOSSIBLE = -100.0  # nats
 
 
 def choice_rule(task: Any) -> str:
     """Return the metric that decides the model's choice: `acc` if the task has it, else a variant like `acc_norm`."""
-    return next((rule for rule in _RULES if rule in task.own_metrics), "acc")
+    return next((rule for rule in CHOICE_RULES if rule in task.own_metrics), "acc")
 
 
 def majority_option(task: Any, documents: Sequence[Document]) -> int | None:
@@ -52,7 +50,7 @@ def accuracies(task: Any) -> list[str]:
         is_share = all(isinstance(value, Real | np.bool_) and 0 <= float(value) <= 1 for value in values)
         if is_mean and is_share and task.own_directions.get(name) is not False and min(values) < max(values):
             own.append(name)
-    return [*_RULES, "exact_match", *own]
+    return [*CHOICE_RULES, "exact_match", *own]
 
 
 def judge(task: Any, doc: Doc, responses: Sequence[Any], labels: Sequence[str] | None = None) -> Mapping[str, Any]:

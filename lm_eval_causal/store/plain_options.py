@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from lm_eval_causal.core.examples import CHOICE_RULES, chosen_by
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.store.logged_samples import Sample, continuation_of, prompt_text, requests_of
 
-_ACCURACIES = ("acc", "acc_norm", "acc_bytes", "acc_mutual_info")
 _METRICS_WITH_THE_KEY = ("f1", "mcc", "brier_score", "likelihood")  # these log the right index first
 _LONGEST_LABEL = 3  # characters, as in "(A)"
 _LONGEST_LIST = 2000
@@ -95,16 +95,9 @@ def _item(sample: Sample, config: Mapping[str, Any]) -> _Item | None:
     if len(logprobs) != len(requests):
         return None
 
-    rule = next((name for name in _ACCURACIES if isinstance(sample.get(name), int | float)), None)
-    scores = logprobs[:count]
-    if rule in ("acc_norm", "acc_bytes"):
-        lengths = [len(option if rule == "acc_norm" else option.encode()) for option in options]
-        scores = [score / length if length else -math.inf for score, length in zip(scores, lengths, strict=True)]
-    elif rule == "acc_mutual_info" and count < len(requests):
-        scores = [score - alone for score, alone in zip(scores, logprobs[count:], strict=True)]
-    chosen = int(np.argmax(scores)) if math.isnan(sum(scores)) else scores.index(max(scores))
+    rule = next((name for name in CHOICE_RULES if isinstance(sample.get(name), int | float)), None)
     accuracy = sample[rule] if rule else None
-    return _Item(sample, options, logprobs[:count], chosen, accuracy, has_one_prompt)
+    return _Item(sample, options, logprobs[:count], chosen_by(rule, options, logprobs), accuracy, has_one_prompt)
 
 
 def _listed_texts(prompt: str, labels: Sequence[str]) -> list[str] | None:
