@@ -1,24 +1,21 @@
 """The tables that the `score` command prints when it has finished."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from lm_eval_causal.analysis.boards import Board, boards_of
 from lm_eval_causal.analysis.findings.written import ignoring_answers, unsupported_answers
 from lm_eval_causal.analysis.ranking import board_tests
-from lm_eval_causal.core.keys import Key
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.reasoning import has_unlikely_answer
 from lm_eval_causal.metrics.registry import CAUSAL_KEYS
 from lm_eval_causal.metrics.unsupported import flag_threshold
-from lm_eval_causal.report.leaderboard.correlations import AUROC_COLUMNS, AUROC_NOTE, auroc_cells
+from lm_eval_causal.report.leaderboard.correlations import with_ratings
 from lm_eval_causal.report.leaderboard.tables import ranking_table
 from lm_eval_causal.report.render.reasoning import least_dependent_first
 from lm_eval_causal.report.render.tables import Column, Table
 from lm_eval_causal.report.render.underline import underlined_texts
-from lm_eval_causal.report.views import main_keys
-from lm_eval_causal.stats.means import Estimate
 from lm_eval_causal.store.runs import Run
 from lm_eval_causal.text.phrases import shortened
 
@@ -31,28 +28,8 @@ def summary_tables(run: Run) -> list[Table]:
     whole = boards_of(run.by_system())[0]
     board = whole.on_shared_documents()
     ranking = ranking_table(board, board_tests(board))
-    ratings = [
-        _ratings(name, found, map(board.key, main_keys(board)))
-        for name, found in run.extras.get("correlations", {}).items()
-    ]
     closing = Table("verdict", "Verdict", [], [], findings=ranking.findings)
-    return [replace(ranking, findings=()), *ratings, answers_to_check(whole), closing]
-
-
-def _ratings(rating: str, by_metric: Mapping[str, Any], keys: Iterable[Key]) -> Table:
-    rows = []
-    for key in keys:
-        found = by_metric.get(key.name)
-        if not found or not found["spearman"]["n"]:  # no answer has this metric
-            continue
-        row: dict[str, Any] = {"key": key.label}
-        for name in found.keys() & {"spearman", "spearman_within"}:
-            row[name] = Estimate(found[name]["r"], lo=found[name]["lo"], hi=found[name]["hi"])
-        rows.append(row | auroc_cells(Estimate(**found["auroc"]) if "auroc" in found else None))
-    columns = [Column("key", "Metric"), *AUROC_COLUMNS, Column("spearman", "Spearman", "range", 2)]
-    columns.append(Column("spearman_within", "Within each question", "range", 2))
-    notes = [AUROC_NOTE] if any(row["auroc"] for row in rows) else []
-    return Table("ratings", f"Against your column {rating!r}", columns, rows, notes=notes)
+    return [replace(ranking, findings=()), *with_ratings(whole), answers_to_check(whole), closing]
 
 
 def answers_to_check(board: Board) -> Table:

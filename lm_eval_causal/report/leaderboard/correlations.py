@@ -25,8 +25,8 @@ from lm_eval_causal.text.phrases import count
 
 _FEWEST_MODELS = 4
 _NOT_RATED = ("cci_minus_pmi",)
-AUROC_NOTE = "AUROC is how often the metric tells an answer rated 1 from one rated 0: 0.5 is chance, and 1 is always."
-AUROC_COLUMNS = [Column("auroc", "AUROC", "range", 2), Column("auroc_direction", "Answers rated 1 have")]
+_AUROC_NOTE = "AUROC is how often the metric tells an answer rated 1 from one rated 0: 0.5 is chance, and 1 is always."
+_AUROC_COLUMNS = [Column("auroc", "AUROC", "range", 2), Column("auroc_direction", "Answers rated 1 have")]
 _COLUMNS = [
     Column("x"),
     Column("y"),
@@ -53,7 +53,7 @@ def metric_pairs(board: Board) -> list[tuple[str, str]]:
     return pairs + [("cci", key) for key in board.scores if key in COHERENCE_KEYS]
 
 
-def auroc_cells(area: Estimate | None) -> dict[str, Any]:
+def _auroc_cells(area: Estimate | None) -> dict[str, Any]:
     """Build the table cells for a metric's AUROC against 0/1 user ratings.
     A rating of 1 may mean good or bad, so an AUROC below 0.5 is shown as 1 - AUROC with its direction reversed.
     """
@@ -166,7 +166,7 @@ def _ratings(board: Board, rows: Sequence[Entry], scorer: str) -> Table:
             for method in METHODS:
                 entry = _entry(board, column, key, rating, method, clusters)
                 entry |= _cells(correlate_within(xs, ys, questions, method), "within_")
-                entry |= auroc_cells(area)
+                entry |= _auroc_cells(area)
                 entries.append(
                     entry | {"rating": rating.removeprefix(RATING), "metric": board.key(key).label, "model": scorer}
                 )
@@ -175,7 +175,7 @@ def _ratings(board: Board, rows: Sequence[Entry], scorer: str) -> Table:
         Column("metric", "Metric"),
         Column("method", "Method"),
         *_COLUMNS,
-        *AUROC_COLUMNS,
+        *_AUROC_COLUMNS,
         Column("within_r", "Within a question", "range", 2),
         *map(Column, ("within_p", "within_n", "within_reason", "model")),
     ]
@@ -184,7 +184,7 @@ def _ratings(board: Board, rows: Sequence[Entry], scorer: str) -> Table:
         within = "Each question has one answer, so there is no correlation within a question."
     notes = [f"Over {count(len(points), 'answer')} to {count(len(set(questions)), 'question')}. {_HOW} {within}"]
     if any(entry["auroc"] for entry in entries):
-        notes.append(AUROC_NOTE)
+        notes.append(_AUROC_NOTE)
     title = f"Correlations with your ratings, scored by {scorer}"
     table = Table("ratings", title, columns, entries, 3, [*notes, *_reasons(entries)], about=board.about)
     brief = replace(
@@ -194,7 +194,7 @@ def _ratings(board: Board, rows: Sequence[Entry], scorer: str) -> Table:
         keys=2,
         notes=[
             "Spearman's correlation, with its 95% interval. --format markdown has more metrics and statistics.",
-            *([AUROC_NOTE] if AUROC_NOTE in notes else []),
+            *([_AUROC_NOTE] if _AUROC_NOTE in notes else []),
         ],
     )
     return replace(table, brief=brief)
