@@ -13,6 +13,7 @@ from benchmarks.common import SMOL, print_figures, print_table, python, timed
 from benchmarks.workloads import Workload, plain_batches
 from lm_eval_causal import Record, Scorer
 from lm_eval_causal.data.sources import DATA_VARIABLE
+from lm_eval_causal.stats.means import mean
 
 PEER_ROWS = 20
 PEER_WORDS = 30
@@ -72,11 +73,11 @@ def against_context_cite(peer: str | None) -> None:
     names = "context-cite", "`source_effects`", "the sum of both effects, as for `top_source`"
 
     def cell(method: int, top: int) -> str:
-        mean = f"{by_method[method, top].mean():.1f}"
+        shown = f"{by_method[method, top].mean():.1f}"
         if method == 0:
-            return mean
+            return shown
         gain = mean((by_method[method, top] - by_method[0, top]).tolist())
-        return f"{mean} ({gain.lo:+.1f} to {gain.hi:+.1f})"
+        return f"{shown} ({gain.lo:+.1f} to {gain.hi:+.1f})"
 
     header = ["Sources ranked by", "Bits lost without the top 1", "Without the top 3"]
     print_table(header, [[name, cell(method, 0), cell(method, 1)] for method, name in enumerate(names)])
