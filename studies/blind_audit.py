@@ -51,7 +51,7 @@ def evaluate(model: str, names: Sequence[str], suffix: str, count: int, output: 
         samples.write_text(json.dumps(chosen), encoding="utf-8")
     print(f"Running {model}", file=sys.stderr, flush=True)
     flags = ["--tasks", ",".join(name + suffix for name in names), "--samples", str(samples)]
-    flags += ["--model", "hf-causal", "--model_args", f"pretrained={model}"]
+    flags += ["--model", "hf-causal", "--model_args", f"pretrained={model}", "--metadata", '{"checks": ["blind"]}']
     flags += ["--log_samples", "--output_path", str(folder), "--use_cache", str(output / "cache")]
     with chdir(benchmarks_folder()):
         python("-m", "lm_eval", *flags)
