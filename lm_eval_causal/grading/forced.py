@@ -5,6 +5,7 @@ from typing import NamedTuple
 from lm_eval_causal.core.answer_forms import AnswerForm
 from lm_eval_causal.grading.parts import find_parts
 from lm_eval_causal.grading.phrases import language_of
+from lm_eval_causal.text.thinking import KNOWN_MARKERS
 
 
 class Forcing(NamedTuple):
@@ -25,8 +26,8 @@ def force(response: str, form: AnswerForm, think_end: str = "") -> Forcing | Non
     parts = find_parts(response, form.text, think_end)
     kept = response[: parts.end].rstrip()
     cue = language_of(kept[-1000:] if len(kept) > 20 else form.text[-1000:] + kept).cue
-    if parts.unclosed == "<|channel|>final<|message|>":
-        return Forcing(kept, f"<|end|><|start|>assistant{parts.unclosed}{cue}")
+    if channels := next((one for one in KNOWN_MARKERS if one.direct == parts.unclosed), None):
+        return Forcing(kept, channels.closings[0] + cue)
     if parts.unclosed:
         return Forcing(kept, f"\n{parts.unclosed}\n\n{cue}")
     if kept.endswith(cue):

@@ -4,19 +4,9 @@ import re
 from typing import NamedTuple
 
 from lm_eval_causal.grading.phrases import STATEMENT, lowered
+from lm_eval_causal.text.thinking import KNOWN_MARKERS
 
-# Maps each marker that opens thinking to its closing marker. A test keeps this copy equal to prompts/thinking.py.
-THINKING = {
-    "<think>": "</think>",
-    "[THINK]": "[/THINK]",
-    "<seed:think>": "</seed:think>",
-    "◁think▷": "◁/think▷",
-    "<|START_THINKING|>": "<|END_THINKING|>",
-    "<|channel>": "<channel|>",
-    "<|channel|>": "<|channel|>final<|message|>",
-    "to=self<|message|>": "to=user<|message|>",
-    "<|content_thinking|>": "<|content_text|>",
-}
+THINKING = {one.openings[-1]: one.closings[-1] for one in KNOWN_MARKERS}  # the shortest form of each marker
 _HEADING = (
     r"(?:(?:Next |New )?[Qq]uestion|Q|Problem|Exercise|User|Human|问题|問題|题目|Pregunta|Frage|Вопрос|Задача) ?\d{0,3}"
 )

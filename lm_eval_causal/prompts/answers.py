@@ -8,8 +8,8 @@ from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.examples import Spacing
 from lm_eval_causal.core.hf_decoding import HFDecoding
 from lm_eval_causal.prompts.codec import Codec
-from lm_eval_causal.prompts.thinking import empty_block_at_end
 from lm_eval_causal.prompts.vocabulary import Vocabulary
+from lm_eval_causal.text.thinking import empty_block_at_end
 
 log = logging.getLogger(__name__)
 

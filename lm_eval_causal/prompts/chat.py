@@ -10,14 +10,14 @@ from jinja2 import TemplateError
 from lm_eval_causal.core.errors import InputError, ModelError
 from lm_eval_causal.core.hashing import fingerprint
 from lm_eval_causal.core.questions import Messages
-from lm_eval_causal.prompts.thinking import (
+from lm_eval_causal.prompts.vocabulary import Vocabulary
+from lm_eval_causal.text.thinking import (
     Markers,
     markers_in,
     protect_all_but_markers,
     split_thinking,
     without_turn_tokens,
 )
-from lm_eval_causal.prompts.vocabulary import Vocabulary
 
 # A chat template that prints today's date would change scores daily, so a Jinja macro is prepended to fix the date.
 _DAY = datetime(2024, 7, 26)  # Llama 3.1's default

@@ -11,8 +11,8 @@ from lm_eval_causal.core.description import ModelDescription, ModelInfo
 from lm_eval_causal.core.errors import InputError, ModelError
 from lm_eval_causal.core.questions import Question
 from lm_eval_causal.prompts.chat import ChatTemplate, EncodedText
-from lm_eval_causal.prompts.thinking import KNOWN_MARKERS, Markers, opened_at_end
 from lm_eval_causal.prompts.vocabulary import Vocabulary, map_texts
+from lm_eval_causal.text.thinking import KNOWN_MARKERS, Markers, opened_at_end
 
 TURN_MARKER = re.compile(r"<[|｜][\w▁]+[|｜]>|\[/?INST\]|<(?:start|end)_of_turn>")
 

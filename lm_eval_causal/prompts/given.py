@@ -12,7 +12,7 @@ from lm_eval_causal.core.questions import Question
 from lm_eval_causal.prompts.answers import encode_answer, encode_protected_answer
 from lm_eval_causal.prompts.chat import ThinkingLayout
 from lm_eval_causal.prompts.codec import Codec
-from lm_eval_causal.prompts.thinking import (
+from lm_eval_causal.text.thinking import (
     Answer,
     Markers,
     Split,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from lm_eval_causal.core.hf_decoding import HFDecoding
 from lm_eval_causal.prompts.codec import Codec
 from lm_eval_causal.prompts.stopping import StopRule
-from lm_eval_causal.prompts.thinking import Answer, Markers
+from lm_eval_causal.text.thinking import Answer, Markers
 
 _EXTRA_LOOKBACK = 2  # `hf` searches the last n + 2 tokens for a stop string of n tokens
 

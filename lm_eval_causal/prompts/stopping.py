@@ -7,8 +7,8 @@ from lm_eval_causal.core.answer_forms import Ending
 from lm_eval_causal.core.decoding import END_TOKENS, Decoding
 from lm_eval_causal.core.questions import Span
 from lm_eval_causal.prompts.codec import Codec
-from lm_eval_causal.prompts.thinking import Answer, Markers, Split, split_thinking, unfinished, with_named_end
 from lm_eval_causal.prompts.truncation import Prompt
+from lm_eval_causal.text.thinking import Answer, Markers, Split, split_thinking, unfinished, with_named_end
 
 
 class StopRule:

@@ -4,9 +4,9 @@ from lm_eval_causal.core.examples import Example, Reply
 from lm_eval_causal.core.pools import unrelated_others
 from lm_eval_causal.core.records import Floats, Record
 from lm_eval_causal.metrics.option_scores import add_option_scores
-from lm_eval_causal.prompts.thinking import Answer
 from lm_eval_causal.scoring.job import Job
 from lm_eval_causal.scoring.prompting import Prepared
+from lm_eval_causal.text.thinking import Answer
 
 
 def begin(job: Job, example: Example) -> Record:

@@ -29,7 +29,6 @@ from lm_eval_causal.metrics.registry import keys_of, task_key
 from lm_eval_causal.metrics.summary import Layout, summarize
 from lm_eval_causal.prompts.answers import encode_protected_answer
 from lm_eval_causal.prompts.codec import Codec
-from lm_eval_causal.prompts.thinking import Answer
 from lm_eval_causal.scoring import new_records
 from lm_eval_causal.scoring.cache import Cache
 from lm_eval_causal.scoring.chunks import chunks
@@ -41,6 +40,7 @@ from lm_eval_causal.scoring.prompting import Prepared, Prompter
 from lm_eval_causal.scoring.requester import GenerationRequests, Requester
 from lm_eval_causal.store.legacy.cache import migrate_cache
 from lm_eval_causal.store.runs import Run
+from lm_eval_causal.text.thinking import Answer
 
 # Limits the memory held by queries that wait to be scored. A metric may ask for hundreds of prompts for one example.
 _MOST_WAITING_TOKENS = 1_000_000

@@ -17,9 +17,9 @@ from lm_eval_causal.core.hf_decoding import HFDecoding
 from lm_eval_causal.core.records import Floats
 from lm_eval_causal.prompts.hf_stopping import HFStopRule
 from lm_eval_causal.prompts.stopping import StopRule, open_thinking
-from lm_eval_causal.prompts.thinking import Answer, Markers
 from lm_eval_causal.scoring.cache import WITH_BEST, Cache, Request, cached
 from lm_eval_causal.scoring.prompting import Prepared, Prompter
+from lm_eval_causal.text.thinking import Answer, Markers
 
 
 class GenerationRequests:

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lm_eval_causal.core.answer_forms import AnswerForm
-from lm_eval_causal.grading.parts import THINKING
+from lm_eval_causal.grading.forced import force
 from lm_eval_causal.grading.reader import read_answer
-from lm_eval_causal.prompts.thinking import KNOWN_MARKERS
+from lm_eval_causal.text.thinking import KNOWN_MARKERS
 
 PLACES = ["Cities", "Suburbs", "Farms", "B cells", "I and II", "4.5 km", "Ports", "Mines", "Islands"]
 OPTION = AnswerForm("option", dict(zip(string.ascii_uppercase, PLACES, strict=False)), "Where do most people live?")
@@ -172,11 +172,23 @@ def test_thinking_ends_at_the_users_own_marker_and_may_be_opened_by_the_prompt()
 
 
 def test_every_known_family_of_thinking_is_skipped():
-    assert len(THINKING) == len(KNOWN_MARKERS)
     for markers in KNOWN_MARKERS:
         thinking = f"{markers.openings[0]}The answer is A."
         assert stated(thinking, OPTION) is None
         assert stated(f"{thinking}{markers.closings[0]}B{''.join(markers.turn_ends[:1])}", OPTION) == "B"
+
+
+@pytest.mark.parametrize(
+    ("opening", "closing"),
+    [
+        ("<think>", "\n</think>\n\n"),
+        ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+        ("to=self<|message|>", "<|eom|><|start|>assistant to=user<|message|>"),
+        ("<|content_thinking|>", "<|end_message|><|message_model|><|content_text|>"),
+    ],
+)
+def test_a_forced_answer_follows_the_whole_closing_of_its_family(opening, closing):
+    assert force(f"{opening}Let me see what the question asks", OPTION).cue == f"{closing}The answer is"
 
 
 WORDINGS = [

@@ -9,7 +9,7 @@ from tiny import tiny_tokenizer
 from transformers import AutoTokenizer
 
 from lm_eval_causal import Record
-from lm_eval_causal.prompts.thinking import split_thinking
+from lm_eval_causal.text.thinking import split_thinking
 
 
 @pytest.mark.parametrize(
