@@ -129,12 +129,13 @@ def _without_answer(response: str, form: AnswerForm, reading: Reading, ending: E
         return Grade("cut_off", cause="stop_string")  # free text ends at a stop string as a rule
     if not text:
         return Grade("no_answer", cause="empty")
-    if ending == "unknown" and parts.end == len(response) and _looks_cut_off(text, is_free_text):
+    if ending == "unknown" and parts.end == len(response) and looks_cut_off(text, is_free_text):
         return Grade("cut_off", cause="unfinished_text")
     return Grade("wrong" if is_free_text else "no_answer")
 
 
-def _looks_cut_off(text: str, is_free_text: bool) -> bool:
+def looks_cut_off(text: str, is_free_text: bool = False) -> bool:
+    """Whether a response seems to stop in mid-sentence, for logs that do not say how it ended."""
     if text.count("```") % 2 and not text.endswith("```"):
         return True
     if is_free_text:  # code, lists and titles end without punctuation, so only a long line of prose counts

@@ -1,8 +1,10 @@
 """Finding the part of a response that holds the answer: after any thinking, before any question the model invents."""
 
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
+from lm_eval_causal.core.answer_forms import AnswerForm
 from lm_eval_causal.grading.phrases import STATEMENT, lowered
 from lm_eval_causal.text.thinking import KNOWN_MARKERS
 
@@ -62,3 +64,10 @@ def find_parts(response: str, question: str = "", think_end: str = "") -> Parts:
         if first_statement < match.start() or not is_restatement:
             return Parts(start, start + max(match.start() - 1, 0), goes_on=True)
     return Parts(start, len(response))
+
+
+def after_thinking(form: AnswerForm) -> AnswerForm:
+    """Drop the marker with which a prompt opens the thinking, to read a response whose thinking has been removed."""
+    text = form.text.rstrip()
+    opening = next((opening for opening in THINKING if text.endswith(opening)), None)
+    return replace(form, text=text.removesuffix(opening)) if opening else form

@@ -9,6 +9,7 @@ from lm_eval_causal.core.keys import Keys, share_key
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.grading.kinds import read_target
 from lm_eval_causal.grading.outcomes import grade_reading, matches
+from lm_eval_causal.grading.parts import after_thinking
 from lm_eval_causal.grading.reader import read_answer
 from lm_eval_causal.metrics.option_scores import add_option_scores
 
@@ -84,6 +85,8 @@ def add_outcome(
     is_readable = not why_unreadable
     if why_unreadable:
         record.left_out[REGRADING] = why_unreadable
+    if record.closing_span:
+        form = after_thinking(form)
     # Parse unfinished thinking as a bare "<think>", since the stored response may lack that opening tag.
     response = "<think>" if record.unfinished_thinking else record.answer
     reading = read_answer(response, form, record.ending, think_end)

@@ -23,6 +23,7 @@ from lm_eval_causal.core.hf_decoding import HFDecoding
 from lm_eval_causal.core.progress import progress_bar
 from lm_eval_causal.core.questions import Ids
 from lm_eval_causal.core.records import Floats, Record, Records, by_document
+from lm_eval_causal.grading.parts import after_thinking
 from lm_eval_causal.metrics.base import Case, Continuation, Metric, Query, store_values
 from lm_eval_causal.metrics.reasoning_steps import mark_scored_match
 from lm_eval_causal.metrics.registry import keys_of, task_key
@@ -268,7 +269,10 @@ class _Steps:
 
 def _written_reply(prepared: Prepared, answer: Answer) -> Reply:
     prompt = prepared.own.text if prepared.example.is_generated else None
-    return Reply(prepared.example, answer.text, prompt, answer.ending)
+    example = prepared.example
+    if example.form and answer.split and answer.split.closing:
+        example = replace(example, form=after_thinking(example.form))
+    return Reply(example, answer.text, prompt, answer.ending)
 
 
 def _encode_continuation(codec: Codec, text: str) -> Ids:

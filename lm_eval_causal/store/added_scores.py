@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from lm_eval_causal.core.keys import Keys
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.grading.kinds import PromptedDoc, find_kind
+from lm_eval_causal.grading.outcomes import looks_cut_off
+from lm_eval_causal.grading.parts import after_thinking
 from lm_eval_causal.metrics.option_scores import add_option_scores
 from lm_eval_causal.metrics.outcomes import add_outcome, marked_metrics, note_extracted
 from lm_eval_causal.stats.basics import numbered
 from lm_eval_causal.stats.means import mean
 from lm_eval_causal.store.folders import Stored
 from lm_eval_causal.store.logged_samples import Sample, prompt_text, requests_of
+from lm_eval_causal.store.model_setup import model_arguments
 from lm_eval_causal.store.plain_runs import logged_targets
 from lm_eval_causal.store.runs import Metrics
 from lm_eval_causal.store.sample_metrics import add_sample_metrics
@@ -46,9 +49,12 @@ def _add_outcomes(stored: Stored, samples: Sequence[Sample], records: Sequence[R
         for sample in samples
     ]
     answers = find_kind(documents)
+    strips_thinking = stored.kind == "plain" and "think_end_token" in model_arguments(stored.harness)
     for record, sample, document, form in zip(records, samples, documents, answers.forms, strict=True):
         record.references = record.references or list(document.targets)
         note_extracted(record, "", sample["filtered_resps"])
         for name in stored.filters[1:]:
             note_extracted(record, name, sample[f"filtered_resps,{name}"])
-        add_outcome(record, form, document.targets, metrics, answers.reason)
+        # The harness removes only finished thinking, and logs no sign of that. Unfinished thinking was cut off.
+        is_visible = strips_thinking and not looks_cut_off(record.answer)
+        add_outcome(record, after_thinking(form) if is_visible else form, document.targets, metrics, answers.reason)

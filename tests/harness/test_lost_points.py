@@ -15,7 +15,7 @@ from lm_eval_causal.analysis.findings.verdicts import board_findings
 from lm_eval_causal.backends.hf.decoder import DecoderPath
 from lm_eval_causal.harness.model import CausalHFLM
 from lm_eval_causal.report.closing import closing_findings
-from tests.harness.scripted import LETTERED, derived, items, listed_options, right_letter, run_scripted
+from tests.harness.scripted import LETTERED, Scripted, derived, items, listed_options, right_letter, run_scripted
 from tests.harness.tasks import metrics, task
 from tests.report.harness_logs import log
 from tests.tiny import forward_greedy, forward_logprobs, tiny_model, tiny_tokenizer
@@ -96,6 +96,28 @@ def test_every_answer_has_its_outcome_under_every_filter(kind, tmp_path, tiny_fo
     assert "--sort exact_match,loose" in of_kind(run, "misreads_answers")[0].remedy
     assert "max_gen_toks" in of_kind(run, "cuts_off_answers")[0].remedy
     assert of_kind(run, "loses_points")[0].details["is_judged_from_text"] == (kind == "plain")
+
+
+@pytest.mark.parametrize("kind", ["ours", "plain"])
+def test_answers_are_read_after_thinking_that_the_prompt_opened_and_the_harness_removed(kind, tmp_path, tiny_folder):
+    config = written(items(8), doc_to_text=LETTERED + "\n<think>\n")
+    kinds = ["right", "wrong", "misread", "cut_off"]
+    if kind == "ours":
+
+        def reply(prompt):
+            text = writer(kinds)(prompt)
+            return text if text == TEXTS["cut_off"] else f"Hm.</think>{text}"
+
+        model = CausalHFLM(tiny_folder, think_end_token="</think>")
+        model.causal_backend = Scripted(reply)
+        model.causal_backend.fingerprint = lambda: "scripted"
+        log(tmp_path, derived(config), model=model)
+    else:
+        log(tmp_path, config, model=Plain(writer(kinds)), model_args="pretrained=m,think_end_token=</think>")
+    (run,) = load_runs(tmp_path)
+    assert [record.outcome for record in run.records] == kinds * 2
+    assert run.records[3].cause == "unclosed_thinking"
+    assert run.metrics["exact_match_regraded"] == 0.5
 
 
 def test_free_text_is_not_regraded(tmp_path):
