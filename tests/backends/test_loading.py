@@ -1,5 +1,7 @@
 """Loading by name: multimodal wrappers, and arguments that make another model of one name."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -88,3 +90,18 @@ def test_weights_that_wrap_other_tensors_are_hashed_by_those():
         return weights_fingerprint(model)
 
     assert fingerprint(1.0) == fingerprint(1.0) != fingerprint(2.0)
+
+
+def test_the_fingerprint_tells_which_adapter_is_in_use():
+    peft = pytest.importorskip("peft")
+    config = peft.LoraConfig(r=2, target_modules="all-linear")
+    model = peft.get_peft_model(copy.deepcopy(tiny_model()), config)
+    with model.disable_adapter():
+        disabled = weights_fingerprint(model)
+    assert disabled != weights_fingerprint(model)
+    model.add_adapter("other", config)
+    first = weights_fingerprint(model)
+    model.set_adapter("other")
+    assert weights_fingerprint(model) != first
+    model.set_adapter("default")
+    assert weights_fingerprint(model) == first

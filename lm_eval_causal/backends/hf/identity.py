@@ -104,4 +104,11 @@ def weights_fingerprint(model: Any) -> str:
     }
     # Hash each LoRA adapter's scaling factor too, since it is not in the state dict.
     scales = [module.scaling for module in model.modules() if isinstance(vars(module).get("scaling"), dict)]
-    return fingerprint(digest.hexdigest(), repr(sorted(config.items())), scales)
+    # Weights of adapters that are switched off are in the state dict too.
+    in_use = [
+        [] if module.disable_adapters else module.active_adapters
+        for module in model.modules()
+        if "_disable_adapters" in vars(module)
+    ]
+    is_all_in_use = all(len(names) == 1 for names in in_use) and len(getattr(model, "peft_config", ())) <= 1
+    return fingerprint(digest.hexdigest(), repr(sorted(config.items())), scales, *([] if is_all_in_use else [in_use]))
