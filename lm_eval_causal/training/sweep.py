@@ -169,7 +169,7 @@ class Sweep:
             stamps += self._stamps(Path(task).parent, _FILES_BESIDE_A_TASK)
         for path in (self.metadata.get("data_file"), self.include_path):
             if path:
-                stamps += self._stamps(Path(path))
+                stamps += self._stamps(Path(path).expanduser())
         return stamps
 
     def _stamps(self, path: Path, patterns: Sequence[str] = ("**/*",)) -> list[FileStamp]:

@@ -7,6 +7,7 @@ from tiny import save_tiny
 from lm_eval_causal.analysis.loading import load_runs
 from lm_eval_causal.cli.main import main
 from lm_eval_causal.training.checkpoints import on_the_hub
+from lm_eval_causal.training.sweep import Sweep
 
 
 @pytest.fixture
@@ -67,3 +68,12 @@ def test_a_revision_reaches_the_model_and_the_run(sweep, tmp_path):
 )
 def test_mistakes_stop_it_before_any_model_loads(sweep, flags, tasks, message):
     assert message in sweep(*flags, tasks=tasks)
+
+
+def test_a_data_file_under_the_home_folder_is_watched_for_edits(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    sweep = Sweep(["news_demo_causal"], tmp_path / "runs", [0], {"data_file": "~/rows.csv"}, {}, {}, None)
+    (tmp_path / "rows.csv").write_text("one")
+    before = sweep._task_files("news_demo_causal")
+    (tmp_path / "rows.csv").write_text("one more")
+    assert sweep._task_files("news_demo_causal") != before
