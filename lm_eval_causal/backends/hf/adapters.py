@@ -3,34 +3,28 @@
 from pathlib import Path
 from typing import Any
 
-from transformers.utils import cached_file
-
+from lm_eval_causal.backends.model_files import find_model_file
 from lm_eval_causal.core.errors import ModelError
 from lm_eval_causal.store.files import read_json
 
 
-def _file(name: str | Path, filename: str, revision: str | None) -> str | None:
-    try:
-        return cached_file(str(name), filename, revision=revision, _raise_exceptions_for_missing_entries=False)
-    except (OSError, ValueError):  # loading the model will say what is wrong with the name
-        return None
-
-
 def adapter_base(name: str | Path, revision: str | None = None) -> str | None:
     """Return the name of a PEFT adapter's base model, or None if `name` is not an adapter."""
-    path = _file(name, "adapter_config.json", revision)
-    return read_json(Path(path))["base_model_name_or_path"] if path else None
+    path = find_model_file(str(name), "adapter_config.json", revision)
+    return read_json(path)["base_model_name_or_path"] if path else None
 
 
 def has_tokenizer(adapter: str | Path, revision: str | None = None) -> bool:
     """Whether an adapter comes with a tokenizer of its own."""
-    return _file(adapter, "tokenizer_config.json", revision) is not None
+    return find_model_file(str(adapter), "tokenizer_config.json", revision) is not None
 
 
 def apply_own_template(tokenizer: Any, adapter: str | Path, revision: str | None = None) -> None:
     """Give `tokenizer` the adapter's chat template, if the adapter has a template but no tokenizer of its own."""
-    if not has_tokenizer(adapter, revision) and (path := _file(adapter, "chat_template.jinja", revision)):
-        tokenizer.chat_template = Path(path).read_text(encoding="utf-8")
+    if not has_tokenizer(adapter, revision) and (
+        path := find_model_file(str(adapter), "chat_template.jinja", revision)
+    ):
+        tokenizer.chat_template = path.read_text(encoding="utf-8")
 
 
 def fit_embeddings(model: Any, tokenizer: Any, adapter: str | Path, revision: str | None = None) -> None:

@@ -19,13 +19,14 @@ from transformers import (
     PreTrainedModel,
     PreTrainedTokenizerBase,
 )
-from transformers.utils import cached_file, extract_commit_hash
+from transformers.utils import extract_commit_hash
 
 from lm_eval_causal.backends.hf import adapters
 from lm_eval_causal.backends.hf.configs import is_quantised
 from lm_eval_causal.backends.hf.devices import profile_of
 from lm_eval_causal.backends.hf.memory import OutOfMemory, explaining_memory, free_bytes_by_device, is_sharded
 from lm_eval_causal.backends.hf.precision import find_rounding_problem
+from lm_eval_causal.backends.model_files import find_model_file
 from lm_eval_causal.core.errors import CausalError, InputError, ModelError
 
 log = logging.getLogger(__name__)
@@ -201,14 +202,8 @@ def origin(name: str | Path, revision: str | None, base: str | None) -> dict[str
 def _hub_commit(name: str, revision: str | None, base: str | None) -> str | None:
     """The commit that `revision` stood for, read from the path of the downloaded config file."""
     is_adapter = base and adapters.adapter_base(name, revision)
-    config_file = cached_file(
-        name,
-        "adapter_config.json" if is_adapter else "config.json",
-        revision=revision,
-        _raise_exceptions_for_missing_entries=False,
-        _raise_exceptions_for_connection_errors=False,
-    )
-    return extract_commit_hash(config_file, None)
+    path = find_model_file(name, "adapter_config.json" if is_adapter else "config.json", revision)
+    return extract_commit_hash(str(path), None) if path else None
 
 
 def _usable_device(name: str | None) -> torch.device:
