@@ -13,7 +13,8 @@ from benchmarks.common import print_table
 from lm_eval_causal.analysis.loading import load_runs
 from lm_eval_causal.core.answer_forms import AnswerForm
 from lm_eval_causal.grading.kinds import PromptedDoc, find_kind
-from lm_eval_causal.grading.outcomes import Grade, grade
+from lm_eval_causal.grading.outcomes import Grade, grade_reading
+from lm_eval_causal.grading.reader import read_answer
 from lm_eval_causal.store.files import write_jsonl
 from studies.lost_points_runs import replay_all
 from studies.replay import data_folder, read_rows
@@ -84,7 +85,10 @@ def grade_all(answers: Sequence[Answer]) -> list[Graded]:
         own = [answer for answer in answers if answer.task == task]
         for answer, form in zip(own, find_kind([one.document for one in own]).forms, strict=True):
             targets = answer.document.targets
-            result = grade(answer.response, form, targets, answer.marked_right, extracted=answer.extracted)
+            reading = read_answer(answer.response, form)
+            result = grade_reading(
+                answer.response, reading, form, targets, answer.marked_right, "unknown", answer.extracted
+            )
             graded.append(Graded(answer, form, result))
     return graded
 

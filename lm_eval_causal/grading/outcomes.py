@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from lm_eval_causal.core.answer_forms import AnswerForm, Ending, Stated
 from lm_eval_causal.grading.equivalence import same_value
 from lm_eval_causal.grading.kinds import read_target
-from lm_eval_causal.grading.reader import Reading, is_finished, read_answer, statements
+from lm_eval_causal.grading.reader import Reading, is_finished, statements
 
 AnswerOutcome = Literal["right", "miscredited", "misread", "wrong", "cut_off", "no_answer"]
 Cause = Literal[
@@ -33,31 +33,6 @@ class Grade(NamedTuple):
     cause: Cause | None = None
 
 
-def grade(
-    response: str,
-    form: AnswerForm,
-    targets: Sequence[str],
-    marked_right: bool,
-    ending: Ending = "unknown",
-    think_end: str = "",
-    extracted: str | None = None,
-) -> Grade:
-    """Classify a response as right, wrong, misread by the task's filter and so on. If the answer cannot be compared
-    with the gold answer, keep the task's own score.
-
-    Args:
-        response: What the model wrote.
-        form: From `find_kind`.
-        targets: The document's accepted answers, as text.
-        marked_right: Whether the task gave it the point.
-        ending: How the response ended. Where that is unknown, `cut_off` is judged from the text.
-        think_end: The user's `think_end_token`.
-        extracted: What the task's filter took. It only helps to tell the cause.
-    """
-    reading = read_answer(response, form, ending, think_end)
-    return grade_reading(response, reading, form, targets, marked_right, ending, extracted)
-
-
 def grade_reading(
     response: str,
     reading: Reading,
@@ -67,7 +42,18 @@ def grade_reading(
     ending: Ending,
     extracted: str | None,
 ) -> Grade:
-    """Grade like `grade`, but from an already parsed response, so that all of a task's filters share one parse."""
+    """Classify a response as right, wrong, misread by the task's filter and so on. If the answer cannot be compared
+    with the gold answer, keep the task's own score.
+
+    Args:
+        response: What the model wrote.
+        reading: From `read_answer`. All of a task's filters share it.
+        form: From `find_kind`.
+        targets: The document's accepted answers, as text.
+        marked_right: Whether the task gave it the point.
+        ending: How the response ended. Where that is unknown, `cut_off` is judged from the text.
+        extracted: What the task's filter took. It only helps to tell the cause.
+    """
     stated = reading.stated
     if stated is None:
         return Grade("right") if marked_right else _without_answer(response, form, reading, ending)

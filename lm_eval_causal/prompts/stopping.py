@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import takewhile
 
 from lm_eval_causal.core.answer_forms import Ending
 from lm_eval_causal.core.decoding import END_TOKENS, Decoding
@@ -84,7 +85,7 @@ class StopRule:
         """Cut generated `ids` at EOS or a stop string. A token that straddles the cut is not scored, but its text up to
         the cut stays in the answer.
         """
-        kept = self._before_eos(ids)
+        kept = list(takewhile(lambda token: token not in self.eos_ids, ids))
         text = self._text(kept)
         split = self._final_split(text, hit_length_limit=len(kept) == len(ids))
         if split is not None and split.closing is None:
@@ -108,12 +109,6 @@ class StopRule:
         for name in self._marker_tokens:
             text = text.replace(name, "")
         return text
-
-    def _before_eos(self, ids: Sequence[int]) -> list[int]:
-        for place, token in enumerate(ids):
-            if token in self.eos_ids:
-                return list(ids[:place])
-        return list(ids)
 
     def _text(self, ids: Sequence[int]) -> str:
         """Decode `ids` for finding stop strings and thinking markers. Other special tokens are left out."""

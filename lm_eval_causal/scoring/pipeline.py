@@ -47,8 +47,7 @@ from lm_eval_causal.text.thinking import Answer
 _MOST_WAITING_TOKENS = 1_000_000
 
 # For the progress bar: the assumed share of an example's work that goes to choosing an option, or to generating.
-_SHARE_OF_CHOOSING = 0.5
-_SHARE_OF_GENERATING = 0.5
+_SHARE_OF_ANSWERING = 0.5
 
 
 def run_job(
@@ -169,7 +168,7 @@ class _Steps:
             if choice:  # from here on, the chosen option is treated as a given answer
                 new_records.add_options(record, choice)
             chunk.append(self.prompter.prepare(example, record.chosen_option or 0))
-        answers = self._generate(chunk, _SHARE_OF_GENERATING)
+        answers = self._generate(chunk, _SHARE_OF_ANSWERING)
         replies = []
         for prepared, record, choice, answer in zip(chunk, records, choices, answers, strict=True):
             new_records.add_answer(record, self.job, prepared, answer)
@@ -185,7 +184,7 @@ class _Steps:
         """Score the options of each multiple-choice example, and return the model's choice. Other examples get None."""
         asked = [self._encode(example) if example.choices else None for example in examples]
         owners = {request: one.example.id for one in asked if one and one.example for request in one.requests}
-        self._with_best = self.requester.score_with_best(owners, _SHARE_OF_CHOOSING * sum(map(bool, asked)))
+        self._with_best = self.requester.score_with_best(owners, _SHARE_OF_ANSWERING * sum(map(bool, asked)))
         return [one and self._choice(one, self._with_best) for one in asked]
 
     def _generate(self, chunk: Sequence[Prepared], progress_each: float = 0) -> list[Answer]:
@@ -217,7 +216,7 @@ class _Steps:
             # The pending requests now hold those token ids, so the cached prompts can be dropped.
             waiting_tokens += sum(len(prompt.ids) for prompt in prepared.variants.values())
             prepared.variants.clear()
-            progress += _share_of_measuring(reply.example)
+            progress += 1 - _SHARE_OF_ANSWERING if reply.example.given is None else 1
             if waiting_tokens > _MOST_WAITING_TOKENS or prepared is chunk[-1]:
                 self._answer(waiting, progress)
                 waiting, waiting_tokens, progress = [], 0, 0.0
@@ -277,10 +276,3 @@ def _written_reply(prepared: Prepared, answer: Answer) -> Reply:
 
 def _encode_continuation(codec: Codec, text: str) -> Ids:
     return tuple(encode_protected_answer(codec, text, "", "exact"))
-
-
-def _share_of_measuring(example: Example) -> float:
-    """Return the share of an example's work that computing the metrics takes, for the progress bar."""
-    if example.choices:
-        return 1 - _SHARE_OF_CHOOSING
-    return 1 - _SHARE_OF_GENERATING if example.is_generated else 1.0

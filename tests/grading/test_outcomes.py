@@ -4,13 +4,18 @@ import pytest
 
 from lm_eval_causal.core.answer_forms import AnswerForm
 from lm_eval_causal.grading.forced import force
-from lm_eval_causal.grading.outcomes import grade
+from lm_eval_causal.grading.outcomes import grade_reading
 from lm_eval_causal.grading.pointing import options_point_at_each_other
+from lm_eval_causal.grading.reader import read_answer
 
 OPTION = AnswerForm("option", {"A": "Cities", "B": "Suburbs", "C": "Farms"})
 NUMBER = AnswerForm("number")
 TEXT = AnswerForm("text")
 UNFINISHED = "Most people live where there is work. " * 5 + "That means that they"
+
+
+def grade(response, form, targets, marked_right, ending="unknown", extracted=None):
+    return grade_reading(response, read_answer(response, form, ending), form, targets, marked_right, ending, extracted)
 
 
 @pytest.mark.parametrize(
