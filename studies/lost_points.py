@@ -117,14 +117,16 @@ def with_shuffled_keys(run: Sequence[Graded]) -> tuple[float, float]:
     Chance comes from the frequencies of the stated answers and of the keys, and never calls `grade`.
     """
     targets = [one.answer.document.targets for one in run]
+    readings = [read_answer(one.answer.response, one.form) for one in run]
     generator = random.Random(0)
     shares = []
     for _ in range(SHUFFLES):
         generator.shuffle(targets)
-        pairs = zip(run, targets, strict=True)
-        shares.append(
-            mean(grade(one.answer.response, one.form, keys, False).outcome == "misread" for one, keys in pairs)
+        grades = (
+            grade_reading(one.answer.response, reading, one.form, keys, False, "unknown", None)
+            for one, reading, keys in zip(run, readings, targets, strict=True)
         )
+        shares.append(mean(one.outcome == "misread" for one in grades))
     keys = Counter(keys[0].rpartition("####")[2].strip().replace(",", "") for keys in targets)
     return mean(shares), sum(keys[one.grade.stated.text] for one in run if one.grade.stated) / len(run) ** 2
 
