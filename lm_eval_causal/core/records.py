@@ -237,7 +237,7 @@ class Record:
 
     @property
     def blind_probabilities(self) -> list[float] | None:
-        """The same under the blind prompt."""
+        """Each option's share of the probability of all the options, under the prompt without the question."""
         return option_shares(self.blind_logprobs_bits)
 
     def token_at(self, offset: int) -> int:
