@@ -6,10 +6,12 @@ Every option is scored under the real and the blind prompt.
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from lm_eval_causal.core.examples import Reply
+from lm_eval_causal.core.errors import LeftOut
+from lm_eval_causal.core.examples import Example, Reply
 from lm_eval_causal.core.keys import GAIN, Key, share_key
 from lm_eval_causal.core.records import Floats
 from lm_eval_causal.metrics.base import Case, Queries, Replies, Values, chosen_option
@@ -40,9 +42,23 @@ KEYS = (
 )
 
 
+def _applies(example: Example) -> bool:
+    return (
+        CHECK in example.checks and bool(example.labels) and not (example.choices and example.choices.rule == "target")
+    )
+
+
+def sharing_examples(example: Example) -> list[Example]:
+    """Return the blind form of an item with few-shot examples. Scored in the item's own batch, it shares those."""
+    with suppress(LeftOut):  # `queries` records the reason
+        if example.choices and _applies(example) and example.is_own_example is not None:
+            return [example.without()]
+    return []
+
+
 def queries(case: Case) -> Queries:
     example = case.example
-    if CHECK not in example.checks or not example.labels or (example.choices and example.choices.rule == "target"):
+    if not _applies(example):
         return {}
     # The harness splits metric names at commas, so a field's name must not contain any.
     fields = {WITHOUT.of(re.sub(r"[\s,]+", "_", field)): field for field in example.removable_fields}

@@ -24,6 +24,7 @@ from lm_eval_causal.core.progress import progress_bar
 from lm_eval_causal.core.questions import Ids
 from lm_eval_causal.core.records import Floats, Record, Records, by_document
 from lm_eval_causal.grading.parts import after_thinking
+from lm_eval_causal.metrics import blind_audit
 from lm_eval_causal.metrics.base import Case, Continuation, Metric, Query, store_values
 from lm_eval_causal.metrics.reasoning_steps import mark_scored_match
 from lm_eval_causal.metrics.registry import keys_of, task_key
@@ -183,7 +184,9 @@ class _Steps:
     def _choose(self, examples: Sequence[Example]) -> list[Reply | None]:
         """Score the options of each multiple-choice example, and return the model's choice. Other examples get None."""
         asked = [self._encode(example) if example.choices else None for example in examples]
-        owners = {request: one.example.id for one in asked if one and one.example for request in one.requests}
+        blind = chain(*map(blind_audit.sharing_examples, examples)) if blind_audit in self.job.metrics else ()
+        batch = [*filter(None, asked), *map(self._encode, blind)]
+        owners = {request: one.example.id for one in batch if one.example for request in one.requests}
         self._with_best = self.requester.score_with_best(owners, _SHARE_OF_ANSWERING * sum(map(bool, asked)))
         return [one and self._choice(one, self._with_best) for one in asked]
 

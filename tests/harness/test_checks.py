@@ -12,7 +12,7 @@ from lm_eval_causal import CausalError
 from lm_eval_causal.harness.model import CausalHFLM
 from lm_eval_causal.items import reasons
 from lm_eval_causal.report.closing import closing_findings
-from tests.harness.scripted import derived, items, lettered, right_letter, run_scripted
+from tests.harness.scripted import Scripted, derived, items, lettered, right_letter, run_scripted
 from tests.harness.tasks import metrics
 from tests.tiny import CHAT_TEMPLATE, tiny_model, tiny_tokenizer
 from tests.verdicts import of_kind
@@ -136,3 +136,19 @@ def test_checks_can_be_chosen():
 def test_a_bad_option_is_named(metadata):
     with pytest.raises(CausalError, match=next(iter(metadata))):
         derived(lettered(ROWS, metadata=metadata))
+
+
+def test_an_item_and_its_blind_form_share_their_examples_in_one_batch(tmp_path, tiny_folder, monkeypatch):
+    batches = []
+    score = Scripted.score
+
+    def recording(backend, requests):
+        batches.append([tiny_tokenizer().decode(request.prompt) for request in requests])
+        return score(backend, requests)
+
+    monkeypatch.setattr(Scripted, "score", recording)
+    config = lettered(items(8), num_fewshot=1, metadata={"checks": ["blind"]})
+    _, (run,) = run_scripted(tmp_path, tiny_folder, right_letter, config)
+    assert run.metrics["acc_blind"] is not None
+    first = next(batch for batch in batches if any("Which is" in prompt for prompt in batch))
+    assert {prompt.count("Which is") for prompt in first} >= {1, 2}  # blind prompts, and real ones
