@@ -9,6 +9,7 @@ from benchmarks.choices import MODELS, time_task
 from benchmarks.common import PYTHIA, print_figures, timed
 from lm_eval_causal import Scorer
 from lm_eval_causal.backends.hf.backend import TransformersBackend
+from lm_eval_causal.backends.hf.self_check import Sharing
 from lm_eval_causal.data import sources
 from lm_eval_causal.harness.model import CausalHFLM
 from lm_eval_causal.probe.cladder.examination import Examination
@@ -33,7 +34,10 @@ def against_a_loop() -> None:
         return predictions
 
     ours, found = timed(work)
-    with patch.object(TransformersBackend, "_split_by_path", lambda _, lengths: ([], list(range(len(lengths))))):
+    with (
+        patch.object(TransformersBackend, "_split_by_length", lambda _, lengths: ([], list(range(len(lengths))))),
+        patch.object(TransformersBackend, "sharing", Sharing.NONE),
+    ):
         loop, expected = timed(work)
     pairs = list(zip(found, expected, strict=True))
     error = max(abs(one.output - other.output) for one, other in pairs)
