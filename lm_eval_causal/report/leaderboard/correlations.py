@@ -193,7 +193,7 @@ def _ratings(board: Board, rows: Sequence[Entry], scorer: str) -> Table:
         rows=[entry for entry in entries if entry["method"] == "Spearman" and entry["x"] in main_keys(board)],
         keys=2,
         notes=[
-            "Spearman's correlation, with its 95% interval. --format markdown has more metrics and statistics.",
+            "Spearman's correlation, with its 95% interval. leaderboard --format markdown has more statistics.",
             *([_AUROC_NOTE] if _AUROC_NOTE in notes else []),
         ],
     )
