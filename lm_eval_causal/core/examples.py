@@ -19,7 +19,7 @@ from lm_eval_causal.core.sources import Sources
 #   exact    an option of a task, which is scored just as the harness wrote it
 Spacing = Literal["typed", "decoded", "exact"]
 
-CHOICE_RULES = ("acc", "acc_norm", "acc_bytes", "acc_mutual_info")  # the first that a task has decides its choice
+CHOICE_RULES = ("acc", "acc_norm", "acc_bytes", "acc_mutual_info")  # a task chooses by the first that it reports
 _NO_TASK = "it does not come from a task of the harness"
 
 

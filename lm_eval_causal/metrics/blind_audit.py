@@ -49,7 +49,10 @@ def _applies(example: Example) -> bool:
 
 
 def sharing_examples(example: Example) -> list[Example]:
-    """Return the blind form of an item with few-shot examples. Scored in the item's own batch, it shares those."""
+    """Return the item without its question, if it has few-shot examples, and otherwise nothing.
+
+    The pipeline scores both prompts in one batch, so that the examples are computed once.
+    """
     with suppress(LeftOut):  # `queries` records the reason
         if example.choices and _applies(example) and example.is_own_example is not None:
             return [example.without()]

@@ -55,6 +55,6 @@ def _add_outcomes(stored: Stored, samples: Sequence[Sample], records: Sequence[R
         note_extracted(record, "", sample["filtered_resps"])
         for name in stored.filters[1:]:
             note_extracted(record, name, sample[f"filtered_resps,{name}"])
-        # The harness removes only finished thinking, and logs no sign of that. Unfinished thinking was cut off.
+        # The harness removes finished thinking without a trace, so only a cut-off response can still be thinking.
         is_visible = strips_thinking and not looks_cut_off(record.answer)
         add_outcome(record, after_thinking(form) if is_visible else form, document.targets, metrics, answers.reason)

@@ -104,7 +104,7 @@ def weights_fingerprint(model: Any) -> str:
     }
     # Hash each LoRA adapter's scaling factor too, since it is not in the state dict.
     scales = [module.scaling for module in model.modules() if isinstance(vars(module).get("scaling"), dict)]
-    # Weights of adapters that are switched off are in the state dict too.
+    # The state dict also holds adapters that are switched off, so hash which ones are in use, unless all are.
     in_use: list[list[str]] = [
         [] if module.disable_adapters else module.active_adapters
         for module in model.modules()
