@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
+from lm_eval_causal.core.answer_forms import AnswerForm
 from lm_eval_causal.core.keys import Keys
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.grading.kinds import PromptedDoc, find_kind
 from lm_eval_causal.grading.outcomes import looks_cut_off
 from lm_eval_causal.grading.parts import after_thinking
+from lm_eval_causal.grading.reader import read_answer
 from lm_eval_causal.metrics.option_scores import add_option_scores
 from lm_eval_causal.metrics.outcomes import add_outcome, marked_metrics, note_extracted
 from lm_eval_causal.stats.basics import numbered
@@ -55,6 +57,17 @@ def _add_outcomes(stored: Stored, samples: Sequence[Sample], records: Sequence[R
         note_extracted(record, "", sample["filtered_resps"])
         for name in stored.filters[1:]:
             note_extracted(record, name, sample[f"filtered_resps,{name}"])
-        # The harness removes finished thinking without a trace, so only a cut-off response can still be thinking.
-        is_visible = strips_thinking and not looks_cut_off(record.answer)
-        add_outcome(record, after_thinking(form) if is_visible else form, document.targets, metrics, answers.reason)
+        if strips_thinking and _is_finished(record.answer, after_thinking(form)):
+            form = after_thinking(form)
+        add_outcome(record, form, document.targets, metrics, answers.reason)
+
+
+def _is_finished(response: str, form: AnswerForm) -> bool:
+    """Whether a response ends with a whole sentence or with its stated answer, and so is not cut-off thinking.
+
+    The harness removes finished thinking without a trace, so only the response's end tells the two apart.
+    """
+    if not looks_cut_off(response):
+        return True
+    stated = read_answer(response, form).stated
+    return stated is not None and not any(map(str.isalnum, response[stated.span[1] :]))

@@ -120,6 +120,22 @@ def test_answers_are_read_after_thinking_that_the_prompt_opened_and_the_harness_
     assert run.metrics["exact_match_regraded"] == 0.5
 
 
+@pytest.mark.parametrize(
+    ("end", "outcome"),
+    [
+        ("Answer: A", "misread"),
+        ("So \\boxed{A}", "misread"),
+        ("Maybe the answer is A. Let me check, as the", "cut_off"),
+    ],
+)
+def test_a_long_plain_answer_without_a_full_stop_is_not_taken_for_thinking(end, outcome, tmp_path):
+    model = Plain(None)
+    model.generate_until = lambda requests: ["We compare the options with care. " * 8 + end] * len(requests)
+    config = written(items(4), doc_to_text=LETTERED + "\n<think>\n")
+    log(tmp_path, config, model=model, model_args="pretrained=m,think_end_token=</think>")
+    assert load_runs(tmp_path)[0].records[0].outcome == outcome
+
+
 def test_free_text_is_not_regraded(tmp_path):
     plain_log(
         tmp_path,
