@@ -93,6 +93,7 @@ class CausalLM:
             self.causal_tokenizer,
             weights=None if backend.info.description.commit else backend.fingerprint(),
             encode_text_query=self.encode_text_query,
+            request_tokens=self.max_request_tokens,
             **self.prompt_settings(),
         )
 

@@ -24,6 +24,7 @@ class LanguageModel:
         thinking_requested: Whether the user named a token that ends thinking, and so expects the model to think.
         weights: The back end's fingerprint, to record with each run. It is not needed where a commit names the weights.
         encode_text_query: The harness's own way to tokenise and cut a request.
+        request_tokens: The most tokens of a prompt and an option together that `encode_text_query` leaves.
         verbatim: As in `Codec`.
         truncation: As in `Codec`.
     """
@@ -36,6 +37,7 @@ class LanguageModel:
     thinking_requested: bool = False
     weights: str | None = None
     encode_text_query: Callable[[TextQuery], ScoreRequest] | None = None
+    request_tokens: int | None = None
     verbatim: bool = False
     truncation: bool = False
     _codecs: dict[str, Codec] = field(default_factory=dict, init=False, repr=False)

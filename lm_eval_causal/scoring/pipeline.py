@@ -66,7 +66,7 @@ def run_job(
     Returns:
         A run with one record for each example, in order.
     """
-    prompter = Prompter(job.codec(model), job)
+    prompter = Prompter(model, job)
     generation = GenerationRequests(prompter, job.decoding)
     lengths = _check(job, model, prompter, generation)
     warn_about_pools(job)
@@ -97,7 +97,7 @@ def run_job(
 
 def check_job(job: Job, model: LanguageModel) -> None:
     """Raise any error in a job's prompts or settings without running the model. `run_job` does this too."""
-    prompter = Prompter(job.codec(model), job)
+    prompter = Prompter(model, job)
     _check(job, model, prompter, GenerationRequests(prompter, job.decoding))
 
 

@@ -16,6 +16,7 @@ from lm_eval_causal.prompts.given import fit_given_answer
 from lm_eval_causal.prompts.truncation import Prompt, TooLong, fit
 from lm_eval_causal.scoring.job import Job
 from lm_eval_causal.text.thinking import Answer
+from lm_eval_causal.scoring.model import LanguageModel
 
 _REMEMBERED_PROMPTS = MAX_POOL_SIZE + 1  # the prompts that one answer is scored under: its pool and its baseline
 _LONGEST_UNLIMITED_PROMPT = 8192  # tokens: t5-small's attention scores take 2 GB a layer at this length
@@ -49,8 +50,8 @@ class Prepared:
 class Prompter:
     """Renders, tokenises and truncates the prompts of one evaluation for one model."""
 
-    def __init__(self, codec: Codec, job: Job) -> None:
-        self.codec = codec
+    def __init__(self, model: LanguageModel, job: Job) -> None:
+        self.codec = codec = job.codec(model)
         self._job = job
         self._fit = lru_cache(_REMEMBERED_PROMPTS)(fit)
         self._has_given_answers = not all(example.is_generated for example in job.examples)
@@ -59,6 +60,9 @@ class Prompter:
         if job.task_prompt_limit:
             limits += [job.task_prompt_limit, codec.info.trained_length]
         self._limit = min(filter(None, limits), default=None)
+        # A chosen option's prompt is cut where the harness cuts it, so that the metrics reuse the option's score.
+        cuts_as_harness = job.examples[0].choices and job.examples[0].question.cut_from_start
+        self._request_tokens = (cuts_as_harness and model.request_tokens) or codec.info.description.context_length
 
     def prepare(self, example: Example, option: int = 0) -> Prepared:
         """Build an example's prompts, truncated to leave room for this example's answer, not for the longest answer.
@@ -161,10 +165,9 @@ class Prompter:
 
     def _limit_leaving(self, room: int) -> int | None:
         """Return the maximum prompt length that leaves `room` tokens for the answer. Seq2seq models ignore `room`."""
-        context = self.codec.info.description.context_length
-        if not self._limit or not context or self.codec.info.seq2seq:
+        if not self._limit or not self._request_tokens or self.codec.info.seq2seq:
             return self._limit
-        return min(self._limit, context - room)
+        return min(self._limit, self._request_tokens - room)
 
     def _check_length(self, prompt: Prompt) -> None:
         """Raise if `max_prompt_tokens` exceeds the model's context, or a seq2seq prompt would exhaust the memory."""

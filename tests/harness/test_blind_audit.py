@@ -283,3 +283,11 @@ def test_an_empty_option_is_scored_as_by_stock_hf(audit, evaluate, accuracy):
 def test_bad_options_in_the_first_document_are_an_error_that_names_it(audit, options):
     with pytest.raises(CausalError, match="document 0 of mine"):
         audit(choice_task([CHOICE_ROWS[0] | {"options": options}, *CHOICE_ROWS[1:]]))
+
+
+def test_a_chosen_options_score_under_a_prompt_that_is_too_long_is_that_of_the_harness(audit):
+    _, samples, _ = audit(lettered(fewshot_split="test"), num_fewshot=4, model_args={"max_length": 100})
+    for sample in samples:
+        assert sample["truncated_prompt"]
+        chosen = sample["option_logprobs_bits"][sample["chosen_option"]]
+        assert sample["logp_with_question_bits"] == pytest.approx(chosen, abs=1e-6)
