@@ -62,7 +62,7 @@ class Choices:
         rule: The metric that decides which option is chosen: acc, acc_norm, acc_bytes or acc_mutual_info. In a
             log-likelihood task it is "target".
         majority: The option that is most often right, where all the documents have the same labels.
-        edit_prompt: A change to the prompt's tokens that no text can express.
+        edit_prompt: A change that no text can express. It takes an option's index, and the tokens of its prompt.
     """
 
     labels: Sequence[str]
@@ -71,7 +71,7 @@ class Choices:
     queries: Sequence[TextQuery]
     rule: str = "acc"
     majority: int | None = None
-    edit_prompt: Callable[[Ids], Ids] | None = None
+    edit_prompt: Callable[[int, Ids], Ids] | None = None
 
     def choose(self, logprobs: Sequence[float]) -> int:
         """Return the chosen option's index, from the log-probability of each of `queries`."""

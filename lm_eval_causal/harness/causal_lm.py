@@ -152,6 +152,15 @@ class CausalLM:
             )
         return ScoreRequest(prompt[-room:], continuation, self._decoder_start)
 
+    def cut_like(self, real: TextQuery, prompt: str, ids: Ids) -> Ids:
+        """Cut the `ids` of a changed `prompt` to start where the truncated prompt of `real` does, if both begin alike.
+
+        A shorter prompt would otherwise show more of the few-shot examples, which is a second change.
+        """
+        real_ids, whole = self._prompt_ids(real.prompt.rstrip()), self._prompt_ids(prompt.rstrip())
+        cut = len(real_ids) - len(self.encode_text_query(real).prompt)
+        return ids[cut - len(whole) :] if cut > 0 and whole[: cut + 1] == real_ids[: cut + 1] else ids
+
     def _tokenize_pair(self, prompt: str, continuation: str) -> tuple[Ids, Ids]:
         """Tokenise as `TemplateLM.loglikelihood` does, but only once for a prompt that several options share."""
         no_prompt = (self.prefix_token_id,)

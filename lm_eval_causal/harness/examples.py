@@ -98,6 +98,10 @@ class TaskExample(Example):
 
     def _verified(self, prompt: str) -> Self:
         """Return the example with a modified prompt, after checking that the change survives tokenisation."""
-        if self.choices:
-            check_tokens(prompt, self.choices.queries[: len(self.choices.labels)], self.source.encode)
-        return self.with_prompt(prompt)
+        changed = self.with_prompt(prompt)
+        if not (self.choices and changed.choices):
+            return changed
+        real = self.choices.queries[: len(self.choices.labels)]
+        check_tokens(prompt, real, self.source.encode)
+        choices = replace(changed.choices, edit_prompt=lambda at, ids: self.source.lm.cut_like(real[at], prompt, ids))
+        return replace(changed, choices=choices)

@@ -40,8 +40,8 @@ def _bos(source: Source, choices: Choices) -> Changed:
     ):
         raise LeftOut(reasons.NO_EFFECT)  # the harness adds BOS to an empty prompt, and left-truncates a long one
     if requests[0][0][0] == bos:
-        return replace(choices, edit_prompt=lambda ids: ids[1:]), "removed"
-    return replace(choices, edit_prompt=lambda ids: (bos, *ids)), "added"
+        return replace(choices, edit_prompt=lambda _, ids: ids[1:]), "removed"
+    return replace(choices, edit_prompt=lambda _, ids: (bos, *ids)), "added"
 
 
 def _chat(source: Source, choices: Choices) -> Changed:

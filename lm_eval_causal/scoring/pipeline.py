@@ -259,8 +259,8 @@ class _Steps:
             return _Asked(example=query, prepared=self.prompter.prepare_alone(query))
         requests = [self.model.encode_option(option) for option in query.choices.queries]
         if edit := query.choices.edit_prompt:
-            count = len(query.choices.labels)
-            requests[:count] = [request._replace(prompt=edit(request.prompt)) for request in requests[:count]]
+            for index, request in enumerate(requests[: len(query.choices.labels)]):
+                requests[index] = request._replace(prompt=edit(index, request.prompt))
         return _Asked(requests, query)
 
     @staticmethod

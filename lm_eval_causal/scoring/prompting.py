@@ -15,8 +15,8 @@ from lm_eval_causal.prompts.codec import Codec
 from lm_eval_causal.prompts.given import fit_given_answer
 from lm_eval_causal.prompts.truncation import Prompt, TooLong, fit
 from lm_eval_causal.scoring.job import Job
-from lm_eval_causal.text.thinking import Answer
 from lm_eval_causal.scoring.model import LanguageModel
+from lm_eval_causal.text.thinking import Answer
 
 _REMEMBERED_PROMPTS = MAX_POOL_SIZE + 1  # the prompts that one answer is scored under: its pool and its baseline
 _LONGEST_UNLIMITED_PROMPT = 8192  # tokens: t5-small's attention scores take 2 GB a layer at this length

@@ -291,3 +291,23 @@ def test_a_chosen_options_score_under_a_prompt_that_is_too_long_is_that_of_the_h
         assert sample["truncated_prompt"]
         chosen = sample["option_logprobs_bits"][sample["chosen_option"]]
         assert sample["logp_with_question_bits"] == pytest.approx(chosen, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        lettered(fewshot_split="test"),
+        choice_task(LETTERED, doc_to_text="{{q}}\nA:", doc_to_choice="choices", fewshot_split="test"),
+    ],
+)
+def test_a_blind_prompt_shows_no_more_of_the_examples_than_a_prompt_that_is_too_long(audit, config):
+    _, samples, _ = audit(config, num_fewshot=6, model_args={"max_length": 90})
+    for sample in samples:
+        expected = []
+        for prompt, option, *_ in sample["arguments"]:
+            before, _, after = prompt.rpartition(sample["doc"]["q"])
+            answer = TOKENIZER.encode(option)
+            cut = len(TOKENIZER.encode(prompt)) + len(answer) - 91
+            assert 0 < cut < len(before)
+            expected.append(forward_logprobs(MODEL, [TOKENIZER.encode(before + after)[cut:]], answer).sum())
+        assert sample["blind_logprobs_bits"] == pytest.approx(np.array(expected) / math.log(2), abs=1e-3)
