@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 import regex
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy import sparse
 from scipy.cluster.hierarchy import DisjointSet
 
@@ -139,5 +138,5 @@ def _similar_pairs(texts: Sequence[str], most_copies: int) -> Iterator[tuple[flo
 
 def _shingles(text: str) -> np.ndarray:
     """Return a text's distinct 8-byte UTF-8 n-grams, as integers. Eight bytes are about three Chinese characters."""
-    padded = np.frombuffer(f"    {' '.join(text.split())}    ".encode(errors="replace"), dtype=np.uint8)
-    return np.unique(sliding_window_view(padded, 8).copy().view("<u8"))
+    padded = f"    {' '.join(text.split())}    ".encode(errors="replace")
+    return np.unique(np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,)))  # one integer starts at each byte
