@@ -54,7 +54,7 @@ def sharing_examples(example: Example) -> list[Example]:
     The pipeline scores both prompts in one batch, so that the examples are computed once.
     """
     with suppress(LeftOut):  # `queries` records the reason
-        if example.choices and _applies(example) and example.is_own_example is not None:
+        if _applies(example) and example.is_own_example is not None:
             return [example.without()]
     return []
 

@@ -1,8 +1,11 @@
 """The `order` check: measures accuracy with the multiple-choice options rotated under fixed labels."""
 
+from contextlib import suppress
 from functools import partial
 from statistics import fmean
 
+from lm_eval_causal.core.errors import LeftOut
+from lm_eval_causal.core.examples import Example
 from lm_eval_causal.core.keys import GAIN, share_key
 from lm_eval_causal.metrics.base import Case, Queries, Replies, Values, chosen_option, variant_of
 
@@ -34,13 +37,21 @@ def other_orders(count: int, is_generated: bool) -> list[list[int]]:
     return [[(place - shift) % count for place in range(count)] for shift in shifts]
 
 
+def _orders(example: Example) -> list[list[int]]:
+    return other_orders(len(example.labels), example.is_generated) if CHECK in example.checks else []
+
+
+def sharing_examples(example: Example) -> list[Example]:
+    """Return the reordered items. The pipeline scores them with the real one, so that the question is computed once."""
+    with suppress(LeftOut):  # `queries` records the reason
+        return [example.reordered(order) for order in _orders(example)]
+    return []
+
+
 def queries(case: Case) -> Queries:
-    example = case.example
-    if CHECK not in example.checks or len(example.labels) < 2:
-        return {}
-    orders = other_orders(len(example.labels), example.is_generated)
-    changed = [one for order in orders for one in case.changed(CHECK, example.reordered, order)]
-    return {CHECK: changed if len(changed) == len(orders) else []}
+    orders = _orders(case.example)
+    changed = [one for order in orders for one in case.changed(CHECK, case.example.reordered, order)]
+    return {CHECK: changed if len(changed) == len(orders) else []} if orders else {}
 
 
 def compute(case: Case, replies: Replies) -> Values:

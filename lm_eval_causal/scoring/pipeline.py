@@ -8,7 +8,7 @@ Examples go through it in chunks, and each chunk through three steps:
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -24,7 +24,7 @@ from lm_eval_causal.core.progress import progress_bar
 from lm_eval_causal.core.questions import Ids
 from lm_eval_causal.core.records import Floats, Record, Records, by_document
 from lm_eval_causal.grading.parts import after_thinking
-from lm_eval_causal.metrics import blind_audit
+from lm_eval_causal.metrics import blind_audit, order, qaci
 from lm_eval_causal.metrics.base import Case, Continuation, Metric, Query, store_values
 from lm_eval_causal.metrics.reasoning_steps import mark_scored_match
 from lm_eval_causal.metrics.registry import keys_of, task_key
@@ -183,12 +183,25 @@ class _Steps:
 
     def _choose(self, examples: Sequence[Example]) -> list[Reply | None]:
         """Score the options of each multiple-choice example, and return the model's choice. Other examples get None."""
-        asked = [self._encode(example) if example.choices else None for example in examples]
-        blind = chain(*map(blind_audit.sharing_examples, examples)) if blind_audit in self.job.metrics else ()
-        batch = [*filter(None, asked), *map(self._encode, blind)]
-        owners = {request: one.example.id for one in batch if one.example for request in one.requests}
+        asked: list[_Asked | None] = []
+        owners: dict[ScoreRequest, str] = {}
+        for example in examples:
+            asked.append(one := self._encode(example) if example.choices else None)
+            if one:
+                owners |= dict.fromkeys([*one.requests, *self._sharing_requests(example, one.requests)], example.id)
         self._with_best = self.requester.score_with_best(owners, _SHARE_OF_ANSWERING * sum(map(bool, asked)))
         return [one and self._choice(one, self._with_best) for one in asked]
+
+    def _sharing_requests(self, example: Example, options: Sequence[ScoreRequest]) -> Iterator[ScoreRequest]:
+        """Yield the requests that metrics will make, and that cost little in one batch with the example's `options`."""
+        for metric in (blind_audit, order):
+            for changed in metric.sharing_examples(example) if metric in self.job.metrics else ():
+                yield from self._encode(changed).requests
+        # QACI's baseline has the same few-shot examples. One-token options are all scored, since none is chosen yet.
+        has_examples = example.is_own_example is not None and not self.prompter.start
+        if has_examples and qaci in self.job.metrics and all(len(option.answer) == 1 for option in options):
+            baseline = self.prompter.prepare(example).baseline
+            yield from (option._replace(prompt=baseline.ids) for option in options)
 
     def _generate(self, chunk: Sequence[Prepared], progress_each: float = 0) -> list[Answer]:
         """Return each example's answer: the user-supplied answer or chosen option, or else a newly generated text."""

@@ -12,7 +12,7 @@ from lm_eval_causal import CausalError
 from lm_eval_causal.harness.model import CausalHFLM
 from lm_eval_causal.items import reasons
 from lm_eval_causal.report.closing import closing_findings
-from tests.harness.scripted import Scripted, derived, items, lettered, right_letter, run_scripted
+from tests.harness.scripted import derived, items, lettered, right_letter, run_scripted
 from tests.harness.tasks import metrics
 from tests.tiny import CHAT_TEMPLATE, tiny_model, tiny_tokenizer
 from tests.verdicts import of_kind
@@ -138,17 +138,14 @@ def test_a_bad_option_is_named(metadata):
         derived(lettered(ROWS, metadata=metadata))
 
 
-def test_an_item_and_its_blind_form_share_their_examples_in_one_batch(tmp_path, tiny_folder, monkeypatch):
-    batches = []
-    score = Scripted.score
-
-    def recording(backend, requests):
-        batches.append([tiny_tokenizer().decode(request.prompt) for request in requests])
-        return score(backend, requests)
-
-    monkeypatch.setattr(Scripted, "score", recording)
-    config = lettered(items(8), num_fewshot=1, metadata={"checks": ["blind"]})
-    _, (run,) = run_scripted(tmp_path, tiny_folder, right_letter, config)
-    assert run.metrics["acc_blind"] is not None
-    first = next(batch for batch in batches if any("Which is" in prompt for prompt in batch))
-    assert {prompt.count("Which is") for prompt in first} >= {1, 2}  # blind prompts, and real ones
+def test_an_items_examples_are_computed_once_for_its_blind_baseline_and_reordered_prompts():
+    rows = [row | {"ask": f"{number} " + "long " * 40 + row["ask"]} for number, row in enumerate(items(12))]
+    lm, fed = CausalHFLM(tiny_model(), tokenizer=tiny_tokenizer()), []
+    built = derived(lettered(rows, num_fewshot=5, metadata={"checks": ["blind", "order"]}))
+    built.set_fewshot_seed(0)
+    assert lm.causal_backend.takes_fast_path()
+    with lm.model.get_input_embeddings().register_forward_pre_hook(lambda _, args: fed.append(args[0].numel())):
+        results = evaluate(lm, {"tasks": {built.config.task: built}, "groups": {}}, bootstrap_iters=0)
+    (samples,) = results["samples"].values()
+    assert all(sample["acc_blind"] is not None and sample["acc_reordered"] is not None for sample in samples)
+    assert sum(fed) < 1.5 * sum(len(sample["arguments"][0][0]) for sample in samples)
