@@ -32,6 +32,7 @@ PARTS = {
     "report-suite": ("report", "large_suite", None),
     "compare": ("report", "compare_suites", None),
     "bfloat16": ("precision", "bfloat16", None),
+    "budget": ("budget", "against_the_budget", None),
     "operations": ("operations", "count_all", None),
     "gpu": ("gpu", "run", "device"),
 }
