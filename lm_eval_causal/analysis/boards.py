@@ -1,27 +1,24 @@
-"""`Board`, the leaderboard of one task. The package `analysis/identity` decides which runs may share one."""
+"""`Board`, the leaderboard of one task. `gathering.py` builds them from runs."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any, Literal
 
-from lm_eval_causal.analysis.entries import RATING, Entry
-from lm_eval_causal.analysis.grouping import entries_of, grouped, model_label, short_name
+from lm_eval_causal.analysis.entries import Entry
+from lm_eval_causal.analysis.grouping import model_label, short_name
 from lm_eval_causal.analysis.identity.items import item_keys
-from lm_eval_causal.analysis.identity.models import by_model, may_be_several_checkpoints
-from lm_eval_causal.analysis.identity.tasks import IN_SAMPLES, Differences, by_task, task_differences
+from lm_eval_causal.analysis.identity.tasks import Differences, task_differences
 from lm_eval_causal.analysis.standing import BASELINE_KEYS
-from lm_eval_causal.core.checks import nearest
 from lm_eval_causal.core.description import Signature
-from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.findings import Finding, notice
 from lm_eval_causal.core.keys import Key, Role
 from lm_eval_causal.metrics.reference.keys import CMRC_KEYS, OVERLAP_KEYS
 from lm_eval_causal.metrics.registry import CAUSAL_KEYS
 from lm_eval_causal.metrics.summary import Layout, summarize
 from lm_eval_causal.store.runs import Run
-from lm_eval_causal.text.phrases import is_quotable, listed
+from lm_eval_causal.text.phrases import listed
 
 POOL_SHARE = "qaci_pool_share"
 # The kind of evaluation, which decides a leaderboard's default metrics, its findings and how it is shown:
@@ -33,14 +30,6 @@ Kind = Literal[
     "probe",
 ]
 _FEWEST_SHARED = 2  # the fewest shared documents that a ranking may be based on
-_LONGEST_VALUE = 20  # the longest value of a setting, in characters, that a title quotes
-_HASHED_CONDITIONS = {
-    "final_answer": "pattern",
-    "data": "data set",
-    "items": "item set",
-    "prompt": "prompt",
-    "system": "system prompt",
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -267,89 +256,3 @@ def _narrowed(row: Entry, is_shared: Iterator[bool]) -> Entry:
             table = summarize(documents, Layout.for_records(records))
             runs.append(replace(run, records=records, metrics={key: table[key] for key in table if key in run.metrics}))
     return Entry(row.label, runs)
-
-
-def boards_of(runs: Sequence[Run], sort: str | None = None) -> list[Board]:
-    """Build a leaderboard for each set of runs that may be ranked together. `sort` is the user's --sort metric."""
-    boards = [_board(same_task) for same_task in sorted(by_task(runs), key=lambda runs: _place_among_boards(runs[0]))]
-    by_name = grouped(boards, lambda board: (board.kind == "probe", board.name))
-    boards = [board for variants in by_name for board in _told_apart(variants)]
-    sort = known_metric(sort, boards, "sort by") if sort and boards else None
-    return [replace(board, named_sort=sort).ranked() for board in boards]
-
-
-def _place_among_boards(run: Run) -> tuple[Any, ...]:
-    """Return a key that sorts leaderboards by task, shots and settings, with hidden-state probe runs last.
-    Numeric settings sort by value.
-    """
-    parts = [value for name, value in run.signature.parts.items() if name != "pool_seed"]
-    values = [(len(value) if value.isdigit() else 0, value) for value in parts]
-    return run.kind == "probe", run.task_name, run.shots or 0, values, run.date
-
-
-def known_metrics(names: Iterable[str], boards: Sequence[Board], purpose: str) -> list[str]:
-    """Resolve the user's comma-separated metric names. A harness filter suffix, as in "acc,none", is not split off."""
-    filters = {name for board in boards for run in board.runs for name in run.filters}
-    joined: list[str] = []
-    for name in filter(None, (part.strip() for names_text in names for part in names_text.split(","))):
-        if joined and name in filters and "," not in joined[-1]:
-            joined[-1] += f",{name}"
-        else:
-            joined.append(name)
-    return list(dict.fromkeys(known_metric(name, boards, purpose) for name in joined))
-
-
-def known_metric(name: str, boards: Sequence[Board], purpose: str) -> str:
-    """Resolve a metric name that the user typed to its stored name. Raises `InputError` if no run has it."""
-    known = list(dict.fromkeys(key for board in boards for row in board.rows for key in row.keys))
-    metric, _, filter_name = name.partition(",")
-    is_first_filter = any(filter_name in run.filters[:1] for board in boards for run in board.runs)
-    if found := next((key for key in (name, RATING + name, metric if is_first_filter else name) if key in known), None):
-        return found
-    hint = f"Did you mean {guess}? " if (guess := nearest(name, known)) else ""
-    raise InputError(f"These runs have no metric {name!r} to {purpose}. {hint}They have: {', '.join(known)}.")
-
-
-def _board(runs: Sequence[Run]) -> Board:
-    rows, replaced = entries_of(runs)
-    notices = []
-    if replaced:
-        is_fullest_first = bool(replaced[0].probe) or any(run.kind == "plain" for run in replaced)
-        paths = list(dict.fromkeys(str(run.path) for run in replaced))
-        notices.append(notice("replaced_runs", paths=paths, fullest_first=is_fullest_first))
-        for of_one_model in by_model(runs):
-            if any(run is older for run in of_one_model for older in replaced):
-                notices += unverified_checkpoint(of_one_model)
-    return Board(rows, notices=notices, replaced=replaced).with_current_keys()
-
-
-def unverified_checkpoint(runs: Sequence[Run]) -> list[Finding]:
-    """Warn if runs are treated as one model only because their model paths match, with no proof of equal weights."""
-    remedy = "If it did not, name the folders of one. A NAME_causal task records the weights."
-    return (
-        [notice("unverified_checkpoint", remedy, path=runs[0].model.name)] if may_be_several_checkpoints(runs) else []
-    )
-
-
-def _told_apart(variants: Sequence[Board]) -> Iterator[Board]:
-    """Given several leaderboards of one task, add to each a title suffix and a warning on how its settings differ."""
-    table = [[{} if other is board else board.differences(other) for other in variants] for board in variants]
-    for place, board in enumerate(variants):
-        differing = {name: values for found in table[place] for name, values in found.items()}
-        if differing:
-            words = dict.fromkeys(_distinction(name, value, place, table) for name, (value, _) in differing.items())
-            found = notice("ranked_apart", differences=differing)
-            board = replace(board, variant=f" ({', '.join(words)})", notices=[*board.notices, found])
-        yield board
-
-
-def _distinction(name: str, value: str, place: int, table: Sequence[Sequence[Differences]]) -> str:
-    """Describe one setting of the leaderboard at index `place`, for its title, as in "5-shot".
-    A value that is a hash or a template is numbered instead of quoted, as in "prompt 2".
-    """
-    if name == "num_fewshot":
-        return f"{value}-shot"
-    if is_quotable(value, _LONGEST_VALUE) and name not in (*_HASHED_CONDITIONS, *IN_SAMPLES):
-        return f"{name} {value}"
-    first_alike = [next(other for other, found in enumerate(row) if name not in found) for row in table]
-    return f"{_HASHED_CONDITIONS.get(name, name)} {sorted(set(first_alike)).index(first_alike[place]) + 1}"

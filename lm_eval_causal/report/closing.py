@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lm_eval_causal.analysis.boards import Board, boards_of
+from lm_eval_causal.analysis.boards import Board
 from lm_eval_causal.analysis.findings.verdicts import matrix_findings
+from lm_eval_causal.analysis.gathering import boards_of
 from lm_eval_causal.analysis.matrix import matrix_of
 from lm_eval_causal.analysis.table import parts_of
 from lm_eval_causal.core.findings import Finding

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from lm_eval_causal.analysis.boards import Board, boards_of
+from lm_eval_causal.analysis.boards import Board
+from lm_eval_causal.analysis.gathering import boards_of
 from lm_eval_causal.analysis.loading import stored_under
 from lm_eval_causal.core.hashing import numbered
 from lm_eval_causal.core.progress import passing_bar

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from lm_eval_causal.analysis.boards import Board, boards_of
+from lm_eval_causal.analysis.boards import Board
 from lm_eval_causal.analysis.findings.written import ignoring_answers, unsupported_answers
+from lm_eval_causal.analysis.gathering import boards_of
 from lm_eval_causal.analysis.ranking import board_tests
 from lm_eval_causal.core.records import Record
 from lm_eval_causal.metrics.reasoning import has_unlikely_answer

@@ -10,8 +10,8 @@ from lm_eval.api.model import LM
 from scipy import special
 
 from lm_eval_causal import load_runs
-from lm_eval_causal.analysis.boards import boards_of
 from lm_eval_causal.analysis.findings.verdicts import board_findings
+from lm_eval_causal.analysis.gathering import boards_of
 from lm_eval_causal.backends.hf.decoder import DecoderPath
 from lm_eval_causal.harness.model import CausalHFLM
 from lm_eval_causal.report.closing import closing_findings

@@ -8,8 +8,8 @@ import re
 import pytest
 from lm_eval.tasks import TaskManager
 
-from lm_eval_causal.analysis.boards import boards_of
 from lm_eval_causal.analysis.findings.verdicts import board_findings
+from lm_eval_causal.analysis.gathering import boards_of
 from lm_eval_causal.harness.model import CausalHFLM
 from lm_eval_causal.report.closing import closing_findings
 from tests.harness.scripted import Scripted, items, lettered, listed_options, right_letter, run_scripted

@@ -11,7 +11,7 @@ from lm_eval.loggers import EvaluationTracker
 from lm_eval.tasks import TaskManager
 
 from lm_eval_causal import load_runs
-from lm_eval_causal.analysis.boards import boards_of
+from lm_eval_causal.analysis.gathering import boards_of
 
 ROWS = [
     {"ask": f'Which is "{n}",\nor não?', "options": [f"one {n}", "two", "three more"], "gold": n % 3} for n in range(12)

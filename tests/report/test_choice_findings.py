@@ -9,10 +9,10 @@ from scipy import stats
 from verdicts import of_kind
 
 from lm_eval_causal import load_runs
-from lm_eval_causal.analysis.boards import boards_of
 from lm_eval_causal.analysis.entries import Entry
 from lm_eval_causal.analysis.findings import choice
 from lm_eval_causal.analysis.findings.verdicts import matrix_findings
+from lm_eval_causal.analysis.gathering import boards_of
 from lm_eval_causal.analysis.matrix import matrix_of
 from lm_eval_causal.report.leaderboard.selection import leaderboard
 from lm_eval_causal.store.keys import own_keys_of

@@ -7,9 +7,9 @@ import pytest
 from verdicts import kinds, probe_verdict
 
 from lm_eval_causal import load_runs
-from lm_eval_causal.analysis.boards import boards_of
 from lm_eval_causal.analysis.findings.probe import probe_findings
 from lm_eval_causal.analysis.findings.verdicts import findings_of
+from lm_eval_causal.analysis.gathering import boards_of
 from lm_eval_causal.core.description import Signature
 from lm_eval_causal.report.page import write_report
 from lm_eval_causal.report.probe.rankings import probe_tables

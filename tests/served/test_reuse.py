@@ -11,7 +11,7 @@ from served.stand_in import DROP
 from tiny import tiny_model, tiny_tokenizer
 
 from lm_eval_causal import CausalError, Scorer, load_runs
-from lm_eval_causal.analysis.boards import boards_of
+from lm_eval_causal.analysis.gathering import boards_of
 
 RARE = "§"  # in every row, and in no text that the checks before a run use
 ROWS = [{"question": f"What does {RARE}{n} say?", "answer": f"{RARE}{n} says {'no' * n}."} for n in range(12)]

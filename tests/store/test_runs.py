@@ -6,7 +6,7 @@ import pytest
 from report.synthetic import about, records
 
 from lm_eval_causal import CausalError, load_runs
-from lm_eval_causal.analysis.boards import boards_of
+from lm_eval_causal.analysis.gathering import boards_of
 from lm_eval_causal.core.description import RunDescription
 from lm_eval_causal.core.records import by_document
 from lm_eval_causal.metrics.registry import keys_of

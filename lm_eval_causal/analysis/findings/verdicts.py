@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from lm_eval_causal.analysis.boards import POOL_SHARE, Board, unverified_checkpoint
+from lm_eval_causal.analysis.boards import POOL_SHARE, Board
 from lm_eval_causal.analysis.entries import Entry
 from lm_eval_causal.analysis.findings.choice import baseline_level, choice_findings
 from lm_eval_causal.analysis.findings.claims import Scores, answer_of
@@ -12,6 +12,7 @@ from lm_eval_causal.analysis.findings.probe import probe_findings
 from lm_eval_causal.analysis.findings.ranking_checks import ranking_holds
 from lm_eval_causal.analysis.findings.soundness import soundness_findings
 from lm_eval_causal.analysis.findings.written import written_findings
+from lm_eval_causal.analysis.gathering import unverified_checkpoint
 from lm_eval_causal.analysis.grouping import grouped, row_label
 from lm_eval_causal.analysis.identity.items import item_keys
 from lm_eval_causal.analysis.matrix import Matrix, Mean, Score

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from lm_eval_causal.analysis.boards import POOL_SHARE, Board, boards_of, known_metric, known_metrics
+from lm_eval_causal.analysis.boards import POOL_SHARE, Board
 from lm_eval_causal.analysis.gate.checks import Check, check_pooled, check_task, has_usable_base, not_tested
 from lm_eval_causal.analysis.gate.matching import matched
 from lm_eval_causal.analysis.gate.movement import Moves
 from lm_eval_causal.analysis.gate.outcomes import decide, is_accounted_for
+from lm_eval_causal.analysis.gathering import boards_of
 from lm_eval_causal.analysis.grouping import grouped
+from lm_eval_causal.analysis.metric_names import known_metric, known_metrics
 from lm_eval_causal.analysis.pairing import Pairs
 from lm_eval_causal.analysis.table import Part
 from lm_eval_causal.core.errors import InputError

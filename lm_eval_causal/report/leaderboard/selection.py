@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from lm_eval_causal.analysis.boards import Board, boards_of, known_metrics
+from lm_eval_causal.analysis.boards import Board
 from lm_eval_causal.analysis.findings.verdicts import incomplete_runs
+from lm_eval_causal.analysis.gathering import boards_of
 from lm_eval_causal.analysis.loading import stored_under
 from lm_eval_causal.analysis.matrix import matrix_of
+from lm_eval_causal.analysis.metric_names import known_metrics
 from lm_eval_causal.core.errors import InputError
 from lm_eval_causal.core.progress import passing_bar
 from lm_eval_causal.report.leaderboard.items import items_table
