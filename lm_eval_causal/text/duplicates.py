@@ -120,12 +120,7 @@ def _words(text: str) -> str:
 
 def _similar_pairs(texts: Sequence[str], most_copies: int) -> Iterator[tuple[float, int, int]]:
     """Yield (similarity, index, index) for each two texts that share most of their rare 8-byte n-grams (shingles)."""
-    by_text = [_shingles(text) for text in texts]
-    rows = np.repeat(np.arange(len(texts)), [len(own) for own in by_text])
-    _, columns, frequencies = np.unique(np.concatenate(by_text), return_inverse=True, return_counts=True)
-    is_rare = frequencies[columns] <= most_copies
-    ones = np.ones(is_rare.sum(), dtype=np.int32)
-    rare = sparse.csr_matrix((ones, (rows[is_rare], columns[is_rare])), shape=(len(texts), len(frequencies)))
+    rare = _rare_shingles(texts, most_copies)
     sizes = np.diff(rare.indptr)
     by_shingle = rare.T.tocsr()
     for start in range(0, len(texts), _ROWS_AT_ONCE):
@@ -134,6 +129,20 @@ def _similar_pairs(texts: Sequence[str], most_copies: int) -> Iterator[tuple[flo
         similarity = 2 * shared.data / (sizes[first] + sizes[second])
         is_close = (first < second) & (similarity >= _LEAST_SIMILARITY) & (shared.data >= _FEWEST_SHARED)
         yield from zip(similarity[is_close].tolist(), first[is_close].tolist(), second[is_close].tolist(), strict=True)
+
+
+def _rare_shingles(texts: Sequence[str], most_copies: int) -> sparse.csr_matrix:
+    """Mark which texts (rows) have which shingles (columns), of those that at most `most_copies` texts have."""
+    by_text = [_shingles(text) for text in texts]
+    # `return_inverse` would hold several more arrays as long as all the texts together.
+    distinct, frequencies = np.unique(np.concatenate(by_text), return_counts=True)
+    is_rare = frequencies <= most_copies
+    for index, own in enumerate(by_text):
+        columns = distinct.searchsorted(own)
+        by_text[index] = columns[is_rare[columns]].astype(np.int32)
+    starts = np.cumsum([0, *map(len, by_text)])
+    ones = np.ones(starts[-1], dtype=np.int32)
+    return sparse.csr_matrix((ones, np.concatenate(by_text), starts), shape=(len(texts), len(distinct)))
 
 
 def _shingles(text: str) -> np.ndarray:
