@@ -153,9 +153,10 @@ class CausalLM:
         return ScoreRequest(prompt[-room:], continuation, self._decoder_start)
 
     def cut_like(self, real: TextQuery, prompt: str, ids: Ids) -> Ids:
-        """Cut the `ids` of a changed `prompt` to start where the truncated prompt of `real` does, if both begin alike.
+        """Drop from a changed `prompt`'s `ids` the opening tokens that truncation drops from the `real` prompt.
 
-        A shorter prompt would otherwise show more of the few-shot examples, which is a second change.
+        A shorter prompt would otherwise show few-shot examples that the real one has lost. If the two prompts differ
+        within those opening tokens, `ids` is returned unchanged.
         """
         real_ids, whole = self._prompt_ids(real.prompt.rstrip()), self._prompt_ids(prompt.rstrip())
         cut = len(real_ids) - len(self.encode_text_query(real).prompt)
