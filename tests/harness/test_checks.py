@@ -14,7 +14,7 @@ from lm_eval_causal.items import reasons
 from lm_eval_causal.report.closing import closing_findings
 from tests.harness.scripted import derived, items, lettered, right_letter, run_scripted
 from tests.harness.tasks import metrics
-from tests.tiny import CHAT_TEMPLATE, tiny_model, tiny_tokenizer
+from tests.tiny import CHAT_TEMPLATE, forward_logprobs, tiny_model, tiny_tokenizer
 from tests.verdicts import of_kind
 
 pytestmark = pytest.mark.usefixtures("no_environment_survey")
@@ -149,3 +149,26 @@ def test_an_items_examples_are_computed_once_for_its_blind_baseline_and_reordere
     (samples,) = results["samples"].values()
     assert all(sample["acc_blind"] is not None and sample["acc_reordered"] is not None for sample in samples)
     assert sum(fed) < 1.5 * sum(len(sample["arguments"][0][0]) for sample in samples)
+
+
+def test_reordered_prompts_start_where_a_prompt_that_is_too_long_does():
+    model, tokenizer = tiny_model(), tiny_tokenizer()
+    built = derived(lettered(ROWS, **FEW_SHOT))
+    built.set_fewshot_seed(0)
+    lm = CausalHFLM(model, tokenizer=tokenizer, max_length=90)
+    (samples,) = evaluate(lm, {"tasks": {built.config.task: built}, "groups": {}}, bootstrap_iters=0)[
+        "samples"
+    ].values()
+    for sample in samples:
+        prompt, options, variant = sample["arguments"][0][0], sample["doc"]["options"], sample["variants"]["order 1"]
+        real, moved = (
+            "\n".join(f"{label}. {options[index]}" for label, index in zip("ABCD", order, strict=True))
+            for order in (range(4), variant["order"])
+        )
+        before, found, after = prompt.rpartition(real)
+        cut = len(tokenizer.encode(prompt)) - 89
+        assert found
+        assert 0 < cut < len(before)
+        ids = tokenizer.encode(before + moved + after)[cut:]
+        expected = [forward_logprobs(model, [ids], tokenizer.encode(f" {label}")).sum() for label in "ABCD"]
+        assert sorted(variant["logprobs_bits"]) == pytest.approx(np.sort(expected) / math.log(2), abs=1e-3)
