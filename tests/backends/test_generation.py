@@ -9,10 +9,12 @@ from simulated_gpu import simulate_gpu
 from tiny import ARCHITECTURES, EOS, forward_greedy, forward_logprobs, tiny_model, tiny_tokenizer
 from transformers import GenerationConfig
 
+from benchmarks.budget import peak_bytes
 from lm_eval_causal import CausalError, Scorer
 from lm_eval_causal.backends.base import GenerateRequest, ScoreRequest
 from lm_eval_causal.backends.hf.backend import TransformersBackend
 from lm_eval_causal.backends.hf.fused import cpu_kernel
+from lm_eval_causal.backends.hf.memory import bytes_per_token
 from lm_eval_causal.backends.hf.sampling import Sampler
 from lm_eval_causal.core.decoding import Decoding
 from lm_eval_causal.prompts.codec import Codec
@@ -79,9 +81,19 @@ def test_other_settings_go_one_at_a_time(settings):
     assert assert_as_alone("llama", settings) == 1
 
 
-@pytest.mark.parametrize(("budget", "most"), [(None, 36), (24 * 22, 24), (6 * 22, 6)])
-@pytest.mark.parametrize("name", ["llama", "lfm2"])
-def test_a_batch_spans_pools_as_far_as_the_budget_allows(name, budget, most, monkeypatch):
+def test_the_recurrent_states_of_many_short_prompts_stay_within_the_budget():
+    heads = {"linear_key_head_dim": 128, "linear_value_head_dim": 128, "linear_num_value_heads": 2}  # as when released
+    model, tokenizer, decoding = tiny_model("qwen3_5", hidden_size=256, **heads), tiny_tokenizer(), Decoding(2)
+    backend = TransformersBackend(model, tokenizer, 2048)
+    stop = StopRule(Codec(tokenizer, backend.info), decoding)
+    requests = [GenerateRequest((token, 5)) for token in range(10, 110)]
+    with backend.running():
+        assert peak_bytes(lambda: backend.generate(requests, decoding, stop)) < 2048 * bytes_per_token(model)
+
+
+@pytest.mark.parametrize("most", [36, 24, 6])
+@pytest.mark.parametrize(("name", "row_tokens"), [("llama", 22), ("lfm2", 22 + 64)])  # a hybrid's row has a state too
+def test_a_batch_spans_pools_as_far_as_the_budget_allows(name, row_tokens, most, monkeypatch):
     def counted(answers):
         with head.register_forward_pre_hook(lambda _, args: seen.append(len(args[0]))):
             yield from answers
@@ -90,7 +102,7 @@ def test_a_batch_spans_pools_as_far_as_the_budget_allows(name, budget, most, mon
     head = model.get_output_embeddings()
     generate = TransformersBackend.generate
     monkeypatch.setattr(TransformersBackend, "generate", lambda *a, **k: counted(generate(*a, **k)))
-    scorer = Scorer(model, tiny_tokenizer(), token_budget=budget)
+    scorer = Scorer(model, tiny_tokenizer(), token_budget=most * row_tokens)
     scorer.score(QUESTIONS, pool_size=2, max_new_tokens=5, chat=False, gen_kwargs=SAMPLED)  # so no draft adds rows
     assert most <= max(seen) <= most + 1  # one more of the shortest prompts may fit
 

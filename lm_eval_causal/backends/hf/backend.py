@@ -344,7 +344,9 @@ class TransformersBackend:
         else:
             last_usual_place = self._support.pass_tokens  # padding moves tokens to later places
             longest_in_a_batch = min(self._longest_with_padding, last_usual_place or math.inf)
-        for batch in batches(lengths, self.batch_tokens, alone_past=longest_in_a_batch):
+        row_tokens = self._support.row_tokens  # a recurrent state takes memory, however short its row is
+        sizes = [length + row_tokens for length in lengths]
+        for batch in batches(sizes, self.batch_tokens, alone_past=longest_in_a_batch + row_tokens):
             path: PlainPath | Seq2SeqPath = self._plain
             # Each batch is sorted longest first, so the length of `batch[0]` bounds every request in it.
             if isinstance(self._fast, Seq2SeqPath) and lengths[batch[0]] <= self._support.max_tokens:
