@@ -16,6 +16,7 @@ from tiny import (
 )
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from benchmarks.budget import peak_bytes
 from lm_eval_causal.backends.base import GenerateRequest, ScoreRequest, SpanRequest, StateRequest
 from lm_eval_causal.backends.hf import devices, memory
 from lm_eval_causal.backends.hf.backend import TransformersBackend
@@ -123,6 +124,14 @@ def test_bfloat16_on_a_card_without_its_kernel_keeps_the_fast_path(name, monkeyp
         assert_scores_exact(backend, [(PROMPTS[0], answer) for answer in ANSWERS], atol=0.15)
 
 
+def test_a_pass_of_a_mixture_of_experts_stays_within_the_estimate():
+    model = tiny_model("gpt_oss", hidden_size=256, intermediate_size=256, num_local_experts=8, num_experts_per_tok=4)
+    backend = TransformersBackend(model, tiny_tokenizer(), 512)
+    requests = [StateRequest((token,) * 16) for token in range(10, 42)]
+    with backend.running():
+        assert peak_bytes(lambda: backend.hidden_states(requests)) < 512 * memory.bytes_per_token(model)
+
+
 @pytest.mark.parametrize(
     ("kind", "settings", "key_features"),
     [
@@ -131,7 +140,7 @@ def test_bfloat16_on_a_card_without_its_kernel_keeps_the_fast_path(name, monkeyp
         ("gemma4", {}, 25 * 4 * 256 + 5 * 4 * 512),
         ("llama4_text", {}, 48 * 8 * 128),
         ("ministral3", {}, 34 * 8 * 128),
-        ("deepseek_v3", {"num_hidden_layers": 4}, 4 * 128 * 192),
+        ("deepseek_v3", {"num_hidden_layers": 8}, 8 * 128 * 192),
     ],
 )
 def test_the_budget_of_a_default_config_leaves_room_for_its_keys_and_values(kind, settings, key_features, monkeypatch):

@@ -14,6 +14,7 @@ TOKEN_BUDGET = 12_288  # ten prompts of 1,024 tokens with their answers fit in o
 _GPU_BUDGETS = [1 << power for power in range(10, 19)]  # few, so that two runs on one GPU batch alike
 _SHARE_OF_FREE = 0.7
 _ACTIVATION_WIDTHS = 24  # what a pass holds for a token beside its keys and values, in multiples of the model's width
+_EXPERT_WIDTHS = 6  # the same, for each expert that a token is routed to
 _OUT_OF_MEMORY_WORDS = ("out of memory", "can't allocate memory", "CUBLAS_STATUS_ALLOC_FAILED")
 
 REMEDY = (
@@ -51,15 +52,16 @@ def free_bytes_by_device(model: Any) -> dict[torch.device, int]:
 def bytes_per_token(model: Any) -> int:
     """Estimate the KV-cache and activation bytes per token. If that proves too low, the caller halves its batches."""
     width = model.get_input_embeddings().embedding_dim
-    key_features = 0
+    key_features = experts = 0
     for layer in layer_configs(model):
+        experts = max(experts, _largest(getattr(layer, "num_experts_per_tok", None) or 0))
         heads = getattr(layer, "num_attention_heads", None) or 1
         if latent_head_size := getattr(layer, "qk_head_dim", None):  # we keep these keys expanded, for every head
             key_features += heads * latent_head_size
         else:
             head_size = getattr(layer, "head_dim", None) or width // _largest(heads)
             key_features += _largest(getattr(layer, "num_key_value_heads", None) or heads) * _largest(head_size)
-    return model.dtype.itemsize * (2 * key_features + _ACTIVATION_WIDTHS * width)
+    return model.dtype.itemsize * (2 * key_features + (_ACTIVATION_WIDTHS + _EXPERT_WIDTHS * experts) * width)
 
 
 def _largest(setting: int | list[int]) -> int:
