@@ -14,11 +14,11 @@ from lm_eval_causal.backends.hf.loading import load
 from lm_eval_causal.core.description import ModelInfo
 from lm_eval_causal.core.errors import CausalError, InputError
 from lm_eval_causal.core.questions import Ids
-from lm_eval_causal.core.records import Floats, Record, Records
+from lm_eval_causal.core.records import Floats, Record
 from lm_eval_causal.core.settings import SettingKeywords, Settings
 from lm_eval_causal.data.lists import rows_from_lists
 from lm_eval_causal.scoring.model import LanguageModel
-from lm_eval_causal.scoring.pipeline import run_job
+from lm_eval_causal.scoring.pipeline import score_records
 from lm_eval_causal.scoring.rows import job_from_rows
 
 
@@ -155,7 +155,7 @@ class Scorer:
             return []
         model = replace(self.language_model)  # a fresh copy, since the weights may have changed since the last call
         job = job_from_rows(rows, "Python lists", chosen, model.codec(chosen.chat_template_args).chat.exists)
-        return Records(run_job(job, model, progress=progress).records or ())
+        return score_records(job, model, progress)
 
     def token_logprobs(self, prompt_ids: Sequence[Sequence[int]], answer_ids: Sequence[Sequence[int]]) -> list[Floats]:
         """Score every answer under every prompt, with no template and no truncation.

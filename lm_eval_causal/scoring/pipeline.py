@@ -1,4 +1,4 @@
-"""The scoring pipeline. Every entry point calls `run_job`, which turns examples into a `Run` of scored answers.
+"""The scoring pipeline. Every entry point comes here, and `run_job` turns examples into a `Run` of scored answers.
 
 Examples go through it in chunks, and each chunk through three steps:
 
@@ -67,6 +67,25 @@ def run_job(
         A run with one record for each example, in order.
     """
     prompter = Prompter(model, job)
+    records, replies = _score_examples(job, model, prompter, cache, progress)
+    if warn:
+        warn_about_records(records, job, prompter.codec.info)
+    table = summarize(by_document(records), Layout.for_records(records, job.settings.final_answer))
+    keys = keys_of(table, {name: task_key(name, True) for name in replies[0].grades}, job.metrics)
+    return Run.of(_describe(job, prompter), metrics=table, records=records, keys=keys, replies=replies)
+
+
+def score_records(job: Job, model: LanguageModel, progress: bool = True) -> Records:
+    """Like `run_job`, but return only the records. Describing a run hashes the vocabulary, which slows a small job."""
+    prompter = Prompter(model, job)
+    records, _ = _score_examples(job, model, prompter, None, progress)
+    warn_about_records(records, job, prompter.codec.info)
+    return records
+
+
+def _score_examples(
+    job: Job, model: LanguageModel, prompter: Prompter, cache: Cache | None, progress: bool
+) -> tuple[Records, list[Reply]]:
     generation = GenerationRequests(prompter, job.decoding)
     lengths = _check(job, model, prompter, generation)
     warn_about_pools(job)
@@ -88,11 +107,7 @@ def run_job(
     unscored = dict.fromkeys(key for record in records for key in record.scores)
     for record in records:  # a check's scores are null for the documents that it was not run on
         record.scores = unscored | record.scores
-    if warn:
-        warn_about_records(records, job, prompter.codec.info)
-    table = summarize(by_document(records), Layout.for_records(records, job.settings.final_answer))
-    keys = keys_of(table, {name: task_key(name, True) for name in replies[0].grades}, job.metrics)
-    return Run.of(_describe(job, prompter), metrics=table, records=Records(records), keys=keys, replies=replies)
+    return Records(records), replies
 
 
 def check_job(job: Job, model: LanguageModel) -> None:
