@@ -1,3 +1,4 @@
+import gc
 import json
 import logging
 import os
@@ -23,6 +24,11 @@ ARTICLES = [
     }
     for n in range(12)
 ]
+
+
+def pytest_collection_finish():
+    """Keep the collector from scanning the imported libraries again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
