@@ -1,7 +1,6 @@
 """A `Key` (metric key): the name of one per-answer score, with its label, unit, range and direction."""
 
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Literal, Self
@@ -89,10 +88,10 @@ class Key:
             return key and key.under(filter_name)
         if "{" not in self.name:
             return self if name == self.name else None
-        found = re.fullmatch(self.of("(.+)"), name)
-        if found is None:
+        before, _, after = self.name.replace("{field}", "{metric}").partition("{metric}")
+        source = name[len(before) : len(name) - len(after)]
+        if not source or name != before + source + after:
             return None
-        source = found[1]
         label = self.label.format(field=source)
         if "{metric}" in self.name and source not in ("acc", "exact_match"):
             label += f" ({source})"
