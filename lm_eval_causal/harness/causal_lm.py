@@ -31,6 +31,7 @@ from lm_eval_causal.text.phrases import listed
 patches.compile_templates_once()
 
 _REQUESTS_AT_ONCE = 1024  # the most requests to hold in memory as token ids
+_CACHED_OPTIONS = 2048
 _TAIL_CHARACTERS = 96  # at least this much of a prompt's end is tokenised again with each of its options
 _TAIL_TOKENS = 8
 
@@ -173,7 +174,7 @@ class CausalLM:
         if self.is_encoder_decoder:
             ids = tuple(self.tok_encode(prompt[len(stripped) :] + continuation, add_special_tokens=False))
         else:
-            ids = self._ids_after(stripped, prompt[len(stripped) :] + continuation)
+            ids = self._option_ids(stripped, prompt[len(stripped) :] + continuation)
         return prompt_ids or no_prompt, ids
 
     def _ids_after(self, prompt: str, continuation: str) -> Ids:
@@ -195,6 +196,11 @@ class CausalLM:
     @cached_property
     def _prompt_ids(self) -> Callable[[str], Ids]:
         return lru_cache(maxsize=64)(lambda prompt: tuple(self.tok_encode(prompt)))
+
+    @cached_property
+    def _option_ids(self) -> Callable[[str, str], Ids]:
+        """`_ids_after` with a cache, since each check of a chunk's documents asks for their options again."""
+        return lru_cache(maxsize=_CACHED_OPTIONS)(self._ids_after)
 
     @cached_property
     def _decoder_start(self) -> Ids:
