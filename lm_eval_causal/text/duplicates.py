@@ -134,15 +134,15 @@ def _similar_pairs(texts: Sequence[str], most_copies: int) -> Iterator[tuple[flo
 def _rare_shingles(texts: Sequence[str], most_copies: int) -> sparse.csr_matrix:
     """Mark which texts (rows) have which shingles (columns), of those that at most `most_copies` texts have."""
     by_text = [_shingles(text) for text in texts]
-    # `return_inverse` would hold several more arrays as long as all the texts together.
-    distinct, frequencies = np.unique(np.concatenate(by_text), return_counts=True)
-    is_rare = frequencies <= most_copies
+    ordered = np.concatenate(by_text)
+    ordered.sort()  # in place: `np.unique` would hold several more arrays as long as all the texts together
     for index, own in enumerate(by_text):
-        columns = distinct.searchsorted(own)
-        by_text[index] = columns[is_rare[columns]].astype(np.int32)
+        columns = ordered.searchsorted(own)  # a shingle's column is its first place
+        is_rare = ordered.take(columns + most_copies, mode="wrap") != own
+        by_text[index] = columns[is_rare].astype(np.int32)
     starts = np.cumsum([0, *map(len, by_text)])
     ones = np.ones(starts[-1], dtype=np.int32)
-    return sparse.csr_matrix((ones, np.concatenate(by_text), starts), shape=(len(texts), len(distinct)))
+    return sparse.csr_matrix((ones, np.concatenate(by_text), starts), shape=(len(texts), len(ordered)))
 
 
 def _shingles(text: str) -> np.ndarray:
