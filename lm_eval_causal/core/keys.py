@@ -92,7 +92,7 @@ class Key:
         source = name[len(before) : len(name) - len(after)]
         if not source or name != before + source + after:
             return None
-        label = self.label.format(field=source)
+        label = self.label.format(metric=source, field=source)
         if "{metric}" in self.name and source not in ("acc", "exact_match"):
             label += f" ({source})"
         return replace(self, name=name, label=label, template=self.name, source=source)
