@@ -91,7 +91,7 @@ def test_the_recurrent_states_of_many_short_prompts_stay_within_the_budget():
         assert peak_bytes(lambda: backend.generate(requests, decoding, stop)) < 2048 * bytes_per_token(model)
 
 
-@pytest.mark.parametrize("most", [36, 24, 6])
+@pytest.mark.parametrize("most", [None, 24, 6])
 @pytest.mark.parametrize(("name", "row_tokens"), [("llama", 22), ("lfm2", 22 + 64)])  # a hybrid's row has a state too
 def test_a_batch_spans_pools_as_far_as_the_budget_allows(name, row_tokens, most, monkeypatch):
     def counted(answers):
@@ -102,8 +102,9 @@ def test_a_batch_spans_pools_as_far_as_the_budget_allows(name, row_tokens, most,
     head = model.get_output_embeddings()
     generate = TransformersBackend.generate
     monkeypatch.setattr(TransformersBackend, "generate", lambda *a, **k: counted(generate(*a, **k)))
-    scorer = Scorer(model, tiny_tokenizer(), token_budget=most * row_tokens)
+    scorer = Scorer(model, tiny_tokenizer(), token_budget=most and most * row_tokens)
     scorer.score(QUESTIONS, pool_size=2, max_new_tokens=5, chat=False, gen_kwargs=SAMPLED)  # so no draft adds rows
+    most = most or len(QUESTIONS)  # the default budget holds them all
     assert most <= max(seen) <= most + 1  # one more of the shortest prompts may fit
 
 
