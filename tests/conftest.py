@@ -27,7 +27,7 @@ ARTICLES = [
 
 
 def pytest_collection_finish():
-    """Keep the collector from scanning the imported libraries again and again."""
+    """Keep the garbage collector from scanning the imported libraries again and again."""
     gc.freeze()
 
 

@@ -31,7 +31,7 @@ from lm_eval_causal.text.phrases import listed
 patches.compile_templates_once()
 
 _REQUESTS_AT_ONCE = 1024  # the most requests to hold in memory as token ids
-_CACHED_OPTIONS = 2048
+_CACHED_OPTIONS = 2048  # pairs of a prompt and an option whose token ids are kept
 _TAIL_CHARACTERS = 96  # at least this much of a prompt's end is tokenised again with each of its options
 _TAIL_TOKENS = 8
 
@@ -199,7 +199,7 @@ class CausalLM:
 
     @cached_property
     def _option_ids(self) -> Callable[[str, str], Ids]:
-        """`_ids_after` with a cache, since each check of a chunk's documents asks for their options again."""
+        """`_ids_after` with a cache, since verifying and scoring a prompt tokenise the same options several times."""
         return lru_cache(maxsize=_CACHED_OPTIONS)(self._ids_after)
 
     @cached_property

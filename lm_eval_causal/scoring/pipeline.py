@@ -1,4 +1,4 @@
-"""The scoring pipeline. Every entry point comes here, and `run_job` turns examples into a `Run` of scored answers.
+"""The scoring pipeline, which all entry points use. `run_job` turns examples into a `Run` of scored answers.
 
 Examples go through it in chunks, and each chunk through three steps:
 

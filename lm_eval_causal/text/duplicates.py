@@ -137,7 +137,8 @@ def _rare_shingles(texts: Sequence[str], most_copies: int) -> sparse.csr_matrix:
     ordered = np.concatenate(by_text)
     ordered.sort()  # in place: `np.unique` would hold several more arrays as long as all the texts together
     for index, own in enumerate(by_text):
-        columns = ordered.searchsorted(own)  # a shingle's column is its first place
+        columns = ordered.searchsorted(own)  # a shingle's column is its first index in `ordered`
+        # A shingle is rare if its run of copies has ended `most_copies` entries later.
         is_rare = ordered.take(columns + most_copies, mode="wrap") != own
         by_text[index] = columns[is_rare].astype(np.int32)
     starts = np.cumsum([0, *map(len, by_text)])

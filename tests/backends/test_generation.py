@@ -82,7 +82,8 @@ def test_other_settings_go_one_at_a_time(settings):
 
 
 def test_the_recurrent_states_of_many_short_prompts_stay_within_the_budget():
-    heads = {"linear_key_head_dim": 128, "linear_value_head_dim": 128, "linear_num_value_heads": 2}  # as when released
+    # The heads have the size that they have in the released models.
+    heads = {"linear_key_head_dim": 128, "linear_value_head_dim": 128, "linear_num_value_heads": 2}
     model, tokenizer, decoding = tiny_model("qwen3_5", hidden_size=256, **heads), tiny_tokenizer(), Decoding(2)
     backend = TransformersBackend(model, tokenizer, 2048)
     stop = StopRule(Codec(tokenizer, backend.info), decoding)

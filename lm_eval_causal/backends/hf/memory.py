@@ -14,7 +14,7 @@ TOKEN_BUDGET = 12_288  # ten prompts of 1,024 tokens with their answers fit in o
 _GPU_BUDGETS = [1 << power for power in range(10, 19)]  # few, so that two runs on one GPU batch alike
 _SHARE_OF_FREE = 0.7
 _ACTIVATION_WIDTHS = 24  # what a pass holds for a token beside its keys and values, in multiples of the model's width
-_EXPERT_WIDTHS = 6  # the same, for each expert that a token is routed to
+_EXPERT_WIDTHS = 6  # further multiples of the model's width, for each expert that a token is routed to
 _OUT_OF_MEMORY_WORDS = ("out of memory", "can't allocate memory", "CUBLAS_STATUS_ALLOC_FAILED")
 
 REMEDY = (
